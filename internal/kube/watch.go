@@ -1,0 +1,166 @@
+package kube
+
+import (
+	"context"
+	"math"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+)
+
+// pageSize bounds how many whole objects are in memory while a server that
+// cannot stream a list is read.
+const pageSize = 250
+
+// Source lists and watches one resource.
+type Source struct {
+	list  func(context.Context, metav1.ListOptions) (runtime.Object, error)
+	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// Client is the part of a typed, dynamic or metadata client that a Source needs.
+type Client[L runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// From makes a Source of the objects that match a label selector.
+func From[L runtime.Object](client Client[L], selector string) Source {
+	return Source{
+		list: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			options.LabelSelector = selector
+			return client.List(ctx, options)
+		},
+		watch: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.LabelSelector = selector
+			return client.Watch(ctx, options)
+		},
+	}
+}
+
+// Watch follows objects of type O and hands on only what Trim makes of them.
+// It keeps no copy, and never holds a whole list of untrimmed objects. The
+// callbacks run on one goroutine, in the order of the events.
+type Watch[O runtime.Object, T any] struct {
+	Source Source
+	// Right is what the watch needs, and Without is what happens while it is missing.
+	Right   Right
+	Without string
+
+	Trim    func(O) T
+	Put     func(T)
+	Remove  func(T)
+	Replace func([]T) // a complete list: at first, and after every break
+	// Broken tells that events may be missed until the next Replace. Optional.
+	Broken func(error)
+	// Pause returns when a broken watch should be tried again. Optional: the default backs off.
+	Pause func(ctx context.Context, cause error, backoff time.Duration)
+}
+
+// Run follows the objects until the context ends.
+func (w Watch[O, T]) Run(ctx context.Context, rights *Rights) {
+	retries := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 5 * time.Second, Steps: math.MaxInt32}
+	reflector := cache.NewReflectorWithOptions(
+		&cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.Source.watch},
+		nil, sink[O, T]{w}, cache.ReflectorOptions{Name: w.Right.Resource, Backoff: new(retries)})
+	for backoff := retries; ; {
+		began := time.Now()
+		err := reflector.ListAndWatchWithContext(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if time.Since(began) > time.Minute {
+			backoff = retries
+		}
+		if err != nil && w.Broken != nil {
+			w.Broken(err)
+		}
+		switch {
+		case apierrors.IsForbidden(err):
+			rights.Deny(w.Right, w.Without)
+			rights.Await(ctx, w.Right)
+		case w.Pause != nil:
+			w.Pause(ctx, err, backoff.Step())
+		default:
+			Sleep(ctx, backoff.Step(), nil)
+		}
+	}
+}
+
+// Sleep returns after the duration, on a signal, or when the context ends.
+func Sleep(ctx context.Context, d time.Duration, signal <-chan struct{}) {
+	select {
+	case <-ctx.Done():
+	case <-signal:
+	case <-time.After(d):
+	}
+}
+
+// list reads page by page. It ignores the reflector's options, because the API
+// server answers a list at resourceVersion 0 in one piece whatever the limit.
+func (w Watch[O, T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	all := &metainternalversion.List{}
+	for options := (metav1.ListOptions{Limit: pageSize}); ; {
+		page, err := w.Source.list(ctx, options)
+		if err != nil {
+			return nil, err
+		}
+		info, err := meta.ListAccessor(page)
+		if err != nil {
+			return nil, err
+		}
+		if err := meta.EachListItem(page, func(item runtime.Object) error {
+			all.Items = append(all.Items, w.trim(item))
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+		all.ResourceVersion = info.GetResourceVersion()
+		if options.Continue = info.GetContinue(); options.Continue == "" {
+			return all, nil
+		}
+	}
+}
+
+func (w Watch[O, T]) trim(object any) trimmed[T] {
+	if done, ok := object.(trimmed[T]); ok {
+		return done
+	}
+	return trimmed[T]{w.Trim(object.(O))} //nolint:forcetypeassert // the Source delivers O
+}
+
+// trimmed carries a value through the reflector, which wants API objects.
+type trimmed[T any] struct{ value T }
+
+func (trimmed[T]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (t trimmed[T]) DeepCopyObject() runtime.Object { return t }
+
+// sink is the reflector's store.
+type sink[O runtime.Object, T any] struct{ w Watch[O, T] }
+
+func (s sink[O, T]) Add(object any) error    { s.w.Put(s.w.trim(object).value); return nil }
+func (s sink[O, T]) Update(object any) error { return s.Add(object) }
+func (s sink[O, T]) Delete(object any) error { s.w.Remove(s.w.trim(object).value); return nil }
+func (sink[O, T]) Resync() error             { return nil }
+
+func (s sink[O, T]) Replace(objects []any, _ string) error {
+	values := make([]T, len(objects))
+	for i, object := range objects {
+		values[i] = s.w.trim(object).value
+	}
+	s.w.Replace(values)
+	return nil
+}
+
+// Transformer makes the reflector trim a streamed list item by item.
+func (s sink[O, T]) Transformer() cache.TransformFunc {
+	return func(object any) (any, error) { return s.w.trim(object), nil }
+}
