@@ -1,0 +1,189 @@
+package budget
+
+import (
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// Census knows which pods of a view count as down, for one kind of disruption.
+type Census struct {
+	view  *View
+	now   time.Time
+	cause group.Cause
+
+	claims     map[types.UID]group.Claim
+	outages    map[*group.Zone]Outage
+	partitions map[partitionsKey]map[string][]Outage
+}
+
+// Outage is how much of a zone is down, with one example.
+type Outage struct {
+	Zone  string
+	Count int
+	Pod   string
+	State string    // of that pod, to follow "is"
+	Until time.Time // when it stops counting, if time alone decides
+	// Failing means that the pod will not come up by waiting.
+	Failing bool
+}
+
+func (o Outage) String() string { return fmt.Sprintf("pod %s is %s", o.Pod, o.State) }
+
+// Reason explains that a zone waits for the outage.
+func (o Outage) Reason(code group.Code, zone, wait string) *group.Reason {
+	if o.Failing && code != group.BudgetExhausted {
+		code = group.PodFailing
+	}
+	return group.Because(code, zone, "pod/"+o.Pod, "%s: %s", wait, o).Ending(o.Until)
+}
+
+// Census counts at a moment. For restarts, a pod that has been Ready for less
+// than minReadySeconds is down too, and the group's own restart claims are left
+// for the caller to Take, since it may want to finish or withdraw them.
+func (v *View) Census(cause group.Cause, now time.Time) *Census {
+	c := &Census{view: v, now: now, cause: cause, claims: map[types.UID]group.Claim{},
+		outages: map[*group.Zone]Outage{}, partitions: map[partitionsKey]map[string][]Outage{}}
+	for _, ledger := range v.Ledgers() {
+		for _, claim := range ledger.Claims {
+			if cause == group.Restart && claim.Cause == group.Restart {
+				if z, _ := v.Find(claim.Pod); z != nil {
+					continue
+				}
+			}
+			if claim.At.After(c.claims[claim.UID].At) {
+				c.claims[claim.UID] = claim
+			}
+		}
+	}
+	for _, z := range v.Zones {
+		for _, intent := range v.pending(z) {
+			for _, p := range z.Between(z.Start+intent.To, z.End()) {
+				c.claims[p.UID] = group.Claim{Cause: group.Downscale, At: intent.At}
+			}
+		}
+	}
+	return c
+}
+
+// pending returns the intents that may still take running pods from the zone.
+func (v *View) pending(z *group.Zone) (intents []group.Intent) {
+	for _, intent := range v.Ledger.Zones[z.Name].Intents {
+		if !intent.Harmless && intent.UID == z.UID && intent.Generation >= z.Generation {
+			intents = append(intents, intent)
+		}
+	}
+	return intents
+}
+
+// Take counts a pod as down from here on.
+func (c *Census) Take(z *group.Zone, p *group.Pod) {
+	outage := c.Zone(z)
+	if !c.Down(z, p) {
+		c.claims[p.UID] = group.Claim{Cause: c.cause, At: c.now}
+		down, _ := c.inspect(z, p)
+		c.outages[z] = outage.plus(down)
+	}
+	for key := range c.partitions {
+		if key.zone != z {
+			delete(c.partitions, key)
+		}
+	}
+}
+
+// Claimed reports whether someone is about to take the pod down.
+func (c *Census) Claimed(p *group.Pod) bool {
+	_, claimed := c.claims[p.UID]
+	return claimed
+}
+
+// Down reports whether a pod counts as down.
+func (c *Census) Down(z *group.Zone, p *group.Pod) bool {
+	_, down := c.inspect(z, p)
+	return down
+}
+
+func (c *Census) inspect(z *group.Zone, p *group.Pod) (Outage, bool) {
+	o := Outage{Zone: z.Name, Count: 1, Pod: p.Name}
+	claim, claimed := c.claims[p.UID]
+	switch available := p.Transition.Add(z.MinReady); {
+	case !p.Up():
+		o.State, o.Failing = p.State(), p.Failing() && !p.Terminating
+	case !z.Wants(p.Ordinal):
+		o.State = "being removed"
+	case claimed && claim.Cause == group.Restart:
+		o.State = "about to restart"
+	case claimed && claim.Cause == group.Eviction:
+		o.State, o.Until = "being evicted", claim.Lapse()
+	case claimed:
+		o.State, o.Until = "about to be removed", claim.Lapse()
+	case c.cause == group.Restart && z.MinReady > 0 && c.now.Before(available):
+		o.State, o.Until = "Ready for less than minReadySeconds", available
+	default:
+		return Outage{}, false
+	}
+	return o, true
+}
+
+// plus adds outages up, and keeps the example that matters most.
+func (o Outage) plus(other Outage) Outage {
+	count := o.Count + other.Count
+	if o.Count == 0 || (other.Failing && !o.Failing) {
+		o = other
+	}
+	o.Count = count
+	return o
+}
+
+// Zone counts a zone's pods that are down or missing.
+func (c *Census) Zone(z *group.Zone) Outage {
+	outage, counted := c.outages[z]
+	if counted {
+		return outage
+	}
+	for _, p := range z.Pods {
+		if o, down := c.inspect(z, p); down {
+			outage = outage.plus(o)
+		}
+	}
+	if n := z.Missing(); n > 0 {
+		outage = outage.plus(Outage{Zone: z.Name, Count: n, Pod: z.PodName(z.FirstMissing()), State: "missing"})
+	}
+	c.outages[z] = outage
+	return outage
+}
+
+// Elsewhere returns the outage of the first of the zones, other than z, that has one.
+func (c *Census) Elsewhere(z *group.Zone, zones []*group.Zone) (Outage, bool) {
+	for _, other := range zones {
+		if other != z && c.Zone(other).Count > 0 {
+			return c.Zone(other), true
+		}
+	}
+	return Outage{}, false
+}
+
+// NextChange is when time alone next changes the count: a pod has been Ready
+// for long enough, or a claim lapses. It is zero if that never happens.
+func (c *Census) NextChange() (next time.Time) {
+	consider := func(t time.Time) {
+		if t.After(c.now) {
+			next = group.Earliest(next, t)
+		}
+	}
+	for _, z := range c.view.everyZone() {
+		for _, p := range z.Pods {
+			o, _ := c.inspect(z, p)
+			consider(o.Until)
+			for _, b := range c.view.Budgets {
+				if b.delay > 0 && p.Up() {
+					consider(readySince(p).Add(b.delay))
+				}
+			}
+		}
+	}
+	return next
+}

@@ -1,0 +1,163 @@
+package budget
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// Verdict is the answer on one pod.
+type Verdict struct {
+	// Label and Status are the labels of the eviction metric. Status is also a refusal's HTTP code.
+	Label  string
+	Status int
+	// Refusal is nil if the pod may go.
+	Refusal *group.Reason
+	// Claim means that the pod has to be claimed before it goes.
+	Claim bool
+}
+
+// The verdicts that let a pod go.
+var (
+	Allowed    = Verdict{Label: "allowed", Status: http.StatusOK, Claim: true}
+	NotInScope = Verdict{Label: "pod-not-in-scope", Status: http.StatusOK}
+	NotRunning = Verdict{Label: "pod-not-ready", Status: http.StatusOK}
+	Absent     = Verdict{Label: "pod-not-found", Status: http.StatusOK}
+)
+
+// Later refuses in a way that makes a drain try again.
+func Later(refusal *group.Reason) Verdict {
+	return Verdict{Label: "denied", Status: http.StatusTooManyRequests, Refusal: refusal}
+}
+
+// Undecided refuses because something could not be read or written.
+func Undecided(refusal *group.Reason) Verdict {
+	return Verdict{Label: "err: sts-pod-status-not-determined", Status: http.StatusTooManyRequests, Refusal: refusal}
+}
+
+// Admit applies the budget that selects a pod, if one does.
+func (c *Census) Admit(z *group.Zone, p *group.Pod) Verdict {
+	b, verdict := c.view.governing(z.Name, p)
+	if b == nil {
+		return verdict
+	}
+	misconfigured := func(label, format string, args ...any) Verdict {
+		return Verdict{Label: label, Status: http.StatusBadRequest,
+			Refusal: group.Because(group.InvalidBudget, z.Name, b.String(), "%s %s", b, fmt.Sprintf(format, args...))}
+	}
+	allowance := b.allowance(z)
+	switch {
+	case allowance > 0:
+	case c.cause != group.Restart:
+		return Verdict{Label: "max-unavailable-0", Status: http.StatusForbidden, Refusal: group.Because(group.BudgetZero, z.Name, b.String(),
+			"%s allows no eviction; raise its maxUnavailable to evict pod %s", b, p.Name)}
+	case b.partitions != nil:
+		allowance = 1
+	default:
+		allowance = z.MaxUnavailable.Of(z.Replicas)
+	}
+	zones := slices.DeleteFunc(c.view.everyZone(), func(other *group.Zone) bool { return !b.covers(other) })
+	switch {
+	case len(zones) < 2:
+		return misconfigured("min-sts-not-found", "selects %s and needs two or more; put the labels of its selector on every zone's StatefulSet",
+			group.Count(len(zones), "StatefulSet"))
+	case b.partitions == nil:
+		return c.admitToZone(b, allowance, zones, z, p)
+	case b.partition(p.Name) == "":
+		return misconfigured("partition-not-identified", "finds no partition in the name of pod %s; correct spec.podNamePartitionRegex", p.Name)
+	}
+	return c.admitToPartition(b, allowance, zones, z, p)
+}
+
+// governing returns the one budget that selects a pod, or else the verdict.
+func (v *View) governing(zone string, p *group.Pod) (*Budget, Verdict) {
+	if v.BudgetsErr != nil {
+		return nil, Undecided(v.Unreadable(zone))
+	}
+	switch budgets := v.Covering(p); len(budgets) {
+	case 0:
+		return nil, NotInScope
+	case 1:
+		return budgets[0], Verdict{}
+	default:
+		return nil, Verdict{Label: "cfg-not-found", Status: http.StatusBadRequest, Refusal: group.Because(group.InvalidBudget, zone, budgets[1].String(),
+			"%s and %s both select pod %s; narrow one selector, since a pod can have only one budget", budgets[0], budgets[1], p.Name)}
+	}
+}
+
+// Unreadable refuses on behalf of a zone while budgets cannot be read.
+func (v *View) Unreadable(zone string) *group.Reason {
+	if v.BudgetsErr == nil {
+		return nil
+	}
+	return group.Because(group.BudgetsUnreadable, zone, Resource.Resource,
+		"restarts and evictions wait until the %ss can be read: %v", Kind, v.BudgetsErr)
+}
+
+func (c *Census) admitToZone(b *Budget, allowance int, zones []*group.Zone, z *group.Zone, p *group.Pod) Verdict {
+	if outage, down := c.Elsewhere(z, zones); down {
+		return Later(outage.Reason(group.OtherZoneDown, z.Name,
+			fmt.Sprintf("%s lets one zone be down at a time, and %s has %s down", b, outage.Zone, group.Count(outage.Count, "pod"))))
+	}
+	outage := c.Zone(z)
+	if c.Down(z, p) {
+		outage.Count--
+	}
+	if outage.Count >= allowance {
+		return Later(outage.Reason(group.BudgetExhausted, z.Name,
+			fmt.Sprintf("%s allows %s down in a zone, and %s has %d down", b, group.Count(allowance, "pod"), z.Name, outage.Count)))
+	}
+	return Allowed
+}
+
+func (c *Census) admitToPartition(b *Budget, allowance int, zones []*group.Zone, z *group.Zone, p *group.Pod) Verdict {
+	partition := b.partition(p.Name)
+	if down := c.byPartition(b, zones, z)[partition]; len(down) >= allowance {
+		return Later(down[0].Reason(group.BudgetExhausted, z.Name,
+			fmt.Sprintf("%s allows %s down in a partition, and partition %s has %d down", b, group.Count(allowance, "pod"), partition, len(down))))
+	}
+	return Allowed
+}
+
+type partitionsKey struct {
+	budget *Budget
+	zone   *group.Zone
+}
+
+// byPartition finds the pods that are down in the zones other than z.
+func (c *Census) byPartition(b *Budget, zones []*group.Zone, z *group.Zone) map[string][]Outage {
+	if down, counted := c.partitions[partitionsKey{b, z}]; counted {
+		return down
+	}
+	down := map[string][]Outage{}
+	add := func(o Outage) {
+		partition := b.partition(o.Pod)
+		down[partition] = append(down[partition], o)
+	}
+	for _, other := range zones {
+		if other == z {
+			continue
+		}
+		for _, p := range other.Pods {
+			if o, isDown := c.inspect(other, p); isDown {
+				add(o)
+			} else if settled := readySince(p).Add(b.delay); b.delay > 0 && c.now.Before(settled) {
+				add(Outage{Zone: other.Name, Count: 1, Pod: p.Name, State: "Ready for less than crossZoneEvictionDelay", Until: settled})
+			}
+		}
+		for ordinal := other.FirstMissing(); ordinal < min(other.End(), other.Start+group.MaxReplicas); ordinal++ {
+			if other.Pod(ordinal) == nil {
+				add(Outage{Zone: other.Name, Count: 1, Pod: other.PodName(ordinal), State: "missing"})
+			}
+		}
+	}
+	c.partitions[partitionsKey{b, z}] = down
+	return down
+}
+
+// readySince prefers the later of the ready-time annotation and the pod's own
+// record, since the pod may have failed and recovered while nobody watched.
+func readySince(p *group.Pod) time.Time { return group.Latest(p.MarkedAt, p.Transition) }

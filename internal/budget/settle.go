@@ -1,0 +1,93 @@
+package budget
+
+import (
+	"reflect"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// Settle drops from the ledgers what the zones show to be over. The result may
+// be stored only if the zones were read from the API server after the ledgers,
+// and after the given time. On a cached view it tells whether that is worth doing.
+func (v *View) Settle(readAt time.Time) {
+	zones := v.everyZone()
+	v.EditLedgers(func(l *group.Ledger) {
+		l.Drop(func(c group.Claim) bool {
+			lapsed := !readAt.Before(c.Lapse())
+			z, p := find(zones, c.Pod)
+			if z == nil {
+				return lapsed
+			}
+			return p == nil || p.UID != c.UID || (lapsed && c.Cause != group.Restart)
+		})
+		if !readAt.Before(l.Turn.Until) {
+			l.Turn = group.Turn{}
+		}
+	})
+	for name := range v.Ledger.Zones {
+		v.Ledger.Edit(name, func(r *group.Record) { settleRecord(r, v.Zone(name), readAt) })
+	}
+}
+
+// settleRecord gets a nil zone if the StatefulSet has left the group. What its
+// pods were told is kept then, since it may be recreated around them.
+func settleRecord(r *group.Record, z *group.Zone, readAt time.Time) {
+	var open []group.Intent
+	for _, intent := range r.Intents {
+		moved := z != nil && (z.UID != intent.UID || z.Generation > intent.Generation)
+		if moved && z.UID == intent.UID && z.Replicas < intent.From && !intent.Harmless {
+			r.Downscaled(z, group.Earliest(readAt, intent.Lapse()))
+		}
+		if !moved && readAt.Before(intent.Lapse()) {
+			open = append(open, intent)
+		}
+	}
+	r.Intents = open
+	if !readAt.Before(r.UndoUntil) {
+		r.UndoUntil = time.Time{}
+	}
+	if z == nil {
+		r.LastDownscale, r.Unpublished, r.Growth = time.Time{}, false, group.Growth{}
+		return
+	}
+	gone := func(ordinal int) bool { return !z.Wants(ordinal) && z.Pod(ordinal) == nil }
+	if r.Shutdown = r.Shutdown.Without(gone); r.Shutdown.IsZero() {
+		r.Unanswered = time.Time{}
+	}
+	if r.Delayed = r.Delayed.Without(gone); r.Delayed.IsZero() {
+		r.DelayEnds = time.Time{}
+	}
+}
+
+// Forget drops the claims that are past their lifetime. A refusal that comes
+// from the cache must not rest on them, since another replica may have dropped them.
+func (v *View) Forget(now time.Time) {
+	v.Settle(now)
+	v.EditLedgers(func(l *group.Ledger) { l.Drop(func(c group.Claim) bool { return !now.Before(c.Lapse()) }) })
+}
+
+// SameLedgers reports whether two views of a group hold the same in their ledgers.
+func (v *View) SameLedgers(other *View) bool { return reflect.DeepEqual(v.Ledgers(), other.Ledgers()) }
+
+// NextLapse is when something in the ledgers next runs out, or zero.
+func (v *View) NextLapse(now time.Time) (next time.Time) {
+	consider := func(t time.Time) {
+		if t.After(now) {
+			next = group.Earliest(next, t)
+		}
+	}
+	for _, l := range v.Ledgers() {
+		consider(l.Turn.Until)
+		for _, claim := range l.Claims {
+			consider(claim.Lapse())
+		}
+		for _, r := range l.Zones {
+			consider(r.UndoUntil)
+			for _, intent := range r.Intents {
+				consider(intent.Lapse())
+			}
+		}
+	}
+	return next
+}

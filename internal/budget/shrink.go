@@ -1,0 +1,171 @@
+package budget
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// Shrink is a decrease of a zone's replicas.
+type Shrink struct {
+	To int
+	// Paced applies the pause between zones even without the prepare-downscale
+	// label, and the zone's own pause as well as the other zones'. Echelon's
+	// own downscales are paced; a person's are not.
+	Paced bool
+}
+
+// Protected refuses if the labels of a set allow no decrease at all.
+func Protected(name string, s *group.Settings) *group.Reason {
+	if s.NoDownscale {
+		return group.Because(group.DownscaleForbidden, name, group.KeyNoDownscale,
+			"the label %s=true forbids it; remove the label to allow a downscale", group.KeyNoDownscale)
+	}
+	if problem := s.Broken(group.KeyNoDownscale); problem != nil {
+		return problem.Reason(name)
+	}
+	return nil
+}
+
+// Leaving returns the ordinals that a decrease removes and that may hold data.
+// It refuses if no decrease to that count can be made, however long one waits.
+func (v *View) Leaving(z *group.Zone, to int) ([]int, *group.Reason) {
+	if refusal := Protected(z.Name, &z.Settings); refusal != nil {
+		return nil, refusal
+	}
+	if problem := z.Held(group.HoldsDownscale); problem != nil {
+		return nil, problem.Reason(z.Name)
+	}
+	if refusal := v.Unusable(z.Name); refusal != nil {
+		return nil, refusal
+	}
+	leaving, ok := v.Ledger.Zones[z.Name].Growth.Started(z, z.Start+to, z.End())
+	if !ok {
+		return nil, group.Because(group.TooManyReplicas, z.Name, "spec.replicas",
+			"more than %d pods would leave at once; lower spec.replicas in smaller steps", group.MaxReplicas)
+	}
+	return leaving, nil
+}
+
+// MayShrink decides whether a zone may be scaled down now. It returns the
+// ordinals that have to be prepared.
+func (v *View) MayShrink(z *group.Zone, shrink Shrink, now time.Time) ([]int, *group.Reason) {
+	leaving, refusal := v.Leaving(z, shrink.To)
+	if refusal != nil || len(leaving) == 0 {
+		return nil, refusal
+	}
+	if until := v.Ledger.Zones[z.Name].UndoUntil; now.Before(until) {
+		return nil, group.Because(group.CancellationRunning, z.Name, "statefulset/"+z.Name,
+			"the pods of an earlier downscale of %s are being put back in service", z.Name).Ending(until)
+	}
+	for _, other := range v.Zones {
+		if other != z && (shrink.Paced || z.Prepare) {
+			if refusal := v.pause(z, other, shrink.Paced, now); refusal != nil {
+				return nil, refusal
+			}
+		}
+	}
+	if z.Prepare {
+		if refusal := v.othersSettled(z, now); refusal != nil {
+			return nil, refusal
+		}
+	}
+	return leaving, nil
+}
+
+func pauseBetween(z, other *group.Zone, paced bool) time.Duration {
+	if paced {
+		return max(z.ZonePause, other.ZonePause)
+	}
+	return other.ZonePause
+}
+
+// Exclusive reports whether z has to wait while another zone is being scaled down.
+func Exclusive(z, other *group.Zone, paced bool) bool {
+	return z.Prepare || (paced && pauseBetween(z, other, paced) > 0)
+}
+
+// pause keeps a zone's downscale apart from another zone's.
+func (v *View) pause(z, other *group.Zone, paced bool, now time.Time) *group.Reason {
+	object, pause := "statefulset/"+other.Name, pauseBetween(z, other, paced)
+	if intents := v.pending(other); len(intents) > 0 && Exclusive(z, other, paced) {
+		return ScalingDown(z, other).Ending(intents[len(intents)-1].Lapse())
+	}
+	tracked := v.Tracker[other.Name]
+	last := group.Latest(group.Latest(other.LastDownscale, tracked.At), v.Ledger.Zones[other.Name].LastDownscale)
+	problem := other.Broken(group.KeyLastDownscale)
+	if problem == nil && !last.IsZero() {
+		problem = other.Broken(group.KeyZonePause)
+	}
+	switch until := last.Add(pause); {
+	case problem != nil:
+		return group.Because(group.InvalidSetting, z.Name, object, "the pause after a downscale of %s is unknown: its %s", other.Name, problem.Message)
+	case tracked.Err != nil && Exclusive(z, other, paced):
+		return group.Because(group.InvalidSetting, z.Name, object, "the pause after a downscale of %s is unknown: %v", other.Name, tracked.Err)
+	case pause > 0 && now.Before(until):
+		return group.Because(group.PauseBetweenZones, z.Name, object, "%s was scaled down at %s, and %s=%s keeps the other zones waiting until %s",
+			other.Name, group.Stamp(last), group.KeyZonePause, pause, group.Stamp(until)).Ending(until)
+	}
+	return nil
+}
+
+// ScalingDown explains that a zone waits for another zone's downscale.
+func ScalingDown(z, other *group.Zone) *group.Reason {
+	return group.Because(group.OtherZoneScalingDown, z.Name, "statefulset/"+other.Name, "%s is being scaled down, and zones shrink one at a time", other.Name)
+}
+
+// othersSettled requires the rest of the group, and the zones that share a budget with z, to be whole.
+func (v *View) othersSettled(z *group.Zone, now time.Time) *group.Reason {
+	peers := slices.DeleteFunc(v.everyZone(), func(other *group.Zone) bool {
+		return other.Key() != v.Key && !slices.ContainsFunc(v.Budgets, func(b *Budget) bool { return b.covers(z) && b.covers(other) })
+	})
+	if outage, down := v.Census(group.Downscale, now).Elsewhere(z, peers); down {
+		return outage.Reason(group.OtherZoneDown, z.Name, fmt.Sprintf("one zone may be down at a time, and %s is not whole", outage.Zone))
+	}
+	for _, other := range v.Zones {
+		if other != z && other.Rolling() {
+			return group.Because(group.OtherZoneRolling, z.Name, "statefulset/"+other.Name,
+				"%s has pods on an old revision, and its rollout has to finish first", other.Name)
+		}
+	}
+	return v.givingWay(z, now)
+}
+
+// Intend records an allowed decrease, and the pods that are about to be prepared for it.
+func (v *View) Intend(id string, z *group.Zone, to int, leaving []int, now time.Time) {
+	v.Ledger.Edit(z.Name, func(r *group.Record) {
+		r.Intents = append(withoutIntent(r.Intents, id), group.Intent{
+			ID: id, UID: z.UID, Generation: z.Generation, From: z.Replicas, To: to, At: now, Harmless: len(leaving) == 0})
+		if z.Prepare {
+			r.Shutdown = r.Shutdown.With(z.PrepareURL, leaving)
+		}
+	})
+	if len(leaving) > 0 {
+		// Other groups under the same budget do not read this group's ledger.
+		v.editShared(func(l *group.Ledger) { l.Claim(group.Downscale, now, z.Between(z.Start+to, z.End())...) })
+	}
+}
+
+// Abandon withdraws an intent whose write was never sent, or was refused.
+func (v *View) Abandon(id, zone string) {
+	v.Ledger.Edit(zone, func(r *group.Record) { r.Intents = withoutIntent(r.Intents, id) })
+}
+
+func withoutIntent(intents []group.Intent, id string) (rest []group.Intent) {
+	for _, intent := range intents {
+		if intent.ID != id {
+			rest = append(rest, intent)
+		}
+	}
+	return rest
+}
+
+// Stranded returns the pods that were prepared for a shutdown that no intent awaits any more.
+func (v *View) Stranded(z *group.Zone) group.Prepared {
+	record := v.Ledger.Zones[z.Name]
+	return record.Shutdown.Without(func(ordinal int) bool {
+		return !z.Wants(ordinal) || slices.ContainsFunc(record.Intents, func(i group.Intent) bool { return ordinal >= z.Start+i.To })
+	})
+}

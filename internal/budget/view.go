@@ -1,0 +1,133 @@
+package budget
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// View is all that bears on taking a group's pods down.
+type View struct {
+	group.Group
+	// LedgerErr is why a ledger cannot be used. Nothing may go down then.
+	LedgerErr error
+
+	// Budgets select the group's StatefulSets or pods. They are in name order.
+	Budgets []*Budget
+	// Invalid budgets select them too, and are ignored.
+	Invalid []Invalid
+	// BudgetsErr is why budgets, which may exist, cannot be read.
+	BudgetsErr error
+	// Outside is the zones of other groups that the budgets select.
+	Outside []*group.Zone
+	// Shared holds the ledger of each budget that selects an Outside zone, by the budget's name.
+	Shared map[string]group.Ledger
+
+	// Tracker holds the zone tracker's entries, if that is in use.
+	Tracker map[string]Tracked
+}
+
+// Invalid is a stored budget that does not parse.
+type Invalid struct {
+	Name string
+	Err  error
+}
+
+// Tracked is a zone's entry in the zone tracker.
+type Tracked struct {
+	At  time.Time
+	Err error
+}
+
+// Spanning names the budgets that have a ledger of their own, in the order in which those are written.
+func (v *View) Spanning() (names []string) {
+	for _, b := range v.Budgets {
+		if slices.ContainsFunc(v.Outside, b.covers) {
+			names = append(names, b.Name)
+		}
+	}
+	return names
+}
+
+// Covering returns the budgets that select a pod.
+func (v *View) Covering(p *group.Pod) (budgets []*Budget) {
+	for _, b := range v.Budgets {
+		if b.Selector.Selects(p.Labels) {
+			budgets = append(budgets, b)
+		}
+	}
+	return budgets
+}
+
+// Find returns a pod of the group with its zone, or nils.
+func (v *View) Find(pod string) (*group.Zone, *group.Pod) { return find(v.Zones, pod) }
+
+func find(zones []*group.Zone, pod string) (*group.Zone, *group.Pod) {
+	set, ordinal, _ := group.SplitPodName(pod)
+	for _, z := range zones {
+		if z.Name == set {
+			return z, z.Pod(ordinal)
+		}
+	}
+	return nil, nil
+}
+
+func (b *Budget) covers(z *group.Zone) bool { return b.Selector.Selects(z.Labels) }
+
+func (v *View) everyZone() []*group.Zone { return slices.Concat(v.Zones, v.Outside) }
+
+// Ledgers returns the group's ledger and the shared ones.
+func (v *View) Ledgers() []group.Ledger {
+	all := []group.Ledger{v.Ledger}
+	for _, name := range slices.Sorted(maps.Keys(v.Shared)) {
+		all = append(all, v.Shared[name])
+	}
+	return all
+}
+
+// EditLedgers changes every ledger. Copies of the view are not affected.
+func (v *View) EditLedgers(edit func(*group.Ledger)) {
+	edit(&v.Ledger)
+	v.editShared(edit)
+}
+
+func (v *View) editShared(edit func(*group.Ledger)) {
+	v.Shared = maps.Clone(v.Shared)
+	for name, ledger := range v.Shared {
+		edit(&ledger)
+		v.Shared[name] = ledger
+	}
+}
+
+// Claim counts pods as down, in every ledger.
+func (v *View) Claim(cause group.Cause, now time.Time, pods ...*group.Pod) {
+	v.EditLedgers(func(l *group.Ledger) {
+		l.Claim(cause, now, pods...)
+		if l.Turn.For == cause {
+			l.Turn = group.Turn{}
+		}
+	})
+}
+
+// Turn returns the reservation that is in force, or the zero Turn.
+func (v *View) Turn(now time.Time) group.Turn {
+	for _, l := range v.Ledgers() {
+		if now.Before(l.Turn.Until) {
+			return l.Turn
+		}
+	}
+	return group.Turn{}
+}
+
+// Reserve sets the reservation; the zero Turn ends it.
+func (v *View) Reserve(turn group.Turn) { v.EditLedgers(func(l *group.Ledger) { l.Turn = turn }) }
+
+// Unusable refuses on behalf of a zone while a ledger cannot be used.
+func (v *View) Unusable(zone string) *group.Reason {
+	if v.LedgerErr == nil {
+		return nil
+	}
+	return group.Because(group.LedgerUnusable, zone, "ledger", "no pod is restarted, evicted or removed, because %v", v.LedgerErr)
+}

@@ -1,0 +1,154 @@
+// Package group is the vocabulary that the planners share: groups, zones, pods,
+// their parsed settings, the ledger's contents and reasons. It does no I/O.
+//
+// Values that come from a cache are shared between goroutines and never changed.
+package group
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// Key names a group.
+type Key struct {
+	Namespace, Name string
+	// Solo marks a StatefulSet without a rollout-group, which is a group of its own under its own name.
+	Solo bool
+}
+
+func (k Key) String() string { return k.Namespace + "/" + k.Name }
+
+// Group is the StatefulSets that hold copies of the same data, as seen at one moment.
+type Group struct {
+	Key
+	Zones  []*Zone // in name order
+	Ledger Ledger
+}
+
+// Zone returns the zone of that name, or nil.
+func (g *Group) Zone(name string) *Zone {
+	for _, z := range g.Zones {
+		if z.Name == name {
+			return z
+		}
+	}
+	return nil
+}
+
+// Zone is a StatefulSet with the pods that it owns.
+type Zone struct {
+	*Set
+	Pods []*Pod // by ordinal, with those outside the set's range
+}
+
+// NewZone takes over the slice of pods.
+func NewZone(set *Set, pods []*Pod) *Zone {
+	slices.SortFunc(pods, func(a, b *Pod) int { return cmp.Compare(a.Ordinal, b.Ordinal) })
+	return &Zone{Set: set, Pods: pods}
+}
+
+// SortZones puts zones in name order.
+func SortZones(zones []*Zone) []*Zone {
+	slices.SortFunc(zones, func(a, b *Zone) int { return cmp.Compare(a.Name, b.Name) })
+	return zones
+}
+
+// Pod returns the pod with that ordinal, or nil.
+func (z *Zone) Pod(ordinal int) *Pod {
+	if i, found := z.search(ordinal); found {
+		return z.Pods[i]
+	}
+	return nil
+}
+
+// PodNamed returns the pod of that name, or nil.
+func (z *Zone) PodNamed(name string) *Pod {
+	if set, ordinal, ok := SplitPodName(name); ok && set == z.Name {
+		return z.Pod(ordinal)
+	}
+	return nil
+}
+
+// Between returns the pods from the first ordinal up to, but not including, the end.
+func (z *Zone) Between(first, end int) []*Pod {
+	i, _ := z.search(first)
+	j, _ := z.search(max(first, end))
+	return z.Pods[i:j]
+}
+
+// Members returns the pods that spec.replicas asks for.
+func (z *Zone) Members() []*Pod { return z.Between(z.Start, z.End()) }
+
+// Missing counts the pods that spec.replicas asks for and that do not exist.
+func (z *Zone) Missing() int { return z.Replicas - len(z.Members()) }
+
+// FirstMissing is the lowest ordinal without a pod, or End if none is missing.
+func (z *Zone) FirstMissing() int {
+	ordinal := z.Start
+	for _, p := range z.Members() {
+		if p.Ordinal != ordinal {
+			break
+		}
+		ordinal++
+	}
+	return ordinal
+}
+
+// Outdated reports whether the pod runs another revision than the set's template.
+func (z *Zone) Outdated(p *Pod) bool { return z.UpdateRevision != "" && p.Revision != z.UpdateRevision }
+
+// Rolling reports whether a member of the zone is outdated.
+func (z *Zone) Rolling() bool { return slices.ContainsFunc(z.Members(), z.Outdated) }
+
+// Describe names pods by their ordinals, which ascend.
+func (z *Zone) Describe(ordinals []int) string {
+	first, last := ordinals[0], ordinals[len(ordinals)-1]
+	switch {
+	case first == last:
+		return "pod " + z.PodName(first)
+	case last-first+1 == len(ordinals):
+		return "pods " + z.PodName(first) + " to " + z.PodName(last)
+	}
+	return Count(len(ordinals), "pod") + " from " + z.PodName(first) + " to " + z.PodName(last)
+}
+
+func (z *Zone) search(ordinal int) (int, bool) {
+	return slices.BinarySearchFunc(z.Pods, ordinal, func(p *Pod, want int) int { return cmp.Compare(p.Ordinal, want) })
+}
+
+// Count puts a number before a noun, in the plural where that is due.
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}
+
+// Stamp spells a time as annotations and messages carry it.
+func Stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// Earliest returns the earlier of two times, where the zero time stands for never.
+func Earliest(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
+}
+
+// Latest returns the later of two times.
+func Latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// Backoff is the pause after a number of failures in a row: 1 s, doubling up to the limit.
+func Backoff(failures int, limit time.Duration) time.Duration {
+	return min(time.Second<<min(max(failures, 1)-1, 16), limit)
+}
+
+// CallsAtOnce is how many of a zone's pods are called at the same time.
+const CallsAtOnce = 32

@@ -1,0 +1,100 @@
+package group
+
+import "k8s.io/apimachinery/pkg/types"
+
+// Growth tracks the ordinals that an upscale added and that are known not to
+// have run since. They hold no data, so they need no preparation to leave.
+// An ordinal drops out when its pod runs, and also when its pod is replaced,
+// since the first one may have run unseen.
+type Growth struct {
+	Set types.UID `json:"set"`
+	// Pods holds the start of the UID of each such ordinal's first pod.
+	Pods map[int]string `json:"pods,omitempty"`
+	// Unborn is the ordinals for which no pod has been seen yet.
+	Unborn []Span `json:"unborn,omitempty"`
+}
+
+// Span is the ordinals from First up to, but not including, End.
+type Span struct {
+	First int `json:"first"`
+	End   int `json:"end"`
+}
+
+// IsZero reports whether no ordinal is tracked.
+func (g Growth) IsZero() bool { return len(g.Pods) == 0 && len(g.Unborn) == 0 }
+
+// Observe brings the record up to date. Added is the ordinals that were seen
+// being added since the last call. Watched says that the zone has been observed
+// without a gap since then; otherwise a new pod may not be its ordinal's first.
+func (g Growth) Observe(z *Zone, added Span, watched bool) Growth {
+	if g.Set != z.UID {
+		g = Growth{}
+	}
+	next := Growth{Set: z.UID, Pods: map[int]string{}}
+	for ordinal, uid := range g.Pods {
+		if p := z.Pod(ordinal); z.Wants(ordinal) && p != nil && p.shortUID() == uid && !p.Ran {
+			next.Pods[ordinal] = uid
+		}
+	}
+	floor := z.Start
+	for _, span := range append(g.Unborn[:len(g.Unborn):len(g.Unborn)], added) {
+		first, end := max(span.First, floor), min(span.End, z.End())
+		for _, p := range z.Between(first, end) {
+			if watched && !p.Ran && !p.Terminating && len(next.Pods) < maxTracked {
+				next.Pods[p.Ordinal] = p.shortUID()
+			}
+			next.addUnborn(first, p.Ordinal)
+			first = p.Ordinal + 1
+		}
+		next.addUnborn(first, end)
+		floor = max(floor, end)
+	}
+	if next.IsZero() {
+		return Growth{}
+	}
+	if len(next.Pods) == 0 {
+		next.Pods = nil
+	}
+	return next
+}
+
+// maxTracked and the shortened UIDs keep a zone's record under 100 KiB.
+const maxTracked = 5000
+
+func (p *Pod) shortUID() string { return string(p.UID[:min(len(p.UID), 8)]) }
+
+func (g *Growth) addUnborn(first, end int) {
+	if first < end {
+		g.Unborn = append(g.Unborn, Span{first, end})
+	}
+}
+
+// Started returns the ordinals from first to end that may have run, in
+// ascending order. It gives up, and returns false, at more than MaxReplicas.
+func (g Growth) Started(z *Zone, first, end int) ([]int, bool) {
+	if g.Set != z.UID {
+		g = Growth{}
+	}
+	var started []int
+	for ordinal, unborn := first, g.Unborn; ordinal < end; ordinal++ {
+		for len(unborn) > 0 && unborn[0].End <= ordinal {
+			unborn = unborn[1:]
+		}
+		p := z.Pod(ordinal)
+		switch {
+		case p != nil && !p.Ran && g.Pods[ordinal] == p.shortUID():
+		case p == nil && len(unborn) > 0 && unborn[0].First <= ordinal:
+			// A runaway upscale can add millions, so jump to the next pod or the end of the span.
+			next := unborn[0].End
+			if born := z.Between(ordinal, next); len(born) > 0 {
+				next = born[0].Ordinal
+			}
+			ordinal = next - 1
+		case len(started) == MaxReplicas:
+			return nil, false
+		default:
+			started = append(started, ordinal)
+		}
+	}
+	return started, true
+}

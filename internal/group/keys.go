@@ -1,0 +1,87 @@
+package group
+
+// The labels and annotations that Echelon reads or writes.
+const (
+	KeyGroup          = "rollout-group"
+	KeyMaxUnavailable = "rollout-max-unavailable"
+	KeyPaused         = "grafana.com/rollout-paused"
+
+	KeyLeader        = "grafana.com/rollout-downscale-leader"
+	KeyAwaitLeader   = "grafana.com/rollout-upscale-only-when-leader-ready"
+	KeyZonePause     = "grafana.com/min-time-between-zones-downscale"
+	KeyLastDownscale = "grafana.com/last-downscale"
+	KeyForce         = "grafana.com/rollout-force-replicas"
+
+	KeyMirrorName       = "grafana.com/rollout-mirror-replicas-from-resource-name"
+	KeyMirrorKind       = "grafana.com/rollout-mirror-replicas-from-resource-kind"
+	KeyMirrorAPIVersion = "grafana.com/rollout-mirror-replicas-from-resource-api-version"
+	KeyWriteBack        = "grafana.com/rollout-mirror-replicas-from-resource-write-back"
+	KeyDelay            = "grafana.com/rollout-delayed-downscale"
+	KeyDelayURL         = "grafana.com/rollout-prepare-delayed-downscale-url"
+
+	KeyPrepare     = "grafana.com/prepare-downscale"
+	KeyPreparePath = "grafana.com/prepare-downscale-http-path"
+	KeyPreparePort = "grafana.com/prepare-downscale-http-port"
+	KeyNoDownscale = "grafana.com/no-downscale"
+
+	KeyReadyTime = "grafana.com/ready-time" // on pods
+)
+
+// Effect is what a mistake in a setting holds back.
+type Effect uint8
+
+const (
+	// HoldsScaling keeps Echelon from changing the set's replicas.
+	HoldsScaling Effect = 1 << iota
+	// HoldsDownscale refuses every decrease of the set's replicas, whoever asks.
+	HoldsDownscale
+	// HoldsRollout keeps Echelon from restarting the set's pods.
+	HoldsRollout
+	// HoldsNothing is a mistake with a safe reading.
+	HoldsNothing Effect = 0
+)
+
+type place string
+
+const (
+	label      place = "label"
+	annotation place = "annotation"
+)
+
+func (p place) withArticle() string {
+	if p == label {
+		return "a label"
+	}
+	return "an annotation"
+}
+
+// setting says where a key belongs, and what is held back when it is
+// misplaced, misspelt or has a bad value.
+type setting struct {
+	place place
+	holds Effect
+}
+
+var settings = map[string]setting{
+	KeyGroup:          {label, HoldsScaling},
+	KeyMaxUnavailable: {annotation, HoldsNothing},
+	KeyPaused:         {annotation, HoldsRollout},
+
+	KeyLeader:        {annotation, HoldsScaling},
+	KeyAwaitLeader:   {annotation, HoldsScaling},
+	KeyZonePause:     {label, HoldsScaling},
+	KeyLastDownscale: {annotation, HoldsNothing},
+	KeyForce:         {annotation, HoldsScaling},
+
+	KeyMirrorName:       {annotation, HoldsScaling},
+	KeyMirrorKind:       {annotation, HoldsScaling},
+	KeyMirrorAPIVersion: {annotation, HoldsScaling},
+	KeyWriteBack:        {annotation, HoldsNothing},
+	KeyDelay:            {annotation, HoldsScaling},
+	KeyDelayURL:         {annotation, HoldsScaling},
+
+	KeyPrepare:     {label, HoldsScaling | HoldsDownscale},
+	KeyPreparePath: {annotation, HoldsNothing}, // its absence holds what it has to
+	KeyPreparePort: {annotation, HoldsNothing},
+	KeyNoDownscale: {label, HoldsScaling | HoldsDownscale},
+}

@@ -1,0 +1,166 @@
+package group
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// ClaimLifetime is how long a write may still land after it was claimed: the
+// API server's limit of 34 s on a write, and a margin for clocks that differ.
+const ClaimLifetime = 45 * time.Second
+
+// Ledger is what must outlive a process and be agreed between replicas. Its
+// JSON is a stored format: docs/architecture.md has the rules for changing it.
+type Ledger struct {
+	Claims []Claim           `json:"claims,omitempty"`
+	Turn   Turn              `json:"turn,omitzero"`
+	Zones  map[string]Record `json:"zones,omitempty"`
+}
+
+// Cause is why a pod is taken down.
+type Cause string
+
+// The causes of a claim.
+const (
+	Restart   Cause = "restart"
+	Eviction  Cause = "eviction"
+	Downscale Cause = "downscale"
+)
+
+// Claim counts a pod as down from before the request that takes it down is sent.
+type Claim struct {
+	Pod   string    `json:"pod"`
+	UID   types.UID `json:"uid"`
+	Cause Cause     `json:"cause"`
+	At    time.Time `json:"at"`
+}
+
+// Lapse is when the claimed request can no longer land.
+func (c Claim) Lapse() time.Time { return c.At.Add(ClaimLifetime) }
+
+// Turn reserves the next disruption for a party that keeps being overtaken.
+type Turn struct {
+	For   Cause     `json:"for"`
+	Zone  string    `json:"zone"`
+	Until time.Time `json:"until"`
+}
+
+// Record is the scaling state of one zone.
+type Record struct {
+	LastDownscale time.Time `json:"lastDownscale,omitzero"`
+	// Unpublished means that LastDownscale has yet to reach the annotation or the zone tracker.
+	Unpublished bool `json:"unpublished,omitempty"`
+
+	Intents []Intent `json:"intents,omitempty"`
+
+	// Delayed and Shutdown list the pods that may have been called on the
+	// delayed-downscale URL and on the prepare-downscale URL.
+	Delayed  Prepared `json:"delayed,omitzero"`
+	Shutdown Prepared `json:"shutdown,omitzero"`
+	// DelayEnds is for display. The pods' own timestamps decide.
+	DelayEnds time.Time `json:"delayEnds,omitzero"`
+	// UndoUntil is a lease: until then, calls that undo Shutdown may be on their way.
+	UndoUntil time.Time `json:"undoUntil,omitzero"`
+	// Unanswered is the time until which a call that timed out may still prepare a pod.
+	Unanswered time.Time `json:"unanswered,omitzero"`
+
+	Growth Growth `json:"growth,omitzero"`
+}
+
+// Intent is a decrease of replicas that was allowed and is not known to be stored or lost.
+type Intent struct {
+	ID string `json:"id"`
+	// The write can only land on this generation of this StatefulSet.
+	UID        types.UID `json:"uid"`
+	Generation int64     `json:"generation"`
+	From       int       `json:"from"`
+	To         int       `json:"to"`
+	At         time.Time `json:"at"`
+	// Harmless means that it removes only pods that never started.
+	Harmless bool `json:"harmless,omitempty"`
+}
+
+// Lapse is when the write can no longer land.
+func (i Intent) Lapse() time.Time { return i.At.Add(ClaimLifetime) }
+
+// Prepared lists pods, by ordinal, that may have been called on a URL.
+type Prepared struct {
+	URL      string `json:"url"`
+	Ordinals []int  `json:"ordinals"` // ascending
+}
+
+// IsZero reports whether no pod is listed.
+func (p Prepared) IsZero() bool { return len(p.Ordinals) == 0 }
+
+// Lists reports whether the ordinal is listed.
+func (p Prepared) Lists(ordinal int) bool {
+	_, found := slices.BinarySearch(p.Ordinals, ordinal)
+	return found
+}
+
+// With lists more pods.
+func (p Prepared) With(url string, ordinals []int) Prepared {
+	if len(ordinals) == 0 {
+		return p
+	}
+	all := slices.Concat(p.Ordinals, ordinals)
+	slices.Sort(all)
+	return Prepared{URL: url, Ordinals: slices.Compact(all)}
+}
+
+// Without leaves out the pods for which drop is true.
+func (p Prepared) Without(drop func(ordinal int) bool) Prepared {
+	if p.Ordinals = slices.DeleteFunc(slices.Clone(p.Ordinals), drop); p.IsZero() {
+		return Prepared{}
+	}
+	return p
+}
+
+// Downscaled notes that a decrease was stored at about that time. Only zones
+// that ask for preparation or a pause have it published.
+func (r *Record) Downscaled(z *Zone, at time.Time) {
+	r.LastDownscale, r.Unpublished = Latest(r.LastDownscale, at), z.Prepare || z.ZonePause > 0
+}
+
+// Idle reports whether the record holds nothing.
+func (r Record) Idle() bool {
+	return r.LastDownscale.IsZero() && len(r.Intents) == 0 && r.Delayed.IsZero() && r.Shutdown.IsZero() &&
+		r.UndoUntil.IsZero() && r.Growth.IsZero()
+}
+
+// Edit changes a zone's record. Copies of the ledger are not affected, as long
+// as the function replaces the record's slices and maps and does not write to them.
+func (l *Ledger) Edit(zone string, edit func(*Record)) {
+	record := l.Zones[zone]
+	edit(&record)
+	zones := map[string]Record{}
+	maps.Copy(zones, l.Zones)
+	if zones[zone] = record; record.Idle() {
+		delete(zones, zone)
+	}
+	if l.Zones = zones; len(zones) == 0 {
+		l.Zones = nil
+	}
+}
+
+// Claim adds claims on pods, or renews them. Copies of the ledger are not affected.
+func (l *Ledger) Claim(cause Cause, now time.Time, pods ...*Pod) {
+	renewed := make(map[types.UID]bool, len(pods))
+	for _, p := range pods {
+		renewed[p.UID] = true
+	}
+	l.Drop(func(c Claim) bool { return c.Cause == cause && renewed[c.UID] })
+	for _, p := range pods {
+		l.Claims = append(l.Claims, Claim{Pod: p.Name, UID: p.UID, Cause: cause, At: now})
+	}
+}
+
+// Drop removes the claims for which drop is true. Copies of the ledger are not affected.
+func (l *Ledger) Drop(drop func(Claim) bool) {
+	if l.Claims = slices.DeleteFunc(slices.Clone(l.Claims), drop); len(l.Claims) == 0 {
+		l.Claims = nil
+	}
+}

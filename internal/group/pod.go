@@ -1,0 +1,121 @@
+package group
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unique"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Pod is what Echelon uses of a pod.
+type Pod struct {
+	Namespace, Name string
+	UID             types.UID
+	ResourceVersion string
+	Labels          Labels
+	Created         time.Time
+	Terminating     bool
+
+	Owner    types.UID // of its StatefulSet; empty if it has none
+	Ordinal  int
+	Revision string
+
+	Phase      corev1.PodPhase
+	Ready      bool      // the Ready condition, which a terminating pod can keep
+	Transition time.Time // when that condition last changed
+	Ran        bool      // a container of the application has started
+	Waiting    string    // why a container does not run, such as CrashLoopBackOff
+
+	Marked   bool      // it carries the ready-time annotation
+	MarkedAt time.Time // the annotation's value; zero if that is no timestamp
+}
+
+// PodOf trims a pod.
+func PodOf(pod *corev1.Pod) *Pod {
+	p := &Pod{
+		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+		Labels: LabelsOf(pod.Labels), Created: pod.CreationTimestamp.Time, Terminating: pod.DeletionTimestamp != nil,
+		Owner:    OwnerOf(pod),
+		Revision: unique.Make(pod.Labels[appsv1.StatefulSetRevisionLabel]).Value(),
+		Phase:    pod.Status.Phase,
+		Ran:      pod.Status.Phase != corev1.PodPending,
+	}
+	_, p.Ordinal, _ = SplitPodName(pod.Name)
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady {
+			p.Ready, p.Transition = c.Status == corev1.ConditionTrue, c.LastTransitionTime.Time
+		}
+	}
+	for _, c := range pod.Status.ContainerStatuses {
+		p.Ran = p.Ran || c.State.Running != nil || c.State.Terminated != nil ||
+			c.LastTerminationState.Terminated != nil || c.RestartCount > 0
+	}
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if c.State.Waiting != nil && p.Waiting == "" {
+			p.Waiting = c.State.Waiting.Reason
+		}
+	}
+	if mark, ok := pod.Annotations[KeyReadyTime]; ok {
+		p.Marked = true
+		p.MarkedAt, _ = time.Parse(time.RFC3339, strings.TrimSpace(mark))
+	}
+	return p
+}
+
+// OwnerOf returns the UID of the StatefulSet that controls a pod, if one does.
+func OwnerOf(pod metav1.Object) types.UID {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || owner.Kind != "StatefulSet" || !strings.HasPrefix(owner.APIVersion, appsv1.GroupName+"/") {
+		return ""
+	}
+	if _, _, ok := SplitPodName(pod.GetName()); !ok {
+		return ""
+	}
+	return owner.UID
+}
+
+// SplitPodName takes the name of a StatefulSet's pod apart.
+func SplitPodName(name string) (set string, ordinal int, ok bool) {
+	dash := strings.LastIndexByte(name, '-')
+	ordinal, err := strconv.Atoi(name[dash+1:])
+	if dash < 1 || err != nil {
+		return "", 0, false
+	}
+	return name[:dash], ordinal, true
+}
+
+// Up reports whether the pod serves, and is not on its way out.
+func (p *Pod) Up() bool { return p.Ready && !p.Terminating }
+
+// Finished reports whether the pod's containers have ended for good.
+func (p *Pod) Finished() bool { return p.Phase == corev1.PodSucceeded || p.Phase == corev1.PodFailed }
+
+// Failing reports whether the pod crash-loops or cannot pull its image.
+func (p *Pod) Failing() bool {
+	switch p.Waiting {
+	case "CrashLoopBackOff", "ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull":
+		return true
+	}
+	return false
+}
+
+// State describes the pod in a word or two, to follow "is".
+func (p *Pod) State() string {
+	switch {
+	case p.Terminating:
+		return "terminating"
+	case p.Ready:
+		return "Ready"
+	case p.Waiting != "":
+		return "in " + p.Waiting
+	case p.Phase != corev1.PodRunning:
+		return string(p.Phase)
+	}
+	return "not Ready"
+}

@@ -1,0 +1,143 @@
+package group
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Problem is a mistake in a StatefulSet's settings.
+type Problem struct {
+	Key     string // the setting that it concerns, spelt correctly
+	Value   string // as typed, cut to a length that suits a message
+	Holds   Effect
+	Message string // names the key, the value and the fix
+}
+
+// Reason reports the problem on a zone.
+func (p *Problem) Reason(zone string) *Reason {
+	return &Reason{Code: InvalidSetting, Zone: zone, Object: p.Key + "=" + p.Value, Message: p.Message}
+}
+
+// Clip cuts a user's text to a length that suits a message.
+func Clip(text string) string {
+	const limit = 253
+	if len(text) > limit {
+		return strings.ToValidUTF8(text[:limit], "") + "..."
+	}
+	return text
+}
+
+// Printable makes a user's text safe for a log line or a terminal.
+func Printable(text string) string {
+	quoted := strconv.Quote(Clip(text))
+	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
+}
+
+// Nearest returns the candidate that the text is a slip of the fingers for, if any.
+func Nearest(text string, candidates []string) (nearest string) {
+	const slips = 2
+	best := slips + 1
+	for _, candidate := range candidates {
+		if len(text) > len(candidate)+slips || len(candidate) > len(text)+slips {
+			continue
+		}
+		if d := levenshtein.ComputeDistance(strings.ToLower(text), strings.ToLower(candidate)); d < best {
+			nearest, best = candidate, d
+		}
+	}
+	return nearest
+}
+
+// reader takes settings from an object's labels and annotations and collects the problems.
+type reader struct {
+	values   map[place]map[string]string
+	problems []Problem
+}
+
+func (r *reader) raw(key string) string  { return r.values[settings[key].place][key] }
+func (r *reader) text(key string) string { return strings.TrimSpace(r.raw(key)) }
+
+func (r *reader) broken(key string) bool {
+	return slices.ContainsFunc(r.problems, func(p Problem) bool { return p.Key == key })
+}
+
+// parse returns the fallback for a key that is absent, empty or bad.
+func parse[T any](r *reader, key string, fallback T, parser func(string) (T, error)) T {
+	if r.text(key) == "" {
+		return fallback
+	}
+	value, err := parser(r.text(key))
+	if err != nil {
+		r.reject(key, settings[key].holds, err.Error())
+		return fallback
+	}
+	return value
+}
+
+func (r *reader) reject(key string, holds Effect, cause string) {
+	r.add(key, settings[key].place, key, holds, cause)
+}
+
+func (r *reader) add(key string, where place, typed string, holds Effect, cause string) {
+	value := Clip(r.values[where][typed])
+	r.problems = append(r.problems, Problem{Key: key, Value: value, Holds: holds,
+		Message: fmt.Sprintf("%s %s: %q %s", where, Printable(typed), value, cause)})
+}
+
+// absent reports a key that is needed. If it stands elsewhere or is misspelt,
+// that report takes on the effect, so that one mistake makes one message.
+func (r *reader) absent(key string, holds Effect, fix string) {
+	for i := range r.problems {
+		if r.problems[i].Key == key {
+			r.problems[i].Holds |= holds
+			return
+		}
+	}
+	r.problems = append(r.problems, Problem{Key: key, Holds: holds,
+		Message: fmt.Sprintf("%s %s is missing; %s", settings[key].place, key, fix)})
+}
+
+var knownKeys = slices.Sorted(maps.Keys(settings))
+
+// findStrays reports settings that are misspelt, or given as a label in place
+// of an annotation or the reverse. A stray beside the real setting is harmless.
+func (r *reader) findStrays() {
+	for _, where := range []place{label, annotation} {
+		for _, typed := range slices.Sorted(maps.Keys(r.values[where])) {
+			key := intendedKey(typed)
+			if key == "" || r.text(key) != "" || strings.TrimSpace(r.values[where][typed]) == "" {
+				continue
+			}
+			if s := settings[key]; typed == key {
+				r.add(key, where, typed, s.holds, fmt.Sprintf("is read only as %s; move it to metadata.%ss", s.place.withArticle(), s.place))
+			} else {
+				r.add(key, where, typed, s.holds, fmt.Sprintf("is under an unknown key; did you mean the %s %s?", s.place, key))
+			}
+		}
+	}
+}
+
+// intendedKey returns the setting that a key is or resembles. Keys under other people's prefixes resemble none.
+func intendedKey(typed string) string {
+	if _, known := settings[typed]; known {
+		return typed
+	}
+	if key := Nearest(typed, knownKeys); key != "" {
+		return key
+	}
+	for _, key := range knownKeys {
+		if strings.EqualFold(withoutPrefix(typed), withoutPrefix(key)) {
+			return key
+		}
+	}
+	return ""
+}
+
+func withoutPrefix(key string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(key, "grafana.com/"), "echelon.dev/")
+}

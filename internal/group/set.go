@@ -1,0 +1,78 @@
+package group
+
+import (
+	"strconv"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+)
+
+// Set is what Echelon uses of a StatefulSet.
+type Set struct {
+	Namespace, Name string
+	UID             types.UID
+	ResourceVersion string
+	Generation      int64
+	Labels          Labels
+	Deleting        bool
+
+	Selector        Labels // the selector's matchLabels
+	Service         string
+	Start, Replicas int // the first ordinal, and spec.replicas
+	OnDelete        bool
+	MinReady        time.Duration
+
+	Observed                        bool // the status describes this generation
+	StatusReplicas                  int
+	CurrentRevision, UpdateRevision string
+
+	Settings
+}
+
+// SetOf trims a StatefulSet and parses its settings.
+func SetOf(sts *appsv1.StatefulSet) *Set {
+	set := &Set{
+		Namespace: sts.Namespace, Name: sts.Name, UID: sts.UID, ResourceVersion: sts.ResourceVersion,
+		Generation: sts.Generation, Labels: LabelsOf(sts.Labels), Deleting: sts.DeletionTimestamp != nil,
+
+		Service:  sts.Spec.ServiceName,
+		Replicas: int(ptr.Deref(sts.Spec.Replicas, 1)),
+		OnDelete: sts.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType,
+		MinReady: time.Duration(sts.Spec.MinReadySeconds) * time.Second,
+
+		Observed:        sts.Status.ObservedGeneration >= sts.Generation,
+		StatusReplicas:  int(sts.Status.Replicas),
+		CurrentRevision: sts.Status.CurrentRevision, UpdateRevision: sts.Status.UpdateRevision,
+
+		Settings: ParseSettings(sts.Labels, sts.Annotations),
+	}
+	if sts.Spec.Selector != nil {
+		set.Selector = LabelsOf(sts.Spec.Selector.MatchLabels)
+	}
+	if sts.Spec.Ordinals != nil {
+		set.Start = int(sts.Spec.Ordinals.Start)
+	}
+	if set.Service == "" {
+		set.requireService()
+	}
+	return set
+}
+
+// Key names the set's group.
+func (s *Set) Key() Key {
+	if s.Group == "" {
+		return Key{Namespace: s.Namespace, Name: s.Name, Solo: true}
+	}
+	return Key{Namespace: s.Namespace, Name: s.Group}
+}
+
+// End is one past the highest ordinal that spec.replicas asks for.
+func (s *Set) End() int { return s.Start + s.Replicas }
+
+// Wants reports whether spec.replicas asks for a pod with that ordinal.
+func (s *Set) Wants(ordinal int) bool { return s.Start <= ordinal && ordinal < s.End() }
+
+// PodName is the name of the pod with that ordinal.
+func (s *Set) PodName(ordinal int) string { return s.Name + "-" + strconv.Itoa(ordinal) }

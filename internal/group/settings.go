@@ -1,0 +1,194 @@
+package group
+
+import (
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// MaxReplicas is the largest count that Echelon scales a StatefulSet to, and
+// the most pods that it prepares for one downscale.
+const MaxReplicas = 10000
+
+// Settings are a StatefulSet's labels and annotations, parsed. A value that
+// does not parse leaves its field at the default and adds to Problems.
+type Settings struct {
+	Group          string
+	MaxUnavailable Amount
+	Paused         bool
+
+	Mirror      Ref // zero if the set mirrors nothing
+	WriteBack   bool
+	Delay       time.Duration // above zero only together with DelayURL and Mirror
+	DelayURL    string
+	Leader      string
+	AwaitLeader bool
+	Force       *int
+
+	ZonePause     time.Duration
+	LastDownscale time.Time
+	Prepare       bool
+	PrepareURL    string // the host stands for each pod's own
+	NoDownscale   bool
+
+	Problems []Problem
+}
+
+// Ref names an object with a /scale subresource, from the StatefulSet's namespace.
+type Ref struct{ Group, Kind, Name string }
+
+// IsZero reports whether nothing is named.
+func (r Ref) IsZero() bool { return r == Ref{} }
+
+// Canonical is equal for two spellings of one reference.
+func (r Ref) Canonical() Ref { return Ref{r.Group, strings.ToLower(r.Kind), r.Name} }
+
+func (r Ref) String() string { return r.Kind + "/" + Printable(r.Name) }
+
+// Managed reports whether a reference or a leader decides the set's replicas.
+func (s *Settings) Managed() bool { return !s.Mirror.IsZero() || s.Leader != "" }
+
+// Held returns the first problem that has one of the effects, or nil.
+func (s *Settings) Held(effects Effect) *Problem {
+	return s.problem(func(p Problem) bool { return p.Holds&effects != 0 })
+}
+
+// Broken returns the first problem with a key, or nil.
+func (s *Settings) Broken(key string) *Problem {
+	return s.problem(func(p Problem) bool { return p.Key == key })
+}
+
+func (s *Settings) problem(match func(Problem) bool) *Problem {
+	if i := slices.IndexFunc(s.Problems, match); i >= 0 {
+		return &s.Problems[i]
+	}
+	return nil
+}
+
+// ParseSettings reads the settings of one object.
+func ParseSettings(labels, annotations map[string]string) Settings {
+	r := &reader{values: map[place]map[string]string{label: labels, annotation: annotations}}
+	r.findStrays()
+	s := Settings{
+		Group:          r.text(KeyGroup),
+		MaxUnavailable: parse(r, KeyMaxUnavailable, Amount{Value: 1}, parseMaxUnavailable),
+		Paused:         parse(r, KeyPaused, false, parseSwitch),
+
+		Mirror:      r.reference(),
+		WriteBack:   r.text(KeyWriteBack) == "" || parse(r, KeyWriteBack, false, parseWriteBack),
+		Leader:      r.text(KeyLeader),
+		AwaitLeader: parse(r, KeyAwaitLeader, false, parseSwitch),
+		Force:       parse(r, KeyForce, nil, parseReplicas),
+
+		ZonePause:     parse(r, KeyZonePause, 0, parseDuration),
+		LastDownscale: parse(r, KeyLastDownscale, time.Time{}, parseTime),
+		Prepare:       parse(r, KeyPrepare, false, parseSwitch),
+		NoDownscale:   parse(r, KeyNoDownscale, false, parseSwitch),
+	}
+	if r.broken(KeyWriteBack) {
+		s.WriteBack = false
+	}
+	s.Delay, s.DelayURL = r.delay(s.Mirror)
+	if s.Prepare {
+		s.PrepareURL = r.prepareURL()
+	}
+	r.checkScaling(&s)
+	s.Problems = r.problems
+	return s
+}
+
+func (r *reader) reference() Ref {
+	ref := Ref{Kind: r.text(KeyMirrorKind), Name: r.text(KeyMirrorName)}
+	apiVersion := r.text(KeyMirrorAPIVersion)
+	if ref.IsZero() && apiVersion == "" {
+		return Ref{}
+	}
+	if ref.Name == "" {
+		r.absent(KeyMirrorName, HoldsScaling, "set it to the name of the object to mirror, or remove the other mirror annotations")
+	} else if len(content.IsPathSegmentName(ref.Name)) > 0 {
+		r.reject(KeyMirrorName, HoldsScaling, "is no object name; give the name alone, without a kind or a namespace")
+	}
+	if ref.Kind == "" {
+		r.absent(KeyMirrorKind, HoldsScaling, "set it to the kind of the object to mirror, such as ReplicaTemplate")
+	} else if !kindName.MatchString(ref.Kind) {
+		r.reject(KeyMirrorKind, HoldsScaling, "is no kind; give the kind alone, such as ReplicaTemplate")
+	}
+	version, err := schema.ParseGroupVersion(apiVersion)
+	if err != nil {
+		r.reject(KeyMirrorAPIVersion, HoldsScaling, "is no apiVersion; write group/version, such as rollout-operator.grafana.com/v1")
+	}
+	if r.broken(KeyMirrorName) || r.broken(KeyMirrorKind) || r.broken(KeyMirrorAPIVersion) {
+		return Ref{}
+	}
+	ref.Group = strings.ToLower(strings.TrimSpace(version.Group))
+	return ref
+}
+
+func (r *reader) delay(mirror Ref) (time.Duration, string) {
+	delay, address := parse(r, KeyDelay, 0, parseDuration), parse(r, KeyDelayURL, "", parseURL)
+	switch {
+	case r.broken(KeyDelay) || r.broken(KeyDelayURL):
+	case delay > 0 && address == "":
+		r.absent(KeyDelayURL, HoldsNothing, "without it "+KeyDelay+" has no effect and pods are removed at once; set both or neither")
+	case address != "" && r.text(KeyDelay) == "":
+		r.absent(KeyDelay, HoldsNothing, "without it "+KeyDelayURL+" has no effect and pods are removed at once; set both or neither")
+	case delay > 0 && r.text(KeyMirrorName) == "" && !r.broken(KeyMirrorName):
+		r.reject(KeyDelay, HoldsNothing, "has no effect, because only a StatefulSet that mirrors a reference is delayed; add the mirror annotations, or remove it")
+	case delay > 0 && !mirror.IsZero():
+		return delay, address
+	}
+	return 0, ""
+}
+
+func (r *reader) prepareURL() string {
+	const needed = "the label " + KeyPrepare + " needs it, so set it to "
+	path, port := strings.TrimLeft(r.text(KeyPreparePath), "/"), r.text(KeyPreparePort)
+	if r.text(KeyPreparePath) == "" {
+		r.absent(KeyPreparePath, HoldsDownscale, needed+"the path that prepares a pod, such as ingester/prepare-shutdown")
+		return ""
+	}
+	if port == "" {
+		r.absent(KeyPreparePort, HoldsDownscale, needed+"the pods' HTTP port, such as 8080")
+		return ""
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || number == 0 {
+		r.reject(KeyPreparePort, HoldsDownscale, "is no port; write a number from 1 to 65535")
+		return ""
+	}
+	address, err := url.Parse("http://pod:" + strconv.FormatUint(number, 10) + "/" + path)
+	if err != nil || len(path) > maxURLLength {
+		r.reject(KeyPreparePath, HoldsDownscale, "is no URL path; write one such as ingester/prepare-shutdown")
+		return ""
+	}
+	return address.String()
+}
+
+// checkScaling finds settings that are sound alone and wrong together.
+func (r *reader) checkScaling(s *Settings) {
+	switch {
+	case s.Leader != "" && !s.Mirror.IsZero():
+		r.reject(KeyLeader, HoldsScaling, "competes with the mirror annotations for the replicas; keep one of the two")
+	case s.Force != nil && !s.Managed() && r.text(KeyMirrorName) == "":
+		r.reject(KeyForce, HoldsNothing, "has no effect without a reference or a leader; set spec.replicas instead")
+	}
+}
+
+// requireService reports the settings that need to reach pods by name.
+func (s *Settings) requireService() {
+	report := func(key string, holds Effect) {
+		s.Problems = append(s.Problems, Problem{Key: key, Holds: holds, Message: "spec.serviceName is empty, so the pods have no address for " +
+			key + "; name the StatefulSet's headless Service there"})
+	}
+	if s.Delay > 0 {
+		report(KeyDelayURL, HoldsScaling)
+	}
+	if s.Prepare {
+		report(KeyPrepare, HoldsDownscale)
+	}
+}

@@ -1,0 +1,156 @@
+package mirror
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// last returns the last call to an ordinal if that was the same request, or else the zero Call.
+func (p *planner) last(ordinal int, cancel bool) Call {
+	if call := p.progress.Calls[ordinal]; call.Request == RequestTo(p.z, ordinal, p.step.URL, cancel) {
+		return call
+	}
+	return Call{}
+}
+
+// ensure reports whether a request succeeded that was made at or after a time.
+// If not, it plans the request as soon as the pod and the limit allow.
+func (p *planner) ensure(ordinal int, cancel bool, since time.Time) bool {
+	call := p.last(ordinal, cancel)
+	current := !call.Asked.IsZero() && !call.Asked.Before(since)
+	switch {
+	case p.progress.Calls[ordinal].Pending:
+		// One call to a pod at a time, or a POST could overtake its own DELETE.
+	case current && call.Err == nil:
+		return true
+	case current && p.Now.Before(call.RetryAt()):
+		p.wakeAt(call.RetryAt())
+	case cancel && p.room(true, p.step.Cancel):
+		p.step.Cancel = append(p.step.Cancel, ordinal)
+	case !cancel && p.room(false, p.step.Prepare) && !slices.Contains(p.step.Prepare, ordinal):
+		p.step.Prepare = append(p.step.Prepare, ordinal)
+	}
+	return false
+}
+
+// room counts each direction by itself, so that pods that hang on one do not stop the other.
+func (p *planner) room(cancel bool, planned []int) bool {
+	if p.pending == nil {
+		p.pending = map[bool]int{}
+		for _, call := range p.progress.Calls {
+			if call.Pending {
+				p.pending[call.Cancel]++
+			}
+		}
+	}
+	return p.pending[cancel]+len(planned) < group.CallsAtOnce
+}
+
+// cancel puts the pods that stay back in service. Those in the ledger are
+// called until they answer. The others are told once per epoch and life, since
+// another operator, or an earlier pod of that ordinal, may have left them prepared.
+func (p *planner) cancel(staying int) {
+	z := p.z
+	listed := p.View.Ledger.Zones[z.Name].Delayed
+	p.step.URL = cmp.Or(z.DelayURL, listed.URL)
+	var failed []int
+	for _, ordinal := range listed.Ordinals {
+		switch {
+		case ordinal < z.Start || ordinal >= z.Start+staying:
+		case p.ensure(ordinal, true, p.progress.Epoch):
+			p.step.Unlist = append(p.step.Unlist, ordinal)
+		case p.last(ordinal, true).Err != nil:
+			failed = append(failed, ordinal)
+		}
+	}
+	if len(failed) > 0 {
+		p.step.Reasons = append(p.step.Reasons, CancelFailed(z, failed[0], p.last(failed[0], true).Err))
+	}
+	if z.Delay == 0 {
+		return
+	}
+	for _, pod := range z.Between(z.Start, z.Start+staying) {
+		if pod.Up() && !listed.Lists(pod.Ordinal) {
+			p.ensure(pod.Ordinal, true, p.progress.Epoch)
+		}
+	}
+}
+
+// CancelFailed explains that a pod could not be put back in service.
+func CancelFailed(z *group.Zone, ordinal int, err error) *group.Reason {
+	return group.Because(group.CancelFailed, z.Name, "pod/"+z.PodName(ordinal),
+		"pod %s may still be prepared for a downscale that is off, and will be called again: %v", z.PodName(ordinal), err)
+}
+
+// delay prepares the leaving pods. It returns the count that is left when the
+// highest ordinals whose delay is over are removed.
+func (p *planner) delay(leaving []int) int {
+	z := p.z
+	listed := p.View.Ledger.Zones[z.Name].Delayed
+	var failed, unanswered []int
+	for _, ordinal := range slices.Backward(leaving) {
+		if !listed.Lists(ordinal) {
+			p.step.List = append(p.step.List, ordinal)
+		}
+		p.ensure(ordinal, false, p.progress.Epoch)
+		if call := p.last(ordinal, false); call.Err != nil {
+			failed = append(failed, ordinal)
+		} else if call.Since.IsZero() {
+			unanswered = append(unanswered, ordinal)
+		}
+	}
+	if len(failed) > 0 {
+		p.hold(group.PrepareFailure(z, failed[0], p.last(failed[0], false).Err))
+		return z.Replicas
+	}
+	if len(unanswered) > 0 {
+		p.hold(group.Because(group.PreparingPods, z.Name, "statefulset/"+z.Name, "preparing %s for removal", z.Describe(leaving)))
+		return z.Replicas
+	}
+	to := p.step.Target.Replicas
+	for _, ordinal := range leaving {
+		if p.step.DelayEnds = group.Latest(p.step.DelayEnds, p.due(ordinal)); p.Now.Before(p.due(ordinal)) {
+			to = ordinal + 1 - z.Start
+		}
+	}
+	if to == z.Replicas {
+		top := z.End() - 1
+		p.hold(group.Because(group.DownscaleDelayed, z.Name, "pod/"+z.PodName(top), "%s", p.describeDelay(leaving, top)).Ending(p.due(top)))
+	}
+	return to
+}
+
+func (p *planner) describeDelay(leaving []int, top int) string {
+	text := fmt.Sprintf("pod %s waits out its delay of %s until %s", p.z.PodName(top), p.z.Delay, group.Stamp(p.due(top)))
+	if len(leaving) > 1 {
+		text += fmt.Sprintf(", the first of %d to leave", len(leaving))
+	}
+	return text
+}
+
+// due is when a pod's delay is over. Its timestamp is cut to whole seconds, so
+// one more second makes sure that the delay is served in full.
+func (p *planner) due(ordinal int) time.Time {
+	return p.last(ordinal, false).Since.Add(p.z.Delay + time.Second)
+}
+
+// recheck asks the pods again just before they are removed, since someone may
+// have cancelled or restarted their preparation. It reports whether all have answered.
+func (p *planner) recheck(leaving []int, to int) bool {
+	p.step.Recheck = true
+	began := p.progress.Recheck
+	if began.IsZero() {
+		began = p.Now
+	}
+	answered := true
+	for _, ordinal := range leaving {
+		if ordinal >= p.z.Start+to {
+			answered = p.ensure(ordinal, false, began) && answered
+		}
+	}
+	return answered
+}

@@ -1,0 +1,190 @@
+// Package mirror plans the replicas of a group's zones: references, leaders,
+// delays and the pause between zones. Its functions are pure.
+package mirror
+
+import (
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// Input is what a plan is made from. The maps are keyed by zone name.
+type Input struct {
+	View     *budget.View
+	Readings map[string]group.Reading
+	Progress map[string]Progress
+	Now      time.Time
+}
+
+// Progress is what this process has done about a zone. Losing it costs only repeated calls.
+type Progress struct {
+	// Calls holds the last call to each ordinal on the delayed-downscale URL.
+	Calls map[int]Call
+	// Epoch is when the target last changed or a resync fell due. Older calls are repeated.
+	Epoch time.Time
+	// Recheck is when the last round of calls before a removal began, or zero.
+	Recheck time.Time
+	// Shrinking means that a downscale is under way.
+	Shrinking bool
+	// Failure is why the last write failed. Until is when to try again.
+	Failure *group.Reason
+}
+
+// Step is the plan for one zone.
+type Step struct {
+	Zone   *group.Zone
+	Target Target
+	// Replicas is the count to write now. It is the zone's own if nothing is to be written.
+	Replicas int
+
+	// URL is the delayed-downscale URL. List has to be in the ledger before Prepare is called on it.
+	URL             string
+	List, Unlist    []int
+	Prepare, Cancel []int
+	DelayEnds       time.Time
+	// Recheck means that Prepare belongs to the last round before a removal.
+	Recheck bool
+
+	Reasons []*group.Reason
+	// Wake is when the plan changes even if nothing else does, or zero.
+	Wake time.Time
+}
+
+// Plan returns a step for every zone, in name order.
+func Plan(in Input) []Step {
+	steps := make([]Step, len(in.View.Zones))
+	var shrinking []*group.Zone
+	for _, z := range in.View.Zones {
+		if in.Progress[z.Name].Shrinking {
+			shrinking = append(shrinking, z)
+		}
+	}
+	for i, z := range in.View.Zones {
+		p := planner{Input: in, z: z, progress: in.Progress[z.Name], shrinking: shrinking}
+		p.plan()
+		if steps[i] = p.step; p.step.Replicas < z.Replicas {
+			shrinking = append(shrinking, z)
+		}
+	}
+	return steps
+}
+
+// planner makes one zone's step.
+type planner struct {
+	Input
+	z         *group.Zone
+	progress  Progress
+	shrinking []*group.Zone
+	pending   map[bool]int // calls under way, by Request.Cancel
+	step      Step
+}
+
+func (p *planner) plan() {
+	z := p.z
+	target, reasons := TargetOf(&p.View.Group, z, p.Readings[z.Name])
+	p.step = Step{Zone: z, Target: target, Replicas: z.Replicas, Reasons: reasons}
+	if !target.Known {
+		return
+	}
+	staying, leaving := min(target.Replicas, z.Replicas), []int(nil)
+	if target.Replicas < z.Replicas {
+		var refusal *group.Reason
+		if leaving, refusal = p.View.Leaving(z, target.Replicas); refusal != nil {
+			p.cannotShrink(refusal, staying)
+			return
+		}
+	}
+	p.cancel(staying)
+	switch {
+	case target.Replicas > z.Replicas:
+		p.grow()
+	case target.Replicas < z.Replicas:
+		p.shrink(leaving)
+	}
+}
+
+func (p *planner) cannotShrink(refusal *group.Reason, staying int) {
+	if refusal.Code == group.DownscaleForbidden {
+		staying = p.z.Replicas
+	}
+	if refusal.Code != group.InvalidSetting { // which is reported for the zone as such
+		p.hold(refusal)
+	}
+	p.cancel(staying)
+}
+
+func (p *planner) grow() {
+	z, target := p.z, p.step.Target
+	if leader := target.Leader; leader != nil && z.AwaitLeader {
+		ready := len(slices.DeleteFunc(slices.Clone(leader.Members()), func(pod *group.Pod) bool { return !pod.Up() }))
+		if ready < leader.Replicas {
+			p.hold(group.Because(group.LeaderNotReady, z.Name, "statefulset/"+leader.Name, "not every pod of the leader %s is Ready", leader.Name))
+			return
+		}
+	}
+	if p.mayWrite() {
+		p.step.Replicas = target.Replicas
+	}
+}
+
+// shrink gets the ordinals that may hold data.
+func (p *planner) shrink(leaving []int) {
+	z, to := p.z, p.step.Target.Replicas
+	// Pods that never started go first and by themselves, as nothing has to wait for them.
+	started := to
+	if len(leaving) > 0 {
+		started = leaving[len(leaving)-1] + 1 - z.Start
+	}
+	if started < z.Replicas {
+		if p.mayWrite() {
+			p.step.Replicas = started
+		}
+		return
+	}
+	if z.Delay > 0 {
+		if to = p.delay(leaving); to == z.Replicas {
+			return
+		}
+	}
+	if p.mayWrite() && p.mayShrink(to) && (z.Delay == 0 || p.recheck(leaving, to)) {
+		p.step.Replicas = to
+	}
+}
+
+func (p *planner) mayWrite() bool {
+	if failure := p.progress.Failure; failure != nil && p.Now.Before(failure.Until) {
+		p.wakeAt(failure.Until)
+		return false
+	}
+	return !p.progress.Shrinking
+}
+
+func (p *planner) mayShrink(to int) bool {
+	z, shrink := p.z, p.step.Target.Shrink(to)
+	if _, refusal := p.View.MayShrink(z, shrink, p.Now); refusal != nil {
+		p.hold(refusal)
+		return false
+	}
+	// The ledger would let only one of them through; this saves the others the attempt.
+	for _, other := range p.shrinking {
+		if budget.Exclusive(z, other, shrink.Paced) {
+			p.hold(budget.ScalingDown(z, other))
+			return false
+		}
+	}
+	return true
+}
+
+// hold explains why the zone is not at its target.
+func (p *planner) hold(reason *group.Reason) {
+	p.step.Reasons = append(p.step.Reasons, p.step.Target.Held(p.z, reason))
+	p.wakeAt(reason.Until)
+}
+
+func (p *planner) wakeAt(t time.Time) {
+	if t.After(p.Now) {
+		p.step.Wake = group.Earliest(p.step.Wake, t)
+	}
+}

@@ -1,0 +1,125 @@
+package mirror
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// Target is the count that a zone should have.
+type Target struct {
+	// Known is false while a mistake or an unreadable reference hides the count. Nothing changes then.
+	Known    bool
+	Replicas int
+	// Source says who asks for it. It is empty for a zone that people scale themselves.
+	Source string
+	Leader *group.Zone // set if the count is the leader's
+	paced  bool
+}
+
+// Shrink describes a step towards the target.
+func (t Target) Shrink(to int) budget.Shrink { return budget.Shrink{To: to, Paced: t.paced} }
+
+// Held puts what is wanted in front of why it has to wait.
+func (t Target) Held(z *group.Zone, reason *group.Reason) *group.Reason {
+	held := *reason
+	held.Message = fmt.Sprintf("staying at %s while %s asks for %d: %s", group.Count(z.Replicas, "replica"), t.Source, t.Replicas, reason.Message)
+	return &held
+}
+
+// TargetOf finds a zone's target, and what is wrong with the way to it.
+func TargetOf(g *group.Group, z *group.Zone, reading group.Reading) (Target, []*group.Reason) {
+	var target Target
+	var fault *group.Reason
+	switch {
+	case z.Deleting || z.Held(group.HoldsScaling) != nil:
+		return Target{}, nil
+	case !z.Managed():
+		return Target{Known: true, Replicas: z.Replicas}, nil
+	case z.Leader == "":
+		target, fault = mirrored(z, reading)
+	default:
+		if cycle := leaderCycle(g, z); cycle != nil {
+			return Target{}, []*group.Reason{cycle}
+		}
+		target, fault = followed(g, z)
+	}
+	if target.Replicas > max(group.MaxReplicas, z.Replicas) {
+		target, fault = Target{}, group.Because(group.TooManyReplicas, z.Name, target.Source,
+			"%s asks for %d replicas, and the limit is %d; lower it", target.Source, target.Replicas, group.MaxReplicas)
+	}
+	if z.Force != nil {
+		target = Target{Known: true, Replicas: *z.Force, Source: "the annotation " + group.KeyForce, paced: z.Leader == ""}
+	}
+	var reasons []*group.Reason
+	if fault != nil {
+		reasons = append(reasons, fault)
+	}
+	if reading.WriteBackErr != nil && z.WriteBack {
+		reasons = append(reasons, group.Because(group.WriteBackFailed, z.Name, z.Mirror.String(),
+			"the status of %s is not written: %v; or set the annotation %s to \"false\"", z.Mirror, reading.WriteBackErr, group.KeyWriteBack))
+	}
+	return target, reasons
+}
+
+func mirrored(z *group.Zone, reading group.Reading) (Target, *group.Reason) {
+	if reading.Err != nil {
+		return Target{}, group.Because(group.ReferenceUnreadable, z.Name, z.Mirror.String(), "cannot mirror %s: %v", z.Mirror, reading.Err)
+	}
+	return Target{Known: reading.Known, Replicas: reading.Replicas, Source: z.Mirror.String(), paced: true}, nil
+}
+
+func followed(g *group.Group, z *group.Zone) (Target, *group.Reason) {
+	leader := g.Zone(z.Leader)
+	if leader != nil {
+		return Target{Known: true, Replicas: leader.Replicas, Source: "the leader " + leader.Name, Leader: leader, paced: true}, nil
+	}
+	if g.Solo {
+		return Target{}, badLeader(z, "needs a group; give both StatefulSets the same label "+group.KeyGroup)
+	}
+	var others []string
+	for _, other := range g.Zones {
+		if other != z {
+			others = append(others, other.Name)
+		}
+	}
+	fix := "give the leader the label " + group.KeyGroup + "=" + g.Name
+	if len(others) > 0 {
+		fix = "name one of " + group.Clip(strings.Join(others, ", ")) + ", or " + fix
+	}
+	return Target{}, badLeader(z, "is no StatefulSet of this group; "+fix)
+}
+
+func leaderCycle(g *group.Group, z *group.Zone) *group.Reason {
+	chain := []string{z.Name}
+	for next := g.Zone(z.Leader); next != nil; next = g.Zone(next.Leader) {
+		if next == z {
+			return badLeader(z, "makes the cycle "+strings.Join(append(chain, z.Name), " -> ")+"; remove the annotation from the StatefulSet that should lead")
+		}
+		if slices.Contains(chain, next.Name) {
+			break // a cycle further on, which its own members report
+		}
+		chain = append(chain, next.Name)
+	}
+	return nil
+}
+
+func badLeader(z *group.Zone, cause string) *group.Reason {
+	problem := group.Problem{Key: group.KeyLeader, Value: group.Clip(z.Leader)}
+	problem.Message = fmt.Sprintf("annotation %s: %q %s", problem.Key, problem.Value, cause)
+	return problem.Reason(z.Name)
+}
+
+// Status is the count to write back to a reference: the largest spec.replicas
+// among the sets that mirror it and write back. It is false if none does.
+func Status(mirroring []*group.Set) (replicas int, wanted bool) {
+	for _, set := range mirroring {
+		if set.WriteBack {
+			replicas, wanted = max(replicas, set.Replicas), true
+		}
+	}
+	return replicas, wanted
+}

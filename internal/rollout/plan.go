@@ -1,0 +1,177 @@
+// Package rollout plans which pods of a group restart next. Its functions are pure.
+package rollout
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// Input is what a plan is made from.
+type Input struct {
+	View *budget.View
+	// WaitingSince is when the rollout last moved, or last had its turn run out. Zero if it is not waiting.
+	WaitingSince time.Time
+	// LastZone is where the last wave was.
+	LastZone string
+	// RetryAt holds restarts back after the API server refused one.
+	RetryAt time.Time
+	Now     time.Time
+}
+
+// Plan is the next move of a group's rollout.
+type Plan struct {
+	// Restart is the wave to delete now.
+	Restart []Restart
+	// Complete is the zones whose currentRevision can be advanced.
+	Complete []*group.Zone
+	// Waiting means that pods are due to restart, and something that should pass holds them back.
+	Waiting bool
+	// Reserve asks for the next turn, because evictions or downscales keep getting ahead.
+	Reserve group.Turn
+	// Verdicts are the budget's answers on the way, for the eviction metric.
+	Verdicts []budget.Verdict
+
+	Reasons []*group.Reason
+	// Wake is when the plan changes even if nothing else does, or zero.
+	Wake time.Time
+}
+
+// Restart is a pod to delete.
+type Restart struct {
+	Zone *group.Zone
+	Pod  *group.Pod
+}
+
+// Next plans a group's rollout.
+func Next(in Input) Plan {
+	p := planner{Input: in}
+	if !in.View.Solo && p.rollable() {
+		p.plan()
+	}
+	return p.Plan
+}
+
+type planner struct {
+	Input
+	Plan
+	census *budget.Census
+	// claimed holds the pods that an earlier plan chose and that may not have been deleted.
+	claimed map[types.UID]bool
+}
+
+func (p *planner) rollable() bool {
+	for _, z := range p.View.Zones {
+		if !z.OnDelete {
+			p.explain(group.Because(group.NotOnDelete, z.Name, "spec.updateStrategy",
+				"no zone of group %s is rolled, because Kubernetes restarts the pods of %s itself; set its spec.updateStrategy.type to OnDelete",
+				p.View.Name, z.Name))
+		}
+	}
+	return len(p.Reasons) == 0
+}
+
+func (p *planner) plan() {
+	due := p.sortOut()
+	if len(due) == 0 {
+		return
+	}
+	for _, refusal := range []*group.Reason{p.View.Unusable(due[0].Name), p.View.Unreadable(due[0].Name), p.stale(due[0])} {
+		if refusal != nil {
+			p.explain(refusal)
+			return
+		}
+	}
+	if p.Now.Before(p.RetryAt) {
+		p.wakeAt(p.RetryAt)
+		return
+	}
+	p.count()
+	down := slices.DeleteFunc(slices.Clone(p.View.Zones), func(z *group.Zone) bool {
+		return p.census.Zone(z).Count == 0 && !slices.ContainsFunc(z.Pods, p.isClaimed)
+	})
+	switch {
+	case len(down) == 0:
+		p.roll(due[0])
+	case len(down) == 1 && slices.Contains(due, down[0]):
+		p.roll(down[0])
+	default:
+		p.rescue(due, down)
+	}
+	p.wakeAt(p.census.NextChange())
+	if p.Waiting = len(p.Restart) == 0; p.Waiting {
+		p.reserve(due, down)
+	}
+}
+
+// sortOut finds the zones that are complete, and returns those that are due to roll, in order.
+func (p *planner) sortOut() (due []*group.Zone) {
+	for _, z := range p.View.Zones {
+		switch {
+		case z.Deleting:
+		case !z.Rolling():
+			whole := z.Missing() == 0 && !slices.ContainsFunc(z.Pods, func(pod *group.Pod) bool { return !pod.Up() || z.Outdated(pod) })
+			if whole && z.Observed && !paused(z) && z.CurrentRevision != z.UpdateRevision {
+				p.Complete = append(p.Complete, z)
+			}
+		case z.Paused:
+			p.explain(group.Because(group.RolloutPaused, z.Name, group.KeyPaused,
+				"the pods of %s stay on their old revision until the annotation %s is removed", z.Name, group.KeyPaused))
+		case !paused(z):
+			due = append(due, z)
+		}
+	}
+	return due
+}
+
+func paused(z *group.Zone) bool { return z.Paused || z.Held(group.HoldsRollout) != nil }
+
+func (p *planner) stale(next *group.Zone) *group.Reason {
+	for _, z := range p.View.Zones {
+		if (!z.Observed || z.UpdateRevision == "") && !z.Deleting {
+			return group.Because(group.StatusStale, next.Name, "statefulset/"+z.Name,
+				"the StatefulSet controller has yet to see the last change to %s", z.Name)
+		}
+	}
+	return nil
+}
+
+func (p *planner) count() {
+	p.census, p.claimed = p.View.Census(group.Restart, p.Now), map[types.UID]bool{}
+	for _, ledger := range p.View.Ledgers() {
+		for _, claim := range ledger.Claims {
+			if claim.Cause == group.Restart {
+				p.claimed[claim.UID] = true
+			}
+		}
+	}
+}
+
+func (p *planner) isClaimed(pod *group.Pod) bool { return p.claimed[pod.UID] }
+
+// rescue handles a group in which no zone has the turn. Pods that are up stay
+// up, but those that cannot come up on their revision are replaced.
+func (p *planner) rescue(due, down []*group.Zone) {
+	for _, z := range down {
+		p.takeClaimed(z, func(*group.Pod) bool { return true })
+	}
+	for _, z := range due {
+		p.replaceDown(z, func(pod *group.Pod) bool { return hopeless(z, pod) })
+	}
+	if outage, found := p.census.Elsewhere(due[0], down); found && len(p.Restart) == 0 {
+		p.explain(outage.Reason(group.OtherZoneDown, due[0].Name, fmt.Sprintf("the rollout waits for %s to be whole", outage.Zone)))
+	}
+}
+
+func (p *planner) explain(reason *group.Reason) { p.Reasons = append(p.Reasons, reason) }
+
+func (p *planner) wakeAt(t time.Time) {
+	if t.After(p.Now) {
+		p.Wake = group.Earliest(p.Wake, t)
+	}
+}
