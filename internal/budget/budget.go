@@ -3,6 +3,7 @@
 package budget
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -46,6 +47,24 @@ type Budget struct {
 	partitions *regexp.Regexp // nil in zone mode
 	capture    int
 	delay      time.Duration
+}
+
+// Decode validates a whole object, given as JSON.
+func Decode(text []byte) (*Budget, error) {
+	var object struct {
+		Metadata struct {
+			Name string `json:"name"`
+		} `json:"metadata"`
+		Spec *Spec `json:"spec"`
+	}
+	err := json.Unmarshal(text, &object)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return nil, fmt.Errorf("%s: a %s is not allowed here; check the field's type with kubectl explain", group.Printable(mismatch.Field), group.Clip(mismatch.Value))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the object is no JSON: %w", err)
+	}
+	return Parse(object.Metadata.Name, object.Spec)
 }
 
 // Parse validates a spec. The error names the field and the fix.

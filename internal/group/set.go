@@ -1,6 +1,8 @@
 package group
 
 import (
+	"reflect"
+	"slices"
 	"strconv"
 	"time"
 
@@ -76,3 +78,11 @@ func (s *Set) Wants(ordinal int) bool { return s.Start <= ordinal && ordinal < s
 
 // PodName is the name of the pod with that ordinal.
 func (s *Set) PodName(ordinal int) string { return s.Name + "-" + strconv.Itoa(ordinal) }
+
+// SameSpec reports whether two versions of a set differ in nothing that a plan is made from, but for their status.
+func (s *Set) SameSpec(other *Set) bool {
+	a, b := s.Settings, other.Settings
+	a.LastDownscale = b.LastDownscale
+	return s.UID == other.UID && s.Generation == other.Generation && s.Deleting == other.Deleting &&
+		slices.Equal(s.Labels, other.Labels) && reflect.DeepEqual(a, b)
+}

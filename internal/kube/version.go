@@ -2,8 +2,9 @@ package kube
 
 import "k8s.io/apimachinery/pkg/util/resourceversion"
 
-// Older reports whether resource version a is known to precede b, for one resource.
-func Older(a, b string) bool {
+// Newer reports whether resource version a follows b, for one resource. An
+// aggregated API may use versions that have no order; any other one is newer then.
+func Newer(a, b string) bool {
 	order, err := resourceversion.CompareResourceVersion(a, b)
-	return err == nil && order < 0
+	return order > 0 || (err != nil && a != b)
 }

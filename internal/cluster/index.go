@@ -1,0 +1,222 @@
+// Package cluster is Echelon's contact with StatefulSets, pods and budgets:
+// the cache, its confirmation against the API server, and the writes.
+package cluster
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// Index holds one namespace's objects so that a group's view costs what that group is large.
+type Index struct {
+	sets    map[string]*group.Set
+	owners  map[types.UID]*group.Set
+	groups  buckets[group.Key]
+	labels  buckets[group.Label]
+	mirrors buckets[group.Ref]
+
+	pods  map[string]*group.Pod
+	owned map[types.UID][]*group.Pod // by ordinal; replaced on a change, since views share them
+
+	budgets  map[string]StoredBudget
+	selected buckets[group.Label] // budgets, each under one label of its selector
+}
+
+// buckets holds sets of names.
+type buckets[K comparable] map[K]map[string]struct{}
+
+func (b buckets[K]) add(key K, name string) {
+	if b[key] == nil {
+		b[key] = map[string]struct{}{}
+	}
+	b[key][name] = struct{}{}
+}
+
+func (b buckets[K]) remove(key K, name string) {
+	if delete(b[key], name); len(b[key]) == 0 {
+		delete(b, key)
+	}
+}
+
+// NewIndex makes an empty Index.
+func NewIndex() *Index {
+	return &Index{sets: map[string]*group.Set{}, owners: map[types.UID]*group.Set{},
+		groups: buckets[group.Key]{}, labels: buckets[group.Label]{}, mirrors: buckets[group.Ref]{},
+		pods: map[string]*group.Pod{}, owned: map[types.UID][]*group.Pod{},
+		budgets: map[string]StoredBudget{}, selected: buckets[group.Label]{}}
+}
+
+// PutSet adds or replaces a StatefulSet.
+func (x *Index) PutSet(set *group.Set) {
+	x.removeSet(set.Name)
+	x.sets[set.Name], x.owners[set.UID] = set, set
+	x.fileSet(set, buckets[group.Key].add, buckets[group.Label].add, buckets[group.Ref].add)
+}
+
+func (x *Index) removeSet(name string) {
+	if set := x.sets[name]; set != nil {
+		delete(x.sets, name)
+		delete(x.owners, set.UID)
+		x.fileSet(set, buckets[group.Key].remove, buckets[group.Label].remove, buckets[group.Ref].remove)
+	}
+}
+
+type filing[K comparable] func(buckets[K], K, string)
+
+func (x *Index) fileSet(set *group.Set, byGroup filing[group.Key], byLabel filing[group.Label], byRef filing[group.Ref]) {
+	byGroup(x.groups, set.Key(), set.Name)
+	for _, label := range set.Labels {
+		byLabel(x.labels, label, set.Name)
+	}
+	if !set.Mirror.IsZero() {
+		byRef(x.mirrors, set.Mirror.Canonical(), set.Name)
+	}
+}
+
+// PutPod adds or replaces a pod. One that no StatefulSet owns is not kept.
+func (x *Index) PutPod(pod *group.Pod) {
+	if x.removePod(pod.Name); pod.Owner != "" {
+		siblings := x.owned[pod.Owner]
+		at, _ := slices.BinarySearchFunc(siblings, pod, byOrdinal)
+		x.pods[pod.Name], x.owned[pod.Owner] = pod, slices.Concat(siblings[:at], []*group.Pod{pod}, siblings[at:])
+	}
+}
+
+func (x *Index) removePod(name string) {
+	if pod := x.pods[name]; pod != nil {
+		delete(x.pods, name)
+		siblings := x.owned[pod.Owner]
+		at := slices.Index(siblings, pod)
+		if x.owned[pod.Owner] = slices.Concat(siblings[:at], siblings[at+1:]); len(siblings) == 1 {
+			delete(x.owned, pod.Owner)
+		}
+	}
+}
+
+// SetPods replaces every pod.
+func (x *Index) SetPods(pods []*group.Pod) {
+	x.pods, x.owned = map[string]*group.Pod{}, map[types.UID][]*group.Pod{}
+	for _, pod := range pods {
+		if pod.Owner != "" {
+			x.pods[pod.Name], x.owned[pod.Owner] = pod, append(x.owned[pod.Owner], pod)
+		}
+	}
+	for _, siblings := range x.owned {
+		slices.SortFunc(siblings, byOrdinal)
+	}
+}
+
+func byOrdinal(a, b *group.Pod) int { return cmp.Compare(a.Ordinal, b.Ordinal) }
+
+// PutBudget adds or replaces a budget.
+func (x *Index) PutBudget(b StoredBudget) {
+	x.removeBudget(b.Name)
+	x.budgets[b.Name] = b
+	x.selected.add(b.filedUnder(), b.Name)
+}
+
+func (x *Index) removeBudget(name string) {
+	if b, known := x.budgets[name]; known {
+		delete(x.budgets, name)
+		x.selected.remove(b.filedUnder(), name)
+	}
+}
+
+// Keys names every group.
+func (x *Index) Keys() []group.Key { return slices.Collect(maps.Keys(x.groups)) }
+
+// View returns a group, without its ledgers.
+func (x *Index) View(key group.Key) *budget.View {
+	v := &budget.View{Group: group.Group{Key: key}}
+	matched := map[string]bool{}
+	for name := range x.groups[key] {
+		z := x.zone(name)
+		v.Zones = append(v.Zones, z)
+		if len(x.budgets) > 0 {
+			x.match(z.Labels, matched)
+			for _, pod := range z.Pods {
+				x.match(pod.Labels, matched)
+			}
+		}
+	}
+	group.SortZones(v.Zones)
+	outside := map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(matched)) {
+		b := x.budgets[name]
+		if b.Err != nil {
+			v.Invalid = append(v.Invalid, budget.Invalid{Name: name, Err: b.Err})
+		}
+		if b.Budget == nil {
+			continue
+		}
+		v.Budgets = append(v.Budgets, b.Budget)
+		for _, set := range x.selectSets(b.Selector) {
+			if set.Key() != key && !outside[set.Name] {
+				outside[set.Name], v.Outside = true, append(v.Outside, x.zone(set.Name))
+			}
+		}
+	}
+	group.SortZones(v.Outside)
+	return v
+}
+
+func (x *Index) zone(name string) *group.Zone {
+	return &group.Zone{Set: x.sets[name], Pods: x.owned[x.sets[name].UID]}
+}
+
+// match adds the budgets that select an object.
+func (x *Index) match(labels group.Labels, matched map[string]bool) {
+	for name := range x.selected[group.Label{}] {
+		matched[name] = true
+	}
+	for _, label := range labels {
+		for name := range x.selected[label] {
+			if !matched[name] && x.budgets[name].Selector.Selects(labels) {
+				matched[name] = true
+			}
+		}
+	}
+}
+
+func (x *Index) selectSets(selector group.Labels) (sets []*group.Set) {
+	if len(selector) == 0 {
+		return slices.Collect(maps.Values(x.sets))
+	}
+	rarest := slices.MinFunc(selector, func(a, b group.Label) int { return cmp.Compare(len(x.labels[a]), len(x.labels[b])) })
+	for name := range x.labels[rarest] {
+		if selector.Selects(x.sets[name].Labels) {
+			sets = append(sets, x.sets[name])
+		}
+	}
+	return sets
+}
+
+// concerned names the groups that have to know when a set or one of its pods changes.
+func (x *Index) concerned(set *group.Set) []group.Key {
+	if set == nil {
+		return nil
+	}
+	keys, matched := []group.Key{set.Key()}, map[string]bool{}
+	x.match(set.Labels, matched)
+	for name := range matched {
+		for _, peer := range x.selectSets(x.budgets[name].Selector) {
+			if peer.Key() != set.Key() {
+				keys = append(keys, peer.Key())
+			}
+		}
+	}
+	return keys
+}
+
+func (x *Index) mirroring(ref group.Ref) (sets []*group.Set) {
+	for name := range x.mirrors[ref.Canonical()] {
+		sets = append(sets, x.sets[name])
+	}
+	return sets
+}

@@ -1,0 +1,190 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// Live returns a group with its StatefulSets and pods as the API server has
+// them now, without its ledgers. Budgets come from the cache.
+func (c *Cluster) Live(ctx context.Context, key group.Key) (*budget.View, error) {
+	assumed := c.View(key)
+	// What to list depends on the zones, so a group that has changed takes another round.
+	for range 3 {
+		setQueries, podQuery := setQueries(assumed), podQuery(assumed)
+		live, err := c.list(ctx, key, setQueries, podQuery)
+		if err != nil {
+			return nil, err
+		}
+		if answers(setQueries, podQuery, live) {
+			return live, nil
+		}
+		assumed = live
+	}
+	return nil, errors.New("the group's StatefulSets keep changing")
+}
+
+func answers(sets []metav1.ListOptions, pods string, live *budget.View) bool {
+	return len(live.Zones) == 0 || (podQuery(live) == pods && slices.Equal(setQueries(live), sets))
+}
+
+func setQueries(v *budget.View) []metav1.ListOptions {
+	own := group.LabelsOf(map[string]string{group.KeyGroup: v.Name})
+	queries := []metav1.ListOptions{{LabelSelector: labels.Set(own.Map()).String()}}
+	if v.Solo {
+		queries[0] = metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", v.Name).String()}
+	}
+	for _, b := range v.Budgets {
+		if v.Solo || !own.Selects(b.Selector) {
+			queries = append(queries, metav1.ListOptions{LabelSelector: labels.Set(b.Selector.Map()).String()})
+		}
+	}
+	return queries
+}
+
+// podQuery covers every zone in one selector, so that the list shows them all at one moment.
+func podQuery(v *budget.View) string {
+	zones := slices.Concat(v.Zones, v.Outside)
+	if len(zones) == 0 {
+		return ""
+	}
+	values := map[string][]string{}
+	for _, z := range zones {
+		for key, value := range z.Selector.Map() {
+			values[key] = append(values[key], value)
+		}
+	}
+	selector := labels.NewSelector()
+	for key, in := range values {
+		if requirement, err := labels.NewRequirement(key, selection.In, in); err == nil && len(in) == len(zones) {
+			selector = selector.Add(*requirement)
+		}
+	}
+	if selector.Empty() {
+		return appsv1.StatefulSetPodNameLabel
+	}
+	return selector.String()
+}
+
+func (c *Cluster) list(ctx context.Context, key group.Key, setQueries []metav1.ListOptions, podQuery string) (*budget.View, error) {
+	var pods []*group.Pod
+	sets := make([][]*group.Set, len(setQueries))
+	requests, ctx := errgroup.WithContext(ctx)
+	for i, query := range setQueries {
+		requests.Go(func() error {
+			list, err := c.Apps.StatefulSets(key.Namespace).List(ctx, query)
+			if err != nil {
+				return fmt.Errorf("listing the StatefulSets of %s: %w", key.Name, err)
+			}
+			for j := range list.Items {
+				sets[i] = append(sets[i], group.SetOf(&list.Items[j]))
+			}
+			return nil
+		})
+	}
+	if podQuery != "" {
+		requests.Go(func() (err error) {
+			if pods, err = c.confirmPods(ctx, key.Namespace, podQuery); err != nil {
+				return fmt.Errorf("listing the pods of %s: %w", key.Name, err)
+			}
+			return nil
+		})
+	}
+	if err := requests.Wait(); err != nil {
+		return nil, err
+	}
+	return c.Compose(key, slices.Concat(sets...), pods), nil
+}
+
+// Compose makes a view of objects that were just read and the cached budgets.
+func (c *Cache) Compose(key group.Key, sets []*group.Set, pods []*group.Pod) *budget.View {
+	live := NewIndex()
+	live.SetPods(pods)
+	for _, set := range sets {
+		live.PutSet(set)
+		c.RefreshSet(set)
+	}
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	cached := c.read(key.Namespace)
+	live.budgets, live.selected = cached.budgets, cached.selected
+	v := live.View(key)
+	v.BudgetsErr = c.unreadable(key.Namespace)
+	return v
+}
+
+// confirmPods lists metadata only, and fetches the pods that the cache does not have at that version.
+func (c *Cluster) confirmPods(ctx context.Context, namespace, selector string) ([]*group.Pod, error) {
+	list, err := c.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(namespace).
+		List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return nil, err
+	}
+	pods := make([]*group.Pod, len(list.Items))
+	requests, ctx := errgroup.WithContext(ctx)
+	requests.SetLimit(parallelRequests)
+	for i := range list.Items {
+		item := &list.Items[i]
+		if group.OwnerOf(item) == "" {
+			continue
+		}
+		if cached := c.Pod(namespace, item.Name); cached != nil && cached.UID == item.UID && cached.ResourceVersion == item.ResourceVersion {
+			pods[i] = cached
+			continue
+		}
+		requests.Go(func() (err error) {
+			pods[i], err = c.GetPod(ctx, namespace, item.Name)
+			return err
+		})
+	}
+	err = requests.Wait()
+	return slices.DeleteFunc(pods, func(p *group.Pod) bool { return p == nil }), err
+}
+
+// Pod returns a StatefulSet's pod, or nil.
+func (c *Cache) Pod(namespace, name string) *group.Pod {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.read(namespace).pods[name]
+}
+
+// GetPod asks the API server. It returns nil for a pod that does not exist.
+func (c *Cluster) GetPod(ctx context.Context, namespace, name string) (*group.Pod, error) {
+	pod, err := c.Core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, ignoreNotFound(err)
+	}
+	return group.PodOf(pod), nil
+}
+
+// GetSet asks the API server. It returns nil for a StatefulSet that does not exist.
+func (c *Cluster) GetSet(ctx context.Context, namespace, name string) (*group.Set, error) {
+	sts, err := c.Apps.StatefulSets(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, ignoreNotFound(err)
+	}
+	set := group.SetOf(sts)
+	c.RefreshSet(set)
+	return set, nil
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

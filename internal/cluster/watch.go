@@ -1,0 +1,144 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/kube"
+)
+
+// Kinds tells when a CRD is served. The scale layer does.
+type Kinds interface {
+	AwaitServed(ctx context.Context, resource schema.GroupVersionResource, absent func())
+}
+
+// Watch fills the cache until the context ends. It calls synced once every scope has been read.
+func (c *Cluster) Watch(ctx context.Context, scopes []string, kinds Kinds, metrics prometheus.Registerer, synced func()) {
+	observed := promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
+		Name: "rollout_operator_zpdb_configurations_observed_total",
+		Help: "ZoneAwarePodDisruptionBudgets seen, by what was made of them.",
+	}, []string{"result"})
+	observed.WithLabelValues("invalid")
+
+	var running, syncing sync.WaitGroup
+	start := func(watch func(synced func())) {
+		syncing.Add(1)
+		done := sync.OnceFunc(syncing.Done)
+		running.Go(func() {
+			defer done()
+			watch(done)
+		})
+	}
+	for _, scope := range scopes {
+		start(func(synced func()) { c.watchSets(ctx, scope, synced) })
+		start(func(synced func()) { c.watchPods(ctx, scope, synced) })
+		start(func(synced func()) { c.watchBudgets(ctx, scope, kinds, observed, synced) })
+	}
+	if syncing.Wait(); ctx.Err() == nil {
+		synced()
+	}
+	// Alerts watch the rate of this counter, so a budget counts for as long as it is invalid.
+	for kube.Sleep(ctx, time.Minute, nil); ctx.Err() == nil; kube.Sleep(ctx, time.Minute, nil) {
+		observed.WithLabelValues("invalid").Add(float64(c.invalidBudgets()))
+	}
+	running.Wait()
+}
+
+const essential = "the operator does nothing until it is granted"
+
+func (c *Cluster) logBreak(resource string) func(error) {
+	return func(err error) {
+		if !apierrors.IsForbidden(err) {
+			c.Log.Warn("a watch broke and will be started again", "resource", resource, "err", err)
+		}
+	}
+}
+
+func (c *Cluster) watchSets(ctx context.Context, scope string, synced func()) {
+	kube.Watch[*appsv1.StatefulSet, *group.Set]{
+		Source:  kube.From(c.Apps.StatefulSets(scope), ""),
+		Right:   kube.Right{Verbs: "list watch", Group: appsv1.GroupName, Resource: "statefulsets", Namespace: scope},
+		Without: essential,
+		Trim:    group.SetOf, Put: c.PutSet, Remove: c.RemoveSet,
+		Replace: func(all []*group.Set) { c.ReplaceSets(scope, all); synced() },
+		Broken:  c.logBreak("statefulsets"),
+	}.Run(ctx, c.Rights)
+}
+
+func (c *Cluster) watchPods(ctx context.Context, scope string, synced func()) {
+	kube.Watch[*corev1.Pod, *group.Pod]{
+		Source:  kube.From(c.Core.Pods(scope), appsv1.StatefulSetPodNameLabel),
+		Right:   kube.Right{Verbs: "list watch", Resource: "pods", Namespace: scope},
+		Without: essential,
+		Trim: func(pod *corev1.Pod) *group.Pod {
+			if group.OwnerOf(pod) == "" {
+				return &group.Pod{Namespace: pod.Namespace, Name: pod.Name}
+			}
+			return group.PodOf(pod)
+		},
+		Put: c.PutPod, Remove: c.RemovePod,
+		Replace: func(all []*group.Pod) { c.ReplacePods(scope, all); synced() },
+		Broken:  c.logBreak("pods"),
+	}.Run(ctx, c.Rights)
+}
+
+// watchBudgets works without the CRD, and picks it up when it is installed.
+func (c *Cluster) watchBudgets(ctx context.Context, scope string, kinds Kinds, observed *prometheus.CounterVec, synced func()) {
+	right := kube.Right{Verbs: "list watch", Group: budget.Resource.Group, Resource: budget.Resource.Resource, Namespace: scope}
+	count := func(results ...string) {
+		for _, result := range results {
+			observed.WithLabelValues(result).Inc()
+		}
+	}
+	absent := func() { c.ReplaceBudgets(scope, nil); synced() }
+	trim := func(object *unstructured.Unstructured) StoredBudget {
+		b := BudgetOf(object)
+		if b.Err != nil {
+			c.Log.Warn("a budget is invalid", "namespace", b.Namespace, "name", b.Name, "err", b.Err)
+		}
+		return b
+	}
+	for ; ctx.Err() == nil; kube.Sleep(ctx, kube.RecheckInterval, nil) {
+		if kinds.AwaitServed(ctx, budget.Resource, absent); c.Rights.Missing(ctx, right) {
+			c.SetBudgetsErr(scope, fmt.Errorf("grant the operator %s", right))
+			continue
+		}
+		attempt, stop := context.WithCancel(ctx)
+		listed := false
+		kube.Watch[*unstructured.Unstructured, StoredBudget]{
+			Source:  kube.From(c.Dynamic.Resource(budget.Resource).Namespace(scope), ""),
+			Right:   right,
+			Without: "restarts and evictions wait; scaling goes on",
+			Trim:    trim,
+			Put:     func(b StoredBudget) { count(c.PutBudget(b)) },
+			Remove:  func(b StoredBudget) { count(c.RemoveBudget(b)) },
+			Replace: func(all []StoredBudget) { count(c.ReplaceBudgets(scope, all)...); listed = true; synced() },
+			Broken: func(err error) {
+				switch {
+				case apierrors.IsNotFound(err):
+					absent()
+					stop()
+				case apierrors.IsForbidden(err):
+					c.SetBudgetsErr(scope, fmt.Errorf("grant the operator %s", right))
+					stop()
+				case !listed:
+					c.SetBudgetsErr(scope, err)
+				}
+				synced()
+			},
+		}.Run(attempt, c.Rights)
+		stop()
+	}
+}

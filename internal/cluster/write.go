@@ -1,0 +1,167 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/kube"
+)
+
+// Cluster is the cache together with the clients behind it.
+type Cluster struct {
+	*Cache
+	Apps     appsclient.AppsV1Interface
+	Core     coreclient.CoreV1Interface
+	Dynamic  dynamic.Interface
+	Metadata metadata.Interface
+	Rights   *kube.Rights
+	Log      *slog.Logger
+}
+
+const (
+	fieldManager     = "echelon"
+	parallelRequests = 16
+)
+
+// ErrChanged means that the object is no longer the one that a write was planned on.
+var ErrChanged = errors.New("it was changed in the meantime")
+
+// patch is a JSON merge patch. A UID or a resourceVersion in it is a precondition.
+type patch struct {
+	Metadata patchMetadata `json:"metadata"`
+	Spec     *patchSpec    `json:"spec,omitempty"`
+}
+
+type patchMetadata struct {
+	UID             types.UID          `json:"uid,omitempty"`
+	ResourceVersion string             `json:"resourceVersion,omitempty"`
+	Annotations     map[string]*string `json:"annotations,omitempty"`
+}
+
+type patchSpec struct {
+	Replicas int `json:"replicas"`
+}
+
+func (c *Cluster) patchSet(ctx context.Context, set *group.Set, change patch, dryRun bool) error {
+	body, err := json.Marshal(change)
+	if err != nil {
+		return err
+	}
+	options := metav1.PatchOptions{FieldManager: fieldManager}
+	if dryRun {
+		options.DryRun = []string{metav1.DryRunAll}
+	}
+	sts, err := c.Apps.StatefulSets(set.Namespace).Patch(ctx, set.Name, types.MergePatchType, body, options)
+	if err == nil && !dryRun {
+		c.RefreshSet(group.SetOf(sts))
+	}
+	return err
+}
+
+// SetReplicas writes spec.replicas on the version of the set that the count was
+// planned on. After a conflict it goes on only if nothing but the status has moved.
+func (c *Cluster) SetReplicas(ctx context.Context, planned *group.Set, replicas int, dryRun bool) error {
+	const attempts = 5
+	for set, attempt := planned, 1; ; attempt++ {
+		err := c.patchSet(ctx, set, patch{Metadata: patchMetadata{ResourceVersion: set.ResourceVersion}, Spec: &patchSpec{replicas}}, dryRun)
+		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+			return err
+		}
+		if set, err = c.GetSet(ctx, set.Namespace, set.Name); err != nil {
+			return err
+		}
+		if set == nil || !set.SameSpec(planned) || attempt == attempts {
+			return ErrChanged
+		}
+	}
+}
+
+// StampDownscale writes the last-downscale annotation.
+func (c *Cluster) StampDownscale(ctx context.Context, set *group.Set, at time.Time) error {
+	annotations := map[string]*string{group.KeyLastDownscale: new(group.Stamp(at))}
+	return c.patchSet(ctx, set, patch{Metadata: patchMetadata{UID: set.UID, Annotations: annotations}}, false)
+}
+
+// AdvanceRevision makes the update revision the current one, which Kubernetes leaves undone under OnDelete.
+func (c *Cluster) AdvanceRevision(ctx context.Context, set *group.Set) error {
+	sets := c.Apps.StatefulSets(set.Namespace)
+	sts, err := sets.Get(ctx, set.Name, metav1.GetOptions{})
+	if err == nil {
+		live := group.SetOf(sts)
+		if !live.SameSpec(set) || live.UpdateRevision != set.UpdateRevision || live.CurrentRevision == live.UpdateRevision {
+			c.RefreshSet(live)
+			return ErrChanged
+		}
+		sts.Status.CurrentRevision, sts.Status.CurrentReplicas = sts.Status.UpdateRevision, sts.Status.UpdatedReplicas
+		sts, err = sets.UpdateStatus(ctx, sts, metav1.UpdateOptions{FieldManager: fieldManager})
+	}
+	if err == nil {
+		c.RefreshSet(group.SetOf(sts))
+	}
+	return changed(err)
+}
+
+func changed(err error) error {
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return ErrChanged
+	}
+	return err
+}
+
+// DeletePod deletes this very pod, and never a later one of its name.
+func (c *Cluster) DeletePod(ctx context.Context, pod *group.Pod) error {
+	// No retries inside the client: they could outlive the claim.
+	err := changed(c.Core.RESTClient().Delete().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).MaxRetries(0).
+		Body(&metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}).Do(ctx).Error())
+	if err == nil {
+		c.RefreshPod(pod.Namespace, pod.Name, pod.UID, func(p group.Pod) *group.Pod {
+			p.Terminating = true
+			return &p
+		})
+	}
+	return err
+}
+
+func rightToMark(namespace string) kube.Right {
+	return kube.Right{Verbs: "patch", Resource: "pods", Namespace: namespace}
+}
+
+// MayMark reports whether MarkReady is worth calling.
+func (c *Cluster) MayMark(ctx context.Context, namespace string) bool {
+	return !c.Rights.Missing(ctx, rightToMark(namespace))
+}
+
+// MarkReady sets a pod's ready-time annotation, or removes it for the zero time.
+func (c *Cluster) MarkReady(ctx context.Context, pod *group.Pod, at time.Time) error {
+	annotations := map[string]*string{group.KeyReadyTime: nil}
+	if !at.IsZero() {
+		annotations[group.KeyReadyTime] = new(group.Stamp(at))
+	}
+	body, err := json.Marshal(patch{Metadata: patchMetadata{ResourceVersion: pod.ResourceVersion, Annotations: annotations}})
+	if err != nil {
+		return err
+	}
+	var patched *corev1.Pod
+	patched, err = c.Core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
+	switch {
+	case err == nil:
+		c.RefreshPod(pod.Namespace, pod.Name, pod.UID, func(group.Pod) *group.Pod { return group.PodOf(patched) })
+	case apierrors.IsForbidden(err):
+		c.Rights.Deny(rightToMark(pod.Namespace), "ready-time is not written; the pods' own Ready transitions serve")
+		return nil
+	}
+	return changed(err)
+}

@@ -1,0 +1,178 @@
+package discovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/kube"
+)
+
+// kind is one served version of a kind.
+type kind struct {
+	name                string
+	resource            schema.GroupVersionResource
+	namespaced          bool
+	hasScale, hasStatus bool
+}
+
+// builtIn holds because a CRD's group must contain a dot, and the built-in kinds with /scale are in "" and "apps".
+func (k kind) builtIn() bool { return !strings.Contains(k.resource.Group, ".") }
+
+func (k kind) scope(namespace string) string {
+	if k.namespaced {
+		return namespace
+	}
+	return ""
+}
+
+func (k kind) right(verbs, subresource, namespace, name string) kube.Right {
+	return kube.Right{Verbs: verbs, Group: k.resource.Group, Resource: strings.TrimSuffix(k.resource.Resource+"/"+subresource, "/"),
+		Namespace: k.scope(namespace), Name: name}
+}
+
+// catalog is the kinds that the API server serves. It is read again when a lookup misses.
+type catalog struct {
+	client  *discovery.DiscoveryClient
+	loading singleflight.Group
+
+	mu      sync.Mutex
+	current *listing
+}
+
+type listing struct {
+	kinds  []kind           // in each group, the preferred version first
+	failed map[string]error // by API group
+	read   time.Time
+}
+
+// minAge keeps a fleet of misspelt kinds from reading the catalog once each.
+const minAge = time.Second
+
+func (c *catalog) resolve(ctx context.Context, ref group.Ref) (kind, error) {
+	c.mu.Lock()
+	current := c.current
+	c.mu.Unlock()
+	if current != nil {
+		if k, err := current.find(ref); err == nil || time.Since(current.read) < minAge {
+			return k, err
+		}
+	}
+	current, err := c.load(ctx)
+	if err != nil {
+		return kind{}, fmt.Errorf("the API server's kinds cannot be listed: %w", err)
+	}
+	return current.find(ref)
+}
+
+// expire makes the next lookup read the catalog again, unless it was read after that time.
+func (c *catalog) expire(before time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current != nil && c.current.read.Before(before) {
+		c.current = nil
+	}
+}
+
+func (c *catalog) load(ctx context.Context) (*listing, error) {
+	loaded, err, _ := c.loading.Do("", func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+		defer cancel()
+		began := time.Now()
+		groups, lists, err := c.client.ServerGroupsAndResourcesWithContext(ctx)
+		partial, ok := errors.AsType[*discovery.ErrGroupDiscoveryFailed](err)
+		if err != nil && !ok {
+			return nil, err
+		}
+		current := &listing{kinds: kindsOf(groups, lists), failed: map[string]error{}, read: began}
+		if ok {
+			for version, cause := range partial.Groups {
+				current.failed[version.Group] = cause
+			}
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.current = current
+		return current, nil
+	})
+	current, _ := loaded.(*listing)
+	return current, err
+}
+
+func kindsOf(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) (kinds []kind) {
+	served := map[string][]metav1.APIResource{}
+	for _, list := range lists {
+		served[list.GroupVersion] = list.APIResources
+	}
+	for _, g := range groups {
+		for _, version := range g.Versions { // in order of preference
+			resources := served[version.GroupVersion]
+			has := func(name string) bool {
+				return slices.ContainsFunc(resources, func(r metav1.APIResource) bool { return r.Name == name })
+			}
+			for _, r := range resources {
+				if !strings.Contains(r.Name, "/") {
+					kinds = append(kinds, kind{name: r.Kind, namespaced: r.Namespaced, hasScale: has(r.Name + "/scale"), hasStatus: has(r.Name + "/status"),
+						resource: schema.GroupVersionResource{Group: g.Name, Version: version.Version, Resource: r.Name}})
+				}
+			}
+		}
+	}
+	return kinds
+}
+
+func (l *listing) find(ref group.Ref) (kind, error) {
+	var exists bool
+	for _, k := range l.kinds {
+		if k.resource.Group == ref.Group && strings.EqualFold(k.name, ref.Kind) {
+			if exists = true; k.hasScale {
+				return k, nil
+			}
+		}
+	}
+	typed := fmt.Sprintf("annotation %s: %q", group.KeyMirrorKind, ref.Kind)
+	switch cause := l.failed[ref.Group]; {
+	case cause != nil:
+		return kind{}, fmt.Errorf("%s is in %s, which does not answer: %w", typed, describeGroup(ref.Group), cause)
+	case exists:
+		return kind{}, fmt.Errorf("%s has no scale subresource; name a kind that has one, or add it to the CRD", typed)
+	}
+	return kind{}, fmt.Errorf("%s is no kind in %s; %s", typed, describeGroup(ref.Group), l.suggest(ref))
+}
+
+// suggest looks for the kind that was meant, in the named API group first.
+func (l *listing) suggest(ref group.Ref) string {
+	var elsewhere string
+	for _, k := range l.kinds {
+		if !k.hasScale || group.Nearest(ref.Kind, []string{k.name, k.resource.Resource}) == "" {
+			continue
+		}
+		if k.resource.Group == ref.Group {
+			return "did you mean " + k.name + "?"
+		}
+		if elsewhere == "" {
+			elsewhere = fmt.Sprintf("for %s, set the annotation %s to %s", k.name, group.KeyMirrorAPIVersion, k.resource.GroupVersion())
+		}
+	}
+	if elsewhere != "" {
+		return elsewhere
+	}
+	return "install its CRD, or correct this annotation or " + group.KeyMirrorAPIVersion
+}
+
+func describeGroup(name string) string {
+	if name == "" {
+		return "the core API group"
+	}
+	return "API group " + group.Printable(name)
+}

@@ -1,0 +1,73 @@
+package discovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// requestTimeout keeps an aggregated API that hangs from passing for one that is unchanged.
+const requestTimeout = 20 * time.Second
+
+var (
+	errAbsent    = errors.New("does not exist")
+	errForbidden = errors.New("is forbidden")
+)
+
+func (l *Layer) client(k kind, namespace string) dynamic.ResourceInterface {
+	return l.Dynamic.Resource(k.resource).Namespace(k.scope(namespace))
+}
+
+// readScale explains a failure in the terms of the annotations.
+func (l *Layer) readScale(ctx context.Context, k kind, namespace, name string) (*autoscalingv1.Scale, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	typed := fmt.Sprintf("annotation %s: %q", group.KeyMirrorName, group.Clip(name))
+	right := k.right("get", "scale", namespace, name)
+	forbidden := fmt.Errorf("%s %w to the operator; grant it %s", typed, errForbidden, right)
+	if l.Rights.Missing(ctx, right) {
+		return nil, forbidden
+	}
+	object, err := l.client(k, namespace).Get(ctx, name, metav1.GetOptions{}, "scale")
+	switch {
+	case apierrors.IsForbidden(err):
+		l.Rights.Deny(right, "the StatefulSets that mirror it keep their replicas")
+		return nil, forbidden
+	case apierrors.IsNotFound(err):
+		return nil, fmt.Errorf("%s %w; create the %s, or correct the name", typed, errAbsent, k.name)
+	case apierrors.IsInternalError(err):
+		return nil, fmt.Errorf("%s has no readable /scale; check that its replicas are set: %w", typed, err)
+	case err != nil:
+		return nil, fmt.Errorf("%s cannot be read now: %w", typed, err)
+	}
+	scale := &autoscalingv1.Scale{}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, scale); err != nil || object.GetKind() != "Scale" {
+		return nil, fmt.Errorf("%s answers /scale with something other than a Scale; name another kind", typed)
+	}
+	if scale.Spec.Replicas < 0 {
+		return nil, fmt.Errorf("%s asks for %d replicas; set them to 0 or more", typed, scale.Spec.Replicas)
+	}
+	return scale, nil
+}
+
+func readingOf(scale *autoscalingv1.Scale, err error) group.Reading {
+	if err != nil {
+		return group.Reading{Err: err}
+	}
+	return group.Reading{Known: true, Replicas: int(scale.Spec.Replicas)}
+}
+
+// Parent reads the metadata of an object, for a request on its /scale, which carries no labels.
+func (l *Layer) Parent(ctx context.Context, resource schema.GroupVersionResource, namespace, name string) (*metav1.PartialObjectMetadata, error) {
+	return l.Metadata.Resource(resource).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+}

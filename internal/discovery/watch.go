@@ -1,0 +1,108 @@
+package discovery
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"echelon.dev/echelon/internal/kube"
+)
+
+type watchID struct {
+	resource  schema.GroupVersionResource
+	namespace string
+}
+
+// kindWatch is the metadata watch on a kind that references are using. It only
+// tells them when to read /scale. Its fields are guarded by the Layer's mutex.
+type kindWatch struct {
+	id      watchID
+	stop    context.CancelFunc
+	healthy bool
+	members map[objectName]map[*reference]bool
+
+	path sharedPath // has its own lock
+}
+
+type objectName struct{ namespace, name string }
+
+type change struct {
+	objectName
+	version string
+}
+
+func changeOf(object *metav1.PartialObjectMetadata) change {
+	return change{objectName{object.Namespace, object.Name}, object.ResourceVersion}
+}
+
+// join starts the kind's watch if the reference is the first to need it.
+func (l *Layer) join(k kind, r *reference) *kindWatch {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	id := watchID{k.resource, k.scope(r.namespace)}
+	if l.AllNamespaces {
+		id.namespace = ""
+	}
+	w := l.watches[id]
+	if w == nil {
+		ctx, stop := context.WithCancel(l.ctx)
+		w = &kindWatch{id: id, stop: stop, members: map[objectName]map[*reference]bool{}}
+		l.watches[id] = w
+		l.running.Go(func() { l.runWatch(ctx, k, w) })
+	}
+	name := objectName{k.scope(r.namespace), r.ref.Name}
+	if w.members[name] == nil {
+		w.members[name] = map[*reference]bool{}
+	}
+	w.members[name][r], r.clusterScoped = true, !k.namespaced
+	return w
+}
+
+// leave stops the kind's watch if the reference was the last to need it.
+func (l *Layer) leave(w *kindWatch, r *reference) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, name := range []objectName{{r.namespace, r.ref.Name}, {"", r.ref.Name}} {
+		if delete(w.members[name], r); len(w.members[name]) == 0 {
+			delete(w.members, name)
+		}
+	}
+	if len(w.members) == 0 {
+		w.stop()
+		delete(l.watches, w.id)
+	}
+}
+
+func (l *Layer) runWatch(ctx context.Context, k kind, w *kindWatch) {
+	tell := func(name objectName, news func(*reference)) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for r := range w.members[name] {
+			news(r)
+		}
+	}
+	restart := func(healthy bool) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if !healthy && !w.healthy {
+			return
+		}
+		w.healthy = healthy
+		for _, references := range w.members {
+			for r := range references {
+				r.invalidate()
+			}
+		}
+	}
+	kube.Watch[*metav1.PartialObjectMetadata, change]{
+		Source:  kube.From(l.Metadata.Resource(k.resource).Namespace(w.id.namespace), ""),
+		Right:   k.right("list watch", "", w.id.namespace, ""),
+		Without: "references of this kind are polled every " + l.Interval.String(),
+		Trim:    changeOf,
+		Put:     func(c change) { tell(c.objectName, func(r *reference) { r.announced = c.version; r.wake() }) },
+		Remove:  func(c change) { tell(c.objectName, (*reference).invalidate) },
+		Replace: func([]change) { restart(true) },
+		Broken:  func(error) { restart(false) },
+	}.Run(ctx, l.Rights)
+}

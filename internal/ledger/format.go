@@ -1,0 +1,118 @@
+// Package ledger keeps each group's claims and timers in a ConfigMap. Every
+// change is a compare-and-swap, which is what keeps replicas from acting on
+// the same budget.
+package ledger
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+const (
+	// Version is the format that this release writes, and the newest that it reads.
+	Version = 1
+	// DataKey is the ConfigMap's one key.
+	DataKey = "ledger.json"
+	// MaxSize leaves a margin to the 1 MiB that a ConfigMap holds.
+	MaxSize = 900 << 10
+)
+
+// ID names a ledger's ConfigMap.
+type ID struct{ Namespace, Name string }
+
+// OfGroup names a group's ledger.
+func OfGroup(key group.Key) ID {
+	if key.Solo {
+		return ID{key.Namespace, name(key.Name) + ".statefulset"}
+	}
+	return ID{key.Namespace, name(key.Name)}
+}
+
+// OfBudget names the ledger of a budget that spans groups.
+func OfBudget(namespace, budget string) ID { return ID{namespace, name(budget) + ".zpdb"} }
+
+var notInName = regexp.MustCompile(`[^a-z0-9]+`)
+
+// name keeps a plain name as it is. Any other gets a hash after a dot, which no plain name has.
+func name(text string) string {
+	if len(validation.IsDNS1123Label(text)) == 0 {
+		return "echelon-" + text
+	}
+	hash := sha256.Sum256([]byte(text))
+	plain := notInName.ReplaceAllString(strings.ToLower(text), "-")
+	return strings.TrimRight("echelon-"+plain[:min(len(plain), validation.DNS1123LabelMaxLength)], "-") + "." + hex.EncodeToString(hash[:6])
+}
+
+// ErrUnreadable marks a ledger that must not be overwritten.
+var ErrUnreadable = errors.New("it is left as it is")
+
+type document struct {
+	Version int `json:"version"`
+	group.Ledger
+}
+
+// Encode returns a ConfigMap's data.
+func Encode(l group.Ledger) (map[string]string, error) {
+	text, err := json.Marshal(document{Version, l})
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > MaxSize {
+		return nil, fmt.Errorf("it would take %d KiB, and the limit is %d KiB; split the group", len(text)>>10, MaxSize>>10)
+	}
+	return map[string]string{DataKey: string(text)}, nil
+}
+
+// Decode reads a ConfigMap's data. A ConfigMap without any is an empty ledger.
+func Decode(data map[string]string) (group.Ledger, error) {
+	if len(data) == 0 {
+		return group.Ledger{}, nil
+	}
+	const remedy = "delete it once no restart or downscale is under way"
+	text, ours := data[DataKey]
+	if !ours {
+		return group.Ledger{}, fmt.Errorf("it has no key %s, so it may be someone else's (%w); rename it, or %s", DataKey, ErrUnreadable, remedy)
+	}
+	var doc document
+	err := json.Unmarshal([]byte(text), &doc)
+	if doc.Version > Version {
+		return group.Ledger{}, fmt.Errorf("its format %d is newer than this release's %d (%w); run the newer release, or %s",
+			doc.Version, Version, ErrUnreadable, remedy)
+	}
+	if err == nil {
+		err = doc.validate()
+	}
+	if err != nil {
+		return group.Ledger{}, fmt.Errorf("its key %s is corrupt: %s (%w); %s", DataKey, group.Printable(err.Error()), ErrUnreadable, remedy)
+	}
+	return doc.Ledger, nil
+}
+
+func (d *document) validate() error {
+	if d.Version < 1 {
+		return errors.New("it has no version")
+	}
+	for zone, r := range d.Zones {
+		var bounds []int
+		for _, span := range r.Growth.Unborn {
+			bounds = append(bounds, span.First, span.End-1)
+		}
+		for _, ordinals := range [][]int{r.Delayed.Ordinals, r.Shutdown.Ordinals, bounds} {
+			for i, ordinal := range ordinals {
+				if ordinal < 0 || (i > 0 && ordinal < ordinals[i-1]) {
+					return fmt.Errorf("the ordinals of %s do not ascend", zone)
+				}
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/kube"
+)
+
+// ErrConflict means that someone else changed the ledger after it was read.
+var ErrConflict = errors.New("the ledger was changed by someone else")
+
+// ConfigMaps is the part of the API that ledgers need.
+type ConfigMaps interface {
+	Get(ctx context.Context, name string, options metav1.GetOptions) (*corev1.ConfigMap, error)
+	Create(ctx context.Context, object *corev1.ConfigMap, options metav1.CreateOptions) (*corev1.ConfigMap, error)
+	Update(ctx context.Context, object *corev1.ConfigMap, options metav1.UpdateOptions) (*corev1.ConfigMap, error)
+}
+
+// Rights is the part of kube.Rights that ledgers need.
+type Rights interface {
+	Deny(right kube.Right, consequence string)
+	Missing(ctx context.Context, right kube.Right) bool
+	Review(ctx context.Context, right kube.Right) (bool, error)
+}
+
+// Copy is a ledger as it was read or written last.
+type Copy struct {
+	group.Ledger
+	ID ID
+	// Err is why it cannot be used.
+	Err error
+
+	stored   *metav1.ObjectMeta // nil while there is no ConfigMap
+	others   map[string]string  // keys that are not ours
+	volatile bool               // it holds changes that could only be kept in memory
+}
+
+// Store reads and writes ledgers, and remembers the last copy of each.
+// Callers make one request for a ledger at a time.
+type Store struct {
+	api    func(namespace string) ConfigMaps
+	rights Rights
+	// alone allows ledgers to be kept in memory when ConfigMaps are forbidden.
+	alone bool
+
+	mu     sync.Mutex
+	copies map[ID]Copy
+}
+
+// NewStore makes a Store. Alone says that no other replica runs.
+func NewStore(api func(namespace string) ConfigMaps, rights Rights, alone bool) *Store {
+	return &Store{api: api, rights: rights, alone: alone, copies: map[ID]Copy{}}
+}
+
+// Peek returns the last copy without a request. It is false if there is none.
+func (s *Store) Peek(id ID) (Copy, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c, known := s.copies[id]
+	return c, known
+}
+
+// Forget lets go of the copy of a ledger that is no longer in use.
+func (s *Store) Forget(id ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.copies, id)
+}
+
+func (s *Store) keep(c Copy) Copy {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.copies[c.ID] = c
+	return c
+}
+
+// Read asks the API server. A ledger that exists and cannot be used is no
+// error here; its copy says so.
+func (s *Store) Read(ctx context.Context, id ID) (Copy, error) {
+	last, _ := s.Peek(id)
+	last.ID = id
+	if s.rights.Missing(ctx, rightTo(id)) {
+		return s.inMemory(last), nil
+	}
+	object, err := s.api(id.Namespace).Get(ctx, id.Name, metav1.GetOptions{})
+	fresh := Copy{ID: id}
+	switch {
+	case apierrors.IsForbidden(err):
+		s.deny(id)
+		return s.inMemory(last), nil
+	case apierrors.IsNotFound(err):
+	case err != nil:
+		return Copy{}, fmt.Errorf("reading the ledger, ConfigMap %s: %w", id.Name, err)
+	default:
+		fresh = copyOf(id, object)
+	}
+	if last.volatile && fresh.Err == nil {
+		fresh.Ledger, fresh.volatile = last.Ledger, true
+	}
+	return s.keep(fresh), nil
+}
+
+func copyOf(id ID, object *corev1.ConfigMap) Copy {
+	meta := object.ObjectMeta
+	meta.ManagedFields = nil
+	c := Copy{ID: id, stored: &meta, others: maps.Clone(object.Data)}
+	delete(c.others, DataKey)
+	var err error
+	if c.Ledger, err = Decode(object.Data); err == nil && len(object.BinaryData) > 0 {
+		err = fmt.Errorf("it has binaryData, so it may be someone else's (%w); rename it", ErrUnreadable)
+	}
+	if err != nil {
+		c.Err = fmt.Errorf("the ledger, ConfigMap %s, cannot be used: %w", id.Name, err)
+	}
+	return c
+}
+
+// Swap stores a ledger in place of the copy that it was made from, or returns ErrConflict.
+func (s *Store) Swap(ctx context.Context, old Copy, next group.Ledger) error {
+	if old.Err != nil {
+		return old.Err
+	}
+	err := errForbidden
+	if !s.rights.Missing(ctx, rightTo(old.ID)) {
+		err = s.write(ctx, old, next)
+	}
+	if !errors.Is(err, errForbidden) {
+		return err
+	}
+	if s.alone {
+		old.Ledger, old.volatile = next, true
+	}
+	return s.inMemory(old).Err
+}
+
+var errForbidden = errors.New("forbidden")
+
+func (s *Store) write(ctx context.Context, old Copy, next group.Ledger) error {
+	id, api := old.ID, s.api(old.ID.Namespace)
+	data, err := Encode(next)
+	if err != nil {
+		return fmt.Errorf("writing the ledger, ConfigMap %s: %w", id.Name, err)
+	}
+	maps.Copy(data, old.others)
+	object := &corev1.ConfigMap{Data: data}
+	if old.stored == nil {
+		object.ObjectMeta = metav1.ObjectMeta{Name: id.Name, Labels: map[string]string{"app.kubernetes.io/managed-by": "echelon"}}
+		object, err = api.Create(ctx, object, metav1.CreateOptions{})
+	} else {
+		object.ObjectMeta = *old.stored
+		object, err = api.Update(ctx, object, metav1.UpdateOptions{})
+	}
+	switch {
+	case err == nil:
+		s.keep(copyOf(id, object))
+		return nil
+	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), apierrors.IsNotFound(err) && old.stored != nil:
+		return ErrConflict
+	case apierrors.IsForbidden(err):
+		// A quota or a policy also answers 403, and is no reason to give up durability.
+		if allowed, reviewErr := s.rights.Review(ctx, rightTo(id)); reviewErr == nil && !allowed {
+			s.deny(id)
+			return errForbidden
+		}
+	}
+	return fmt.Errorf("writing the ledger, ConfigMap %s: %w", id.Name, err)
+}
+
+func rightTo(id ID) kube.Right {
+	return kube.Right{Verbs: "get create update", Resource: "configmaps", Namespace: id.Namespace}
+}
+
+func (s *Store) deny(id ID) {
+	if s.alone {
+		s.rights.Deny(rightTo(id), "ledgers are kept in memory: run one replica only, and a restart forgets claims and pauses")
+	} else {
+		s.rights.Deny(rightTo(id), "nothing is restarted, evicted or scaled down, since replicas cannot agree on it")
+	}
+}
+
+func (s *Store) inMemory(c Copy) Copy {
+	if !s.alone {
+		c.Err = fmt.Errorf("the ledger, ConfigMap %s, is forbidden and -leader-elect is on; grant %s", c.ID.Name, rightTo(c.ID))
+	}
+	return s.keep(c)
+}

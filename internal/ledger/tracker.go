@@ -1,0 +1,106 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// Tracker is rollout-operator's zone tracker: one ConfigMap per namespace with
+// each StatefulSet's last downscale. Echelon honours it and keeps it current,
+// so that a pause survives a switch of operator in either direction.
+type Tracker struct {
+	api  func(namespace string) ConfigMaps
+	name string
+
+	mu     sync.Mutex
+	copies map[string]map[string]budget.Tracked // by namespace
+}
+
+type trackerEntry struct {
+	LastDownscaled string `json:"lastDownscaled"`
+}
+
+// NewTracker uses the ConfigMap of that name.
+func NewTracker(api func(namespace string) ConfigMaps, name string) *Tracker {
+	return &Tracker{api: api, name: name, copies: map[string]map[string]budget.Tracked{}}
+}
+
+// Peek returns the entries as they were last read, without a request.
+func (t *Tracker) Peek(namespace string) map[string]budget.Tracked {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.copies[namespace]
+}
+
+// Read asks the API server. A tracker that is absent or forbidden has no entries.
+func (t *Tracker) Read(ctx context.Context, namespace string) (map[string]budget.Tracked, error) {
+	object, err := t.api(namespace).Get(ctx, t.name, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return nil, fmt.Errorf("reading the zone tracker, ConfigMap %s: %w", t.name, err)
+	}
+	entries := map[string]budget.Tracked{}
+	if err == nil {
+		for set, text := range object.Data {
+			entries[set] = t.parse(set, text)
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.copies[namespace] = entries
+	return entries, nil
+}
+
+func (t *Tracker) parse(set, text string) (tracked budget.Tracked) {
+	var entry trackerEntry
+	err := json.Unmarshal([]byte(text), &entry)
+	if err == nil && entry.LastDownscaled != "" {
+		tracked.At, err = time.Parse(time.RFC3339, entry.LastDownscaled)
+	}
+	if err != nil {
+		tracked.Err = fmt.Errorf(`key %s of ConfigMap %s: %q is not of the form {"lastDownscaled":"2026-01-02T15:04:05Z"}; correct or remove the key`,
+			set, t.name, group.Clip(text))
+	}
+	return tracked
+}
+
+// Write stores a set's last downscale, and leaves the other keys as they are.
+func (t *Tracker) Write(ctx context.Context, namespace, set string, at time.Time) error {
+	entry, err := json.Marshal(trackerEntry{group.Stamp(at)})
+	if err != nil {
+		return err
+	}
+	api := t.api(namespace)
+	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+	err = retry.OnError(retry.DefaultRetry, raced, func() error {
+		object, err := api.Get(ctx, t.name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			_, err = api.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: t.name},
+				Data: map[string]string{set: string(entry)}}, metav1.CreateOptions{})
+			return err
+		}
+		if err != nil {
+			return err
+		}
+		if object.Data == nil {
+			object.Data = map[string]string{}
+		}
+		object.Data[set] = string(entry)
+		_, err = api.Update(ctx, object, metav1.UpdateOptions{})
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("writing the zone tracker, ConfigMap %s: %w", t.name, err)
+	}
+	return nil
+}

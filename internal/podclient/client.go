@@ -1,0 +1,167 @@
+// Package podclient makes the HTTP calls that prepare pods for removal and put them back in service.
+package podclient
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+const (
+	// MaxReply is the largest reply that is read.
+	MaxReply = 64 << 10
+	// maxSkew is how far a pod's timestamp may lie in the future.
+	maxSkew      = time.Hour
+	maxRedirects = 5
+)
+
+// ErrNoAnswer marks a call that timed out, which the pod may still act on.
+var ErrNoAnswer = errors.New("no answer")
+
+// Client calls pods by their DNS names.
+type Client struct {
+	http    *http.Client
+	domain  string
+	timeout time.Duration
+}
+
+// New makes a Client. The timeout covers one call, its reply included.
+func New(transport http.RoundTripper, clusterDomain string, timeout time.Duration) *Client {
+	return &Client{http: &http.Client{Transport: transport, CheckRedirect: stayOnPod}, domain: clusterDomain, timeout: timeout}
+}
+
+// stayOnPod also refuses a redirect that turns the request into a GET, whose 200 would pass for success.
+func stayOnPod(next *http.Request, via []*http.Request) error {
+	switch first := via[0]; {
+	case !strings.EqualFold(next.URL.Hostname(), first.URL.Hostname()):
+		return fmt.Errorf("redirected to %q, and redirects are followed only on the same pod", group.Clip(next.URL.Host))
+	case next.Method != first.Method:
+		return fmt.Errorf("redirected with status %d, which would turn the %s into a GET; use the final URL", next.Response.StatusCode, first.Method)
+	case len(via) > maxRedirects:
+		return fmt.Errorf("redirected more than %d times", maxRedirects)
+	}
+	return nil
+}
+
+// Delay starts or continues a pod's delay, and returns when that began.
+func (c *Client) Delay(ctx context.Context, set *group.Set, ordinal int, address string) (since time.Time, err error) {
+	err = c.call(ctx, http.MethodPost, set, ordinal, address, func(reply *http.Response) error {
+		if err := succeeded(reply); err != nil {
+			return err
+		}
+		since, err = parseTimestamp(reply.Body, time.Now())
+		return err
+	})
+	return since, err
+}
+
+// Prepare tells a pod that it is about to be removed.
+func (c *Client) Prepare(ctx context.Context, set *group.Set, ordinal int, address string) error {
+	return c.call(ctx, http.MethodPost, set, ordinal, address, succeeded)
+}
+
+// Cancel undoes Delay or Prepare. A pod that says that it cannot (409) or does
+// not know how (405, 501) has given its last word, which counts as done.
+func (c *Client) Cancel(ctx context.Context, set *group.Set, ordinal int, address string) error {
+	return c.call(ctx, http.MethodDelete, set, ordinal, address, func(reply *http.Response) error {
+		switch reply.StatusCode {
+		case http.StatusConflict, http.StatusMethodNotAllowed, http.StatusNotImplemented:
+			return nil
+		}
+		return succeeded(reply)
+	})
+}
+
+func (c *Client) call(ctx context.Context, method string, set *group.Set, ordinal int, address string, read func(*http.Response) error) error {
+	target, err := c.locate(set, ordinal, address)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	err = c.send(ctx, method, target, read)
+	if transportErr, ok := errors.AsType[*url.Error](err); ok {
+		err = transportErr.Err
+	}
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("%w in time (-pods.client-timeout is %s)", ErrNoAnswer, c.timeout)
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", method, group.Printable(target.Redacted()), err)
+	}
+	return nil
+}
+
+func (c *Client) send(ctx context.Context, method string, target *url.URL, read func(*http.Response) error) error {
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), http.NoBody)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	reply, err := c.http.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = reply.Body.Close() }()
+	return read(reply)
+}
+
+// locate keeps the address's scheme, port, path and query. The host is always
+// the pod's, so that no annotation can aim a request elsewhere.
+func (c *Client) locate(set *group.Set, ordinal int, address string) (*url.URL, error) {
+	target, err := url.Parse(address)
+	if err != nil || target.Opaque != "" {
+		return nil, fmt.Errorf("%q is no HTTP URL", group.Clip(address))
+	}
+	host := strings.Join([]string{set.PodName(ordinal), set.Service, set.Namespace, "svc", c.domain}, ".")
+	if port := target.Port(); port != "" {
+		host = net.JoinHostPort(host, port)
+	}
+	target.Host = host
+	if sent, err := url.Parse(target.String()); err != nil || sent.Host != host {
+		return nil, fmt.Errorf("spec.serviceName %q makes no host name", group.Clip(set.Service))
+	}
+	return target, nil
+}
+
+func succeeded(reply *http.Response) error {
+	if reply.StatusCode/100 == 2 {
+		return nil
+	}
+	const excerpt = 120
+	body, _ := io.ReadAll(io.LimitReader(reply.Body, excerpt))
+	if text := strings.TrimSpace(string(body)); text != "" {
+		return fmt.Errorf("status %d: %q", reply.StatusCode, text)
+	}
+	return fmt.Errorf("status %d", reply.StatusCode)
+}
+
+func parseTimestamp(reply io.Reader, now time.Time) (time.Time, error) {
+	const want = `want {"timestamp": <Unix seconds>}`
+	body, err := io.ReadAll(io.LimitReader(reply, MaxReply+1))
+	if err != nil {
+		return time.Time{}, err
+	}
+	if len(body) > MaxReply {
+		return time.Time{}, fmt.Errorf("the reply is larger than %d KiB; %s", MaxReply>>10, want)
+	}
+	var parsed struct {
+		Timestamp int64 `json:"timestamp"`
+	}
+	if json.Unmarshal(body, &parsed) != nil || parsed.Timestamp <= 0 {
+		return time.Time{}, fmt.Errorf("the reply %q has no timestamp; %s", body[:min(len(body), 80)], want)
+	}
+	if parsed.Timestamp > now.Add(maxSkew).Unix() {
+		return time.Time{}, fmt.Errorf("the timestamp %d lies in the future; %s, not milliseconds", parsed.Timestamp, want)
+	}
+	return time.Unix(parsed.Timestamp, 0), nil
+}
