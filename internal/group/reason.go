@@ -90,3 +90,9 @@ func (r *Reason) Error() string { return r.Message }
 func PrepareFailure(z *Zone, ordinal int, err error) *Reason {
 	return Because(PrepareFailed, z.Name, "pod/"+z.PodName(ordinal), "pod %s could not be prepared: %v", z.PodName(ordinal), err)
 }
+
+// CancelFailure explains that a pod could not be put back in service.
+func CancelFailure(z *Zone, ordinal int, err error) *Reason {
+	return Because(CancelFailed, z.Name, "pod/"+z.PodName(ordinal),
+		"pod %s may still be prepared for a downscale that is off, and will be called again: %v", z.PodName(ordinal), err)
+}

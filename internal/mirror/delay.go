@@ -68,7 +68,7 @@ func (p *planner) cancel(staying int) {
 		}
 	}
 	if len(failed) > 0 {
-		p.step.Reasons = append(p.step.Reasons, CancelFailed(z, failed[0], p.last(failed[0], true).Err))
+		p.step.Reasons = append(p.step.Reasons, group.CancelFailure(z, failed[0], p.last(failed[0], true).Err))
 	}
 	if z.Delay == 0 {
 		return
@@ -78,12 +78,6 @@ func (p *planner) cancel(staying int) {
 			p.ensure(pod.Ordinal, true, p.progress.Epoch)
 		}
 	}
-}
-
-// CancelFailed explains that a pod could not be put back in service.
-func CancelFailed(z *group.Zone, ordinal int, err error) *group.Reason {
-	return group.Because(group.CancelFailed, z.Name, "pod/"+z.PodName(ordinal),
-		"pod %s may still be prepared for a downscale that is off, and will be called again: %v", z.PodName(ordinal), err)
 }
 
 // delay prepares the leaving pods. It returns the count that is left when the

@@ -28,8 +28,8 @@ type Progress struct {
 	Recheck time.Time
 	// Shrinking means that a downscale is under way.
 	Shrinking bool
-	// Failure is why the last write failed. Until is when to try again.
-	Failure *group.Reason
+	// RetryAt holds the next write back after one failed.
+	RetryAt time.Time
 }
 
 // Step is the plan for one zone.
@@ -38,6 +38,8 @@ type Step struct {
 	Target Target
 	// Replicas is the count to write now. It is the zone's own if nothing is to be written.
 	Replicas int
+	// leaving is the ordinals above the target that may hold data.
+	leaving []int
 
 	// URL is the delayed-downscale URL. List has to be in the ledger before Prepare is called on it.
 	URL             string
@@ -50,6 +52,18 @@ type Step struct {
 	Reasons []*group.Reason
 	// Wake is when the plan changes even if nothing else does, or zero.
 	Wake time.Time
+}
+
+// Holds reports whether a planned downscale is still right for the zone as it is
+// now, given the ordinals that would leave now and a new reading of its reference.
+func (s Step) Holds(g *group.Group, z *group.Zone, leaving []int, reading group.Reading) bool {
+	if target, _ := TargetOf(g, z, reading); !z.SameSpec(s.Zone.Set) || !target.Known || target.Replicas > s.Replicas {
+		return false
+	}
+	return z.Delay == 0 || !slices.ContainsFunc(leaving, func(ordinal int) bool {
+		_, delayed := slices.BinarySearch(s.leaving, ordinal)
+		return !delayed || RequestTo(z, ordinal, s.URL, false) != RequestTo(s.Zone, ordinal, s.URL, false)
+	})
 }
 
 // Plan returns a step for every zone, in name order.
@@ -96,6 +110,7 @@ func (p *planner) plan() {
 			return
 		}
 	}
+	p.step.leaving = leaving
 	p.cancel(staying)
 	switch {
 	case target.Replicas > z.Replicas:
@@ -154,8 +169,8 @@ func (p *planner) shrink(leaving []int) {
 }
 
 func (p *planner) mayWrite() bool {
-	if failure := p.progress.Failure; failure != nil && p.Now.Before(failure.Until) {
-		p.wakeAt(failure.Until)
+	if p.Now.Before(p.progress.RetryAt) {
+		p.wakeAt(p.progress.RetryAt)
 		return false
 	}
 	return !p.progress.Shrinking

@@ -1,0 +1,98 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/mirror"
+)
+
+// memory is what a process knows of a group beyond the cluster and the ledger. Safety never rests on it.
+type memory struct {
+	term *term
+
+	// Passes alone use these.
+	resynced  time.Time
+	reread    time.Time // when the ledgers were last read; zero if they have to be
+	failures  int
+	sightings map[string]mirror.Sighting
+	gaps      int
+	rollout   rolloutMemory
+
+	// Passes share these with the work that they start.
+	mu      sync.Mutex
+	zones   map[string]*zoneMemory
+	marking job
+}
+
+type zoneMemory struct {
+	uid    types.UID
+	target int
+
+	calls          map[int]mirror.Call
+	epoch, recheck time.Time
+
+	write       job
+	shrinkingTo int
+	stopShrink  context.CancelFunc
+
+	undo    job
+	publish job
+}
+
+type rolloutMemory struct {
+	waitingSince time.Time
+	lastZone     string
+	hasTurn      bool
+	restart      job
+}
+
+func newMemory(t *term) *memory { return &memory{term: t, zones: map[string]*zoneMemory{}} }
+
+// zone needs the mutex.
+func (m *memory) zone(z *group.Zone) *zoneMemory {
+	if zm := m.zones[z.Name]; zm == nil || zm.uid != z.UID {
+		m.zones[z.Name] = &zoneMemory{uid: z.UID, target: -1, calls: map[int]mirror.Call{}}
+	}
+	return m.zones[z.Name]
+}
+
+// job is work that is tried again, after a pause, when it fails.
+type job struct {
+	running  bool
+	failures int
+	retryAt  time.Time
+	// reason is why it failed last. It is nil for a plan that was merely overtaken.
+	reason *group.Reason
+}
+
+func (j *job) due(now time.Time) bool { return !j.running && !now.Before(j.retryAt) }
+
+// end takes the outcome. The action says what failed, unless the error is a Reason itself.
+func (j *job) end(err error, zone, action string, limit time.Duration) {
+	if err == nil {
+		*j = job{}
+		return
+	}
+	j.running = false
+	j.failures++
+	j.retryAt = time.Now().Add(group.Backoff(j.failures, limit))
+	reason, explained := errors.AsType[*group.Reason](err)
+	switch {
+	case errors.Is(err, cluster.ErrChanged), errors.Is(err, context.Canceled), explained && reason.Code == group.ObjectChanged:
+		j.reason = nil
+		if j.failures == 1 {
+			j.retryAt = time.Time{}
+		}
+	case explained:
+		j.reason = reason
+	default:
+		j.reason = group.Because(group.RequestFailed, zone, action, "%s failed and will be tried again: %v", action, err)
+	}
+}

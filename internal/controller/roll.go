@@ -1,0 +1,115 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/rollout"
+)
+
+// restartBackoff outgrows a claim, so that one whose delete keeps being refused is withdrawn in between.
+const restartBackoff = 2 * group.ClaimLifetime
+
+func (p *pass) roll(ctx context.Context) {
+	r := &p.m.rollout
+	hasTurn := p.view.Turn(time.Now()).For == group.Restart
+	if r.hasTurn && !hasTurn {
+		r.waitingSince = time.Now()
+	}
+	r.hasTurn = hasTurn
+
+	var plan rollout.Plan
+	var planned time.Time
+	decide := func(v *budget.View, now time.Time) error {
+		in := rollout.Input{View: v, WaitingSince: r.waitingSince, LastZone: r.lastZone, RetryAt: r.restart.retryAt, Now: now}
+		plan, planned = rollout.Next(in), now
+		plan.Record(in)
+		return nil
+	}
+	expected := *p.view
+	_ = decide(&expected, time.Now())
+	if p.view.LedgerErr == nil && (len(plan.Restart) > 0 || !expected.SameLedgers(p.view)) {
+		live, err := p.Guard.Transact(ctx, guard.Transaction{Key: p.view.Key, Decide: decide})
+		if err != nil {
+			p.fail(p.view.Zones[0].Name, "confirming the next restart", err)
+			return
+		}
+		if len(live.Zones) > 0 {
+			p.view = live
+		}
+		for _, verdict := range plan.Verdicts {
+			p.CountVerdict(verdict)
+		}
+	}
+
+	p.explain(plan.Reasons...)
+	p.wakeAt(plan.Wake)
+	switch {
+	case len(plan.Restart) > 0:
+		p.restart(ctx, plan.Restart, planned)
+	case !plan.Waiting:
+		r.waitingSince = time.Time{}
+	case r.waitingSince.IsZero():
+		r.waitingSince = planned
+	}
+	if !slices.ContainsFunc(p.view.Zones, (*group.Zone).Rolling) {
+		r.restart = job{}
+	}
+	p.explain(r.restart.reason)
+	p.faulty = r.restart.reason != nil || slices.ContainsFunc(plan.Reasons, func(r *group.Reason) bool { return r.Code == group.NotOnDelete })
+	p.complete(ctx, plan.Complete)
+}
+
+func (p *pass) restart(ctx context.Context, wave []rollout.Restart, claimed time.Time) {
+	ctx, cancel := context.WithDeadline(ctx, guard.Deadline(claimed))
+	defer cancel()
+	errs := make([]error, len(wave))
+	var deletes errgroup.Group
+	deletes.SetLimit(group.CallsAtOnce)
+	for i, restart := range wave {
+		deletes.Go(func() error {
+			if errs[i] = p.Cluster.DeletePod(ctx, restart.Pod); errors.Is(errs[i], cluster.ErrChanged) {
+				return nil // it is gone already
+			}
+			return errs[i]
+		})
+	}
+	err := deletes.Wait()
+	r := &p.m.rollout
+	r.waitingSince, r.lastZone, r.hasTurn = time.Now(), wave[0].Zone.Name, false
+	if r.restart.end(err, r.lastZone, "deleting a pod", restartBackoff); err != nil {
+		p.Queue.Add(p.view.Key)
+	}
+	for _, z := range p.view.Zones {
+		var names []string
+		for i, restart := range wave {
+			if restart.Zone.Name == z.Name && errs[i] == nil {
+				names = append(names, restart.Pod.Name)
+			}
+		}
+		if len(names) > 0 {
+			p.Reporter.Announce(z.Set, group.Because(group.PodsRestarted, z.Name, "pod/"+names[0], "restarting %s for revision %s: %s",
+				group.Count(len(names), "pod"), z.UpdateRevision, group.Clip(strings.Join(names, ", "))))
+		}
+	}
+}
+
+func (p *pass) complete(ctx context.Context, zones []*group.Zone) {
+	for _, z := range zones {
+		switch err := p.Cluster.AdvanceRevision(ctx, z.Set); {
+		case err == nil:
+			p.Reporter.Announce(z.Set, group.Because(group.RolloutComplete, z.Name, "statefulset/"+z.Name, "every pod is Ready on revision %s", z.UpdateRevision))
+		case !errors.Is(err, cluster.ErrChanged): // a change brings its own pass
+			p.fail(z.Name, "advancing status.currentRevision", err)
+		}
+	}
+}

@@ -1,0 +1,189 @@
+package controller
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/mirror"
+)
+
+func (p *pass) follow() {
+	var refs []group.Ref
+	for _, z := range p.view.Zones {
+		if !z.Mirror.IsZero() {
+			refs = append(refs, z.Mirror)
+		}
+	}
+	p.References.Follow(p.view.Key, refs)
+}
+
+func (p *pass) scale(ctx context.Context) {
+	steps := p.planScale()
+	var growing sync.WaitGroup
+	for _, step := range steps {
+		if step.Replicas > step.Zone.Replicas {
+			growing.Go(func() { p.grow(ctx, step) })
+		}
+	}
+	growing.Wait()
+	p.writeBack()
+	for _, step := range steps {
+		p.explain(step.Reasons...)
+		p.wakeAt(step.Wake)
+		listed := p.list(ctx, step)
+		p.m.mu.Lock()
+		p.advance(step, listed)
+		p.m.mu.Unlock()
+	}
+}
+
+func (p *pass) planScale() []mirror.Step {
+	m, v := p.m, p.view
+	in := mirror.Input{View: v, Readings: map[string]group.Reading{}, Progress: map[string]mirror.Progress{}, Now: time.Now()}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.zones, func(name string, _ *zoneMemory) bool { return v.Zone(name) == nil })
+	for _, z := range v.Zones {
+		if !z.Mirror.IsZero() {
+			in.Readings[z.Name] = p.References.Read(z.Namespace, z.Mirror)
+		}
+		zm := m.zone(z)
+		target, _ := mirror.TargetOf(&v.Group, z, in.Readings[z.Name])
+		zm.aim(target, in.Now)
+		in.Progress[z.Name] = mirror.Progress{Calls: zm.calls, Epoch: group.Latest(zm.epoch, m.resynced), Recheck: zm.recheck,
+			Shrinking: zm.write.running, RetryAt: zm.write.retryAt}
+	}
+	steps := mirror.Plan(in)
+	for _, step := range steps {
+		if zm := m.zone(step.Zone); !step.Recheck {
+			zm.recheck = time.Time{}
+		} else if zm.recheck.IsZero() {
+			zm.recheck = in.Now
+		}
+	}
+	return steps
+}
+
+// aim starts afresh when the target changes, and stops a downscale that goes too far now.
+func (zm *zoneMemory) aim(target mirror.Target, now time.Time) {
+	if zm.write.running && (!target.Known || target.Replicas > zm.shrinkingTo) {
+		zm.stopShrink()
+	}
+	if target.Known && target.Replicas != zm.target {
+		zm.target, zm.epoch, zm.write = target.Replicas, now, job{running: zm.write.running}
+	}
+}
+
+func (p *pass) grow(ctx context.Context, step mirror.Step) {
+	err := p.Cluster.SetReplicas(ctx, step.Zone.Set, step.Replicas, false)
+	if err == nil {
+		p.Reporter.Announce(step.Zone.Set, scaled(group.ScaledUp, "up", step))
+	}
+	p.m.mu.Lock()
+	defer p.m.mu.Unlock()
+	p.m.zone(step.Zone).write.end(err, step.Zone.Name, "scaling up", maxBackoff)
+	if err != nil {
+		p.Queue.Add(step.Zone.Key())
+	}
+}
+
+func scaled(code group.Code, direction string, step mirror.Step) *group.Reason {
+	z := step.Zone
+	return group.Because(code, z.Name, "statefulset/"+z.Name, "scaled %s from %d to %d, as %s asks for %d",
+		direction, z.Replicas, step.Replicas, step.Target.Source, step.Target.Replicas)
+}
+
+// writeBack goes by the cache, which has this pass's upscales and the sets of other groups.
+func (p *pass) writeBack() {
+	p.writingBack.Lock()
+	defer p.writingBack.Unlock()
+	for _, z := range p.view.Zones {
+		if z.Mirror.IsZero() {
+			continue
+		}
+		scope := z.Namespace
+		if !p.References.Namespaced(z.Namespace, z.Mirror) {
+			scope = ""
+		}
+		sets := p.Cluster.Mirroring(scope, z.Mirror)
+		replicas, wanted := mirror.Status(sets)
+		p.References.WriteBack(z.Namespace, z.Mirror, replicas, wanted)
+		for _, set := range sets {
+			if set.Namespace != z.Namespace {
+				p.References.WriteBack(set.Namespace, z.Mirror, replicas, wanted)
+			}
+		}
+	}
+}
+
+// list keeps the ledger's list of delayed pods. It reports whether the step's pods are on it.
+func (p *pass) list(ctx context.Context, step mirror.Step) bool {
+	z := step.Zone
+	moved := !step.DelayEnds.IsZero() && !step.DelayEnds.Equal(p.view.Ledger.Zones[z.Name].DelayEnds)
+	if p.view.LedgerErr != nil || (len(step.List)+len(step.Unlist) == 0 && !moved) {
+		return len(step.List) == 0
+	}
+	err := p.Guard.Amend(ctx, p.view.Key, func(v *budget.View) {
+		v.Ledger.Edit(z.Name, func(r *group.Record) {
+			r.Delayed = r.Delayed.With(step.URL, step.List).Without(func(ordinal int) bool { return slices.Contains(step.Unlist, ordinal) })
+			if r.DelayEnds = step.DelayEnds; r.Delayed.IsZero() {
+				r.DelayEnds = time.Time{}
+			}
+		})
+	})
+	if err != nil {
+		p.fail(z.Name, "updating the ledger", err)
+		return len(step.List) == 0
+	}
+	if len(step.Unlist) > 0 {
+		p.Reporter.Announce(z.Set, cancelled(z, step.Unlist))
+	}
+	return true
+}
+
+// advance starts a step's calls and its downscale. It needs the memory's mutex.
+func (p *pass) advance(step mirror.Step, listed bool) {
+	z, zm := step.Zone, p.m.zone(step.Zone)
+	maps.DeleteFunc(zm.calls, func(ordinal int, call mirror.Call) bool { return !z.Wants(ordinal) && !call.Pending })
+	for _, ordinal := range step.Cancel {
+		p.call(z, zm, ordinal, mirror.RequestTo(z, ordinal, step.URL, true))
+	}
+	if listed {
+		for _, ordinal := range step.Prepare {
+			p.call(z, zm, ordinal, mirror.RequestTo(z, ordinal, step.URL, false))
+		}
+		if step.Replicas < z.Replicas {
+			p.shrink(zm, step)
+		}
+	}
+	if !step.Target.Known || step.Target.Replicas == z.Replicas {
+		zm.write = job{running: zm.write.running}
+	} else if reason := zm.write.reason; reason != nil && len(step.Reasons) == 0 {
+		p.explain(step.Target.Held(z, reason))
+	}
+}
+
+func (p *pass) call(z *group.Zone, zm *zoneMemory, ordinal int, request mirror.Request) {
+	m := p.m
+	zm.calls[ordinal] = zm.calls[ordinal].Begin(request, time.Now())
+	p.background(func() {
+		var since time.Time
+		var err error
+		if request.Cancel {
+			err = p.Pods.Cancel(m.term.over, z.Set, ordinal, request.URL)
+		} else {
+			since, err = p.Pods.Delay(m.term.over, z.Set, ordinal, request.URL)
+		}
+		if err != nil {
+			p.Log.Debug("a call to a pod failed", "namespace", z.Namespace, "pod", z.PodName(ordinal), "err", err)
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		zm.calls[ordinal] = zm.calls[ordinal].End(since, err, time.Now())
+	})
+}

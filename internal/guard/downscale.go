@@ -1,0 +1,173 @@
+package guard
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/podclient"
+)
+
+const (
+	// callWindow bounds a batch of calls to pods, so that it ends well within its claim.
+	callWindow = group.ClaimLifetime - 10*time.Second
+	// cleanupTimeout bounds the ledger write that follows a failure, whatever became of the request's own time.
+	cleanupTimeout = 10 * time.Second
+	// freshFor is how long after its claim a write may be sent: the claim's lifetime less the API server's limit, and a margin.
+	freshFor = 5 * time.Second
+)
+
+// Downscale asks to decrease a zone's replicas.
+type Downscale struct {
+	Key  group.Key
+	Zone string
+	// UID and From are what the asker takes the StatefulSet to be.
+	UID  types.UID
+	From int
+	budget.Shrink
+	DryRun bool
+	// Check may add a condition on the confirmed view and the pods that would leave. Optional.
+	Check func(v *budget.View, z *group.Zone, leaving []int) *group.Reason
+}
+
+// Permit is a claimed and prepared downscale, whose write may now be sent.
+type Permit struct {
+	// Zone is the StatefulSet that the claim was made on.
+	Zone *group.Zone
+
+	request Downscale
+	id      string
+	leaving []int
+	claimed time.Time
+}
+
+// Deadline is when to give up on a request that was claimed at a time. Should
+// the API server carry on with it all the same, the claim still has a margin.
+func Deadline(claimed time.Time) time.Time { return claimed.Add(callWindow) }
+
+// Deadline is when to give up on the write.
+func (p *Permit) Deadline() time.Time { return Deadline(p.claimed) }
+
+// Changed refuses a request that was made for another state of the StatefulSet.
+func Changed(zone string) *group.Reason {
+	return group.Because(group.ObjectChanged, zone, "statefulset/"+zone, "%s has changed since this request was made", zone)
+}
+
+// Downscale claims the intent and then prepares the pods that will leave. A refusal is a *group.Reason.
+func (g *Guard) Downscale(ctx context.Context, request Downscale) (*Permit, error) {
+	permit := &Permit{request: request, id: rand.Text()[:8]}
+	if err := g.claim(ctx, permit, false); err != nil {
+		return nil, err
+	}
+	z := permit.Zone
+	if request.DryRun || !z.Prepare {
+		return permit, nil
+	}
+	calls, cancel := context.WithDeadline(ctx, permit.Deadline())
+	defer cancel()
+	failures := callAll(permit.leaving, true, func(ordinal int) error { return g.Pods.Prepare(calls, z.Set, ordinal, z.PrepareURL) })
+	if len(failures) == 0 {
+		return permit, nil
+	}
+	g.abandon(ctx, permit, unanswered(failures))
+	return nil, group.PrepareFailure(z, failures[0].ordinal, failures[0].err)
+}
+
+func (g *Guard) claim(ctx context.Context, permit *Permit, renewal bool) error {
+	request := permit.request
+	_, err := g.Transact(ctx, Transaction{Key: request.Key, DryRun: request.DryRun, Tracked: true, Decide: func(v *budget.View, now time.Time) error {
+		z := v.Zone(request.Zone)
+		if z == nil || z.UID != request.UID || z.Replicas != request.From {
+			return Changed(request.Zone)
+		}
+		leaving, refusal := v.MayShrink(z, request.Shrink, now)
+		if refusal == nil && request.Check != nil {
+			refusal = request.Check(v, z, leaving)
+		}
+		if refusal != nil {
+			return refusal
+		}
+		standing := slices.ContainsFunc(v.Ledger.Zones[z.Name].Intents, func(i group.Intent) bool { return i.ID == permit.id })
+		if renewal && (!standing || !slices.Equal(leaving, permit.leaving)) {
+			return Changed(z.Name)
+		}
+		v.Intend(permit.id, z, request.To, leaving, now)
+		permit.Zone, permit.leaving, permit.claimed = z, leaving, now
+		return nil
+	}})
+	return err
+}
+
+// Refresh makes sure that the claim will outlast a write that is sent now.
+func (g *Guard) Refresh(ctx context.Context, permit *Permit) error {
+	if time.Since(permit.claimed) < freshFor {
+		return nil
+	}
+	if err := g.claim(ctx, permit, true); err != nil || time.Since(permit.claimed) < freshFor {
+		return err
+	}
+	return ErrSlow
+}
+
+// ErrSlow means that a claim took so long to store that it might lapse before its request lands.
+var ErrSlow = errors.New("the API server took too long to store the claim")
+
+// Abandon withdraws a permit whose write is certain not to be stored, so that
+// its pods are put back in service without waiting for the claim to lapse.
+func (g *Guard) Abandon(ctx context.Context, permit *Permit) { g.abandon(ctx, permit, false) }
+
+func (g *Guard) abandon(ctx context.Context, permit *Permit, unanswered bool) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	// If this fails, the intent lapses by itself.
+	_ = g.Amend(ctx, permit.request.Key, func(v *budget.View) {
+		v.Abandon(permit.id, permit.Zone.Name)
+		if unanswered {
+			v.Ledger.Edit(permit.Zone.Name, func(r *group.Record) { r.Unanswered = time.Now().Add(group.ClaimLifetime) })
+		}
+	})
+}
+
+type failure struct {
+	ordinal int
+	err     error
+}
+
+func unanswered(failures []failure) bool {
+	return slices.ContainsFunc(failures, func(f failure) bool { return errors.Is(f.err, podclient.ErrNoAnswer) })
+}
+
+// callAll calls pods from the highest ordinal down. Calls that are under way
+// are always awaited, so that their undoing cannot overtake them.
+func callAll(ordinals []int, stopOnFailure bool, call func(ordinal int) error) (failures []failure) {
+	errs := make([]error, len(ordinals))
+	var failed atomic.Bool
+	var calls errgroup.Group
+	calls.SetLimit(group.CallsAtOnce)
+	for i, ordinal := range slices.Backward(ordinals) {
+		if stopOnFailure && failed.Load() {
+			break
+		}
+		calls.Go(func() error {
+			if errs[i] = call(ordinal); errs[i] != nil {
+				failed.Store(true)
+			}
+			return nil
+		})
+	}
+	_ = calls.Wait()
+	for i, err := range slices.Backward(errs) {
+		if err != nil {
+			failures = append(failures, failure{ordinals[i], err})
+		}
+	}
+	return failures
+}

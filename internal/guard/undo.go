@@ -1,0 +1,72 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// Undone is the outcome of Undo.
+type Undone struct {
+	// Ordinals are back in service.
+	Ordinals []int
+	// Again is when to repeat the calls, because a call that prepares may still be on its way. Zero if never.
+	Again time.Time
+}
+
+// Undo puts back in service the pods that were prepared for a downscale that
+// was refused, lost or reversed. No downscale of the zone is allowed meanwhile.
+func (g *Guard) Undo(ctx context.Context, key group.Key, zone string) (Undone, error) {
+	var z *group.Zone
+	var stranded group.Prepared
+	var began time.Time
+	_, err := g.Transact(ctx, Transaction{Key: key, Decide: func(v *budget.View, now time.Time) error {
+		z, stranded, began = v.Zone(zone), group.Prepared{}, now
+		if z == nil || v.LedgerErr != nil || now.Before(v.Ledger.Zones[zone].UndoUntil) {
+			return nil
+		}
+		if stranded = v.Stranded(z); !stranded.IsZero() {
+			v.Ledger.Edit(zone, func(r *group.Record) { r.UndoUntil = now.Add(group.ClaimLifetime) })
+		}
+		return nil
+	}})
+	if err != nil || stranded.IsZero() {
+		return Undone{}, err
+	}
+
+	calls, cancel := context.WithDeadline(ctx, Deadline(began))
+	defer cancel()
+	url := cmp.Or(z.PrepareURL, stranded.URL)
+	failures := callAll(stranded.Ordinals, false, func(ordinal int) error { return g.Pods.Cancel(calls, z.Set, ordinal, url) })
+	done := stranded.Without(func(ordinal int) bool {
+		return slices.ContainsFunc(failures, func(f failure) bool { return f.ordinal == ordinal })
+	})
+
+	undone := Undone{Ordinals: done.Ordinals}
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	err = g.Amend(ctx, key, func(v *budget.View) {
+		v.Ledger.Edit(zone, func(r *group.Record) {
+			if !r.UndoUntil.Equal(began.Add(group.ClaimLifetime)) {
+				return // the lease ran out, and the pods may have been prepared anew
+			}
+			if began.Before(r.Unanswered) {
+				undone.Again = r.Unanswered
+			} else {
+				r.Shutdown = r.Shutdown.Without(done.Lists)
+			}
+			// A call that timed out may still land, and must not find a newly prepared pod.
+			if !unanswered(failures) {
+				r.UndoUntil = time.Time{}
+			}
+		})
+	})
+	if err == nil && len(failures) > 0 {
+		err = group.CancelFailure(z, failures[0].ordinal, failures[0].err)
+	}
+	return undone, err
+}
