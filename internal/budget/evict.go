@@ -55,15 +55,19 @@ func (v *View) givingWay(z *group.Zone, now time.Time) *group.Reason {
 // out: several of the retries that kubectl drain makes every 5 s.
 const DrainTurn = 20 * time.Second
 
-// ReserveForDrain asks a rollout to leave room for an eviction in a zone. It
-// reports whether that changed the view: not without a rollout, not during the
-// rollout's own turn, and not while a reservation has half its time left.
-func (v *View) ReserveForDrain(zone string, now time.Time) bool {
+// NoteDrain records that the eviction of a pod keeps being refused, and asks a
+// rollout to leave room for it. Each is renewed once half of its time is gone.
+func (v *View) NoteDrain(pod string, since, now time.Time) {
+	z, _ := v.Find(pod)
+	if z == nil || v.LedgerErr != nil {
+		return
+	}
+	if v.Ledger.Drain.Until.Sub(now) <= DrainTurn {
+		v.Ledger.Drain = group.Drain{Pod: pod, Since: since, Until: now.Add(2 * DrainTurn)}
+	}
 	turn := v.Turn(now)
 	rolling := slices.ContainsFunc(v.everyZone(), func(z *group.Zone) bool { return z.OnDelete && !z.Paused && z.Rolling() })
-	if !rolling || v.LedgerErr != nil || turn.For == group.Restart || turn.Until.Sub(now) > DrainTurn/2 {
-		return false
+	if rolling && turn.For != group.Restart && turn.Until.Sub(now) <= DrainTurn/2 {
+		v.Reserve(group.Turn{For: group.Eviction, Zone: z.Name, Until: now.Add(DrainTurn)})
 	}
-	v.Reserve(group.Turn{For: group.Eviction, Zone: zone, Until: now.Add(DrainTurn)})
-	return true
 }

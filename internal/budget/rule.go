@@ -38,6 +38,11 @@ func Undecided(refusal *group.Reason) Verdict {
 	return Verdict{Label: "err: sts-pod-status-not-determined", Status: http.StatusTooManyRequests, Refusal: refusal}
 }
 
+// Unchecked refuses the eviction of a pod because a request failed.
+func Unchecked(pod string, err error) Verdict {
+	return Undecided(group.Because(group.RequestFailed, "", "pod/"+pod, "its budget cannot be checked now: %v", err))
+}
+
 // Admit applies the budget that selects a pod, if one does.
 func (c *Census) Admit(z *group.Zone, p *group.Pod) Verdict {
 	b, verdict := c.view.governing(z.Name, p)

@@ -24,6 +24,9 @@ func (v *View) Settle(readAt time.Time) {
 		if !readAt.Before(l.Turn.Until) {
 			l.Turn = group.Turn{}
 		}
+		if !readAt.Before(l.Drain.Until) {
+			l.Drain = group.Drain{}
+		}
 	})
 	for name := range v.Ledger.Zones {
 		v.Ledger.Edit(name, func(r *group.Record) { settleRecord(r, v.Zone(name), readAt) })
@@ -79,6 +82,7 @@ func (v *View) NextLapse(now time.Time) (next time.Time) {
 	}
 	for _, l := range v.Ledgers() {
 		consider(l.Turn.Until)
+		consider(l.Drain.Until)
 		for _, claim := range l.Claims {
 			consider(claim.Lapse())
 		}

@@ -108,6 +108,9 @@ func (v *View) Claim(cause group.Cause, now time.Time, pods ...*group.Pod) {
 		if l.Turn.For == cause {
 			l.Turn = group.Turn{}
 		}
+		if slices.ContainsFunc(pods, func(p *group.Pod) bool { return p.Name == l.Drain.Pod }) {
+			l.Drain = group.Drain{}
+		}
 	})
 }
 

@@ -27,7 +27,9 @@ type kind struct {
 }
 
 // builtIn holds because a CRD's group must contain a dot, and the built-in kinds with /scale are in "" and "apps".
-func (k kind) builtIn() bool { return !strings.Contains(k.resource.Group, ".") }
+func builtIn(resource schema.GroupVersionResource) bool {
+	return !strings.Contains(resource.Group, ".")
+}
 
 func (k kind) scope(namespace string) string {
 	if k.namespaced {

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"echelon.dev/echelon/internal/kube"
 )
@@ -36,12 +37,15 @@ func (p *sharedPath) get(read func() (string, error)) (string, error) {
 	return p.path, nil
 }
 
-func (f *follower) definitionRight() kube.Right {
-	return kube.Right{Verbs: "get", Group: definitions.Group, Resource: definitions.Resource, Name: f.kind.resource.GroupResource().String()}
+func definitionRight(resource schema.GroupVersionResource) kube.Right {
+	return kube.Right{Verbs: "get", Group: definitions.Group, Resource: definitions.Resource, Name: resource.GroupResource().String()}
 }
 
 func (f *follower) lookUpPath(ctx context.Context) error {
-	path, err := f.watch.path.get(func() (string, error) { return f.readPath(ctx) })
+	path, err := f.watch.path.get(func() (string, error) {
+		paths, err := f.readPaths(ctx, f.kind.resource)
+		return paths.Status, err
+	})
 	if err != nil {
 		return err
 	}
@@ -55,41 +59,45 @@ func (f *follower) lookUpPath(ctx context.Context) error {
 	return nil
 }
 
-// readPath returns the kind's statusReplicasPath, or "" if it has no CRD that may be read.
-func (f *follower) readPath(ctx context.Context) (string, error) {
-	right := f.definitionRight()
-	if f.Rights.Missing(ctx, right) {
-		return "", nil
+// scalePaths are where a CRD keeps the counts of its /scale.
+type scalePaths struct {
+	Spec   string `json:"specReplicasPath"`
+	Status string `json:"statusReplicasPath"`
+}
+
+// readPaths returns empty paths for a kind that has no CRD that may be read.
+func (l *Layer) readPaths(ctx context.Context, resource schema.GroupVersionResource) (scalePaths, error) {
+	right := definitionRight(resource)
+	if builtIn(resource) || l.Rights.Missing(ctx, right) {
+		return scalePaths{}, nil
 	}
-	object, err := f.Dynamic.Resource(definitions).Get(ctx, right.Name, metav1.GetOptions{})
+	object, err := l.Dynamic.Resource(definitions).Get(ctx, right.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsForbidden(err):
-		f.Rights.Deny(right, "status is written to "+usualStatusPath+" and confirmed through /scale")
-		return "", nil
+		l.Rights.Deny(right, "replicas are taken to be at "+usualSpecPath+" and "+usualStatusPath+"; a written status is confirmed through /scale")
+		return scalePaths{}, nil
 	case apierrors.IsNotFound(err): // an aggregated API
-		return "", nil
+		return scalePaths{}, nil
 	case err != nil:
-		return "", err
+		return scalePaths{}, err
 	}
 	var crd struct {
 		Spec struct {
 			Versions []struct {
 				Name         string `json:"name"`
 				Subresources struct {
-					Scale struct {
-						StatusReplicasPath string `json:"statusReplicasPath"`
-					} `json:"scale"`
+					Scale scalePaths `json:"scale"`
 				} `json:"subresources"`
 			} `json:"versions"`
 		} `json:"spec"`
 	}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &crd); err != nil {
-		return "", err
+		return scalePaths{}, err
 	}
 	for _, version := range crd.Spec.Versions {
-		if version.Name == f.kind.resource.Version {
-			return version.Subresources.Scale.StatusReplicasPath, nil
+		if version.Name == resource.Version {
+			return version.Subresources.Scale, nil
 		}
 	}
-	return "", nil
+	return scalePaths{}, nil
 }

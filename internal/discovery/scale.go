@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
 	"echelon.dev/echelon/internal/group"
@@ -65,9 +64,4 @@ func readingOf(scale *autoscalingv1.Scale, err error) group.Reading {
 		return group.Reading{Err: err}
 	}
 	return group.Reading{Known: true, Replicas: int(scale.Spec.Replicas)}
-}
-
-// Parent reads the metadata of an object, for a request on its /scale, which carries no labels.
-func (l *Layer) Parent(ctx context.Context, resource schema.GroupVersionResource, namespace, name string) (*metav1.PartialObjectMetadata, error) {
-	return l.Metadata.Resource(resource).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 }

@@ -18,6 +18,7 @@ import (
 )
 
 const (
+	usualSpecPath   = ".spec.replicas"
 	usualStatusPath = ".status.replicas"
 	// The same count is written at most maxRewrites times within rewriteWindow.
 	maxRewrites   = 3
@@ -44,7 +45,7 @@ type statusWriter struct {
 // writeBack makes /scale show the wished status. It returns when to be called again.
 func (f *follower) writeBack(ctx context.Context, wish wish) time.Duration {
 	s := &f.status
-	if f.scale == nil || !wish.wanted || f.kind.builtIn() || int(f.scale.Status.Replicas) == wish.replicas {
+	if f.scale == nil || !wish.wanted || builtIn(f.kind.resource) || int(f.scale.Status.Replicas) == wish.replicas {
 		s.err = nil
 		return never
 	}
@@ -141,7 +142,7 @@ func (f *follower) confirm(ctx context.Context, object *unstructured.Unstructure
 func (f *follower) wrongPath() error {
 	if f.status.guessed {
 		return fmt.Errorf("a write to %s does not show in /scale, and the CRD that has the right path cannot be read; grant the operator %s",
-			f.status.path, f.definitionRight())
+			f.status.path, definitionRight(f.kind.resource))
 	}
 	return fmt.Errorf("a write to %s does not show in /scale; add that field to the CRD's schema", f.status.path)
 }

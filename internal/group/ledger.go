@@ -17,7 +17,15 @@ const ClaimLifetime = 45 * time.Second
 type Ledger struct {
 	Claims []Claim           `json:"claims,omitempty"`
 	Turn   Turn              `json:"turn,omitzero"`
+	Drain  Drain             `json:"drain,omitzero"`
 	Zones  map[string]Record `json:"zones,omitempty"`
+}
+
+// Drain is an eviction that keeps being refused. It is kept for display.
+type Drain struct {
+	Pod   string    `json:"pod"`
+	Since time.Time `json:"since"`
+	Until time.Time `json:"until"`
 }
 
 // Cause is why a pod is taken down.

@@ -5,65 +5,6 @@ import (
 	"time"
 )
 
-// Code is the stable name of a change, a wait or a fault. It is the reason of an Event.
-type Code string
-
-// Changes.
-const (
-	ScaledUp             Code = "ScaledUp"
-	ScaledDown           Code = "ScaledDown"
-	PreparationCancelled Code = "PreparationCancelled"
-	PodsRestarted        Code = "PodsRestarted"
-	RolloutComplete      Code = "RolloutComplete"
-)
-
-// Waits.
-const (
-	PreparingPods        Code = "PreparingPods"
-	DownscaleDelayed     Code = "DownscaleDelayed"
-	LeaderNotReady       Code = "LeaderNotReady"
-	PauseBetweenZones    Code = "PauseBetweenZones"
-	OtherZoneScalingDown Code = "OtherZoneScalingDown"
-	OtherZoneDown        Code = "OtherZoneDown"
-	OtherZoneRolling     Code = "OtherZoneRolling"
-	CancellationRunning  Code = "CancellationRunning"
-	ZoneRecovering       Code = "ZoneRecovering"
-	BudgetExhausted      Code = "BudgetExhausted"
-	StatusStale          Code = "StatusStale"
-	RolloutPaused        Code = "RolloutPaused"
-	GivingWay            Code = "GivingWay"
-)
-
-// Faults, which a person may have to mend.
-const (
-	InvalidSetting      Code = "InvalidSetting"
-	ReferenceUnreadable Code = "ReferenceUnreadable"
-	WriteBackFailed     Code = "WriteBackFailed"
-	PrepareFailed       Code = "PrepareFailed"
-	CancelFailed        Code = "CancelFailed"
-	DownscaleForbidden  Code = "DownscaleForbidden"
-	TooManyReplicas     Code = "TooManyReplicas"
-	LedgerUnusable      Code = "LedgerUnusable"
-	RequestFailed       Code = "RequestFailed"
-	NotOnDelete         Code = "NotOnDelete"
-	PodFailing          Code = "PodFailing"
-	InvalidBudget       Code = "InvalidBudget"
-	BudgetZero          Code = "BudgetZero"
-	BudgetsUnreadable   Code = "BudgetsUnreadable"
-	ObjectChanged       Code = "ObjectChanged"
-)
-
-// Warning reports whether the code stands for a fault.
-func (c Code) Warning() bool {
-	switch c {
-	case InvalidSetting, ReferenceUnreadable, WriteBackFailed, PrepareFailed, CancelFailed, DownscaleForbidden,
-		TooManyReplicas, LedgerUnusable, RequestFailed, NotOnDelete, PodFailing, InvalidBudget, BudgetZero, BudgetsUnreadable:
-		return true
-	default:
-		return false
-	}
-}
-
 // Reason says why a zone changes or waits. As an error it is a refusal.
 type Reason struct {
 	Code    Code
@@ -85,6 +26,14 @@ func (r *Reason) Ending(until time.Time) *Reason {
 }
 
 func (r *Reason) Error() string { return r.Message }
+
+// Advice is the message with what to do next, for someone whose request was refused.
+func (r *Reason) Advice() string {
+	if next := meanings[r.Code].retry; next != "" {
+		return r.Message + "; " + next
+	}
+	return r.Message
+}
 
 // PrepareFailure explains that a pod did not confirm its preparation.
 func PrepareFailure(z *Zone, ordinal int, err error) *Reason {

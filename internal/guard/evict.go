@@ -22,7 +22,8 @@ func (g *Guard) Evict(ctx context.Context, key group.Key, pod string, dryRun boo
 			return nil
 		}
 		v.Forget(now)
-		if verdict = v.Evict(z, p, now); verdict.Refusal != nil || verdict == budget.NotInScope {
+		// Only the ledger itself shows whether a rollout's turn has ended early.
+		if verdict = v.Evict(z, p, now); verdict == budget.NotInScope || (verdict.Refusal != nil && verdict.Refusal.Code != group.GivingWay) {
 			return errDecided
 		}
 		return nil
@@ -46,15 +47,17 @@ func (g *Guard) Evict(ctx context.Context, key group.Key, pod string, dryRun boo
 		return nil
 	}})
 	if err != nil && !errors.Is(err, errDecided) {
-		return budget.Undecided(group.Because(group.RequestFailed, "", "pod/"+pod, "the budget of pod %s cannot be checked now: %v", pod, err))
+		return budget.Unchecked(pod, err)
 	}
 	return verdict
 }
 
-// ReserveForDrain asks the group's rollout, if there is one, to leave room for an eviction in a zone.
-func (g *Guard) ReserveForDrain(ctx context.Context, key group.Key, zone string) error {
-	if !g.Peek(key).ReserveForDrain(zone, time.Now()) {
+// NoteDrain puts in the ledger that the eviction of a pod keeps being refused, unless it says so already.
+func (g *Guard) NoteDrain(ctx context.Context, key group.Key, pod string, since time.Time) error {
+	cached := g.Peek(key)
+	noted := *cached
+	if noted.NoteDrain(pod, since, time.Now()); noted.SameLedgers(cached) {
 		return nil
 	}
-	return g.Amend(ctx, key, func(v *budget.View) { v.ReserveForDrain(zone, time.Now()) })
+	return g.Amend(ctx, key, func(v *budget.View) { v.NoteDrain(pod, since, time.Now()) })
 }

@@ -61,8 +61,6 @@ type Watch[O runtime.Object, T any] struct {
 	Replace func([]T) // a complete list: at first, and after every break
 	// Broken tells that events may be missed until the next Replace. Optional.
 	Broken func(error)
-	// Pause returns when a broken watch should be tried again. Optional: the default backs off.
-	Pause func(ctx context.Context, cause error, backoff time.Duration)
 }
 
 // Run follows the objects until the context ends.
@@ -83,13 +81,10 @@ func (w Watch[O, T]) Run(ctx context.Context, rights *Rights) {
 		if err != nil && w.Broken != nil {
 			w.Broken(err)
 		}
-		switch {
-		case apierrors.IsForbidden(err):
+		if apierrors.IsForbidden(err) {
 			rights.Deny(w.Right, w.Without)
 			rights.Await(ctx, w.Right)
-		case w.Pause != nil:
-			w.Pause(ctx, err, backoff.Step())
-		default:
+		} else {
 			Sleep(ctx, backoff.Step(), nil)
 		}
 	}

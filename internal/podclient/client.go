@@ -88,7 +88,7 @@ func (c *Client) call(ctx context.Context, method string, set *group.Set, ordina
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	err = c.send(ctx, method, target, read)
+	err = c.send(ctx, method, target, set.Namespace, read)
 	if transportErr, ok := errors.AsType[*url.Error](err); ok {
 		err = transportErr.Err
 	}
@@ -101,12 +101,13 @@ func (c *Client) call(ctx context.Context, method string, set *group.Set, ordina
 	return nil
 }
 
-func (c *Client) send(ctx context.Context, method string, target *url.URL, read func(*http.Response) error) error {
+func (c *Client) send(ctx context.Context, method string, target *url.URL, namespace string, read func(*http.Response) error) error {
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), http.NoBody)
 	if err != nil {
 		return err
 	}
 	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("X-Cluster", namespace)
 	reply, err := c.http.Do(request)
 	if err != nil {
 		return err

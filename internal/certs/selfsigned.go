@@ -1,0 +1,174 @@
+package certs
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/kube"
+)
+
+// keyLead is how long before a renewal its keys are made.
+const keyLead = 2 * time.Minute
+
+// SelfSigned keeps a certificate in a Secret that all replicas share. Each
+// works out the same times from it, and the first write wins.
+type SelfSigned struct {
+	Subject
+	Secrets coreclient.SecretInterface
+	Name    string
+	// Hooks gets the CA bundle. With nil, someone else has to see to that.
+	Hooks *Hooks
+	Log   *slog.Logger
+
+	serving atomic.Pointer[tls.Certificate]
+	bundle  []byte
+	trusted time.Time
+	spare   *keys
+}
+
+// Certificate returns what to serve, once Start has returned.
+func (s *SelfSigned) Certificate() *tls.Certificate { return s.serving.Load() }
+
+// Start returns when there is a certificate, or when only a person can provide one.
+func (s *SelfSigned) Start(ctx context.Context) error {
+	for failures := 1; ; failures++ {
+		_, err := s.sync(ctx, true)
+		if err == nil || errors.Is(err, errBroken) || apierrors.IsForbidden(err) || ctx.Err() != nil {
+			return err
+		}
+		s.Log.Warn("there is no certificate yet", "err", err)
+		kube.Sleep(ctx, group.Backoff(failures, kube.RecheckInterval), nil)
+	}
+}
+
+// Run renews the certificate and injects its CA until the context ends.
+func (s *SelfSigned) Run(ctx context.Context) {
+	var differs <-chan struct{}
+	if s.Hooks != nil {
+		differs = s.Hooks.differs
+	}
+	for failures := 0; ctx.Err() == nil; {
+		// The Secret is read before every injection, since another replica may have a newer bundle.
+		due, err := s.sync(ctx, false)
+		if err = errors.Join(err, s.inject(ctx, &due)); err != nil && ctx.Err() == nil {
+			failures++
+			s.Log.Warn("the certificate's upkeep failed and will be tried again", "err", err)
+			due = group.Earliest(due, time.Now().Add(group.Backoff(failures, kube.RecheckInterval)))
+		} else {
+			failures = 0
+		}
+		if lead := due.Add(-keyLead); s.spare == nil && time.Now().Before(lead) {
+			due = lead
+		} else if s.spare == nil && failures == 0 {
+			s.spare, _ = newKeys() // a failure shows when they are needed
+		}
+		kube.Sleep(ctx, time.Until(due), differs)
+	}
+}
+
+// inject brings the due time forward when the bundle has just reached every configuration.
+func (s *SelfSigned) inject(ctx context.Context, due *time.Time) error {
+	if s.Hooks == nil {
+		return nil
+	}
+	everywhere, err := s.Hooks.inject(ctx, s.bundle)
+	if !everywhere {
+		s.trusted = time.Time{}
+	} else if s.trusted.IsZero() {
+		s.trusted, *due = time.Now(), time.Now()
+	}
+	return err
+}
+
+// sync makes the changes that are due, serves what the Secret then holds, and returns when the next change is due.
+func (s *SelfSigned) sync(ctx context.Context, starting bool) (time.Time, error) {
+	const attempts = 5
+	var err error
+	for range attempts {
+		var due time.Time
+		due, err = s.step(ctx, starting)
+		if raced := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err); err != nil && !raced {
+			break
+		}
+		if !due.IsZero() {
+			return due, nil
+		}
+	}
+	if err == nil {
+		err = errors.New("it keeps needing changes")
+	}
+	return time.Time{}, fmt.Errorf("the certificate's Secret %s: %w", s.Name, err)
+}
+
+// step returns the zero time if it wrote to the Secret.
+func (s *SelfSigned) step(ctx context.Context, starting bool) (time.Time, error) {
+	secret, err := s.Secrets.Get(ctx, s.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		secret, err = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: s.Name}}, nil
+	}
+	if err != nil {
+		return time.Time{}, err
+	}
+	c, err := decode(secret.Data)
+	if err != nil {
+		return time.Time{}, err
+	}
+	if serving := s.serving.Load(); serving != nil && c.serving.Certificate == nil {
+		s.Log.Warn("the certificate's Secret is gone, so a new one is issued", "secret", s.Name)
+	}
+	if c.bundle != nil && !bytes.Equal(c.bundle, s.bundle) {
+		s.bundle, s.trusted = c.bundle, time.Time{}
+	}
+	now := time.Now()
+	next, due := s.plan(c, starting, s.trusted, now)
+	if due.After(now) {
+		s.serving.Store(c.serving.Certificate)
+		return due, nil
+	}
+	if c, err = s.apply(next, c); err != nil {
+		return time.Time{}, err
+	}
+	if secret.Data = c.encode(secret.Data); secret.ResourceVersion == "" {
+		_, err = s.Secrets.Create(ctx, secret, metav1.CreateOptions{})
+	} else {
+		_, err = s.Secrets.Update(ctx, secret, metav1.UpdateOptions{})
+	}
+	if err == nil {
+		s.Log.Info([]string{reissue: "issued a certificate", stage: "issued the next certificate", promote: "switched to the next certificate"}[next],
+			"secret", s.Name, "name", s.DNSName)
+	}
+	return time.Time{}, err
+}
+
+func (s *SelfSigned) apply(next action, c contents) (_ contents, err error) {
+	if next == promote {
+		return contents{bundle: c.bundle, serving: c.next}, nil
+	}
+	k := s.spare
+	if s.spare = nil; k == nil {
+		if k, err = newKeys(); err != nil {
+			return c, err
+		}
+	}
+	ca, leaf, err := s.issue(k, time.Now())
+	if err != nil {
+		return c, err
+	}
+	if c.next = leaf; next == reissue {
+		c.serving, c.next = leaf, pair{}
+	}
+	c.bundle, err = c.trusting(ca, time.Now())
+	return c, err
+}

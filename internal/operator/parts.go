@@ -1,0 +1,94 @@
+package operator
+
+import (
+	"context"
+	"net/http"
+
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
+	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/controller"
+	scale "echelon.dev/echelon/internal/discovery"
+	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/podclient"
+	"echelon.dev/echelon/internal/status"
+	"echelon.dev/echelon/internal/telemetry"
+	"echelon.dev/echelon/internal/webhook"
+)
+
+type parts struct {
+	admission admissionclient.AdmissionregistrationV1Interface
+	leases    coordinationclient.LeasesGetter
+
+	cluster    *cluster.Cluster
+	layer      *scale.Layer
+	events     *status.EventWriter
+	controller *controller.Controller
+	hooks      *webhook.Hooks
+}
+
+// dialer makes clients that share one connection, and keeps the first error.
+type dialer struct {
+	config *rest.Config
+	client *http.Client
+	err    error
+}
+
+func dial[T any](d *dialer, connect func(*rest.Config, *http.Client) (T, error)) (client T) {
+	if d.err == nil {
+		client, d.err = connect(d.config, d.client)
+	}
+	return client
+}
+
+// assemble starts only what runs on demand. That ends with the context.
+func (o *operator) assemble(ctx context.Context) error {
+	api, err := connect(&o.Kubernetes)
+	if err != nil {
+		return err
+	}
+	measured := telemetry.NewClients(o.registry)
+	transport, err := rest.TransportFor(api)
+	if err != nil {
+		return err
+	}
+	transport = stamp(limit(measured.API(o.tracing.Transport(transport)), o.Kubernetes, o.registry), o.Kubernetes)
+	d := &dialer{config: api, client: &http.Client{Transport: transport}}
+
+	queue := controller.NewQueue()
+	c := &cluster.Cluster{Cache: cluster.NewCache(queue.Add), Log: o.log,
+		Apps: dial(d, appsclient.NewForConfigAndClient), Core: dial(d, coreclient.NewForConfigAndClient),
+		Dynamic: dial(d, dynamic.NewForConfigAndClient), Metadata: dial(d, metadata.NewForConfigAndClient)}
+	o.admission, o.leases = dial(d, admissionclient.NewForConfigAndClient), dial(d, coordinationclient.NewForConfigAndClient)
+	reviews, kinds := dial(d, authorizationclient.NewForConfigAndClient), dial(d, discovery.NewDiscoveryClientForConfigAndClient)
+	if d.err != nil {
+		return d.err
+	}
+	c.Rights = kube.NewRights(reviews.SelfSubjectAccessReviews(), o.log)
+	o.cluster, o.events = c, status.NewEventWriter(ctx, c.Core, c.Rights)
+	o.layer = scale.New(ctx, scale.Options{Discovery: kinds, Dynamic: c.Dynamic, Metadata: c.Metadata, Rights: c.Rights, Log: o.log,
+		Interval: o.PollInterval, AllNamespaces: o.Kubernetes.Namespaces[0] == "", Changed: queue.Add})
+
+	configMaps := func(namespace string) ledger.ConfigMaps { return c.Core.ConfigMaps(namespace) }
+	pods := podclient.New(measured.Pods(o.tracing.Transport(podTransport())), o.Kubernetes.ClusterDomain, o.PodTimeout)
+	g := &guard.Guard{Cluster: c, Ledgers: ledger.NewStore(configMaps, c.Rights, !o.LeaderElect), Pods: pods, Changed: queue.Add}
+	if o.UseTracker {
+		g.Tracker = ledger.NewTracker(configMaps, o.TrackerName)
+	}
+	o.hooks = &webhook.Hooks{Cluster: c, Parents: o.layer, Guard: g, Metrics: webhook.NewMetrics(o.registry), Log: o.log,
+		Namespaces: o.Kubernetes.Namespaces, Synced: o.synced, Shadow: o.DryRun}
+	o.controller = controller.New(controller.Options{Queue: queue, Cluster: c, References: o.layer, Pods: pods, Guard: g,
+		Reporter: status.NewReporter(o.log, o.events), Metrics: controller.NewMetrics(o.registry, o.Kubernetes.Several()), Log: o.log,
+		CountVerdict: o.hooks.Metrics.Count, Replicated: o.LeaderElect, MarkTimeout: o.MarkTimeout})
+	return nil
+}

@@ -1,0 +1,102 @@
+// Package server is the operator's two HTTP ports.
+package server
+
+import (
+	"log/slog"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/gorilla/mux"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"echelon.dev/echelon/internal/config"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/telemetry"
+)
+
+// Route is a handler with its path. A path that ends in * is a prefix.
+type Route struct {
+	Path    string
+	Handler http.Handler
+	// Validated subjects it to cluster validation.
+	Validated bool
+}
+
+// Routers makes the routers of both ports, which share their metrics.
+type Routers struct {
+	log        *slog.Logger
+	metrics    *telemetry.Servers
+	tracing    *telemetry.Tracing
+	validation config.Validation
+	agents     []*regexp.Regexp
+	cluster    string
+	invalid    *prometheus.CounterVec
+}
+
+// NewRouters registers the metrics. Cluster is what the X-Cluster header has to say.
+func NewRouters(log *slog.Logger, registerer prometheus.Registerer, tracing *telemetry.Tracing, validation config.Validation, cluster string) *Routers {
+	r := &Routers{log: log, metrics: telemetry.NewServers(registerer), tracing: tracing, validation: validation, cluster: cluster,
+		invalid: promauto.With(registerer).NewCounterVec(prometheus.CounterOpts{
+			Name: "rollout_operator_server_invalid_cluster_validation_label_requests_total",
+			Help: "Requests whose X-Cluster header was missing or wrong.",
+		}, []string{"protocol", "method", "cluster_validation_label", "request_cluster_validation_label"})}
+	for _, pattern := range validation.ExcludedAgents {
+		r.agents = append(r.agents, regexp.MustCompile(pattern))
+	}
+	return r
+}
+
+var routeName = strings.NewReplacer("/", "_", "-", "_", ".", "_")
+
+// Router serves the routes, and 404 for any other path.
+func (r *Routers) Router(routes ...Route) http.Handler {
+	router := mux.NewRouter()
+	router.NotFoundHandler = r.metrics.Measure("other", r.validate("other", http.NotFoundHandler()))
+	for _, route := range routes {
+		path, isPrefix := strings.CutSuffix(route.Path, "*")
+		name, handler := routeName.Replace(strings.Trim(path, "/")), route.Handler
+		if route.Validated {
+			handler = r.validate(name, handler)
+		}
+		if strings.HasPrefix(name, "admission") {
+			handler = r.tracing.Handler(name, handler)
+		}
+		if handler = r.metrics.Measure(name, handler); isPrefix {
+			router.PathPrefix(path).Handler(handler)
+		} else {
+			router.Handle(path, handler)
+		}
+	}
+	return router
+}
+
+func (r *Routers) validate(route string, next http.Handler) http.Handler {
+	if !r.validation.Enabled {
+		return next
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		named := request.Header.Get(telemetry.ClusterHeader)
+		if named != r.cluster && !r.excluded(request) {
+			// The header's value is the caller's to choose, so it must not make series.
+			label := "other"
+			if named == "" {
+				label = ""
+			}
+			r.invalid.WithLabelValues("http", route, r.cluster, label).Inc()
+			r.log.Warn("a request names another cluster", "path", group.Clip(request.URL.Path), "want", r.cluster, "got", group.Clip(named))
+			if !r.validation.Soft {
+				http.Error(w, "set the header "+telemetry.ClusterHeader+" to the operator's namespace", http.StatusNetworkAuthenticationRequired)
+				return
+			}
+		}
+		next.ServeHTTP(w, request)
+	})
+}
+
+func (r *Routers) excluded(request *http.Request) bool {
+	return slices.ContainsFunc(r.validation.ExcludedPaths, func(path string) bool { return strings.Trim(path, "/") == strings.Trim(request.URL.Path, "/") }) ||
+		slices.ContainsFunc(r.agents, func(agent *regexp.Regexp) bool { return agent.MatchString(request.UserAgent()) })
+}

@@ -1,0 +1,77 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// drainTimeout is how long requests in hand may take when the operator stops.
+const drainTimeout = 10 * time.Second
+
+// Port is one listening server.
+type Port struct {
+	Listener net.Listener
+	Handler  http.Handler
+	TLS      *tls.Config // nil for plain HTTP
+	// Timeout limits reading a request and writing its reply. Zero limits only the header.
+	Timeout time.Duration
+	Log     *slog.Logger
+}
+
+// Serve answers requests until the context ends, and then finishes those in hand.
+func (p Port) Serve(ctx context.Context) error {
+	server := &http.Server{Handler: p.Handler, TLSConfig: p.TLS, ErrorLog: slog.NewLogLogger(p.Log.Handler(), slog.LevelWarn),
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: p.Timeout, WriteTimeout: p.Timeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10}
+	if p.Timeout > 0 {
+		server.ReadHeaderTimeout = p.Timeout
+	}
+	failed := make(chan error, 1)
+	go func() {
+		if p.TLS != nil {
+			failed <- server.ServeTLS(p.Listener, "", "")
+		} else {
+			failed <- server.Serve(p.Listener)
+		}
+	}()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	if err := server.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return server.Close()
+}
+
+// Operations returns the routes for probes, scrapes and profiles.
+func Operations(gatherer prometheus.Gatherer, ready func() bool) []Route {
+	profiles := http.NewServeMux()
+	profiles.HandleFunc("/", pprof.Index)
+	profiles.HandleFunc("/debug/pprof/cmdline", pprof.Cmdline)
+	profiles.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	profiles.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+	profiles.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	return []Route{
+		{Path: "/metrics", Handler: promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{})},
+		{Path: "/debug/pprof*", Handler: profiles},
+		{Path: "/ready", Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if !ready() {
+				http.Error(w, "not ready: the log says what the operator waits for", http.StatusInternalServerError)
+				return
+			}
+			_, _ = w.Write([]byte("ready\n"))
+		})},
+	}
+}

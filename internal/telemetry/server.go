@@ -1,0 +1,64 @@
+package telemetry
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/felixge/httpsnoop"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+// Servers measures incoming requests.
+type Servers struct {
+	took, received, sent *prometheus.HistogramVec
+	inflight             *prometheus.GaugeVec
+}
+
+// NewServers registers the metrics.
+func NewServers(registerer prometheus.Registerer) *Servers {
+	with, labels, bytes := promauto.With(registerer), []string{"method", "route"}, prometheus.ExponentialBuckets(4, 4, 15)
+	return &Servers{
+		took: with.NewHistogramVec(prometheus.HistogramOpts{Name: "rollout_operator_request_duration_seconds",
+			Help: "How long requests to the operator take.", Buckets: secondsBuckets}, []string{"method", "route", "status_code", "ws"}),
+		received: with.NewHistogramVec(prometheus.HistogramOpts{Name: "rollout_operator_request_message_bytes",
+			Help: "Size of the requests' bodies.", Buckets: bytes}, labels),
+		sent: with.NewHistogramVec(prometheus.HistogramOpts{Name: "rollout_operator_response_message_bytes",
+			Help: "Size of the replies' bodies.", Buckets: bytes}, labels),
+		inflight: with.NewGaugeVec(prometheus.GaugeOpts{Name: "rollout_operator_inflight_requests", Help: "Requests being served."}, labels),
+	}
+}
+
+// Methods that a client makes up would each add series.
+var knownMethods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions}
+
+// Measure counts a handler's requests under the name of its route.
+func (s *Servers) Measure(route string, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		method := r.Method
+		if !slices.Contains(knownMethods, method) {
+			method = "other"
+		}
+		inflight, body := s.inflight.WithLabelValues(method, route), &countingBody{ReadCloser: r.Body}
+		inflight.Inc()
+		defer inflight.Dec()
+		r.Body = body
+		served := httpsnoop.CaptureMetrics(next, w, r)
+		s.took.WithLabelValues(method, route, strconv.Itoa(served.Code), "false").Observe(served.Duration.Seconds())
+		s.received.WithLabelValues(method, route).Observe(float64(body.read))
+		s.sent.WithLabelValues(method, route).Observe(float64(served.Written))
+	})
+}
+
+type countingBody struct {
+	io.ReadCloser
+	read int
+}
+
+func (b *countingBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.read += n
+	return n, err
+}

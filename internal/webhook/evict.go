@@ -1,0 +1,119 @@
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"sync"
+	"time"
+
+	policyv1 "k8s.io/api/policy/v1"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+func (h *Hooks) podEviction(ctx context.Context, r *Request) *Response {
+	h.Metrics.inflight.Inc()
+	defer h.Metrics.inflight.Dec()
+	var eviction policyv1.Eviction
+	if r.Operation != "CREATE" || r.SubResource != "eviction" || r.Name == "" || r.Namespace == "" ||
+		(len(r.Object.Raw) > 0 && json.Unmarshal(r.Object.Raw, &eviction) != nil) {
+		h.Metrics.Count(budget.Verdict{Label: "invalid-request", Status: http.StatusBadRequest})
+		return deny(http.StatusBadRequest, "this webhook takes only CREATE of pods/eviction, with a pod's name and namespace; correct its rules")
+	}
+	// kubectl drain --dry-run=server says so only in the body.
+	dry := dryRun(r) || (eviction.DeleteOptions != nil && len(eviction.DeleteOptions.DryRun) > 0)
+	return h.answer("eviction", r, h.evict(ctx, r.Namespace, r.Name, dry))
+}
+
+func (h *Hooks) answer(action string, r *Request, verdict budget.Verdict) *Response {
+	h.Metrics.Count(verdict)
+	switch {
+	case verdict.Refusal != nil:
+		return deny(verdict.Status, "%s of pod %s is not allowed: %s", action, group.Printable(r.Namespace+"/"+r.Name), verdict.Refusal.Advice())
+	case verdict.Label == budget.NotRunning.Label:
+		return allow("the pod is not running, so no zone-aware budget applies")
+	case !h.serves(r.Namespace):
+		return allow("Echelon does not serve this namespace, and has checked no budget")
+	}
+	return allow()
+}
+
+func (h *Hooks) evict(ctx context.Context, namespace, name string, dry bool) budget.Verdict {
+	if !h.serves(namespace) {
+		return budget.NotInScope
+	}
+	if err := h.awaitCache(ctx); err != nil {
+		return budget.Unchecked(name, err)
+	}
+	setName, _, _ := group.SplitPodName(name)
+	pod, set := h.Cluster.Pod(namespace, name), h.Cluster.Set(namespace, setName)
+	if pod == nil || set == nil || set.UID != pod.Owner {
+		budgets := h.Cluster.Budgets(namespace)
+		if len(budgets.Budgets) == 0 && budgets.BudgetsErr == nil {
+			return budget.NotInScope
+		}
+		var err error
+		if pod, err = h.Cluster.GetPod(ctx, namespace, name); pod != nil && pod.Owner != "" {
+			set, err = h.Cluster.GetSet(ctx, namespace, setName)
+		}
+		switch {
+		case err != nil:
+			return budget.Unchecked(name, err)
+		case pod == nil:
+			return budget.Absent
+		case set == nil || set.UID != pod.Owner:
+			return budgets.Evict(nil, pod, time.Now())
+		}
+	}
+	verdict := h.Guard.Evict(ctx, set.Key(), name, dry)
+	if verdict.Refusal != nil && !dry {
+		if since, due := h.drains.refused(set.Key(), name, time.Now()); due {
+			if err := h.Guard.NoteDrain(ctx, set.Key(), name, since); err != nil {
+				h.Log.Debug("a blocked drain could not be noted in the ledger", "namespace", namespace, "pod", name, "err", err)
+			}
+		}
+	}
+	return verdict
+}
+
+// drains tells a drain, which comes back for the same pod, from a single refusal, which must cost no request.
+type drains struct {
+	mu      sync.Mutex
+	waiting map[podID]drain
+	noted   map[group.Key]time.Time
+	swept   time.Time
+}
+
+type podID struct{ namespace, name string }
+
+type drain struct{ since, last time.Time }
+
+// persistence is just under the 5 s after which kubectl drain asks again.
+const persistence = 4 * time.Second
+
+// refused reports whether the group's ledger is due to hear of the refusal, and since when the pod has been refused.
+func (d *drains) refused(key group.Key, pod string, now time.Time) (since time.Time, due bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	over := func(last time.Time) bool { return now.Sub(last) > group.ClaimLifetime }
+	if d.waiting == nil {
+		d.waiting, d.noted = map[podID]drain{}, map[group.Key]time.Time{}
+	}
+	if over(d.swept) {
+		d.swept = now
+		maps.DeleteFunc(d.waiting, func(_ podID, w drain) bool { return over(w.last) })
+		maps.DeleteFunc(d.noted, func(_ group.Key, at time.Time) bool { return over(at) })
+	}
+	id := podID{key.Namespace, pod}
+	if since = d.waiting[id].since; over(d.waiting[id].last) {
+		since = now
+	}
+	d.waiting[id] = drain{since, now}
+	if due = now.Sub(since) >= persistence && now.Sub(d.noted[key]) >= time.Second; due {
+		d.noted[key] = now
+	}
+	return since, due
+}

@@ -1,0 +1,133 @@
+package webhook
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/guard"
+)
+
+// Cluster is the cache, and the reads that go past it.
+type Cluster interface {
+	Set(namespace, name string) *group.Set
+	Pod(namespace, name string) *group.Pod
+	Budgets(namespace string) *budget.View
+	GetSet(ctx context.Context, namespace, name string) (*group.Set, error)
+	GetPod(ctx context.Context, namespace, name string) (*group.Pod, error)
+}
+
+// Parents knows the objects behind /scale. The scale layer does.
+type Parents interface {
+	Replicas(ctx context.Context, resource schema.GroupVersionResource, old, next []byte) (from, to *int, err error)
+	Parent(ctx context.Context, resource schema.GroupVersionResource, namespace, name string) (*metav1.PartialObjectMetadata, error)
+}
+
+// Hooks makes the decisions. It is safe for concurrent use.
+type Hooks struct {
+	Cluster Cluster
+	Parents Parents
+	Guard   *guard.Guard
+	Metrics *Metrics
+	Log     *slog.Logger
+	// Namespaces are those in the cache; "" stands for all.
+	Namespaces []string
+	// Synced is closed once the cache is filled.
+	Synced <-chan struct{}
+	// Shadow treats every request as a dry run, and admits it whatever the verdict.
+	Shadow bool
+
+	drains drains
+}
+
+// Routes returns each decision by the last part of its path.
+func (h *Hooks) Routes() map[string]Decide {
+	routes := map[string]Decide{
+		"no-downscale":      h.noDownscale,
+		"prepare-downscale": h.prepareDownscale,
+		"pod-eviction":      h.podEviction,
+		"zpdb-validation":   validateBudget,
+	}
+	for name, decide := range routes {
+		routes[name] = h.recorded(name, decide)
+	}
+	return routes
+}
+
+func (h *Hooks) recorded(hook string, decide Decide) Decide {
+	return func(ctx context.Context, r *Request) *Response {
+		if h.Shadow {
+			r.DryRun = new(true)
+		}
+		response := decide(ctx, r)
+		if response.Allowed {
+			return response
+		}
+		level := slog.LevelInfo
+		if response.Result.Code == http.StatusTooManyRequests && !h.Shadow {
+			level = slog.LevelDebug // a drain repeats these by the hundred
+		}
+		h.Log.Log(ctx, level, "denied a request", "webhook", hook, "namespace", group.Clip(r.Namespace), "name", group.Clip(r.Name),
+			"user", group.Clip(r.UserInfo.Username), "shadow", h.Shadow, "cause", response.Result.Message)
+		if h.Shadow {
+			return allow("Echelon runs with -dry-run, and would deny this: " + response.Result.Message)
+		}
+		return response
+	}
+}
+
+func (h *Hooks) serves(namespace string) bool {
+	return h.Namespaces[0] == "" || slices.Contains(h.Namespaces, namespace)
+}
+
+func (h *Hooks) awaitCache(ctx context.Context) error {
+	select {
+	case <-h.Synced:
+		return nil
+	case <-ctx.Done():
+		return errors.New("the operator is still starting")
+	}
+}
+
+func dryRun(r *Request) bool { return r.DryRun != nil && *r.DryRun }
+
+func validateBudget(_ context.Context, r *Request) *Response {
+	if len(r.Object.Raw) == 0 && r.Operation == "DELETE" {
+		return allow()
+	}
+	if _, err := budget.Decode(r.Object.Raw); err != nil {
+		return deny(http.StatusBadRequest, "%s %s/%s is invalid: %v", budget.Kind, group.Printable(r.Namespace), group.Printable(r.Name), err)
+	}
+	return allow()
+}
+
+// Metrics count the budget's verdicts.
+type Metrics struct {
+	verdicts *prometheus.CounterVec
+	inflight prometheus.Gauge
+}
+
+// NewMetrics registers the metrics.
+func NewMetrics(registerer prometheus.Registerer) *Metrics {
+	with := promauto.With(registerer)
+	return &Metrics{
+		verdicts: with.NewCounterVec(prometheus.CounterOpts{Name: "rollout_operator_zpdb_eviction_requests_total",
+			Help: "Verdicts of the zone-aware budgets on evictions and restarts."}, []string{"reason", "status"}),
+		inflight: with.NewGauge(prometheus.GaugeOpts{Name: "rollout_operator_zpdb_inflight_eviction_requests", Help: "Evictions being decided."}),
+	}
+}
+
+// Count counts one verdict.
+func (m *Metrics) Count(verdict budget.Verdict) {
+	m.verdicts.WithLabelValues(verdict.Label, strconv.Itoa(verdict.Status)).Inc()
+}
