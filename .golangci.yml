@@ -1,0 +1,39 @@
+version: "2"
+run:
+  timeout: 15m
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - containedctx
+    - copyloopvar
+    - errorlint
+    - forcetypeassert
+    - gocognit
+    - gocritic
+    - gosec
+    - misspell
+    - nilerr
+    - nilnil
+    - noctx
+    - nolintlint
+    - revive
+    - testifylint
+    - thelper
+    - unconvert
+    - unparam
+    - usestdlibvars
+  settings:
+    gocognit:
+      min-complexity: 30
+    gosec:
+      # Reading the files and running the programs that a user or a test names is what these programs are for.
+      excludes: [G204, G304]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [echelon.dev/echelon]

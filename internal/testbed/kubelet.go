@@ -1,0 +1,109 @@
+package testbed
+
+import (
+	"context"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+)
+
+// The simulated kubelet takes a pod's fate from its image. Any other image runs and turns Ready.
+const (
+	ImageCrashing = "app:crashing"
+	ImagePending  = "app:pending"
+	ImageUnready  = "app:unready"
+)
+
+// How long a pod takes to turn Ready and to end, unless its annotations say otherwise.
+const (
+	Startup            = 300 * time.Millisecond
+	Shutdown           = 100 * time.Millisecond
+	AnnotationStartup  = "testbed/startup"
+	AnnotationShutdown = "testbed/shutdown"
+)
+
+func (p *Plane) startKubelet() {
+	ctx, stop := context.WithCancel(p.t.Context())
+	p.t.Cleanup(stop)
+	asNode := rest.CopyConfig(p.Config)
+	asNode.Impersonate = rest.ImpersonationConfig{UserName: "system:node:testbed", Groups: []string{"system:nodes", "system:masters"}}
+	node := coreclient.NewForConfigOrDie(asNode)
+	after := func(pod *corev1.Pod, annotation string, usual time.Duration, act func() error) {
+		if d, err := time.ParseDuration(pod.Annotations[annotation]); err == nil {
+			usual = d
+		}
+		time.AfterFunc(usual, func() {
+			for err := act(); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) && ctx.Err() == nil; err = act() {
+				time.Sleep(time.Second) // the API server is away
+			}
+		})
+	}
+	changed := func(old, pod *corev1.Pod) {
+		isNew := old == nil || old.UID != pod.UID
+		switch image := pod.Spec.Containers[0].Image; {
+		case pod.DeletionTimestamp != nil && (isNew || old.DeletionTimestamp == nil):
+			after(pod, AnnotationShutdown, Shutdown, func() error {
+				return node.Pods(pod.Namespace).Delete(ctx, pod.Name,
+					metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+			})
+		case isNew && image != ImagePending:
+			after(pod, AnnotationStartup, Startup, func() error { return p.report(ctx, pod, image != ImageCrashing && image != ImageUnready) })
+		}
+	}
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(p.Kube.CoreV1().RESTClient(), "pods", "", fields.Everything()),
+		ObjectType:    &corev1.Pod{},
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc:    func(pod any) { changed(nil, pod.(*corev1.Pod)) },                    //nolint:forcetypeassert // the informer's type
+			UpdateFunc: func(old, pod any) { changed(old.(*corev1.Pod), pod.(*corev1.Pod)) }, //nolint:forcetypeassert // the informer's type
+		},
+	})
+	go informer.RunWithContext(ctx)
+}
+
+// report writes the status of a pod whose containers have started.
+func (p *Plane) report(ctx context.Context, pod *corev1.Pod, ready bool) error {
+	now, condition := metav1.Now(), corev1.ConditionFalse
+	if ready {
+		condition = corev1.ConditionTrue
+	}
+	status := corev1.PodStatus{Phase: corev1.PodRunning, StartTime: &now,
+		Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: condition, LastTransitionTime: now}}}
+	for _, c := range pod.Spec.Containers {
+		container := corev1.ContainerStatus{Name: c.Name, Image: c.Image, Ready: ready, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}}
+		if c.Image == ImageCrashing {
+			container.State, container.RestartCount = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}, 3
+		}
+		status.ContainerStatuses = append(status.ContainerStatuses, container)
+	}
+	// The UID is the precondition, so that a later pod of the name is left alone.
+	update := pod.DeepCopy()
+	update.ResourceVersion, update.Status = "", status
+	_, err := p.Kube.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, update, metav1.UpdateOptions{})
+	return err
+}
+
+// SetReady makes a running pod fail or recover.
+func (n *Namespace) SetReady(pod string, ready bool) {
+	n.T.Helper()
+	current := n.Pod(pod)
+	require.NotNil(n.T, current, "pod %s", pod)
+	require.NoError(n.T, n.report(n.T.Context(), current, ready))
+}
+
+// Serving reports whether a pod is Ready and not on its way out.
+func Serving(pod *corev1.Pod) bool {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady {
+			return c.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil
+		}
+	}
+	return false
+}

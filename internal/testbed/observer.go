@@ -1,0 +1,94 @@
+package testbed
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
+)
+
+// Observer follows every change of some zones' pods, in order, and shares no code with the operator's rules.
+type Observer struct {
+	t T
+
+	mu     sync.Mutex
+	zoneOf map[string]string // the pods that are watched
+	down   map[string]bool
+	worst  Damage
+	lost   bool
+}
+
+// Damage is the worst that the zones have been through.
+type Damage struct {
+	Zones int      // the most zones with a pod down at one moment
+	Pods  int      // the most pods down in one zone at one moment
+	Order []string // the pods, as they went down
+}
+
+// Observe follows the pods that the zones have now.
+func (zs Zones) Observe() *Observer {
+	n := zs[0].n
+	pods := n.Kube.CoreV1().Pods(n.Name)
+	list, err := pods.List(n.T.Context(), metav1.ListOptions{})
+	require.NoError(n.T, err)
+	o := &Observer{t: n.T, zoneOf: map[string]string{}, down: map[string]bool{}}
+	for _, pod := range list.Items {
+		if owner := metav1.GetControllerOf(&pod); owner != nil && slices.ContainsFunc(zs, func(z *Zone) bool { return z.Name == owner.Name }) {
+			o.zoneOf[pod.Name], o.down[pod.Name] = owner.Name, !Serving(&pod)
+		}
+	}
+	events, err := watchtools.NewRetryWatcherWithContext(n.T.Context(), list.ResourceVersion, &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return pods.Watch(ctx, options)
+		}})
+	require.NoError(n.T, err)
+	go func() {
+		for event := range events.ResultChan() {
+			if pod, ok := event.Object.(*corev1.Pod); ok {
+				o.see(pod.Name, event.Type == watch.Deleted || !Serving(pod))
+			}
+		}
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.lost = true
+	}()
+	return o
+}
+
+func (o *Observer) see(pod string, down bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.zoneOf[pod] == "" || o.down[pod] == down {
+		return
+	}
+	if o.down[pod] = down; !down {
+		return
+	}
+	counts := map[string]int{}
+	for name, isDown := range o.down {
+		if isDown {
+			counts[o.zoneOf[name]]++
+		}
+	}
+	o.worst = Damage{max(o.worst.Zones, len(counts)), max(o.worst.Pods, slices.Max(slices.Collect(maps.Values(counts)))), append(o.worst.Order, pod)}
+}
+
+// Damage is the worst so far.
+func (o *Observer) Damage() Damage {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	require.False(o.t, o.lost, "the observer's watch has ended, so it may have missed changes")
+	return o.worst
+}
+
+// Lost returns the condition that exactly so many pods have gone down.
+func (o *Observer) Lost(pods int) func() bool {
+	return func() bool { return len(o.Damage().Order) == pods }
+}

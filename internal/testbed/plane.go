@@ -1,0 +1,130 @@
+package testbed
+
+import (
+	"crypto/rand"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/keyutil"
+	"k8s.io/klog/v2"
+)
+
+// Plane is a running control plane with both CRDs installed.
+type Plane struct {
+	// Dir holds logs and keys. It is kept after a failure.
+	Dir        string
+	Kubeconfig string
+	Config     *rest.Config
+	Kube       kubernetes.Interface
+	Dynamic    dynamic.Interface
+	// Binary is the operator that Start runs.
+	Binary string
+
+	t         T
+	apiServer *Process
+	load      externalMetrics
+}
+
+// StartPlane starts a control plane that ends with t.
+func StartPlane(t T) *Plane {
+	t.Helper()
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	dir, err := os.MkdirTemp("", "echelon-")
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the logs are in %s", dir)
+			dir = filepath.Join(dir, "etcd")
+		}
+		_ = os.RemoveAll(dir)
+	})
+	p := &Plane{Dir: dir, t: t}
+
+	etcd, port, token := "http://127.0.0.1:"+FreePort(t), FreePort(t), rand.Text()
+	p.spawn("etcd", "--data-dir="+filepath.Join(dir, "etcd"), "--unsafe-no-fsync",
+		"--listen-client-urls="+etcd, "--advertise-client-urls="+etcd, "--listen-peer-urls=http://127.0.0.1:"+FreePort(t))
+	key, err := keyutil.MakeEllipticPrivateKeyPEM()
+	require.NoError(t, err)
+	keyFile := p.WriteFile("accounts.key", key)
+	p.apiServer = p.spawn("kube-apiserver", "--etcd-servers="+etcd, "--cert-dir="+dir, "--secure-port="+port,
+		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
+		"--authorization-mode=RBAC", "--token-auth-file="+p.WriteFile("tokens", []byte(token+",admin,admin,system:masters\n")),
+		"--service-account-issuer=https://localhost", "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
+		"--disable-admission-plugins=ServiceAccount",
+		// Cluster IPs on loopback let Route stand in for kube-proxy.
+		"--service-cluster-ip-range=127.64.0.0/16")
+
+	p.Config = &rest.Config{Host: "https://127.0.0.1:" + port, BearerToken: token, QPS: -1, WarningHandler: rest.NoWarnings{},
+		TLSClientConfig: rest.TLSClientConfig{Insecure: true}}
+	p.Kube, p.Dynamic = kubernetes.NewForConfigOrDie(p.Config), dynamic.NewForConfigOrDie(p.Config)
+	p.Kubeconfig = p.WriteKubeconfig(p.Config.Host, "default", clientcmdapi.AuthInfo{Token: token})
+	p.awaitAPIServer()
+
+	p.spawn("kube-controller-manager", "--kubeconfig="+p.Kubeconfig, "--secure-port=0", "--leader-elect=false",
+		"--controllers=statefulset,horizontalpodautoscaling,disruption,garbagecollector,namespace,resourcequota,deployment,replicaset",
+		"--use-service-account-credentials", "--kube-api-qps=1000", "--kube-api-burst=1000", "--horizontal-pod-autoscaler-sync-period=1s")
+	crds := Path("deploy", "chart", "crds")
+	Output(t, p.kubectl(t, "apply", "-f", crds))
+	Output(t, p.kubectl(t, "wait", "--for=condition=Established", "-f", crds))
+	p.startKubelet()
+	return p
+}
+
+func (p *Plane) spawn(name string, args ...string) *Process {
+	return Spawn(p.t, p.Dir, Tool(p.t, name), args, nil)
+}
+
+func (p *Plane) awaitAPIServer() {
+	Await(p.t, "the API server is ready", func() bool {
+		require.True(p.t, p.apiServer.Running(), "kube-apiserver has exited; see %s", p.apiServer.LogFile)
+		return p.Kube.Discovery().RESTClient().Get().AbsPath("/readyz").Do(p.t.Context()).Error() == nil
+	})
+}
+
+// RestartAPIServer kills the API server and returns when it serves again.
+func (p *Plane) RestartAPIServer() {
+	p.apiServer.Kill()
+	p.apiServer.Launch()
+	p.awaitAPIServer()
+}
+
+// Build compiles a command of the project and returns its path.
+func (p *Plane) Build(command string, flags ...string) string {
+	binary := filepath.Join(p.Dir, command)
+	build := exec.CommandContext(p.t.Context(), "go", append(append([]string{"build", "-o", binary}, flags...), "./cmd/"+command)...)
+	build.Dir = Path()
+	Output(p.t, build)
+	return binary
+}
+
+// WriteFile stores a file in the plane's directory and returns its path.
+func (p *Plane) WriteFile(name string, data []byte) string {
+	path := filepath.Join(p.Dir, name)
+	require.NoError(p.t, os.WriteFile(path, data, 0o600))
+	return path
+}
+
+// WriteKubeconfig returns the path of a new kubeconfig.
+func (p *Plane) WriteKubeconfig(server, namespace string, user clientcmdapi.AuthInfo) string {
+	data, err := clientcmd.Write(clientcmdapi.Config{
+		CurrentContext: "testbed",
+		Contexts:       map[string]*clientcmdapi.Context{"testbed": {Cluster: "testbed", AuthInfo: "testbed", Namespace: namespace}},
+		Clusters:       map[string]*clientcmdapi.Cluster{"testbed": {Server: server, InsecureSkipTLSVerify: strings.HasPrefix(server, "https:")}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"testbed": &user},
+	})
+	require.NoError(p.t, err)
+	return p.WriteFile("kubeconfig-"+rand.Text()[:6], data)
+}
+
+func (p *Plane) kubectl(t T, args ...string) *exec.Cmd {
+	return exec.CommandContext(t.Context(), Tool(t, "kubectl"), append([]string{"--kubeconfig=" + p.Kubeconfig, "--cache-dir=" + filepath.Join(p.Dir, "cache")}, args...)...)
+}

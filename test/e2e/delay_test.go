@@ -1,0 +1,118 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+
+	"echelon.dev/echelon/internal/group"
+	bed "echelon.dev/echelon/internal/testbed"
+)
+
+func TestADelayIsServedInFullAcrossARestart(t *testing.T) {
+	n := namespace(t)
+	const delay = 8 * time.Second
+	ref := n.Template("db", 3)
+	zone := bed.Zones{n.Zone("db", "a", 3, bed.Mirror(ref), bed.Delay(delay.String()),
+		func(s *appsv1.StatefulSet) { s.Spec.Ordinals = &appsv1.StatefulSetOrdinals{Start: 8} })}.Settled()
+	operator := n.Start("-reconcile.interval=1h")
+
+	ref.Scale(1)
+	bed.Await(t, "the leaving pods are prepared", n.App.Has(bed.PathDelay, zone[0].Pod(10), zone[0].Pod(9)))
+	began := n.App.Since(zone[0].Pod(10), bed.PathDelay)
+	operator.Kill()
+	ref.Scale(2)
+	operator.Launch()
+	bed.Await(t, "the pod that stays is back in service", n.App.Has(bed.PathDelay, zone[0].Pod(10)))
+	bed.Await(t, "the zone shrinks", zone.At(2))
+	require.GreaterOrEqual(t, time.Since(began), delay)
+	require.Equal(t, began, n.App.Since(zone[0].Pod(10), bed.PathDelay), "the delay did not start again")
+
+	last := n.App.Calls()[len(n.App.Calls())-1]
+	require.Equal(t, last.Pod+".db."+n.Name+".svc.cluster.local.:8080", last.Host)
+	require.Equal(t, n.Name, last.Header.Get("X-Cluster"))
+}
+
+func TestADelayEndsPodByPod(t *testing.T) {
+	n := namespace(t)
+	ref := n.Template("db", 1)
+	zone := bed.Zones{n.Zone("db", "a", 4, bed.Mirror(ref), bed.Delay("1d"))}.Settled()
+	longAgo := fmt.Sprintf(`{"timestamp": %d}`, time.Now().Add(-25*time.Hour).Unix())
+	n.App.Intercept(func(c bed.Call, w http.ResponseWriter, r *http.Request) bool {
+		return c.Pod != zone[0].Pod(2) && bed.Answer("", http.StatusOK, longAgo)(c, w, r)
+	})
+	n.Start()
+	zone[0].AwaitEvent(group.DownscaleDelayed, "staying at 3 replicas", zone[0].Pod(2))
+	require.Equal(t, 3, zone[0].Replicas(), "pod 1 is due too, but lies below one that is not")
+	bed.Await(t, "the status is the real count", ref.Shows(3))
+
+	require.NoError(t, ref.Patch(bed.Nested("metadata.labels.x", "y")))
+	n.Kubectl("delete", "replicatemplate", "db")
+	zone[0].AwaitEvent(group.ReferenceUnreadable)
+	require.Equal(t, []string{zone[0].Pod(2)}, n.App.Prepared(bed.PathDelay), "an unknown target cancels nothing")
+	ref.Create(3)
+	bed.Await(t, "a known one does", n.App.Has(bed.PathDelay))
+}
+
+func TestABadReplyBlocksOnlyItsOwnDownscale(t *testing.T) {
+	n := namespace(t)
+	ref := n.Template("db", 1)
+	replies := map[string]struct {
+		answer bed.Intercept
+		says   string
+	}{
+		"huge":   {bed.Answer("", http.StatusOK, strings.Repeat(" ", 1<<20)+`{"timestamp": 1}`), "larger than 64 KiB"},
+		"html":   {bed.Answer("", http.StatusOK, "<html>"), "has no timestamp"},
+		"locked": {bed.Answer("", http.StatusConflict, "locked"), "status 409"},
+		"slow":   {func(_ bed.Call, _ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true }, "no answer in time"},
+		"moved": {func(_ bed.Call, w http.ResponseWriter, r *http.Request) bool {
+			http.Redirect(w, r, "http://127.0.0.1:1/", http.StatusTemporaryRedirect)
+			return true
+		}, "only on the same pod"},
+	}
+	n.App.Intercept(func(c bed.Call, w http.ResponseWriter, r *http.Request) bool {
+		reply, bad := replies[strings.Split(c.Pod, "-")[2]]
+		return bad && reply.answer(c, w, r)
+	})
+	zones := map[string]*bed.Zone{}
+	for name := range replies {
+		zones[name] = n.Zone("db", name, 2, bed.Mirror(ref), bed.Delay("1s"))
+	}
+	sound := bed.Zones{n.Zone("db", "sound", 2, bed.Mirror(ref), bed.Delay("1s"))}.Settled()
+	n.Start("-pods.client-timeout=2s")
+	bed.Await(t, "the sound zone shrinks", sound.At(1))
+	for name, reply := range replies {
+		zones[name].AwaitEvent(group.PrepareFailed, zones[name].Pod(1), reply.says)
+		require.Equal(t, 2, zones[name].Replicas(), name)
+	}
+	n.App.Intercept(nil)
+	for _, zone := range zones {
+		bed.Await(t, "it shrinks once its pod answers", bed.Zones{zone}.At(1))
+	}
+}
+
+func TestAnUnreadableLedgerAllowsOnlyGrowth(t *testing.T) {
+	n := namespace(t)
+	const newer = `{"version": 99}`
+	n.Kubectl("create", "configmap", "echelon-db", "--from-literal=ledger.json="+newer)
+	ref := n.Template("db", 2)
+	zones := n.Group("db", 1, bed.Mirror(ref))
+	n.Start()
+	bed.Await(t, "the zones grow", zones.At(2))
+	zones.Settled()
+	observer := zones.Observe()
+	ref.Scale(1)
+	zones.Deploy("app:v2")
+	zones[0].AwaitEvent(group.LedgerUnusable, "echelon-db", "format 99")
+	bed.Hold(t, 2*time.Second, "no pod goes down", observer.Lost(0))
+	require.Equal(t, newer, n.Kubectl("get", "configmap", "echelon-db", `-o=jsonpath={.data.ledger\.json}`))
+
+	n.Kubectl("delete", "configmap", "echelon-db")
+	bed.Await(t, "the zones shrink", zones.At(1))
+	bed.Await(t, "and roll", zones.On("app:v2"))
+}
