@@ -19,5 +19,7 @@ fuzz: ## Each fuzz target, for FUZZTIME
 	grep -rHoE --include='*_test.go' '^func Fuzz\w+' internal | while IFS=' :' read -r file _ target; do \
 		go test "./$$(dirname $$file)" -run='^$$' -fuzz="^$$target\$$" -fuzztime=$(or $(FUZZTIME),30s) || exit; done
 
+-include make/*.mk
+
 clean:
 	rm -rf bin dist

@@ -26,6 +26,7 @@ type Outage struct {
 	Count int
 	Pod   string
 	State string    // of that pod, to follow "is"
+	Since time.Time // when it went down, if the pod shows that
 	Until time.Time // when it stops counting, if time alone decides
 	// Failing means that the pod will not come up by waiting.
 	Failing bool
@@ -35,10 +36,12 @@ func (o Outage) String() string { return fmt.Sprintf("pod %s is %s", o.Pod, o.St
 
 // Reason explains that a zone waits for the outage.
 func (o Outage) Reason(code group.Code, zone, wait string) *group.Reason {
-	if o.Failing && code != group.BudgetExhausted {
+	if o.Failing && code != group.BudgetExhausted && code != group.PodsNotReady {
 		code = group.PodFailing
 	}
-	return group.Because(code, zone, "pod/"+o.Pod, "%s: %s", wait, o).Ending(o.Until)
+	reason := group.Because(code, zone, "pod/"+o.Pod, "%s: %s", wait, o)
+	reason.Since, reason.Until = o.Since, o.Until
+	return reason
 }
 
 // Census counts at a moment. For restarts, a pod that has been Ready for less
@@ -84,7 +87,7 @@ func (c *Census) Take(z *group.Zone, p *group.Pod) {
 	outage := c.Zone(z)
 	if !c.Down(z, p) {
 		c.claims[p.UID] = group.Claim{Cause: c.cause, At: c.now}
-		down, _ := c.inspect(z, p)
+		down, _ := c.Inspect(z, p)
 		c.outages[z] = outage.plus(down)
 	}
 	for key := range c.partitions {
@@ -102,16 +105,20 @@ func (c *Census) Claimed(p *group.Pod) bool {
 
 // Down reports whether a pod counts as down.
 func (c *Census) Down(z *group.Zone, p *group.Pod) bool {
-	_, down := c.inspect(z, p)
+	_, down := c.Inspect(z, p)
 	return down
 }
 
-func (c *Census) inspect(z *group.Zone, p *group.Pod) (Outage, bool) {
+// Inspect says why a pod counts as down, if it does.
+func (c *Census) Inspect(z *group.Zone, p *group.Pod) (Outage, bool) {
 	o := Outage{Zone: z.Name, Count: 1, Pod: p.Name}
 	claim, claimed := c.claims[p.UID]
 	switch available := p.Transition.Add(z.MinReady); {
 	case !p.Up():
 		o.State, o.Failing = p.State(), p.Failing() && !p.Terminating
+		if !p.Terminating {
+			o.Since = group.Latest(p.Created, p.Transition)
+		}
 	case !z.Wants(p.Ordinal):
 		o.State = "being removed"
 	case claimed && claim.Cause == group.Restart:
@@ -145,7 +152,7 @@ func (c *Census) Zone(z *group.Zone) Outage {
 		return outage
 	}
 	for _, p := range z.Pods {
-		if o, down := c.inspect(z, p); down {
+		if o, down := c.Inspect(z, p); down {
 			outage = outage.plus(o)
 		}
 	}
@@ -176,7 +183,7 @@ func (c *Census) NextChange() (next time.Time) {
 	}
 	for _, z := range c.view.everyZone() {
 		for _, p := range z.Pods {
-			o, _ := c.inspect(z, p)
+			o, _ := c.Inspect(z, p)
 			consider(o.Until)
 			for _, b := range c.view.Budgets {
 				if b.delay > 0 && p.Up() {

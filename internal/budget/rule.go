@@ -147,7 +147,7 @@ func (c *Census) byPartition(b *Budget, zones []*group.Zone, z *group.Zone) map[
 			continue
 		}
 		for _, p := range other.Pods {
-			if o, isDown := c.inspect(other, p); isDown {
+			if o, isDown := c.Inspect(other, p); isDown {
 				add(o)
 			} else if settled := readySince(p).Add(b.delay); b.delay > 0 && c.now.Before(settled) {
 				add(Outage{Zone: other.Name, Count: 1, Pod: p.Name, State: "Ready for less than crossZoneEvictionDelay", Until: settled})

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
@@ -22,11 +21,18 @@ import (
 // keyLead is how long before a renewal its keys are made.
 const keyLead = 2 * time.Minute
 
+// Secrets is the part of the API that the certificate needs.
+type Secrets interface {
+	Get(ctx context.Context, name string, options metav1.GetOptions) (*corev1.Secret, error)
+	Create(ctx context.Context, secret *corev1.Secret, options metav1.CreateOptions) (*corev1.Secret, error)
+	Update(ctx context.Context, secret *corev1.Secret, options metav1.UpdateOptions) (*corev1.Secret, error)
+}
+
 // SelfSigned keeps a certificate in a Secret that all replicas share. Each
 // works out the same times from it, and the first write wins.
 type SelfSigned struct {
 	Subject
-	Secrets coreclient.SecretInterface
+	Secrets Secrets
 	Name    string
 	// Hooks gets the CA bundle. With nil, someone else has to see to that.
 	Hooks *Hooks
@@ -124,9 +130,6 @@ func (s *SelfSigned) step(ctx context.Context, starting bool) (time.Time, error)
 	c, err := decode(secret.Data)
 	if err != nil {
 		return time.Time{}, err
-	}
-	if serving := s.serving.Load(); serving != nil && c.serving.Certificate == nil {
-		s.Log.Warn("the certificate's Secret is gone, so a new one is issued", "secret", s.Name)
 	}
 	if c.bundle != nil && !bytes.Equal(c.bundle, s.bundle) {
 		s.bundle, s.trusted = c.bundle, time.Time{}

@@ -68,6 +68,8 @@ type Options struct {
 	CountVerdict func(budget.Verdict)
 	// Replicated means that other replicas write the ledgers too, so a resync reads them again.
 	Replicated bool
+	// Shadow only decides and reports.
+	Shadow bool
 	// MarkTimeout bounds one write of the ready-time annotation.
 	MarkTimeout time.Duration
 }
@@ -91,6 +93,7 @@ type Controller struct {
 	term   *term
 	groups map[group.Key]*memory
 
+	board status.Board
 	// writingBack keeps an older status of a shared reference from overtaking a newer one.
 	writingBack sync.Mutex
 }
@@ -169,4 +172,5 @@ func (c *Controller) forget(key group.Key) {
 	c.References.Follow(key, nil)
 	c.Reporter.Report(&group.Group{Key: key}, nil, time.Now())
 	c.Metrics.forget(key)
+	c.board.Remove(key)
 }

@@ -24,11 +24,23 @@ type memory struct {
 	sightings map[string]mirror.Sighting
 	gaps      int
 	rollout   rolloutMemory
+	notes     []group.Reason
+	noted     time.Time
+	noting    job
+
+	operation operation
 
 	// Passes share these with the work that they start.
 	mu      sync.Mutex
 	zones   map[string]*zoneMemory
 	marking job
+}
+
+// operation is the changes since the group was last settled.
+type operation struct {
+	mu    sync.Mutex
+	began time.Time
+	zones map[group.Code]map[string]bool
 }
 
 type zoneMemory struct {

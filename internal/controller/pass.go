@@ -13,6 +13,7 @@ import (
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/status"
 )
 
 // pass is one look at a group.
@@ -20,6 +21,8 @@ type pass struct {
 	*Controller
 	m    *memory
 	view *budget.View
+	// readings holds each mirroring zone's reference, by the zone's name.
+	readings map[string]group.Reading
 
 	reasons []*group.Reason
 	wake    time.Time
@@ -64,17 +67,21 @@ func (c *Controller) reconcile(key group.Key, m *memory) {
 }
 
 func (p *pass) lead(ctx context.Context) {
-	p.follow()
+	if p.Shadow {
+		p.shadow(ctx)
+		return
+	}
 	p.resync()
 	p.load(ctx)
 	p.keepBooks(ctx)
-	p.explainSettings()
+	p.follow()
+	p.explain(status.Mistakes(p.view)...)
 	p.undo()
 	p.scale(ctx)
 	p.publish(ctx)
 	p.roll(ctx)
 	p.markReady(ctx)
-	p.Reporter.Report(&p.view.Group, p.reasons, time.Now())
+	p.report(ctx)
 }
 
 func (p *pass) standBy(ctx context.Context) {
@@ -111,30 +118,18 @@ func (p *pass) load(ctx context.Context) {
 			p.lackLedger(err)
 			return
 		}
-		m.reread, p.view = time.Now(), p.Guard.Peek(p.view.Key)
+		if v := p.Guard.Peek(p.view.Key); len(v.Zones) > 0 {
+			m.reread, p.view = time.Now(), v
+		}
 	}
 	if p.view.LedgerErr != nil {
 		p.wakeAt(m.reread.Add(kube.RecheckInterval))
-		p.explain(p.view.Unusable(p.view.Zones[0].Name))
 	}
 }
 
 // lackLedger lets the pass go on with what takes no pod down.
 func (p *pass) lackLedger(err error) {
 	p.view.LedgerErr, p.err = err, errors.Join(p.err, err)
-	p.explain(p.view.Unusable(p.view.Zones[0].Name))
-}
-
-func (p *pass) explainSettings() {
-	for _, z := range p.view.Zones {
-		for _, problem := range z.Problems {
-			p.explain(problem.Reason(z.Name))
-		}
-	}
-	for _, invalid := range p.view.Invalid {
-		p.explain(group.Because(group.InvalidBudget, p.view.Zones[0].Name, budget.Kind+" "+invalid.Name,
-			"%s %s is invalid: %v", budget.Kind, invalid.Name, invalid.Err))
-	}
 }
 
 func (p *pass) explain(reasons ...*group.Reason) {

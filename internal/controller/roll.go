@@ -97,7 +97,7 @@ func (p *pass) restart(ctx context.Context, wave []rollout.Restart, claimed time
 			}
 		}
 		if len(names) > 0 {
-			p.Reporter.Announce(z.Set, group.Because(group.PodsRestarted, z.Name, "pod/"+names[0], "restarting %s for revision %s: %s",
+			p.announce(z, group.Because(group.PodsRestarted, z.Name, "pod/"+names[0], "restarting %s for revision %s: %s",
 				group.Count(len(names), "pod"), z.UpdateRevision, group.Clip(strings.Join(names, ", "))))
 		}
 	}

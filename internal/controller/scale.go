@@ -20,6 +20,12 @@ func (p *pass) follow() {
 		}
 	}
 	p.References.Follow(p.view.Key, refs)
+	p.readings = map[string]group.Reading{}
+	for _, z := range p.view.Zones {
+		if !z.Mirror.IsZero() {
+			p.readings[z.Name] = p.References.Read(z.Namespace, z.Mirror)
+		}
+	}
 }
 
 func (p *pass) scale(ctx context.Context) {
@@ -44,14 +50,11 @@ func (p *pass) scale(ctx context.Context) {
 
 func (p *pass) planScale() []mirror.Step {
 	m, v := p.m, p.view
-	in := mirror.Input{View: v, Readings: map[string]group.Reading{}, Progress: map[string]mirror.Progress{}, Now: time.Now()}
+	in := mirror.Input{View: v, Readings: p.readings, Progress: map[string]mirror.Progress{}, Now: time.Now()}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.zones, func(name string, _ *zoneMemory) bool { return v.Zone(name) == nil })
 	for _, z := range v.Zones {
-		if !z.Mirror.IsZero() {
-			in.Readings[z.Name] = p.References.Read(z.Namespace, z.Mirror)
-		}
 		zm := m.zone(z)
 		target, _ := mirror.TargetOf(&v.Group, z, in.Readings[z.Name])
 		zm.aim(target, in.Now)
@@ -82,7 +85,7 @@ func (zm *zoneMemory) aim(target mirror.Target, now time.Time) {
 func (p *pass) grow(ctx context.Context, step mirror.Step) {
 	err := p.Cluster.SetReplicas(ctx, step.Zone.Set, step.Replicas, false)
 	if err == nil {
-		p.Reporter.Announce(step.Zone.Set, scaled(group.ScaledUp, "up", step))
+		p.announce(step.Zone, scaled(group.ScaledUp, "up", step))
 	}
 	p.m.mu.Lock()
 	defer p.m.mu.Unlock()

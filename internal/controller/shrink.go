@@ -23,7 +23,7 @@ func (p *pass) shrink(zm *zoneMemory, step mirror.Step) {
 		defer stop()
 		err := p.downscale(ctx, step)
 		if err == nil {
-			p.Reporter.Announce(z.Set, scaled(group.ScaledDown, "down", step))
+			p.announce(z, scaled(group.ScaledDown, "down", step))
 		} else if errors.Is(ctx.Err(), context.Canceled) {
 			err = context.Canceled
 		}

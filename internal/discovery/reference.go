@@ -117,7 +117,7 @@ func (f *follower) pollInterval() time.Duration {
 	switch {
 	case f.misses > 0:
 		return group.Backoff(f.misses, max(f.Interval, kube.RecheckInterval))
-	case errors.Is(f.err, errForbidden):
+	case errors.Is(f.err, group.ErrForbidden):
 		return time.Second // costs no request until the right is due to be reviewed
 	case f.watch != nil && f.watch.healthy && (f.err == nil || errors.Is(f.err, errAbsent)):
 		return never

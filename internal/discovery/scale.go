@@ -18,10 +18,7 @@ import (
 // requestTimeout keeps an aggregated API that hangs from passing for one that is unchanged.
 const requestTimeout = 20 * time.Second
 
-var (
-	errAbsent    = errors.New("does not exist")
-	errForbidden = errors.New("is forbidden")
-)
+var errAbsent = errors.New("does not exist")
 
 func (l *Layer) client(k kind, namespace string) dynamic.ResourceInterface {
 	return l.Dynamic.Resource(k.resource).Namespace(k.scope(namespace))
@@ -33,7 +30,7 @@ func (l *Layer) readScale(ctx context.Context, k kind, namespace, name string) (
 	defer cancel()
 	typed := fmt.Sprintf("annotation %s: %q", group.KeyMirrorName, group.Clip(name))
 	right := k.right("get", "scale", namespace, name)
-	forbidden := fmt.Errorf("%s %w to the operator; grant it %s", typed, errForbidden, right)
+	forbidden := fmt.Errorf("%s %w to the operator; grant it %s", typed, group.ErrForbidden, right)
 	if l.Rights.Missing(ctx, right) {
 		return nil, forbidden
 	}

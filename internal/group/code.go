@@ -15,24 +15,36 @@ const (
 	PreparationCancelled Code = "PreparationCancelled"
 	PodsRestarted        Code = "PodsRestarted"
 	RolloutComplete      Code = "RolloutComplete"
+	Promoted             Code = "Promoted"
 )
 
 // Waits.
 const (
+	StepDue              Code = "StepDue"
+	PodsNotReady         Code = "PodsNotReady"
 	PreparingPods        Code = "PreparingPods"
 	DownscaleDelayed     Code = "DownscaleDelayed"
 	LeaderNotReady       Code = "LeaderNotReady"
+	StepSettling         Code = "StepSettling"
 	PauseBetweenZones    Code = "PauseBetweenZones"
 	OtherZoneScalingDown Code = "OtherZoneScalingDown"
 	OtherZoneDown        Code = "OtherZoneDown"
 	OtherZoneRolling     Code = "OtherZoneRolling"
 	CancellationRunning  Code = "CancellationRunning"
+	Decommissioning      Code = "Decommissioning"
+	CleaningUp           Code = "CleaningUp"
 	ZoneRecovering       Code = "ZoneRecovering"
 	BudgetExhausted      Code = "BudgetExhausted"
 	StatusStale          Code = "StatusStale"
 	RolloutPaused        Code = "RolloutPaused"
 	GivingWay            Code = "GivingWay"
+	DrainWaiting         Code = "DrainWaiting"
 	ObjectChanged        Code = "ObjectChanged"
+	OutsideWindow        Code = "OutsideWindow"
+	Soaking              Code = "Soaking"
+	CheckingHealth       Code = "CheckingHealth"
+	BeforeRestart        Code = "BeforeRestart"
+	AfterRestart         Code = "AfterRestart"
 )
 
 // Faults, which a person may have to mend.
@@ -40,75 +52,117 @@ const (
 	InvalidSetting      Code = "InvalidSetting"
 	ReferenceUnreadable Code = "ReferenceUnreadable"
 	WriteBackFailed     Code = "WriteBackFailed"
+	ReplicasContested   Code = "ReplicasContested"
 	PrepareFailed       Code = "PrepareFailed"
 	CancelFailed        Code = "CancelFailed"
+	HookFailed          Code = "HookFailed"
 	DownscaleForbidden  Code = "DownscaleForbidden"
 	TooManyReplicas     Code = "TooManyReplicas"
 	LedgerUnusable      Code = "LedgerUnusable"
 	RequestFailed       Code = "RequestFailed"
 	NotOnDelete         Code = "NotOnDelete"
 	PodFailing          Code = "PodFailing"
+	Unhealthy           Code = "Unhealthy"
 	InvalidBudget       Code = "InvalidBudget"
 	BudgetZero          Code = "BudgetZero"
 	BudgetsUnreadable   Code = "BudgetsUnreadable"
+	Stalled             Code = "Stalled"
 )
 
-// meaning is what a code stands for.
+type trait uint8
+
+const (
+	fault trait = 1 << iota
+	private
+	provisional
+	gate
+	stalls
+)
+
 type meaning struct {
-	fault bool
+	traits trait
 	// retry is what the sender of a refused request should do, where the message does not say.
 	retry string
 	// next is what the person on call should do.
 	next string
 }
 
+func (m meaning) is(t trait) bool { return m.traits&t != 0 }
+
 const (
-	nothing      = "Nothing; this ends by itself."
-	whenWhole    = "try again when that pod is Ready"
-	later        = "try again later"
-	followAdvice = "Make the change that the message names."
-	inspectPod   = "Nothing if the pod is starting or stopping. Otherwise run kubectl describe on it, or on its StatefulSet if it is missing."
+	whenWhole = "try again when that pod is Ready"
+	later     = "try again later"
+	then      = "try again then"
+
+	wait      = "Nothing; this ends by itself."
+	mend      = "Make the change that the message names."
+	inspect   = "Nothing if the pod is starting or stopping. Otherwise run kubectl describe on it; if it is missing, describe its StatefulSet, whose Events name any quota or policy in the way."
+	orPromote = "Wait, or run kubectl echelon promote to pass this gate once."
 )
 
 var meanings = map[Code]meaning{
-	ScaledUp: {}, ScaledDown: {}, PreparationCancelled: {}, PodsRestarted: {}, RolloutComplete: {},
+	ScaledUp: {}, ScaledDown: {}, PreparationCancelled: {}, PodsRestarted: {}, RolloutComplete: {}, Promoted: {},
 
-	PreparingPods:        {next: nothing},
-	DownscaleDelayed:     {next: "Nothing; to call the downscale off, raise the reference again."},
-	LeaderNotReady:       {next: inspectPod},
-	PauseBetweenZones:    {retry: "try again then", next: nothing},
-	OtherZoneScalingDown: {retry: later, next: nothing},
-	OtherZoneDown:        {retry: whenWhole, next: inspectPod},
-	OtherZoneRolling:     {retry: "try again then", next: "Let that rollout finish, and resume it if it is paused."},
-	CancellationRunning:  {retry: later, next: nothing},
-	ZoneRecovering:       {retry: whenWhole, next: inspectPod},
-	BudgetExhausted:      {retry: whenWhole, next: inspectPod},
-	StatusStale:          {next: "Nothing for a few seconds. If it lasts, check kube-controller-manager."},
-	RolloutPaused:        {next: "Run kubectl echelon resume on the zone."},
-	GivingWay:            {retry: later, next: nothing},
-	ObjectChanged:        {retry: "read it and try again", next: nothing},
+	StepDue:              {provisional | stalls, "", "Nothing for a few seconds. If it lasts, check that the operator runs, and not with -dry-run."},
+	PodsNotReady:         {stalls, "", inspect},
+	PreparingPods:        {provisional, "", wait},
+	DownscaleDelayed:     {private, "", "Nothing; to call the downscale off, raise the reference again."},
+	LeaderNotReady:       {stalls, "", "Look at the leader's pods."},
+	StepSettling:         {stalls, "", inspect},
+	PauseBetweenZones:    {0, then, wait},
+	OtherZoneScalingDown: {0, later, wait},
+	OtherZoneDown:        {stalls, whenWhole, inspect},
+	OtherZoneRolling:     {0, then, "Let that rollout finish, and resume it if it is paused."},
+	CancellationRunning:  {0, later, wait},
+	Decommissioning:      {provisional, later, "Nothing; to call it off, raise the count again."},
+	CleaningUp:           {provisional, "", wait},
+	ZoneRecovering:       {stalls, whenWhole, inspect},
+	BudgetExhausted:      {stalls, whenWhole, inspect},
+	StatusStale:          {stalls, "", "Nothing for a few seconds. If it lasts, check kube-controller-manager."},
+	RolloutPaused:        {0, "", "Run kubectl echelon resume on the zone."},
+	GivingWay:            {0, later, wait},
+	DrainWaiting:         {0, "", "Bring the named pod back; the drain then goes on by itself."},
+	ObjectChanged:        {0, "read it and try again", wait},
+	OutsideWindow:        {gate, "", orPromote},
+	Soaking:              {gate, "", orPromote},
+	CheckingHealth:       {gate | provisional, "", wait},
+	BeforeRestart:        {gate | provisional | stalls, "", orPromote},
+	AfterRestart:         {gate | provisional | stalls, "", orPromote},
 
-	InvalidSetting:      {fault: true, next: followAdvice},
-	ReferenceUnreadable: {fault: true, next: followAdvice},
-	WriteBackFailed:     {fault: true, next: followAdvice},
-	PrepareFailed:       {fault: true, retry: "check that pod and try again", next: "Read the pod's log, and check the URL's port and path."},
-	CancelFailed:        {fault: true, next: "Read the pod's log; it may be taking no traffic."},
-	DownscaleForbidden:  {fault: true, next: followAdvice},
-	TooManyReplicas:     {fault: true, next: followAdvice},
-	LedgerUnusable:      {fault: true, next: followAdvice},
-	RequestFailed:       {fault: true, retry: "try again", next: "Check the API server, and any policy or right that the message names."},
-	NotOnDelete:         {fault: true, next: followAdvice},
-	PodFailing:          {fault: true, retry: "mend that pod first", next: "Fix or revert the pod template; Echelon then replaces the failing pod by itself."},
-	InvalidBudget:       {fault: true, next: followAdvice},
-	BudgetZero:          {fault: true, next: followAdvice},
-	BudgetsUnreadable:   {fault: true, next: followAdvice},
+	InvalidSetting:      {fault, "", mend},
+	ReferenceUnreadable: {fault, "", mend},
+	WriteBackFailed:     {fault | private, "", mend},
+	ReplicasContested:   {fault, "", mend},
+	PrepareFailed:       {fault | private, "check that pod and try again", "Read the pod's log, and check the URL's port and path."},
+	CancelFailed:        {fault | private, "", "Read the pod's log; it may be taking no traffic."},
+	HookFailed:          {fault | private, "", "Read the pod's log, and check the URL's port and path."},
+	DownscaleForbidden:  {fault, "", mend},
+	TooManyReplicas:     {fault, "", mend},
+	LedgerUnusable:      {fault | stalls, "", mend},
+	RequestFailed:       {fault | private | stalls, "try again", "Check the API server, and any policy or right that the message names."},
+	NotOnDelete:         {fault | stalls, "", mend},
+	PodFailing:          {fault | stalls, "mend that pod first", "Fix or revert the pod template; Echelon then replaces the failing pod by itself."},
+	Unhealthy:           {fault | private | gate | stalls, "", "Fix or revert the release, or run kubectl echelon promote if the query is wrong."},
+	InvalidBudget:       {fault | stalls, "", mend},
+	BudgetZero:          {fault, "", mend},
+	BudgetsUnreadable:   {fault | private | stalls, "", mend},
+	Stalled:             {fault, "", "Deal with the reason that follows."},
 }
 
 // Codes lists every code.
 func Codes() []Code { return slices.Sorted(maps.Keys(meanings)) }
 
 // Warning reports whether the code stands for a fault.
-func (c Code) Warning() bool { return meanings[c].fault }
+func (c Code) Warning() bool { return meanings[c].is(fault) }
+
+// Provisional reports whether it is all that a planner can say before a call or a write has been tried.
+func (c Code) Provisional() bool { return meanings[c].is(provisional) }
+
+// Gate reports whether it holds a rollout back in a way that a person can pass.
+func (c Code) Gate() bool { return meanings[c].is(gate) }
+
+// Stalls reports whether it counts against the progress deadline.
+func (c Code) Stalls() bool { return meanings[c].is(stalls) }
 
 // Next says what the person on call should do.
 func (c Code) Next() string { return meanings[c].next }

@@ -84,6 +84,11 @@ func (z *Zone) Members() []*Pod { return z.Between(z.Start, z.End()) }
 // Missing counts the pods that spec.replicas asks for and that do not exist.
 func (z *Zone) Missing() int { return z.Replicas - len(z.Members()) }
 
+// Whole reports whether the zone has exactly the pods that spec.replicas asks for, all up.
+func (z *Zone) Whole() bool {
+	return z.Missing() == 0 && len(z.Pods) == z.Replicas && !slices.ContainsFunc(z.Pods, func(p *Pod) bool { return !p.Up() })
+}
+
 // FirstMissing is the lowest ordinal without a pod, or End if none is missing.
 func (z *Zone) FirstMissing() int {
 	ordinal := z.Start

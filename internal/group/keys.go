@@ -24,6 +24,8 @@ const (
 	KeyPreparePort = "grafana.com/prepare-downscale-http-port"
 	KeyNoDownscale = "grafana.com/no-downscale"
 
+	KeyProgressDeadline = "echelon.dev/progress-deadline"
+
 	KeyReadyTime = "grafana.com/ready-time" // on pods
 )
 
@@ -84,4 +86,6 @@ var settings = map[string]setting{
 	KeyPreparePath: {annotation, HoldsNothing}, // its absence holds what it has to
 	KeyPreparePort: {annotation, HoldsNothing},
 	KeyNoDownscale: {label, HoldsScaling | HoldsDownscale},
+
+	KeyProgressDeadline: {annotation, HoldsNothing},
 }

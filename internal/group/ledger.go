@@ -19,6 +19,14 @@ type Ledger struct {
 	Turn   Turn              `json:"turn,omitzero"`
 	Drain  Drain             `json:"drain,omitzero"`
 	Zones  map[string]Record `json:"zones,omitempty"`
+
+	Decommission Decommission `json:"decommission,omitzero"`
+	CatchUps     []CatchUp    `json:"catchUps,omitempty"`
+	Promotion    Promotion    `json:"promotion,omitzero"`
+
+	// Notes and Last are for display.
+	Notes []Reason  `json:"notes,omitempty"`
+	Last  Operation `json:"last,omitzero"`
 }
 
 // Drain is an eviction that keeps being refused. It is kept for display.
@@ -56,7 +64,7 @@ type Turn struct {
 	Until time.Time `json:"until"`
 }
 
-// Record is the scaling state of one zone.
+// Record is the state of one zone.
 type Record struct {
 	LastDownscale time.Time `json:"lastDownscale,omitzero"`
 	// Unpublished means that LastDownscale has yet to reach the annotation or the zone tracker.
@@ -75,7 +83,9 @@ type Record struct {
 	// Unanswered is the time until which a call that timed out may still prepare a pod.
 	Unanswered time.Time `json:"unanswered,omitzero"`
 
-	Growth Growth `json:"growth,omitzero"`
+	Growth  Growth  `json:"growth,omitzero"`
+	Cleanup Cleanup `json:"cleanup,omitzero"`
+	Release Release `json:"release,omitzero"`
 }
 
 // Intent is a decrease of replicas that was allowed and is not known to be stored or lost.
@@ -136,7 +146,7 @@ func (r *Record) Downscaled(z *Zone, at time.Time) {
 // Idle reports whether the record holds nothing.
 func (r Record) Idle() bool {
 	return r.LastDownscale.IsZero() && len(r.Intents) == 0 && r.Delayed.IsZero() && r.Shutdown.IsZero() &&
-		r.UndoUntil.IsZero() && r.Growth.IsZero()
+		r.UndoUntil.IsZero() && r.Growth.IsZero() && r.Cleanup == Cleanup{} && r.Release == Release{}
 }
 
 // Edit changes a zone's record. Copies of the ledger are not affected, as long

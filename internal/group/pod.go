@@ -30,6 +30,7 @@ type Pod struct {
 	Ready      bool      // the Ready condition, which a terminating pod can keep
 	Transition time.Time // when that condition last changed
 	Ran        bool      // a container of the application has started
+	Started    time.Time // when the kubelet took it on
 	Waiting    string    // why a container does not run, such as CrashLoopBackOff
 
 	Marked   bool      // it carries the ready-time annotation
@@ -47,6 +48,9 @@ func PodOf(pod *corev1.Pod) *Pod {
 		Ran:      pod.Status.Phase != corev1.PodPending,
 	}
 	_, p.Ordinal, _ = SplitPodName(pod.Name)
+	if pod.Status.StartTime != nil {
+		p.Started = pod.Status.StartTime.Time
+	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodReady {
 			p.Ready, p.Transition = c.Status == corev1.ConditionTrue, c.LastTransitionTime.Time
@@ -92,6 +96,12 @@ func SplitPodName(name string) (set string, ordinal int, ok bool) {
 
 // Up reports whether the pod serves, and is not on its way out.
 func (p *Pod) Up() bool { return p.Ready && !p.Terminating }
+
+// WasReady reports whether a pod that is not Ready has been so. The kubelet sets the
+// condition when it starts the pod, so only a later transition is a failure.
+func (p *Pod) WasReady() bool {
+	return p.Transition.After(p.Started.Add(time.Second)) && !p.Started.IsZero()
+}
 
 // Finished reports whether the pod's containers have ended for good.
 func (p *Pod) Finished() bool { return p.Phase == corev1.PodSucceeded || p.Phase == corev1.PodFailed }

@@ -20,7 +20,7 @@ type Problem struct {
 
 // Reason reports the problem on a zone.
 func (p *Problem) Reason(zone string) *Reason {
-	return &Reason{Code: InvalidSetting, Zone: zone, Object: p.Key + "=" + p.Value, Message: p.Message}
+	return &Reason{Code: InvalidSetting, Zone: zone, Object: p.Key + "=" + p.Value, Message: p.Message, Advisory: p.Holds == HoldsNothing}
 }
 
 // Clip cuts a user's text to a length that suits a message.

@@ -1,5 +1,10 @@
 package group
 
+import "errors"
+
+// ErrForbidden marks an error that comes of the reader's own rights.
+var ErrForbidden = errors.New("is forbidden")
+
 // Reading is the last look at a reference. With neither Known nor Err, the first look is under way.
 type Reading struct {
 	Known    bool

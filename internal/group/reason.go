@@ -7,16 +7,29 @@ import (
 
 // Reason says why a zone changes or waits. As an error it is a refusal.
 type Reason struct {
-	Code    Code
-	Zone    string    // the StatefulSet that it is about
-	Object  string    // what blocks it, or what was changed
-	Message string    // holds no countdown, so that it stays the same while the wait lasts
-	Until   time.Time // when the wait ends, if that is known
+	Code Code `json:"code"`
+	// Zone is the StatefulSet that it is about. Object is what blocks it, or what was changed.
+	Zone   string `json:"zone"`
+	Object string `json:"object"`
+	// Message holds no countdown, so that it stays the same while the wait lasts.
+	Message string `json:"message"`
+	// Since and Until are when the wait began and ends, where that is known.
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+	// Advisory marks a fault that holds nothing back.
+	Advisory bool `json:"advisory,omitempty"`
+	// Private marks what only the operator can know, such as a pod's answer. Others learn of it from the ledger.
+	Private bool `json:"private,omitempty"`
+}
+
+// Same reports whether two reasons are about one thing, whatever their wording.
+func (r *Reason) Same(other *Reason) bool {
+	return r.Code == other.Code && r.Zone == other.Zone && r.Object == other.Object
 }
 
 // Because makes a Reason.
 func Because(code Code, zone, object, format string, args ...any) *Reason {
-	return &Reason{Code: code, Zone: zone, Object: object, Message: fmt.Sprintf(format, args...)}
+	return &Reason{Code: code, Zone: zone, Object: object, Message: fmt.Sprintf(format, args...), Private: meanings[code].is(private)}
 }
 
 // Ending sets the time at which the wait ends.

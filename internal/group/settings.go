@@ -36,6 +36,8 @@ type Settings struct {
 	PrepareURL    string // the host stands for each pod's own
 	NoDownscale   bool
 
+	ProgressDeadline time.Duration
+
 	Problems []Problem
 }
 
@@ -52,6 +54,11 @@ func (r Ref) String() string { return r.Kind + "/" + Printable(r.Name) }
 
 // Managed reports whether a reference or a leader decides the set's replicas.
 func (s *Settings) Managed() bool { return !s.Mirror.IsZero() || s.Leader != "" }
+
+// Configured reports whether the set asks anything of Echelon by itself, without a group.
+func (s *Settings) Configured() bool {
+	return s.Managed() || s.Prepare || s.NoDownscale || len(s.Problems) > 0
+}
 
 // Held returns the first problem that has one of the effects, or nil.
 func (s *Settings) Held(effects Effect) *Problem {
@@ -89,6 +96,8 @@ func ParseSettings(labels, annotations map[string]string) Settings {
 		LastDownscale: parse(r, KeyLastDownscale, time.Time{}, parseTime),
 		Prepare:       parse(r, KeyPrepare, false, parseSwitch),
 		NoDownscale:   parse(r, KeyNoDownscale, false, parseSwitch),
+
+		ProgressDeadline: parse(r, KeyProgressDeadline, 30*time.Minute, parsePositiveDuration),
 	}
 	if r.broken(KeyWriteBack) {
 		s.WriteBack = false

@@ -88,6 +88,14 @@ func parseDuration(text string) (time.Duration, error) {
 	return 0, errors.New("is no duration; write a number with its unit, such as 90s, 15m, 1h30m or 2d")
 }
 
+func parsePositiveDuration(text string) (time.Duration, error) {
+	d, err := parseDuration(text)
+	if err == nil && d == 0 {
+		err = errors.New("is too short; write a duration above zero, such as 30m")
+	}
+	return d, err
+}
+
 func parseTime(text string) (time.Time, error) {
 	t, err := time.Parse(time.RFC3339, text)
 	if err != nil {

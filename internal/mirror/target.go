@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -59,15 +60,19 @@ func TargetOf(g *group.Group, z *group.Zone, reading group.Reading) (Target, []*
 		reasons = append(reasons, fault)
 	}
 	if reading.WriteBackErr != nil && z.WriteBack {
-		reasons = append(reasons, group.Because(group.WriteBackFailed, z.Name, z.Mirror.String(),
-			"the status of %s is not written: %v; or set the annotation %s to \"false\"", z.Mirror, reading.WriteBackErr, group.KeyWriteBack))
+		failed := group.Because(group.WriteBackFailed, z.Name, z.Mirror.String(),
+			"the status of %s is not written: %v; or set the annotation %s to \"false\"", z.Mirror, reading.WriteBackErr, group.KeyWriteBack)
+		failed.Advisory = true
+		reasons = append(reasons, failed)
 	}
 	return target, reasons
 }
 
 func mirrored(z *group.Zone, reading group.Reading) (Target, *group.Reason) {
 	if reading.Err != nil {
-		return Target{}, group.Because(group.ReferenceUnreadable, z.Name, z.Mirror.String(), "cannot mirror %s: %v", z.Mirror, reading.Err)
+		fault := group.Because(group.ReferenceUnreadable, z.Name, z.Mirror.String(), "cannot mirror %s: %v", z.Mirror, reading.Err)
+		fault.Private, fault.Advisory = errors.Is(reading.Err, group.ErrForbidden), z.Force != nil
+		return Target{}, fault
 	}
 	return Target{Known: reading.Known, Replicas: reading.Replicas, Source: z.Mirror.String(), paced: true}, nil
 }

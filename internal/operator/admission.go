@@ -53,7 +53,9 @@ func (o *operator) servingCertificate(starting, life context.Context, hooks *cer
 	}
 	self := &certs.SelfSigned{Secrets: o.cluster.Core.Secrets(home), Name: t.SecretName, Log: o.log, Subject: certs.Subject{
 		DNSName: cmp.Or(strings.TrimSpace(t.DNSName), "rollout-operator."+home+".svc"), Org: t.Org, Lifetime: time.Duration(t.Lifetime)}}
-	if t.InjectCA {
+	if o.DryRun {
+		self.Secrets = &unsaved{Secrets: self.Secrets}
+	} else if t.InjectCA {
 		self.Hooks = hooks
 	}
 	if err := self.Start(starting); err != nil {

@@ -3,6 +3,7 @@ package operator
 
 import (
 	"context"
+	"encoding/json"
 	"log/slog"
 	"net"
 	"net/http"
@@ -18,6 +19,7 @@ import (
 
 	"echelon.dev/echelon/internal/config"
 	"echelon.dev/echelon/internal/election"
+	"echelon.dev/echelon/internal/page"
 	"echelon.dev/echelon/internal/server"
 	"echelon.dev/echelon/internal/telemetry"
 	"echelon.dev/echelon/internal/version"
@@ -102,7 +104,17 @@ func (o *operator) serve(starting, life context.Context, support *errgroup.Group
 }
 
 func (o *operator) plainRoutes() []server.Route {
-	return server.Operations(o.registry, o.ready.Load)
+	report := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		report := o.controller.Report()
+		if o.DryRun {
+			report.Warnings = append(report.Warnings, "The operator runs with -dry-run: it takes none of the steps that are due.")
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Cache-Control", "no-store")
+		_ = json.NewEncoder(w).Encode(report)
+	})
+	return append(server.Operations(o.registry, o.ready.Load),
+		server.Route{Path: "/status.json", Handler: report}, server.Route{Path: "/status", Handler: page.Handler()}, server.Route{Path: "/status/*", Handler: page.Handler()})
 }
 
 func (o *operator) work(ctx context.Context) {

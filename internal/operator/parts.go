@@ -63,6 +63,9 @@ func (o *operator) assemble(ctx context.Context) error {
 		return err
 	}
 	transport = stamp(limit(measured.API(o.tracing.Transport(transport)), o.Kubernetes, o.registry), o.Kubernetes)
+	if o.DryRun {
+		transport = readOnly(transport)
+	}
 	d := &dialer{config: api, client: &http.Client{Transport: transport}}
 
 	queue := controller.NewQueue()
@@ -87,8 +90,13 @@ func (o *operator) assemble(ctx context.Context) error {
 	}
 	o.hooks = &webhook.Hooks{Cluster: c, Parents: o.layer, Guard: g, Metrics: webhook.NewMetrics(o.registry), Log: o.log,
 		Namespaces: o.Kubernetes.Namespaces, Synced: o.synced, Shadow: o.DryRun}
+	var events status.Events = o.events
+	if o.DryRun {
+		events = noEvents{}
+	}
 	o.controller = controller.New(controller.Options{Queue: queue, Cluster: c, References: o.layer, Pods: pods, Guard: g,
-		Reporter: status.NewReporter(o.log, o.events), Metrics: controller.NewMetrics(o.registry, o.Kubernetes.Several()), Log: o.log,
-		CountVerdict: o.hooks.Metrics.Count, Replicated: o.LeaderElect, MarkTimeout: o.MarkTimeout})
+		Reporter: status.NewReporter(o.log, events), Metrics: controller.NewMetrics(o.registry, o.Kubernetes.Several()), Log: o.log,
+		CountVerdict: o.hooks.Metrics.Count, Replicated: o.LeaderElect, Shadow: o.DryRun, MarkTimeout: o.MarkTimeout})
+	o.registry.MustRegister(o.controller.Board())
 	return nil
 }

@@ -115,8 +115,7 @@ func (p *planner) sortOut() (due []*group.Zone) {
 		switch {
 		case z.Deleting:
 		case !z.Rolling():
-			whole := z.Missing() == 0 && !slices.ContainsFunc(z.Pods, func(pod *group.Pod) bool { return !pod.Up() || z.Outdated(pod) })
-			if whole && z.Observed && !paused(z) && z.CurrentRevision != z.UpdateRevision {
+			if z.Whole() && !slices.ContainsFunc(z.Pods, z.Outdated) && z.Observed && !paused(z) && z.CurrentRevision != z.UpdateRevision {
 				p.Complete = append(p.Complete, z)
 			}
 		case z.Paused:

@@ -63,13 +63,14 @@ func (r *Reporter) Announce(set *group.Set, reason *group.Reason) {
 }
 
 // Report takes all that a group is waiting for now, and announces what is new.
+// A pod that is down and holds nothing back is not Echelon's news to tell.
 func (r *Reporter) Report(g *group.Group, reasons []*group.Reason, now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before, after := r.standing[g.Key], map[identity]told{}
 	for _, reason := range reasons {
 		id, z := identity{reason.Code, reason.Zone, reason.Object}, g.Zone(reason.Zone)
-		if _, repeated := after[id]; repeated || z == nil {
+		if _, repeated := after[id]; repeated || z == nil || reason.Code == group.PodsNotReady {
 			continue
 		}
 		last, known := before[id]

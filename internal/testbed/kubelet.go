@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -74,7 +75,7 @@ func (p *Plane) report(ctx context.Context, pod *corev1.Pod, ready bool) error {
 	if ready {
 		condition = corev1.ConditionTrue
 	}
-	status := corev1.PodStatus{Phase: corev1.PodRunning, StartTime: &now,
+	status := corev1.PodStatus{Phase: corev1.PodRunning, StartTime: cmp.Or(pod.Status.StartTime, &now),
 		Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: condition, LastTransitionTime: now}}}
 	for _, c := range pod.Spec.Containers {
 		container := corev1.ContainerStatus{Name: c.Name, Image: c.Image, Ready: ready, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}}

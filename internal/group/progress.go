@@ -1,0 +1,70 @@
+package group
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// The parts of the ledger that follow long operations.
+
+// MaxNotes bounds the reasons that a ledger holds.
+const MaxNotes = 50
+
+// Operation is a stretch of changes that ended with the group settled.
+type Operation struct {
+	Summary string    `json:"summary"`
+	Began   time.Time `json:"began"`
+	Ended   time.Time `json:"ended"`
+}
+
+// Decommission is the one pod that hands its data off. It counts as down until it is gone or back in service.
+type Decommission struct {
+	Pod   string    `json:"pod"`
+	URL   string    `json:"url"`
+	Since time.Time `json:"since"`
+	// Cancelling is set before the first call that cancels, and keeps the pod from being removed.
+	Cancelling bool `json:"cancelling,omitempty"`
+}
+
+// Cleanup follows the calls to a zone's older pods after it has grown.
+type Cleanup struct {
+	Set types.UID `json:"set"`
+	// Size is the count that the zone was last seen with.
+	Size int `json:"size"`
+	// Older is how many pods are to be called, and Done how many of them have answered.
+	Older int `json:"older,omitempty"`
+	Done  int `json:"done,omitempty"`
+}
+
+// Due reports whether a pod has yet to be called.
+func (c Cleanup) Due() bool { return c.Done < c.Older }
+
+// CatchUp is a restarted pod whose replacement counts as down until its after-restart hook has answered.
+type CatchUp struct {
+	Pod      string    `json:"pod"`
+	Replaces types.UID `json:"replaces"`
+}
+
+// Release is what the gates of a zone know of its revisions.
+type Release struct {
+	Set types.UID `json:"set"`
+	// Stable is the last revision that passed the gates, and Previous the one before.
+	Stable   string `json:"stable"`
+	Previous string `json:"previous,omitempty"`
+	// Healthy is the revision whose health query has passed without a break since HealthySince.
+	Healthy      string    `json:"healthy,omitempty"`
+	HealthySince time.Time `json:"healthySince,omitzero"`
+}
+
+// Promotion is a person's leave to pass one gate.
+type Promotion struct {
+	By string    `json:"by"`
+	At time.Time `json:"at"`
+	// Gate is what was passed, in Zone. It is empty if the rollout was at no gate.
+	Gate Code   `json:"gate,omitempty"`
+	Zone string `json:"zone,omitempty"`
+	// Open holds the gates that stay open for the next wave of Revision.
+	Open     []Code `json:"open,omitempty"`
+	Revision string `json:"revision,omitempty"`
+}

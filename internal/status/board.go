@@ -1,0 +1,112 @@
+package status
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// Board holds the outcome of each group's last pass. Reports are made only when
+// someone looks. It is also the collector of their metrics. The zero value is ready.
+type Board struct {
+	mu     sync.Mutex
+	posted map[group.Key]posting
+}
+
+type posting struct {
+	Snapshot
+	reasons []*group.Reason
+}
+
+// Post replaces a group's entry.
+func (b *Board) Post(s Snapshot, reasons []*group.Reason) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.posted == nil {
+		b.posted = map[group.Key]posting{}
+	}
+	b.posted[s.View.Key] = posting{s, reasons}
+}
+
+// Remove drops a group's entry.
+func (b *Board) Remove(key group.Key) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.posted, key)
+}
+
+// Report has every group that was posted.
+func (b *Board) Report(now time.Time) Report {
+	b.mu.Lock()
+	postings := make([]posting, 0, len(b.posted))
+	for _, p := range b.posted {
+		postings = append(postings, p)
+	}
+	b.mu.Unlock()
+	var groups []Group
+	for _, p := range postings {
+		groups = append(groups, p.Build(p.reasons, now))
+	}
+	return NewReport(groups, now)
+}
+
+// NewReport puts groups in order.
+func NewReport(groups []Group, now time.Time) Report {
+	groups = append([]Group{}, groups...)
+	slices.SortFunc(groups, func(a, b Group) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Zones[0].Name, b.Zones[0].Name))
+	})
+	return Report{Time: now, Groups: groups}
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("echelon_"+name, help, append([]string{"namespace", "rollout_group"}, labels...), nil)
+}
+
+var (
+	groupState   = describe("group_state", "1 for the state that a group is in.", "state")
+	zoneReason   = describe("zone_reason", "1 for each reason that stands against a zone.", "statefulset", "reason")
+	zoneDesired  = describe("zone_desired_replicas", "The count that a zone should have. Absent while unknown.", "statefulset")
+	zoneReplicas = describe("zone_replicas", "A zone's spec.replicas.", "statefulset")
+	zoneReady    = describe("zone_ready_replicas", "A zone's pods that are Ready and not terminating.", "statefulset")
+	zoneUpdated  = describe("zone_updated_replicas", "A zone's pods on its newest revision.", "statefulset")
+)
+
+// Describe implements prometheus.Collector.
+func (*Board) Describe(descriptions chan<- *prometheus.Desc) {
+	for _, d := range []*prometheus.Desc{groupState, zoneReason, zoneDesired, zoneReplicas, zoneReady, zoneUpdated} {
+		descriptions <- d
+	}
+}
+
+// Collect implements prometheus.Collector.
+func (b *Board) Collect(metrics chan<- prometheus.Metric) {
+	for _, g := range b.Report(time.Now()).Groups {
+		name := g.Name
+		if g.Solo {
+			name = "statefulset/" + name // which no label value can be, so it meets no group's series
+		}
+		gauge := func(d *prometheus.Desc, value int, labels ...string) {
+			metrics <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), append([]string{g.Namespace, name}, labels...)...)
+		}
+		gauge(groupState, 1, string(g.State))
+		for i, r := range g.Reasons {
+			if !slices.ContainsFunc(g.Reasons[:i], func(other Reason) bool { return other.Zone == r.Zone && other.Code == r.Code }) {
+				gauge(zoneReason, 1, r.Zone, string(r.Code))
+			}
+		}
+		for _, z := range g.Zones {
+			if z.Desired != nil {
+				gauge(zoneDesired, *z.Desired, z.Name)
+			}
+			gauge(zoneReplicas, z.Replicas, z.Name)
+			gauge(zoneReady, z.Ready, z.Name)
+			gauge(zoneUpdated, z.Updated, z.Name)
+		}
+	}
+}

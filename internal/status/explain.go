@@ -1,0 +1,134 @@
+package status
+
+import (
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/rollout"
+)
+
+// Mistakes returns what is wrong with a group's settings, budgets and ledgers.
+func Mistakes(v *budget.View) (reasons []*group.Reason) {
+	for _, z := range v.Zones {
+		for _, problem := range z.Problems {
+			reasons = append(reasons, problem.Reason(z.Name))
+		}
+	}
+	for _, invalid := range v.Invalid {
+		reason := group.Because(group.InvalidBudget, v.Zones[0].Name, budget.Kind+" "+invalid.Name, "%s %s is invalid: %v", budget.Kind, invalid.Name, invalid.Err)
+		reason.Advisory = true
+		reasons = append(reasons, reason)
+	}
+	if refusal := v.Unusable(v.Zones[0].Name); refusal != nil {
+		reasons = append(reasons, refusal)
+	}
+	return reasons
+}
+
+// Explain finds a group's reasons without being its operator.
+func (s Snapshot) Explain(now time.Time) []*group.Reason {
+	v := *s.View
+	v.Settle(now)
+	s.View = &v
+	reasons := Mistakes(&v)
+	for _, step := range mirror.Plan(mirror.Input{View: &v, Readings: s.Readings, Now: now}) {
+		if reasons = append(reasons, step.Reasons...); step.Replicas != step.Zone.Replicas {
+			reasons = append(reasons, group.Because(group.StepDue, step.Zone.Name, "spec.replicas", "%s is due to be scaled from %d to %d, as %s asks for %d",
+				step.Zone.Name, step.Zone.Replicas, step.Replicas, step.Target.Source, step.Target.Replicas))
+		}
+	}
+	plan := rollout.Next(rollout.Input{View: &v, Now: now})
+	if reasons = append(reasons, plan.Reasons...); len(plan.Restart) > 0 {
+		z, first := plan.Restart[0].Zone, plan.Restart[0].Pod
+		reasons = append(reasons, group.Because(group.StepDue, z.Name, "pod/"+first.Name, "a restart of %s for revision %s is due, starting with %s",
+			group.Count(len(plan.Restart), "pod"), z.UpdateRevision, first.Name))
+	}
+	for _, note := range v.Ledger.Notes {
+		// What the operator has found out takes the place of what the planners would have it ask or try.
+		if note.Private && note.Code != group.Stalled && v.Zone(note.Zone) != nil {
+			reasons = append(slices.DeleteFunc(reasons, func(r *group.Reason) bool {
+				return r.Zone == note.Zone && (r.Code == note.Code || (r.Code.Provisional() && !note.Advisory))
+			}), new(note))
+		}
+	}
+	reasons, _ = s.Complete(reasons, v.Ledger.Notes, time.Time{}, now)
+	return reasons
+}
+
+// Complete adds the reasons that no planner gives, and says since when each has stood: as the cluster shows,
+// or else as in an earlier note, or else since fresh. It returns the notes that the next call needs.
+func (s Snapshot) Complete(planned []*group.Reason, earlier []group.Reason, fresh, now time.Time) (reasons []*group.Reason, notes []group.Reason) {
+	for _, r := range slices.Concat(planned, s.podsDown(planned, now), s.drain(now)) {
+		if slices.ContainsFunc(reasons, r.Same) {
+			continue
+		}
+		dated := *r
+		if r.Since.IsZero() {
+			dated.Since = fresh
+			if i := slices.IndexFunc(earlier, func(note group.Reason) bool { return note.Same(r) }); i >= 0 {
+				dated.Since = earlier[i].Since
+			}
+		}
+		if reasons = append(reasons, &dated); r.Since.IsZero() || r.Private {
+			notes = append(notes, dated)
+		}
+	}
+	if r, at := s.NextStall(reasons); r != nil && !now.Before(at) {
+		stall := group.Because(group.Stalled, r.Zone, r.Object, "no progress for over %s: %s", at.Sub(r.Since), r.Message)
+		stall.Since = r.Since
+		reasons = append(reasons, stall)
+	}
+	return reasons, notes
+}
+
+// NextStall returns the reason that is first to make a rollout or a scale-up pass its progress deadline, and when.
+func (s Snapshot) NextStall(reasons []*group.Reason) (first *group.Reason, at time.Time) {
+	rolling := s.rolling()
+	for _, r := range reasons {
+		z := s.View.Zone(r.Zone)
+		if z == nil || r.Since.IsZero() || !r.Until.IsZero() || r.Advisory || !r.Code.Stalls() {
+			continue
+		}
+		underWay := rolling || r.Code.Gate() || growing(z) || s.target(z).Replicas > z.Replicas
+		if deadline := r.Since.Add(z.ProgressDeadline); underWay && (first == nil || deadline.Before(at)) {
+			first, at = r, deadline
+		}
+	}
+	return first, at
+}
+
+// podsDown names a pod of each zone that is not whole, unless a reason does so already.
+func (s Snapshot) podsDown(planned []*group.Reason, now time.Time) (reasons []*group.Reason) {
+	census := s.View.Census(group.Eviction, now)
+	for _, z := range s.View.Zones {
+		if z.Whole() || z.Deleting {
+			continue
+		}
+		outage := census.Zone(z)
+		if !slices.ContainsFunc(planned, func(r *group.Reason) bool { return r.Object == "pod/"+outage.Pod }) {
+			reason := outage.Reason(group.PodsNotReady, z.Name, z.Name+" has "+group.Count(outage.Count, "pod")+" down")
+			reasons = append(reasons, reason)
+		}
+	}
+	return reasons
+}
+
+func (s Snapshot) drain(now time.Time) []*group.Reason {
+	drain := s.View.Ledger.Drain
+	z, p := s.View.Find(drain.Pod)
+	if p == nil || !now.Before(drain.Until) {
+		return nil
+	}
+	refusal := s.View.Evict(z, p, now).Refusal
+	if refusal == nil {
+		return nil
+	}
+	reason := group.Because(group.DrainWaiting, z.Name, refusal.Object, "the eviction of pod %s keeps being refused: %s", p.Name, refusal.Message)
+	if reason.Since, reason.Until = drain.Since, refusal.Until; refusal.Code.Warning() {
+		reason.Code = refusal.Code
+	}
+	return []*group.Reason{reason}
+}
