@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/dynamic"
@@ -34,10 +35,12 @@ type Plane struct {
 	load      externalMetrics
 }
 
+var silenceClients = sync.OnceFunc(func() { klog.SetSlogLogger(slog.New(slog.DiscardHandler)) })
+
 // StartPlane starts a control plane that ends with t.
 func StartPlane(t T) *Plane {
 	t.Helper()
-	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	silenceClients()
 	dir, err := os.MkdirTemp("", "echelon-")
 	require.NoError(t, err)
 	t.Cleanup(func() {
