@@ -41,11 +41,14 @@ func (s Snapshot) Build(reasons []*group.Reason, now time.Time) Group {
 	for _, b := range v.Budgets {
 		g.Budgets = append(g.Budgets, b.Name)
 	}
-	census, ready := v.Census(group.Restart, now), 0
-	for _, z := range v.Zones {
-		zone := s.zone(z, census)
-		g.Zones, ready = append(g.Zones, zone), ready+zone.Ready
+	if _, at := s.NextStall(reasons); at.After(now) {
+		g.StallsAt = at
 	}
+	census := v.Census(group.Restart, now)
+	for _, z := range v.Zones {
+		g.Zones = append(g.Zones, s.zone(z, census))
+	}
+	ready, _, _ := g.Totals()
 	if g.Cause = fmt.Sprintf("%s Ready in %s", group.Count(ready, "pod"), group.Count(len(v.Zones), "zone")); len(reasons) > 0 {
 		g.Cause = g.Reasons[0].Message
 	}
@@ -98,8 +101,7 @@ func (s Snapshot) rolling() bool {
 
 func (s Snapshot) scaling(z *group.Zone) bool {
 	target, record := s.target(z), s.View.Ledger.Zones[z.Name]
-	return (z.Managed() && !z.Deleting && (!target.Known || target.Replicas != z.Replicas)) ||
-		len(z.Pods) > len(z.Members()) || growing(z) || record.Cleanup.Due()
+	return (target.Known && target.Replicas != z.Replicas) || len(z.Pods) > len(z.Members()) || growing(z) || record.Cleanup.Due()
 }
 
 // growing takes a zone to have been scaled up if only its highest ordinals are down, and those are starting.

@@ -43,11 +43,24 @@ type Group struct {
 	// Cause is the first reason's message, or else a summary.
 	Cause string `json:"cause"`
 	// Reasons are in the order of their weight. A settled group can have faults that hold nothing back.
-	Reasons   []Reason        `json:"reasons,omitempty"`
+	Reasons []Reason `json:"reasons,omitempty"`
+	// StallsAt is when the group turns Stalled if nothing moves.
+	StallsAt  time.Time       `json:"stallsAt,omitzero"`
 	Zones     []Zone          `json:"zones"`
 	Budgets   []string        `json:"budgets,omitempty"`
 	Last      group.Operation `json:"lastOperation,omitzero"`
 	Promotion group.Promotion `json:"lastPromotion,omitzero"`
+}
+
+// Quiet reports whether there is nothing to say about the group.
+func (g Group) Quiet() bool { return g.State == Settled && len(g.Reasons) == 0 }
+
+// Totals adds the zones up.
+func (g Group) Totals() (ready, updated, replicas int) {
+	for _, z := range g.Zones {
+		ready, updated, replicas = ready+z.Ready, updated+z.Updated, replicas+z.Replicas
+	}
+	return ready, updated, replicas
 }
 
 // Reason is one wait or fault.
@@ -60,6 +73,8 @@ type Reason struct {
 	Since   time.Time  `json:"since,omitzero"`
 	Until   time.Time  `json:"until,omitzero"`
 	Next    string     `json:"next"`
+	// Event is the last warning of Kubernetes about the blocking pod. Only the CLI looks for one.
+	Event string `json:"event,omitempty"`
 }
 
 // Zone is the report on one StatefulSet.
@@ -79,7 +94,9 @@ type Zone struct {
 	Paused   bool   `json:"paused,omitempty"`
 	// DelayEnds is when the last of the leaving pods may go.
 	DelayEnds time.Time `json:"delayEnds,omitzero"`
-	Pods      []Pod     `json:"pods"`
+	// Rules says in words which settings shape the zone's scaling and rollouts.
+	Rules []string `json:"rules,omitempty"`
+	Pods  []Pod    `json:"pods"`
 }
 
 // PodState is one of a few words, for a colour or a symbol.
