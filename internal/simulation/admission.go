@@ -1,0 +1,108 @@
+package simulation
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"echelon.dev/echelon/internal/webhook"
+)
+
+const webhookTimeout = 10 * time.Second
+
+var errWebhook = apierrors.NewInternalError(errors.New("failed calling webhook"))
+
+// review is one call of a webhook, whose failurePolicy is Fail.
+type review struct {
+	hook     string
+	request  *webhook.Request
+	answered time.Time
+}
+
+func evictionReview(s *slot) *review {
+	return &review{hook: "pod-eviction", request: &webhook.Request{Operation: admissionv1.Create, Namespace: namespace, Name: s.name,
+		Resource: metav1.GroupVersionResource{Version: "v1", Resource: "pods"}, SubResource: "eviction"}}
+}
+
+// downscaleReview describes every write as one on /scale, which is the smallest to encode.
+func downscaleReview(r *scaleRequest, old *set) *review {
+	scale := func(replicas int) runtime.RawExtension {
+		return runtime.RawExtension{Raw: fmt.Appendf(nil, `{"metadata":{"uid":%q,"resourceVersion":"%d"},"spec":{"replicas":%d}}`, r.zone.name, old.version, replicas)}
+	}
+	return &review{hook: "prepare-downscale", request: &webhook.Request{Operation: admissionv1.Update, Namespace: namespace, Name: r.zone.name,
+		Resource: metav1.GroupVersionResource{Group: "apps", Version: "v1", Resource: "statefulsets"}, SubResource: "scale",
+		OldObject: scale(old.replicas), Object: scale(r.to), DryRun: new(r.dryRun)}}
+}
+
+// parents is nil inside: only requests on other kinds need it.
+type parents struct{ webhook.Parents }
+
+// review asks any replica. It calls next with nil at the moment when the write is to be stored.
+func (w *world) review(r *review, sent time.Time, next func(error)) {
+	if len(w.processes) == 0 {
+		next(errWebhook)
+		return
+	}
+	p := pick(w.dice, w.processes...)
+	ctx, hangUp := context.WithCancel(p.life)
+	var over bool
+	end := func(err error) {
+		if over {
+			return
+		}
+		over, r.answered = true, w.now
+		hangUp()
+		if err != nil {
+			w.tally["refuses "+r.hook]++
+			w.noteDetail(p.name, "refuses", r.request.Name+":", err.Error())
+			next(err)
+		} else {
+			w.note(p.name, "admits "+r.hook, r.request.Name)
+			w.afterAdmission(r, sent, next)
+		}
+	}
+	w.after(webhookTimeout, func() { end(errWebhook) })
+	p.after(w.moment(), func() {
+		go func() {
+			ctx, cancel := context.WithTimeout(ctx, webhookTimeout*9/10)
+			defer cancel()
+			response := p.routes[r.hook](ctx, r.request)
+			w.post(letter{p, r.hook, r.request.Name, func() { p.whenRunning(func() { end(refusal(response)) }) }})
+		}()
+	})
+}
+
+func refusal(response *webhook.Response) error {
+	if response.Allowed {
+		return nil
+	}
+	status := *response.Result
+	status.Code = cmp.Or(status.Code, http.StatusBadRequest)
+	return &apierrors.StatusError{ErrStatus: status}
+}
+
+// afterAdmission is the rest of a write's way: other webhooks, and storage.
+func (w *world) afterAdmission(r *review, sent time.Time, next func(error)) {
+	way, lost := w.moment(), false
+	if w.faulty() && w.chance(10+2*w.faultRate) {
+		if lost = w.chance(40); !lost {
+			way = w.stall()
+		}
+	}
+	w.after(way, func() {
+		if lost || w.expired(sent) {
+			w.count("apiserver", "does not store an admitted write to", r.request.Name)
+			next(pick(w.dice, errPolicy, errTimeout))
+		} else {
+			next(nil)
+		}
+	})
+}

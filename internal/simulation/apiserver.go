@@ -1,0 +1,122 @@
+package simulation
+
+import (
+	"errors"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+var (
+	errConflict = apierrors.NewConflict(schema.GroupResource{}, "", errors.New("the object has been modified"))
+	errNotFound = apierrors.NewNotFound(schema.GroupResource{}, "")
+	errPolicy   = apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("another webhook denied the request"))
+)
+
+// stale reports whether a precondition fails. An empty one never does.
+func stale(precondition string, version int) bool {
+	return precondition != "" && precondition != strconv.Itoa(version)
+}
+
+// deletePod serves a restart.
+func (w *world) deletePod(s *slot, uid *types.UID, d decision) error {
+	switch {
+	case s.pod == nil:
+		return errNotFound
+	case uid != nil && *uid != s.pod.uid && w.without != UIDPrecondition:
+		w.count(d.by.name, "fails a UID precondition on", s.name)
+		return errConflict
+	}
+	w.count(d.by.name, "restarts", s.name)
+	w.checkRestart(s, d)
+	w.terminate(s)
+	return nil
+}
+
+// scaleRequest is a write of spec.replicas.
+type scaleRequest struct {
+	zone    *zone
+	to      int
+	version string // the precondition
+	dryRun  bool
+	by      *process // nil for a person
+	sent    time.Time
+	reply   func(error)
+
+	// reviewed is when the review that admitted it began, or zero.
+	reviewed time.Time
+}
+
+func (r *scaleRequest) actor() string {
+	if r.by == nil {
+		return "person"
+	}
+	return r.by.name
+}
+
+// scale reviews a write before it checks the precondition, and again if the object moves meanwhile, as the API server does.
+func (w *world) scale(r *scaleRequest) {
+	old, began := r.zone.set, w.now
+	if r.reviewed = (time.Time{}); !w.webhooks || r.to >= old.replicas {
+		w.storeScale(r)
+		return
+	}
+	w.review(downscaleReview(r, old), r.sent, func(err error) {
+		switch {
+		case err != nil:
+			r.reply(err)
+		case r.zone.set != old && r.version == "":
+			w.scale(r)
+		default:
+			r.reviewed = began
+			w.storeScale(r)
+		}
+	})
+}
+
+func (w *world) storeScale(r *scaleRequest) {
+	z := r.zone
+	if stale(r.version, z.set.version) {
+		r.reply(errConflict)
+		return
+	}
+	if !r.dryRun && r.to != z.set.replicas {
+		what := "scales up"
+		if r.to < z.set.replicas {
+			what = "scales down"
+		}
+		w.count(r.actor(), what, z.name+" to "+strconv.Itoa(r.to))
+		w.checkScale(r)
+		w.editSet(z, func(s *set) { s.replicas = r.to })
+	}
+	r.reply(nil)
+}
+
+// drain evicts a pod, and like kubectl asks again until it is gone.
+func (w *world) drain(p *pod) {
+	s, began := p.slot, w.now
+	if !s.holds(p) || s.pod.terminating {
+		w.drains--
+		return
+	}
+	if !w.webhooks {
+		w.note("drain", "evicts, unguarded,", s.name)
+		w.terminate(s)
+		w.drains--
+		return
+	}
+	request := evictionReview(s)
+	w.review(request, began, func(err error) {
+		if err == nil && s.holds(p) {
+			w.count("drain", "evicts", s.name)
+			if w.covered(s.zone) {
+				w.checkBudget(decision{cause: eviction, began: began, made: request.answered}, s)
+			}
+			w.terminate(s)
+		}
+		w.after(w.between(5*time.Second, 6*time.Second), func() { w.drain(p) })
+	})
+}

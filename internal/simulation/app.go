@@ -1,0 +1,93 @@
+package simulation
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	preparePath = "/prepare"
+	delayPath   = "/delay"
+)
+
+var errRefused = errors.New("connection refused")
+
+// app is what the application in a slot knows. It goes with the volume, when the slot is scaled away.
+type app struct {
+	// dataSince is when it first ran, or zero.
+	dataSince time.Time
+	// forgot is when it last lost the rest in a restart.
+	forgot time.Time
+
+	prepared     bool
+	delayedSince time.Time
+}
+
+func (w *world) startApp(s *slot) {
+	if s.app.dataSince.IsZero() {
+		s.app.dataSince = w.now
+	}
+	if w.forgetful {
+		s.app = app{dataSince: s.app.dataSince, forgot: w.now}
+	}
+}
+
+// podTransport carries a replica's HTTP calls to pods.
+type podTransport struct{ p *process }
+
+func (t podTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	p, w := t.p, t.p.w
+	name, _, _ := strings.Cut(r.URL.Host, ".")
+	var answer reply
+	if err := p.ask(r.Context(), &call{kind: podCall, verb: r.Method + " " + r.URL.Path, object: name, serve: func(c *call) {
+		switch s := w.slotNamed(name); {
+		case s.zone.bad: // it hangs
+		case s.pod == nil || s.pod.phase != running || s.pod.created.After(c.sent):
+			c.reply(errRefused)
+		default:
+			answer = w.serveApp(s, c)
+			c.reply(nil)
+		}
+	}}); err != nil {
+		return nil, err
+	}
+	return &http.Response{StatusCode: answer.status, Body: io.NopCloser(strings.NewReader(answer.body))}, nil
+}
+
+type reply struct {
+	status int
+	body   string
+}
+
+func (w *world) serveApp(s *slot, c *call) reply {
+	a, caller, answer := &s.app, c.from.name, reply{status: http.StatusOK}
+	switch c.verb {
+	case "POST " + preparePath:
+		w.count(caller, "prepares", s.name)
+		a.prepared = true
+	case "DELETE " + preparePath:
+		w.count(caller, "undoes the preparation of", s.name)
+		a.prepared = false
+	case "POST " + delayPath:
+		if a.delayedSince.IsZero() {
+			w.count(caller, "starts the delay of", s.name)
+			a.delayedSince = w.now
+		} else {
+			w.note(caller, "asks for the delay of", s.name)
+		}
+		answer.body = `{"timestamp":` + strconv.FormatInt(seenBy(c.from.skew, a.delayedSince).Unix(), 10) + `}`
+	case "DELETE " + delayPath:
+		if !a.delayedSince.IsZero() {
+			w.tally["cancels the delay of"]++
+			w.noteDetail(caller, "cancels the delay of", s.name, "(sent at "+w.stamp(c.sent)+")")
+		}
+		a.delayedSince = time.Time{}
+	default:
+		answer.status = http.StatusNotFound
+	}
+	return answer
+}

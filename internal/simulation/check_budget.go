@@ -1,0 +1,155 @@
+package simulation
+
+import (
+	"strings"
+	"time"
+)
+
+// The checker keeps its own record of the model, and uses none of the operator's rules.
+
+// The rules on taking pods down.
+const (
+	OneZone      Rule = "one zone at a time"
+	WithinBudget Rule = "no more pods down than the budget allows"
+)
+
+type cause string
+
+const (
+	// mishap is whatever Echelon has no say in.
+	mishap    cause = "a mishap"
+	restart   cause = "a restart"
+	eviction  cause = "an eviction"
+	downscale cause = "a downscale"
+)
+
+// decision is Echelon's leave for a disruption. Nothing can stop a pod from
+// failing after it was looked at, so a decision answers for the mishaps from
+// before it began, and for Echelon's other decisions whenever they were made.
+type decision struct {
+	cause       cause
+	by          *process // nil for an admission
+	began, made time.Time
+}
+
+// outage is a stretch of time in which a slot is down.
+type outage struct {
+	cause        cause
+	since, ended time.Time
+}
+
+// slotRecord is what the checker knows of a slot.
+type slotRecord struct {
+	down, wasWanted bool
+	outage          outage // the present one, or else the last
+	// blame describes the outage that the change in hand is about to begin.
+	blame *outage
+}
+
+// observe follows every change to a slot.
+func (w *world) observe(s *slot) {
+	wanted := s.wanted()
+	down := (wanted && !s.pod.up()) || (!wanted && s.pod != nil)
+	switch {
+	case down && s.blame != nil:
+		s.outage = *s.blame
+	case down && (!s.down || wanted != s.wasWanted):
+		s.outage = outage{cause: mishap, since: w.now}
+	case s.down && !down:
+		s.outage.ended = w.now
+	}
+	s.down, s.wasWanted, s.blame = down, wanted, nil
+	if !wanted && (s.pod == nil || s.pod.terminating) {
+		s.app = app{}
+	}
+}
+
+func (w *world) covered(z *zone) bool { return w.budget != noBudget && !z.bad }
+
+// checkBudget runs just before a decision takes pods of one zone down.
+func (w *world) checkBudget(d decision, victims ...*slot) {
+	for _, s := range victims {
+		switch {
+		case s.down:
+		case !s.outage.ended.After(d.began) || (d.cause != downscale && s.pod.created.After(d.made)):
+			w.checkOtherZones(d, s)
+			w.checkOwnZone(d, s)
+			s.blame = &outage{cause: d.cause, since: w.now}
+		case d.cause != downscale:
+			// It was down when it was looked at, and so cost nothing. Later decisions have to know of it.
+			s.blame = &outage{cause: mishap, since: d.made}
+		}
+	}
+}
+
+// known reports whether a decision has to allow for a slot being down. Rival is
+// whether a decision of that cause and this one exclude each other.
+func (w *world) known(d decision, s *slot, rival func(cause) bool) bool {
+	o := s.outage
+	down := s.down
+	if d.cause == restart && !down && s.wanted() && o.since.Before(d.began) {
+		down = w.now.Before(o.ended.Add(w.minReady - clockError(d.by)))
+	}
+	return down && (o.since.Before(d.began) || (o.cause != mishap && rival(o.cause)))
+}
+
+// clockError is how much too early a replica may take a pod's timestamp to be due.
+func clockError(p *process) time.Duration { return time.Second + max(p.skew, 0) }
+
+func (w *world) checkOtherZones(d decision, victim *slot) {
+	z := victim.zone
+	partitioned := w.covered(z) && w.budget == byPartition
+	var copies []*slot
+	for s := range w.slots {
+		sameGroup, sameBudget := s.zone.group == z.group, w.covered(z) && w.covered(s.zone)
+		if s.zone == z || (!sameGroup && !sameBudget) {
+			continue
+		}
+		// Under a budget by partition, evictions go by partition, and so do restarts in different groups.
+		byZone := func(c cause) bool { return !partitioned || c == downscale || (c == restart && sameGroup) }
+		if byZone(d.cause) && w.known(d, s, byZone) {
+			w.violate(OneZone, "%s, decided from %s on, takes %s down while %s", d.cause, w.stamp(d.began), victim.name, w.describeDown(s))
+		}
+		if partitioned && s.ordinal == victim.ordinal && w.known(d, s, func(cause) bool { return true }) {
+			copies = append(copies, s)
+		}
+	}
+	if len(copies) >= w.allowance {
+		w.violate(OneZone, "%s, decided from %s on, takes %s down while %s", d.cause, w.stamp(d.began), victim.name, w.describeDown(copies...))
+	}
+}
+
+// checkOwnZone leaves out downscales, which a zone's limits do not bind.
+func (w *world) checkOwnZone(d decision, victim *slot) {
+	within := func(limit int, rival func(cause) bool) {
+		var down []*slot
+		for _, s := range victim.zone.slots {
+			if s != victim && w.known(d, s, rival) {
+				down = append(down, s)
+			}
+		}
+		if len(down) >= limit {
+			w.violate(WithinBudget, "%s, decided from %s on, takes %s down with a limit of %d while %s",
+				d.cause, w.stamp(d.began), victim.name, limit, w.describeDown(down...))
+		}
+	}
+	if d.cause == restart && !victim.zone.bad {
+		within(w.maxUnavailable, func(c cause) bool { return c == restart })
+	}
+	if d.cause != downscale && w.covered(victim.zone) && w.budget == byZone {
+		within(w.allowance, func(c cause) bool { return c != downscale })
+	}
+}
+
+func (w *world) describeDown(slots ...*slot) string {
+	var parts []string
+	for _, s := range slots {
+		parts = append(parts, s.name+" is down from "+string(s.outage.cause)+" since "+w.stamp(s.outage.since))
+	}
+	return strings.Join(parts, " and ")
+}
+
+// checkRestart runs just before the operator deletes a pod.
+func (w *world) checkRestart(s *slot, d decision) {
+	w.checkBudget(d, s)
+}

@@ -1,0 +1,146 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+)
+
+// The rules on scaling.
+const (
+	Prepared    Rule = "no pod leaves unprepared"
+	DelayServed Rule = "a delay is served in full"
+	AskedFor    Rule = "replicas go only where someone asked"
+	Paused      Rule = "zones shrink a pause apart"
+)
+
+// longestDownscale is how long the operator may take from planning a downscale to sending it.
+const longestDownscale = 90 * time.Second
+
+// zoneRecord is what the checker knows of a zone.
+type zoneRecord struct {
+	targets []target
+	// shrank is when Echelon last let pods with data leave.
+	shrank time.Time
+}
+
+// target is the count that a zone was asked to have, from a time on.
+type target struct {
+	since    time.Time
+	known    bool
+	replicas int
+}
+
+func (w *world) targetOf(z *zone) target {
+	switch {
+	case z.set.force != nil:
+		return target{known: true, replicas: *z.set.force}
+	case z.leader != nil:
+		return target{known: true, replicas: z.leader.set.replicas}
+	case z.mirrors && !w.reference.unreadable:
+		return target{known: true, replicas: w.reference.replicas}
+	}
+	return target{}
+}
+
+func (w *world) observeTargets() {
+	for _, z := range w.zones {
+		t, n := w.targetOf(z), len(z.targets)
+		if t.since = w.now; n == 0 || z.targets[n-1].known != t.known || z.targets[n-1].replicas != t.replicas {
+			z.targets = append(z.targets, t)
+		}
+	}
+}
+
+// asked reports whether a zone has had a known target that matches, at any moment from a time on.
+func (z *zone) asked(since time.Time, match func(replicas int) bool) bool {
+	for _, t := range slices.Backward(z.targets) {
+		if t.known && match(t.replicas) {
+			return true
+		}
+		if t.since.Before(since) {
+			break
+		}
+	}
+	return false
+}
+
+// planned is the earliest time at which a replica may have looked at the pods for a write of its own.
+func planned(r *scaleRequest) time.Time {
+	began := r.sent
+	for _, at := range r.by.lookups {
+		if at.Before(began) && r.sent.Sub(at) <= longestDownscale {
+			began = at
+		}
+	}
+	return began
+}
+
+// checkScale runs just before a new count is stored.
+func (w *world) checkScale(r *scaleRequest) {
+	z := r.zone
+	if r.to > z.set.replicas {
+		// An upscale is harmless, and may come from a cache of any age.
+		if r.by != nil && !z.asked(time.Time{}, func(n int) bool { return n >= r.to }) {
+			w.violate(AskedFor, "%s grows to %d, which nobody asked for", z.name, r.to)
+		}
+		return
+	}
+	leaving := z.slots[r.to:z.set.replicas]
+	d := decision{cause: downscale, began: r.reviewed}
+	if r.by != nil {
+		if since := r.sent.Add(-longestDownscale); !z.asked(since, func(n int) bool { return n <= r.to }) {
+			w.violate(AskedFor, "%s shrinks to %d, which nobody has asked for since %s", z.name, r.to, w.stamp(since))
+		}
+		w.checkDelay(r, leaving)
+	}
+	guarded := w.prepare || z.bad
+	switch {
+	case guarded && !r.reviewed.IsZero():
+	case r.by != nil:
+		d.began = planned(r)
+	default:
+		return
+	}
+	w.checkPause(z, d, leaving)
+	if guarded {
+		for _, s := range leaving {
+			if s.owed(d.began) && !s.app.prepared {
+				w.violate(Prepared, "%s leaves with data from %s, and is not prepared", s.name, w.stamp(s.app.dataSince))
+			}
+		}
+		w.checkBudget(d, leaving...)
+	}
+}
+
+// owed reports whether a slot had data when a decision began, and has not lost what it was told since.
+func (s *slot) owed(began time.Time) bool {
+	return !s.app.dataSince.IsZero() && s.app.dataSince.Before(began) && s.app.forgot.Before(began)
+}
+
+func (w *world) checkDelay(r *scaleRequest, leaving []*slot) {
+	delay := w.delayOf(r.zone)
+	for _, s := range leaving {
+		switch since := s.app.delayedSince; {
+		case delay == 0 || !s.owed(planned(r)):
+		case since.IsZero():
+			w.violate(DelayServed, "%s leaves while it is in service", s.name)
+		case w.now.Sub(since) < delay-max(r.by.skew, 0):
+			w.violate(DelayServed, "%s leaves after %s of its %s", s.name, w.now.Sub(since), delay)
+		default:
+			w.tally["serves a delay"]++
+		}
+	}
+}
+
+func (w *world) checkPause(z *zone, d decision, leaving []*slot) {
+	if w.zonePause == 0 || !slices.ContainsFunc(leaving, func(s *slot) bool { return s.owed(d.began) }) {
+		return
+	}
+	for _, other := range w.zones {
+		// force-replicas on a follower is a person's way round the pause.
+		if other != z && other.group == z.group && w.now.Sub(other.shrank) < w.zonePause-maxSkew && (z.leader == nil || z.set.force == nil) {
+			w.violate(Paused, "%s shrinks %s after %s", z.name, w.now.Sub(other.shrank), other.name)
+		}
+	}
+	z.shrank = w.now
+}

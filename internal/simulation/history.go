@@ -1,0 +1,128 @@
+// Package simulation runs the real controller, webhooks, guard and ledger
+// against a model cluster, on a virtual clock and under seeded faults, and
+// checks the guarantees. It is test support. docs/simulation.md says what is
+// modelled and assumed.
+//
+// One goroutine, the scheduler, owns the world. The operator's goroutines reach
+// it only through the inbox, which it empties when all of them are blocked.
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime/pprof"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const (
+	// silence is how long no write may be made for a history to be over. It takes in a resync.
+	silence = 6 * time.Minute
+	// patience is how long after the last fault the silence has to begin.
+	patience = 45 * time.Minute
+)
+
+// History names one run.
+type History struct {
+	Seed    uint64
+	Without Safeguard
+}
+
+// Outcome is what became of a history.
+type Outcome struct {
+	// Violation is nil if every check held.
+	Violation *Violation
+	Tally     Tally
+
+	scenario *scenario
+	trace    trace
+}
+
+// Violation is the first check that failed.
+type Violation struct {
+	Rule   Rule
+	Detail string
+}
+
+// Rule is something that has to hold in every history.
+type Rule string
+
+// world is the model cluster with the operator's replicas.
+type world struct {
+	*scenario
+	scheduler
+	dice
+	without Safeguard
+
+	objects
+	processes []*process
+	leader    *process
+	started   int // processes so far
+
+	// calm is when the faults stop.
+	calm      time.Time
+	lastWrite time.Time
+	drains    int // evictions that have yet to succeed
+
+	trace     trace
+	tally     Tally
+	violation *Violation
+}
+
+// Run plays the history to its end, or to its first violation.
+func (h History) Run(t *testing.T) (outcome Outcome) {
+	t.Helper()
+	// The label names the seed in the traceback of a panic.
+	pprof.Do(context.Background(), pprof.Labels("seed", strconv.FormatUint(h.Seed, 10)), func(context.Context) {
+		synctest.Test(t, func(*testing.T) {
+			d := dice{rand.New(rand.NewPCG(h.Seed, 0x6563_6865_6c6f_6e))} //nolint:gosec // it has to repeat
+			w := &world{scenario: drawScenario(d), dice: d, without: h.Without, tally: Tally{}}
+			w.play()
+			outcome = Outcome{Violation: w.violation, Tally: w.tally, scenario: w.scenario, trace: w.trace}
+		})
+	})
+	return outcome
+}
+
+func (w *world) play() {
+	w.startClock()
+	w.populate()
+	for range w.replicas {
+		w.start()
+	}
+	w.planDisturbances()
+	for w.violation == nil && !w.over() {
+		w.step()
+	}
+	for len(w.processes) > 0 {
+		w.kill(w.processes[0])
+	}
+	synctest.Wait()
+}
+
+// over reports whether the operator has been silent for long enough, and makes the last checks then.
+func (w *world) over() bool {
+	switch {
+	case w.steps > maxSteps:
+		w.violate(Silent, "the history takes more than %d steps", maxSteps)
+	case w.lastWrite.Sub(w.calm) > patience:
+		w.violate(Silent, "the operator still writes %s after the last fault", patience)
+	case w.now.Sub(w.calm) >= silence && w.now.Sub(w.lastWrite) >= silence:
+		w.checkConverged()
+	default:
+		return false
+	}
+	return true
+}
+
+func (w *world) violate(rule Rule, format string, args ...any) {
+	if w.violation == nil {
+		w.violation = &Violation{rule, fmt.Sprintf(format, args...)}
+		w.note("checker", "fails:", string(rule))
+	}
+}
+
+func (w *world) faulty() bool { return w.now.Before(w.calm) }

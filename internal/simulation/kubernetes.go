@@ -1,0 +1,111 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+)
+
+// syncSoon wakes the StatefulSet controller.
+func (w *world) syncSoon(z *zone) {
+	if z.syncing {
+		return
+	}
+	z.syncing = true
+	w.after(w.usually(w.moment(), 20*time.Second), func() {
+		w.syncPods(z)
+		w.syncStatus(z)
+		z.syncing = false
+	})
+}
+
+// usually returns the usual time, or now and then during the faults one up to the worst.
+func (w *world) usually(usual, worst time.Duration) time.Duration {
+	if w.faulty() && w.chance(w.faultRate) {
+		return w.between(usual, max(usual, worst))
+	}
+	return usual
+}
+
+// syncPods acts as under OnDelete: it creates and removes pods, and replaces none.
+func (w *world) syncPods(z *zone) {
+	for _, s := range z.slots[:z.set.replicas] {
+		if s.pod == nil {
+			w.createPod(s)
+		}
+		if w.ordered && !s.pod.up() {
+			return
+		}
+	}
+	for _, s := range slices.Backward(z.slots[z.set.replicas:]) {
+		if s.pod == nil {
+			continue
+		}
+		if w.terminate(s); w.ordered {
+			return
+		}
+	}
+}
+
+func (w *world) syncStatus(z *zone) {
+	status := setStatus{observed: z.set.generation, current: z.set.status.current, update: z.set.template}
+	for _, s := range z.slots {
+		if s.pod != nil {
+			status.replicas++
+			if s.pod.ready {
+				status.ready++
+			}
+		}
+	}
+	if status != z.set.status {
+		w.editSet(z, func(s *set) { s.status = status })
+	}
+}
+
+func (w *world) createPod(s *slot) {
+	p := &pod{slot: s, uid: w.nextUID(), revision: s.zone.set.template, created: w.now, transition: w.now}
+	w.putPod(s, "is created on "+p.revision.String(), p)
+	w.kubelet(p, w.usually(w.spread(200*time.Millisecond, 5*time.Second), time.Minute), func() {
+		w.startApp(s)
+		switch {
+		case p.revision.crashes():
+			w.editPod(s, "crash-loops", func(p *pod) { p.phase = crashLooping })
+		case w.chance(70):
+			w.editPod(s, "is Ready", func(p *pod) { p.phase, p.ready = running, true })
+		default:
+			w.editPod(s, "runs", func(p *pod) { p.phase = running })
+			w.recover(p, w.spread(time.Second, 20*time.Second))
+		}
+	})
+}
+
+// kubelet acts on a pod after a while, unless it is on its way out by then.
+func (w *world) kubelet(p *pod, d time.Duration, act func()) {
+	w.after(d, func() {
+		if p.slot.holds(p) && !p.slot.pod.terminating {
+			act()
+		}
+	})
+}
+
+func (w *world) recover(p *pod, d time.Duration) {
+	w.kubelet(p, d, func() { w.editPod(p.slot, "is Ready", func(p *pod) { p.ready = true }) })
+}
+
+// fail restarts a pod's container.
+func (w *world) fail(s *slot) {
+	if s.pod.up() {
+		w.startApp(s)
+		w.tally["pod fails"]++
+		w.editPod(s, "fails", func(p *pod) { p.ready = false })
+		w.recover(s.pod, w.spread(time.Second, 90*time.Second))
+	}
+}
+
+// terminate deletes a pod gracefully. It stays Ready meanwhile, as real ones can.
+func (w *world) terminate(s *slot) {
+	if s.pod == nil || s.pod.terminating {
+		return
+	}
+	w.editPod(s, "terminates", func(p *pod) { p.terminating = true })
+	w.after(w.usually(w.spread(10*time.Millisecond, 10*time.Second), time.Minute), func() { w.removePod(s) })
+}

@@ -1,0 +1,240 @@
+package simulation
+
+import (
+	"strconv"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+const (
+	namespace = "default"
+	// neighbour names the bad neighbour, and its group.
+	neighbour = "neighbour"
+)
+
+// objects is what the API server stores.
+type objects struct {
+	version    int // the last resourceVersion
+	revisions  revision
+	zones      []*zone
+	reference  reference
+	configMaps map[string]configMap
+}
+
+// zone is a StatefulSet through all its versions.
+type zone struct {
+	name, group string
+	mirrors     bool
+	leader      *zone
+	minReady    time.Duration
+	// bad marks the neighbour whose trouble has to stay its own. No budget covers it.
+	bad bool
+
+	set     *set
+	slots   [maxPods]*slot
+	syncing bool
+	// labels, annotations and selector are shared by every version.
+	labels, annotations, selector map[string]string
+
+	zoneRecord
+}
+
+func (z *zone) key() group.Key { return group.Key{Namespace: namespace, Name: z.group} }
+func (z *zone) managed() bool  { return z.mirrors || z.leader != nil }
+
+// revision counts pod templates. The pods of a negative one crash.
+type revision int
+
+func (r revision) crashes() bool  { return r < 0 }
+func (r revision) String() string { return "rev" + strconv.Itoa(int(r)) }
+
+// set is one version of a StatefulSet. It never changes.
+type set struct {
+	zone       *zone
+	version    int
+	generation int64
+
+	replicas      int
+	template      revision
+	paused        bool
+	force         *int
+	lastDownscale time.Time
+
+	status setStatus
+
+	rendered *appsv1.StatefulSet
+	trimmed  *group.Set
+}
+
+type setStatus struct {
+	observed        int64
+	replicas, ready int
+	current, update revision
+}
+
+// slot is an ordinal of a zone, with its volume, through all its pods.
+type slot struct {
+	zone    *zone
+	ordinal int
+	name    string
+	pod     *pod // nil while there is none
+	app     app
+
+	slotRecord
+}
+
+func (s *slot) wanted() bool { return s.ordinal < s.zone.set.replicas }
+
+// holds reports whether a pod still exists, in any version.
+func (s *slot) holds(p *pod) bool { return s.pod != nil && s.pod.uid == p.uid }
+
+type phase int
+
+const (
+	pending phase = iota
+	running
+	crashLooping
+)
+
+// pod is one version of a pod. It never changes.
+type pod struct {
+	slot     *slot
+	uid      types.UID
+	version  int
+	revision revision
+	created  time.Time
+
+	phase       phase
+	ready       bool
+	transition  time.Time
+	terminating bool
+	readyTime   time.Time // the annotation
+
+	trimmed *group.Pod
+}
+
+func (p *pod) up() bool { return p != nil && p.ready && !p.terminating }
+
+func (w *world) slots(yield func(*slot) bool) {
+	for _, z := range w.zones {
+		for _, s := range z.slots {
+			if !yield(s) {
+				return
+			}
+		}
+	}
+}
+
+func (w *world) zoneNamed(name string) *zone {
+	for _, z := range w.zones {
+		if z.name == name {
+			return z
+		}
+	}
+	panic("no zone is called " + name)
+}
+
+func (w *world) slotNamed(name string) *slot {
+	for s := range w.slots {
+		if s.name == name {
+			return s
+		}
+	}
+	panic("no pod can be called " + name)
+}
+
+// populate makes a cluster that is whole and at rest.
+func (w *world) populate() {
+	w.configMaps, w.reference, w.revisions = map[string]configMap{}, reference{replicas: w.size}, 1
+	for i, name := range []string{"zone-a", "zone-b", "zone-c"}[:w.zoneCount] {
+		z := &zone{name: name, group: "main", mirrors: w.scaling != byHand}
+		if w.layout == twoGroups && i == w.zoneCount-1 {
+			z.group = "other"
+		} else if w.scaling == following && i > 0 {
+			z.mirrors, z.leader = false, w.zones[i-1]
+		}
+		w.addZone(z)
+	}
+	if w.layout == badNeighbour {
+		w.addZone(&zone{name: neighbour, group: neighbour, mirrors: true, bad: true})
+	}
+	w.observeTargets()
+}
+
+func (w *world) addZone(z *zone) {
+	w.zones = append(w.zones, z)
+	w.describe(z)
+	z.set = &set{zone: z, version: w.nextVersion(), generation: 1, replicas: w.size, template: 1,
+		status: setStatus{observed: 1, replicas: w.size, ready: w.size, current: 1, update: 1}}
+	past := w.now.Add(-time.Hour)
+	for ordinal := range z.slots {
+		s := &slot{zone: z, ordinal: ordinal, name: z.name + "-" + strconv.Itoa(ordinal)}
+		if z.slots[ordinal] = s; s.wanted() {
+			s.pod = &pod{slot: s, uid: w.nextUID(), version: w.version, revision: 1, created: past, phase: running, ready: true, transition: past, readyTime: past}
+			s.app.dataSince, s.wasWanted = past, true
+		}
+	}
+}
+
+func (w *world) nextVersion() int {
+	w.version++
+	return w.version
+}
+
+func (w *world) nextUID() types.UID { return types.UID("uid" + strconv.Itoa(w.nextVersion())) }
+
+// editSet stores a new version of a StatefulSet.
+func (w *world) editSet(z *zone, edit func(*set)) {
+	old, next := z.set, *z.set
+	edit(&next)
+	if next.replicas != old.replicas || next.template != old.template {
+		next.generation++
+		w.syncSoon(z)
+	}
+	next.version, next.rendered, next.trimmed = w.nextVersion(), nil, nil
+	z.set = &next
+	for _, p := range w.processes {
+		p.watches.sets.send(func() { p.cache.PutSet(next.trim(p.skew)) })
+	}
+	for _, s := range z.slots {
+		w.observe(s)
+	}
+	w.observeTargets()
+}
+
+// editPod stores a new version of a slot's pod.
+func (w *world) editPod(s *slot, what string, edit func(*pod)) {
+	next := *s.pod
+	if edit(&next); next.ready != s.pod.ready {
+		next.transition = w.now
+	}
+	w.putPod(s, what, &next)
+}
+
+func (w *world) putPod(s *slot, what string, next *pod) {
+	next.version, next.trimmed = w.nextVersion(), nil
+	s.pod = next
+	for _, p := range w.processes {
+		p.watches.pods.send(func() { p.cache.PutPod(next.trim(p.skew)) })
+	}
+	w.podChanged(s, what)
+}
+
+func (w *world) removePod(s *slot) {
+	last := s.pod
+	s.pod = nil
+	for _, p := range w.processes {
+		p.watches.pods.send(func() { p.cache.RemovePod(last.trim(p.skew)) })
+	}
+	w.podChanged(s, "is gone")
+}
+
+func (w *world) podChanged(s *slot, what string) {
+	w.note(s.name, what, "")
+	w.observe(s)
+	w.syncSoon(s.zone)
+}

@@ -1,0 +1,120 @@
+package simulation
+
+import (
+	"sync"
+	"time"
+
+	"echelon.dev/echelon/internal/controller"
+	"echelon.dev/echelon/internal/group"
+)
+
+// queue behaves as client-go's delaying work queue does, except that the scheduler says when a pass begins.
+type queue struct {
+	controller.Queue // nil: the controller calls only the methods below
+	p                *process
+	ready            chan group.Key
+
+	mu     sync.Mutex
+	groups map[group.Key]*queued
+}
+
+type queued struct {
+	dirty, running bool
+	began          time.Time // the last pass
+	wake           time.Time // the earliest AddAfter; later ones are dropped
+}
+
+func newQueue(p *process) *queue {
+	return &queue{p: p, ready: make(chan group.Key, maxZones), groups: map[group.Key]*queued{}}
+}
+
+func (q *queue) edit(key group.Key, edit func(*queued)) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.groups[key] == nil {
+		q.groups[key] = &queued{}
+	}
+	edit(q.groups[key])
+}
+
+func (q *queue) Add(key group.Key) {
+	q.edit(key, func(g *queued) {
+		if !g.dirty && !g.running {
+			q.offer(key)
+		}
+		g.dirty = true
+	})
+}
+
+func (q *queue) Done(key group.Key) {
+	q.edit(key, func(g *queued) {
+		if g.running = false; g.dirty {
+			q.offer(key)
+		}
+	})
+}
+
+func (q *queue) offer(key group.Key) {
+	w := q.p.w
+	w.post(letter{q.p, "pass", key.Name, func() { q.p.after(w.moment(), func() { q.begin(key) }) }})
+}
+
+func (q *queue) begin(key group.Key) {
+	q.edit(key, func(g *queued) { g.dirty, g.running, g.began = false, true, q.p.w.now })
+	q.ready <- key
+}
+
+func (q *queue) AddAfter(key group.Key, d time.Duration) {
+	if d <= 0 {
+		q.Add(key)
+		return
+	}
+	w, at := q.p.w, time.Now().Add(d)
+	q.edit(key, func(g *queued) {
+		if g.wake.IsZero() || at.Before(g.wake) {
+			g.wake = at
+			w.post(letter{q.p, "timer", key.Name, func() { q.p.after(at.Sub(w.now), func() { q.ring(key, at) }) }})
+		}
+	})
+}
+
+func (q *queue) ring(key group.Key, at time.Time) {
+	var due bool
+	q.edit(key, func(g *queued) {
+		if due = g.wake.Equal(at); due {
+			g.wake = time.Time{}
+		}
+	})
+	if due {
+		q.Add(key)
+	}
+}
+
+func (q *queue) Get() (key group.Key, closed bool) {
+	select {
+	case key = <-q.ready:
+		return key, false
+	case <-q.p.killed:
+		return key, true
+	}
+}
+
+// ShutDown has nothing to do, since a replica stops only by being killed.
+func (*queue) ShutDown() {}
+
+func (q *queue) state(key group.Key) (state queued) {
+	q.edit(key, func(g *queued) { state = *g })
+	return state
+}
+
+// empty reports whether no pass is due or under way.
+func (q *queue) empty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, g := range q.groups {
+		if g.dirty || g.running {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,104 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strconv"
+	"sync"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+var errUnreadable = errors.New("it does not exist")
+
+// reference is the one object that zones mirror.
+type reference struct {
+	replicas   int
+	unreadable bool
+}
+
+func (r reference) reading() group.Reading {
+	if r.unreadable {
+		return group.Reading{Err: errUnreadable}
+	}
+	return group.Reading{Known: true, Replicas: r.replicas}
+}
+
+func (w *world) setReference(next reference) {
+	w.reference = next
+	if next.unreadable {
+		w.count("autoscaler", "makes the reference unreadable", "")
+	} else {
+		w.count("autoscaler", "sets the reference to", strconv.Itoa(next.replicas))
+	}
+	w.observeTargets()
+	for _, p := range w.processes {
+		p.watches.reference.send(p.references.list())
+	}
+}
+
+// references stands in for a replica's scale layer.
+type references struct {
+	p *process
+
+	mu        sync.Mutex
+	followers map[group.Key]bool
+	reading   group.Reading
+	status    int // what it was last told to write back
+}
+
+func newReferences(p *process) *references { return &references{p: p, followers: map[group.Key]bool{}} }
+
+func (r *references) list() func() {
+	reading := r.p.w.reference.reading()
+	return func() {
+		r.mu.Lock()
+		r.reading = reading
+		followers := maps.Clone(r.followers)
+		r.mu.Unlock()
+		for key := range followers {
+			r.p.queue.Add(key)
+		}
+	}
+}
+
+func (r *references) Follow(key group.Key, refs []group.Ref) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(refs) == 0 {
+		delete(r.followers, key)
+	} else {
+		r.followers[key] = true
+	}
+}
+
+func (r *references) Read(string, group.Ref) group.Reading {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.reading
+}
+
+func (r *references) Confirm(ctx context.Context, _ string, ref group.Ref) group.Reading {
+	reading, err := read(ctx, r.p, "get scale", ref.Name, func() (group.Reading, error) { return r.p.w.reference.reading(), nil })
+	if err != nil {
+		return group.Reading{Err: err}
+	}
+	return reading
+}
+
+func (*references) Namespaced(string, group.Ref) bool { return true }
+
+func (r *references) WriteBack(_ string, _ group.Ref, replicas int, wanted bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if wanted {
+		r.status = replicas
+	}
+}
+
+func (r *references) writtenBack() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.status
+}

@@ -1,0 +1,96 @@
+package simulation
+
+import "time"
+
+const (
+	maxZones = 4
+	maxPods  = 4 // in a zone
+)
+
+// scenario is what stays the same throughout a history.
+type scenario struct {
+	startsAfter time.Duration
+	replicas    int // of the operator
+	faultRate   int // the percentage of reads that go wrong; twice that of writes
+	skewed      bool
+	// slowestClock is the lower end of the replicas' skews. The cluster's own clock lies within their range.
+	slowestClock time.Duration
+	webhooks     bool
+	tracker      bool
+
+	zoneCount, size int
+	layout          layout
+	scaling         scaling
+
+	budget         budgetMode
+	allowance      int
+	maxUnavailable int
+	minReady       time.Duration
+	ordered        bool // podManagementPolicy is OrderedReady
+
+	prepare   bool
+	delay     time.Duration
+	zonePause time.Duration
+	// forgetful pods lose their preparation when they restart. Others keep it on their volume.
+	forgetful bool
+}
+
+type layout string
+
+const (
+	oneGroup layout = "one-group"
+	// twoGroups puts the last zone in a group of its own, under the same budget.
+	twoGroups layout = "two-groups"
+	// badNeighbour adds a group whose pods never answer and whose settings are wrong.
+	badNeighbour layout = "bad-neighbour"
+)
+
+type scaling string
+
+const (
+	byHand    scaling = "by-hand"
+	mirroring scaling = "mirroring"
+	// following makes the first zone mirror the reference, and each other follow the one before.
+	following scaling = "following"
+)
+
+type budgetMode string
+
+const (
+	noBudget    budgetMode = "none"
+	byZone      budgetMode = "zones"
+	byPartition budgetMode = "partitions"
+)
+
+func drawScenario(d dice) *scenario {
+	s := &scenario{
+		startsAfter: d.between(time.Hour, 7*24*time.Hour).Truncate(time.Minute),
+		replicas:    pick(d, 1, 1, 2, 2, 2, 3),
+		faultRate:   pick(d, 0, 2, 5, 10, 20),
+		skewed:      d.chance(15),
+		webhooks:    d.chance(85),
+		tracker:     d.chance(15),
+
+		zoneCount: pick(d, 2, 2, 3),
+		size:      pick(d, 1, 1, 2, 2, 3),
+		layout:    pick(d, oneGroup, oneGroup, oneGroup, oneGroup, oneGroup, oneGroup, twoGroups, badNeighbour),
+		scaling:   pick(d, byHand, mirroring, mirroring, following),
+
+		budget:         pick(d, noBudget, byZone, byZone, byZone, byPartition),
+		allowance:      pick(d, 1, 1, 2),
+		maxUnavailable: pick(d, 1, 1, 2, 50),
+		minReady:       pick(d, 0, 0, 0, 10*time.Second),
+		ordered:        d.chance(20),
+
+		prepare:   d.chance(60),
+		zonePause: pick(d, 0, 0, 0, time.Minute),
+		forgetful: d.chance(30),
+	}
+	if s.skewed {
+		s.slowestClock = -time.Duration(d.number(0, int(maxSkew/time.Second))) * time.Second
+	}
+	if s.scaling != byHand {
+		s.delay = pick(d, 0, 0, 10*time.Second, time.Minute)
+	}
+	return s
+}
