@@ -1,0 +1,163 @@
+{{- $admits := include "echelon.admits" . }}
+{{- $mountsCertificate := and $admits .Values.certManager.enabled }}
+{{- $ca := .Values.prometheus.caConfigMap }}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "echelon.metadata" (dict "root" .) }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      {{- include "echelon.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "echelon.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "echelon.account" . | quote }}
+      terminationGracePeriodSeconds: 60
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: echelon
+          image: {{ include "echelon.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - -kubernetes.namespace={{ include "echelon.namespaces" . }}
+            - -kubernetes.home-namespace={{ .Release.Namespace }}
+            - -kubernetes.cluster-domain={{ .Values.clusterDomain }}
+            - -log.level={{ .Values.log.level }}
+            - -log.format={{ .Values.log.format }}
+            - {{ if .Values.dryRun }}-dry-run{{ else }}-leader-elect{{ end }}
+            {{- with .Values.prometheus.url }}
+            {{- /* The kubelet expands $(NAME) in arguments, and reads $$ as $. */}}
+            - {{ print "-prometheus.url=" . | replace "$" "$$" | quote }}
+            {{- end }}
+            {{- if $admits }}
+            - -server-tls.enabled
+            - -server-tls.request-timeout={{ .Values.webhooks.timeoutSeconds }}s
+            {{- if $mountsCertificate }}
+            - -server-tls.self-signed-cert.enabled=false
+            - -webhooks.update-ca-bundle=false
+            - -server-tls.cert-file=/etc/echelon/tls/tls.crt
+            - -server-tls.key-file=/etc/echelon/tls/tls.key
+            {{- else }}
+            - -server-tls.self-signed-cert.secret-name={{ include "echelon.secret" . }}
+            - -server-tls.self-signed-cert.dns-name={{ include "echelon.host" . }}
+            - -server-tls.self-signed-cert.org=Echelon
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- if or $ca .Values.extraEnv }}
+          env:
+            {{- if $ca }}
+            - name: SSL_CERT_DIR
+              value: /etc/echelon/ca
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+          ports:
+            - name: http
+              containerPort: 8001
+            {{- if $admits }}
+            - name: webhooks
+              containerPort: 8443
+            {{- end }}
+          readinessProbe:
+            httpGet:
+              path: /ready
+              port: http
+            periodSeconds: 5
+          livenessProbe:
+            {{- /* Not /ready, which fails for as long as the API server is away at the start. */}}
+            tcpSocket:
+              port: http
+            failureThreshold: 6
+          {{- if $admits }}
+          lifecycle:
+            {{- /* Reviews keep arriving until the Service has dropped the pod. */}}
+            preStop:
+              sleep:
+                seconds: 5
+          {{- end }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          {{- with .Values.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- if or $mountsCertificate $ca .Values.extraVolumeMounts }}
+          volumeMounts:
+            {{- if $mountsCertificate }}
+            - name: tls
+              mountPath: /etc/echelon/tls
+              readOnly: true
+            {{- end }}
+            {{- if $ca }}
+            - name: ca
+              mountPath: /etc/echelon/ca
+              readOnly: true
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+      {{- if or $mountsCertificate $ca .Values.extraVolumes }}
+      volumes:
+        {{- if $mountsCertificate }}
+        - name: tls
+          secret:
+            secretName: {{ include "echelon.secret" . }}
+        {{- end }}
+        {{- if $ca }}
+        - name: ca
+          configMap:
+            name: {{ quote $ca }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- with .Values.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "echelon.selector" . | nindent 14 }}
+        {{- end }}
+      {{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}

@@ -1,0 +1,21 @@
+{{- if include "echelon.admits" . }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+{{ include "echelon.webhooks.metadata" . }}
+webhooks:
+  {{- with .Values.webhooks.prepareDownscale }}{{ if .enabled }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" . "name" "prepare-downscale" "effects" "NoneOnDryRun") | nindent 2 }}
+    {{- include "echelon.rules.statefulSets" $ | nindent 4 }}
+    matchConditions:
+      {{- include "echelon.condition.decrease" ".spec.replicas" | nindent 6 }}
+  {{- end }}{{ end }}
+
+  {{- with .Values.webhooks.replicasOwner }}{{ if .enabled }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" . "name" "replicas-owner" "route" "prepare-downscale" "effects" "NoneOnDryRun") | nindent 2 }}
+    {{- include "echelon.rules.statefulSets" $ | nindent 4 }}
+    matchConditions:
+      - name: replicas-increase
+        expression: {{ include "echelon.compare" (dict "path" ".spec.replicas" "is" ">") }}
+      {{- include "echelon.condition.notByOperator" $ | nindent 6 }}
+  {{- end }}{{ end }}
+{{- end }}

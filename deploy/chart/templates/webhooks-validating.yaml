@@ -1,0 +1,89 @@
+{{- if include "echelon.admits" . }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+{{ include "echelon.webhooks.metadata" . }}
+webhooks:
+  {{- with $hook := .Values.webhooks.noDownscale }}{{ if .enabled }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" . "name" "no-downscale" "effects" "None") | nindent 2 }}
+    {{- include "echelon.rules.statefulSets" $ | nindent 4 }}
+    matchConditions:
+      {{- include "echelon.condition.decrease" ".spec.replicas" | nindent 6 }}
+  {{- range .extraResources }}
+  {{- $name := list "no-downscale" .resource .apiGroup | compact | join "." }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" $hook "name" $name "route" "no-downscale" "effects" "None") | nindent 2 }}
+    rules:
+      - operations: [UPDATE]
+        apiGroups: [{{ quote .apiGroup }}]
+        apiVersions: ["*"]
+        resources: [{{ quote .resource }}, "{{ .resource }}/scale"]
+        scope: Namespaced
+    matchConditions:
+      {{- include "echelon.condition.decrease" (.replicasPath | default ".spec.replicas") | nindent 6 }}
+      {{- if and (eq .apiGroup "apps") (has .resource (list "deployments" "replicasets")) }}
+      {{- include "echelon.condition.notOwn" (dict "root" $ "resource" .resource) | nindent 6 }}
+      {{- end }}
+  {{- end }}
+  {{- end }}{{ end }}
+
+  {{- with .Values.webhooks.podEviction }}{{ if .enabled }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" . "name" "pod-eviction" "effects" "NoneOnDryRun") | nindent 2 }}
+    rules:
+      - operations: [CREATE]
+        apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/eviction]
+        scope: Namespaced
+    matchConditions:
+      {{- /* An Eviction carries nothing of its pod but the name. */}}
+      - name: named-like-a-statefulset-pod
+        expression: request.name.matches("-[0-9]+$")
+      {{- include "echelon.condition.notOwn" (dict "root" $ "resource" "pods") | nindent 6 }}
+  {{- end }}{{ end }}
+
+  {{- with .Values.webhooks.guardDeletes }}{{ if .enabled }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" . "name" "guard-deletes" "effects" "NoneOnDryRun") | nindent 2 }}
+    rules:
+      - operations: [DELETE]
+        apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        scope: Namespaced
+    matchConditions:
+      - name: owned-by-a-statefulset
+        expression: oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.apiVersion == "apps/v1" && o.kind == "StatefulSet")
+      - name: not-terminating
+        expression: "!has(oldObject.metadata.deletionTimestamp)"
+      - name: not-by-the-control-plane
+        expression: >-
+          !(request.userInfo.username in ["system:kube-controller-manager", "system:kube-scheduler", "system:apiserver"]) &&
+          !request.userInfo.username.startsWith("system:serviceaccount:kube-system:")
+      - name: not-by-a-node
+        expression: >-
+          !has(request.userInfo.groups) || !("system:nodes" in request.userInfo.groups)
+      {{- include "echelon.condition.notByOperator" $ | nindent 6 }}
+  {{- end }}{{ end }}
+
+  {{- with .Values.webhooks.zpdbValidation }}{{ if .enabled }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" . "name" "zpdb-validation" "effects" "None") | nindent 2 }}
+    rules:
+      - operations: [CREATE, UPDATE]
+        apiGroups: [rollout-operator.grafana.com]
+        apiVersions: [v1]
+        resources: [zoneawarepoddisruptionbudgets]
+        scope: Namespaced
+    matchConditions:
+      - name: spec-changes
+        expression: oldObject == null || object.?spec != oldObject.?spec
+  {{- end }}{{ end }}
+
+  {{- with .Values.webhooks.noDelete }}{{ if .enabled }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" . "name" "no-delete" "effects" "None") | nindent 2 }}
+    objectSelector:
+      matchExpressions:
+        - {key: echelon.dev/no-delete, operator: Exists}
+    rules:
+      {{- range .resources }}
+      - {operations: [DELETE], apiGroups: [{{ quote .apiGroup }}], apiVersions: ["*"], resources: [{{ quote .resource }}]}
+      {{- end }}
+  {{- end }}{{ end }}
+{{- end }}

@@ -1,0 +1,152 @@
+# Namespaces to serve. Empty means the release's own, and ["*"] means all.
+namespaces: []
+
+# Shadow mode: decide and report only. Installs no webhooks, no TLS and no right to write.
+dryRun: false
+
+# Every replica answers webhooks; the elected one scales and rolls.
+replicas: 2
+
+fullnameOverride: ""
+
+image:
+  # Where you pushed the image that `make dist` builds.
+  repository: echelon
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Appends -fips to the tag.
+  fips: false
+  # sha256:..., used in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+log:
+  level: info
+  format: logfmt
+
+clusterDomain: cluster.local.
+
+prometheus:
+  # The server that answers echelon.dev/health-query.
+  url: ""
+  # A ConfigMap of PEM certificates, trusted besides the image's public roots.
+  caConfigMap: ""
+
+# Kinds besides ReplicaTemplate that StatefulSets may mirror. For example:
+#   - apiGroup: example.com
+#     resource: pools
+#     writeBack: true          # false withholds the right to write its status
+#     statusSubresource: true  # false if its CRD has no /status
+#     clusterScoped: false
+references: []
+
+rbac:
+  create: true
+  # Lets the operator read CRDs, to find replica counts at unusual paths and to notice new kinds at once.
+  readDefinitions: true
+
+serviceAccount:
+  create: true
+  # Defaults to the release's full name.
+  name: ""
+  annotations: {}
+
+webhooks:
+  enabled: true
+  # The Service's port.
+  port: 443
+  timeoutSeconds: 10
+  # Never guarded when namespaces is ["*"].
+  excludedNamespaces: [kube-system]
+
+  # Refuses to lower the replicas of objects labelled grafana.com/no-downscale.
+  noDownscale:
+    enabled: true
+    failurePolicy: Fail
+    # Kinds besides StatefulSet. For example:
+    #   - apiGroup: example.com
+    #     resource: pools
+    #     replicasPath: .spec.size  # defaults to .spec.replicas
+    extraResources: []
+  # Calls the pods that a downscale removes, and spaces the zones.
+  prepareDownscale:
+    enabled: true
+    failurePolicy: Fail
+  # Applies echelon.dev/replicas-owner to increases. It is skipped while the operator does not answer.
+  replicasOwner:
+    enabled: true
+    timeoutSeconds: 2
+  # Applies ZoneAwarePodDisruptionBudgets to evictions.
+  podEviction:
+    enabled: true
+    failurePolicy: Fail
+  # Applies budgets labelled echelon.dev/guard-deletes to direct deletes of pods.
+  guardDeletes:
+    enabled: false
+    failurePolicy: Fail
+  # Refuses invalid ZoneAwarePodDisruptionBudgets.
+  zpdbValidation:
+    enabled: true
+    failurePolicy: Fail
+  # Refuses to delete objects labelled echelon.dev/no-delete.
+  noDelete:
+    enabled: true
+    failurePolicy: Fail
+    resources:
+      - {apiGroup: apps, resource: statefulsets}
+      - {apiGroup: "", resource: persistentvolumeclaims}
+      - {apiGroup: "", resource: services}
+      - {apiGroup: "", resource: configmaps}
+      - {apiGroup: "", resource: secrets}
+      - {apiGroup: "", resource: namespaces}
+      - {apiGroup: rollout-operator.grafana.com, resource: replicatemplates}
+      - {apiGroup: rollout-operator.grafana.com, resource: zoneawarepoddisruptionbudgets}
+
+# Has cert-manager issue the webhooks' certificate. Otherwise the operator issues and renews its own.
+certManager:
+  enabled: false
+  # name, kind and group of an issuer that fills in ca.crt. Empty makes a CA for this release.
+  issuerRef: {}
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# The rules cover every release that a Prometheus scrapes, so enable them in one.
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap with the Grafana dashboard, labelled for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+podDisruptionBudget:
+  enabled: true
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 512Mi
+
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Empty spreads the replicas over nodes, where the scheduler can.
+topologySpreadConstraints: []
+
+# Flags, each as -name=value. They come last, so they win.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
