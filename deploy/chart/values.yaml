@@ -83,9 +83,10 @@ webhooks:
     enabled: true
     failurePolicy: Fail
   # Applies budgets labelled echelon.dev/guard-deletes to direct deletes of pods.
+  # With Fail, nobody can delete any StatefulSet's pod by hand while the operator does not answer.
   guardDeletes:
-    enabled: false
-    failurePolicy: Fail
+    enabled: true
+    failurePolicy: Ignore
   # Refuses invalid ZoneAwarePodDisruptionBudgets.
   zpdbValidation:
     enabled: true

@@ -463,6 +463,10 @@ webhooks:
     matchConditions:
       - name: replicas-increase
         expression: object.?spec.?replicas.orValue(0) > oldObject.?spec.?replicas.orValue(0)
+      - name: may-mirror-or-follow
+        expression: >-
+          request.kind.group == "autoscaling" || object.metadata.?annotations.orValue({}).exists(key,
+          key in ["grafana.com/rollout-mirror-replicas-from-resource-name", "grafana.com/rollout-downscale-leader"])
       - name: not-by-the-operator
         expression: request.userInfo.username != "system:serviceaccount:echelon:echelon"
 
@@ -530,6 +534,40 @@ webhooks:
         expression: >-
           !(request.namespace == "echelon" &&
           request.name.matches("^echelon-[bcdfghjklmnpqrstvwxz2456789]+-[bcdfghjklmnpqrstvwxz2456789]{5}$"))
+  - name: guard-deletes.echelon.echelon.echelon.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: "echelon"
+        namespace: "echelon"
+        port: 443
+        path: /admission/guard-deletes
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+    rules:
+      - operations: [DELETE]
+        apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        scope: Namespaced
+    matchConditions:
+      - name: owned-by-a-statefulset
+        expression: oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.apiVersion == "apps/v1" && o.kind == "StatefulSet")
+      - name: not-terminating
+        expression: "!has(oldObject.metadata.deletionTimestamp)"
+      - name: not-by-the-control-plane
+        expression: >-
+          !(request.userInfo.username in ["system:kube-controller-manager", "system:kube-scheduler", "system:apiserver"]) &&
+          !request.userInfo.username.startsWith("system:serviceaccount:kube-system:")
+      - name: not-by-a-node
+        expression: >-
+          !has(request.userInfo.groups) || !("system:nodes" in request.userInfo.groups)
+      - name: not-by-the-operator
+        expression: request.userInfo.username != "system:serviceaccount:echelon:echelon"
   - name: zpdb-validation.echelon.echelon.echelon.dev
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -570,6 +608,7 @@ webhooks:
     objectSelector:
       matchExpressions:
         - {key: echelon.dev/no-delete, operator: Exists}
+        - {key: echelon.dev/no-delete, operator: NotIn, values: ["false"]}
     rules:
       - {operations: [DELETE], apiGroups: ["apps"], apiVersions: ["*"], resources: ["statefulsets"]}
       - {operations: [DELETE], apiGroups: [""], apiVersions: ["*"], resources: ["persistentvolumeclaims"]}

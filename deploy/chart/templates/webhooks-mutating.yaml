@@ -16,6 +16,11 @@ webhooks:
     matchConditions:
       - name: replicas-increase
         expression: {{ include "echelon.compare" (dict "path" ".spec.replicas" "is" ">") }}
+      {{- /* A Scale has no annotations, so the operator has to look at its StatefulSet. */}}
+      - name: may-mirror-or-follow
+        expression: >-
+          request.kind.group == "autoscaling" || object.metadata.?annotations.orValue({}).exists(key,
+          key in ["grafana.com/rollout-mirror-replicas-from-resource-name", "grafana.com/rollout-downscale-leader"])
       {{- include "echelon.condition.notByOperator" $ | nindent 6 }}
   {{- end }}{{ end }}
 {{- end }}

@@ -78,9 +78,11 @@ webhooks:
 
   {{- with .Values.webhooks.noDelete }}{{ if .enabled }}
   {{- include "echelon.webhook" (dict "root" $ "hook" . "name" "no-delete" "effects" "None") | nindent 2 }}
+    {{- /* A mistyped value goes to the operator too, which can say so. */}}
     objectSelector:
       matchExpressions:
         - {key: echelon.dev/no-delete, operator: Exists}
+        - {key: echelon.dev/no-delete, operator: NotIn, values: ["false"]}
     rules:
       {{- range .resources }}
       - {operations: [DELETE], apiGroups: [{{ quote .apiGroup }}], apiVersions: ["*"], resources: [{{ quote .resource }}]}
