@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"net"
 	"regexp"
 	"slices"
 	"strings"
@@ -105,10 +106,18 @@ func (s *TLS) check(m *mistakes) {
 	m.unless(s.ClientCAFile != "" || len(s.ClientNames) == 0, "server-tls.client-names", "it needs -server-tls.client-ca-file")
 	if s.SelfSigned {
 		m.name("server-tls.self-signed-cert.secret-name", s.SecretName, validation.IsDNS1123Subdomain)
+		m.unless(certifiable(strings.TrimSpace(s.DNSName)), "server-tls.self-signed-cert.dns-name",
+			"%q is no DNS name; write the Service's, such as echelon.default.svc", s.DNSName)
 		m.unless(time.Duration(s.Lifetime) >= minLifetime, "server-tls.self-signed-cert.expiration",
 			"%s leaves no time to renew the certificate; write %s or more", s.Lifetime, minLifetime)
 		return
 	}
 	m.unless(s.CertFile != "" && s.KeyFile != "", "server-tls.cert-file", "it is required, with -server-tls.key-file, when the self-signed certificate is off")
 	m.unless(!s.InjectCA, "webhooks.update-ca-bundle", "only the self-signed CA can be injected; set it to false")
+}
+
+// certifiable reports whether a certificate can carry the name. Empty stands for the default.
+func certifiable(name string) bool {
+	domain := strings.ToLower(strings.TrimSuffix(strings.TrimPrefix(name, "*."), "."))
+	return name == "" || net.ParseIP(name) != nil || len(validation.IsDNS1123Subdomain(domain)) == 0
 }
