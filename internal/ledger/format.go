@@ -101,6 +101,11 @@ func (d *document) validate() error {
 	if d.Version < 1 {
 		return errors.New("it has no version")
 	}
+	for _, claim := range d.Claims {
+		if claim.UID == "" || claim.At.IsZero() {
+			return fmt.Errorf("the claim on %s lacks its uid or its time", claim.Pod)
+		}
+	}
 	for zone, r := range d.Zones {
 		var bounds []int
 		for _, span := range r.Growth.Unborn {

@@ -1,0 +1,121 @@
+package ledger
+
+import (
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+func holding(text string) map[string]string { return map[string]string{DataKey: text} }
+
+// unreadable holds data that is no ledger of this release, by what the error has to say.
+var unreadable = map[string]struct {
+	data map[string]string
+	want string
+}{
+	"a newer format":                    {holding(`{"version": 2}`), "format 2 is newer"},
+	"a newer format with other types":   {holding(`{"claims": {"a-0": true}, "version": 2}`), "format 2 is newer"},
+	"someone else's ConfigMap":          {map[string]string{"config.yaml": "a: b"}, "someone else's"},
+	"an empty key":                      {holding(``), "corrupt"},
+	"text that is cut off":              {holding(`{"version": 1, "claims": [{"pod": "a-`), "corrupt"},
+	"null":                              {holding(`null`), "no version"},
+	"no version":                        {holding(`{"claims": []}`), "no version"},
+	"a version in quotes":               {holding(`{"version": "1"}`), "corrupt"},
+	"a field of the wrong type":         {holding(`{"version": 1, "claims": 3}`), "corrupt"},
+	"a time that is none":               {holding(`{"version": 1, "claims": [{"at": "noon"}]}`), "corrupt"},
+	"a claim without a time":            {holding(`{"version": 1, "claims": [{"pod": "a-0", "uid": "u", "cause": "eviction"}]}`), "claim on a-0"},
+	"prepared pods out of order":        {holding(`{"version": 1, "zones": {"a": {"delayed": {"ordinals": [2, 1]}}}}`), "do not ascend"},
+	"a negative ordinal":                {holding(`{"version": 1, "zones": {"a": {"shutdown": {"ordinals": [-1]}}}}`), "do not ascend"},
+	"a span that ends before it begins": {holding(`{"version": 1, "zones": {"a": {"growth": {"unborn": [{"first": 5, "end": 3}]}}}}`), "do not ascend"},
+}
+
+func TestWhatIsNoLedgerIsRefusedWithARemedy(t *testing.T) {
+	for name, tc := range unreadable {
+		t.Run(name, func(t *testing.T) {
+			l, err := Decode(tc.data)
+			require.ErrorIs(t, err, ErrUnreadable)
+			require.ErrorContains(t, err, tc.want)
+			require.ErrorContains(t, err, "delete it once")
+			require.Zero(t, l)
+		})
+	}
+}
+
+func TestAnEmptyLedger(t *testing.T) {
+	data, err := Encode(group.Ledger{})
+	require.NoError(t, err)
+	require.Equal(t, holding(`{"version":1}`), data)
+	for _, data := range []map[string]string{nil, data} {
+		l, err := Decode(data)
+		require.NoError(t, err)
+		require.Zero(t, l)
+	}
+}
+
+func TestALedgerThatNoConfigMapHoldsIsNotEncoded(t *testing.T) {
+	_, err := Encode(group.Ledger{Claims: []group.Claim{{Pod: strings.Repeat("a", 1<<20)}}})
+	require.ErrorContains(t, err, "the limit is 900 KiB")
+}
+
+func TestAWaveOfThousandsFits(t *testing.T) {
+	var l group.Ledger
+	for i := range 5000 {
+		l.Claims = append(l.Claims, group.Claim{Pod: "store-gateway-zone-a-" + strconv.Itoa(i), UID: "0f8fad5b-d9cb-469f-a165-70867728950e", Cause: group.Restart, At: gt.Now})
+	}
+	_, err := Encode(l)
+	require.NoError(t, err)
+}
+
+// A release that named a ledger otherwise would not see the claims of the one before.
+func TestNamesAreStable(t *testing.T) {
+	require.Equal(t, ID{"prod", "echelon-ingester"}, OfGroup(group.Key{Namespace: "prod", Name: "ingester"}))
+	require.Equal(t, ID{"prod", "echelon-ingester.statefulset"}, OfGroup(group.Key{Namespace: "prod", Name: "ingester", Solo: true}))
+	require.Equal(t, ID{"prod", "echelon-ingester.zpdb"}, OfBudget("prod", "ingester"))
+	require.Equal(t, ID{"prod", "echelon-store-gateway.78bedc892c8e"}, OfGroup(group.Key{Namespace: "prod", Name: "Store_Gateway"}))
+}
+
+func TestEveryOwnerGetsAValidNameOfItsOwn(t *testing.T) {
+	gt.ForSeeds(t, 20, func(t *testing.T, r *rand.Rand) {
+		owners := map[ID]string{}
+		for range 50 {
+			var text string
+			for range 1 + r.IntN(4) {
+				text += gt.Pick(r, "a", "A", "-", "_", ".", "zpdb", "statefulset", strings.Repeat("x", 62))
+			}
+			for owner, id := range map[string]ID{
+				"group " + text:  OfGroup(group.Key{Name: text}),
+				"set " + text:    OfGroup(group.Key{Name: text, Solo: true}),
+				"budget " + text: OfBudget("", text),
+			} {
+				require.Empty(t, validation.IsDNS1123Subdomain(id.Name), owner)
+				require.Contains(t, []string{"", owner}, owners[id], id.Name)
+				owners[id] = owner
+			}
+		}
+	})
+}
+
+func FuzzDecode(f *testing.F) {
+	for _, tc := range unreadable {
+		f.Add(tc.data[DataKey])
+	}
+	f.Add(`{"version": 1, "zones": {"a": {"delayed": {"url": "http://pod", "ordinals": [1, 2]}}}}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		l, err := Decode(holding(text))
+		if err != nil {
+			require.ErrorIs(t, err, ErrUnreadable)
+			return
+		}
+		if data, err := Encode(l); err == nil {
+			_, err = Decode(data)
+			require.NoError(t, err, "what this release writes, it reads")
+		}
+	})
+}

@@ -1,0 +1,135 @@
+package ledger
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+	"echelon.dev/echelon/internal/kube"
+)
+
+var (
+	id      = ID{"prod", "echelon-db"}
+	claimed = group.Ledger{Claims: []group.Claim{gt.Claim(group.Eviction, "a-0", 0)}}
+	absent  = exchange{verb: "get", err: notFound}
+	empty   = exchange{verb: "get", data: holding(`{"version": 1}`)}
+)
+
+// rights holds the right to ConfigMaps unless it is withheld, and knows that once it was denied.
+type rights struct{ withheld, denied bool }
+
+func (r *rights) Deny(kube.Right, string)                          { r.denied = true }
+func (r *rights) Missing(context.Context, kube.Right) bool         { return r.withheld && r.denied }
+func (r *rights) Review(context.Context, kube.Right) (bool, error) { return !r.withheld, nil }
+
+func read(t *testing.T, store *Store) Copy {
+	t.Helper()
+	c, err := store.Read(t.Context(), id)
+	require.NoError(t, err)
+	return c
+}
+
+func TestAnUnreadableLedgerIsNeverOverwritten(t *testing.T) {
+	for name, tc := range unreadable {
+		t.Run(name, func(t *testing.T) {
+			store := NewStore(expect(t, exchange{verb: "get", data: tc.data}).in, &rights{}, true)
+			c := read(t, store)
+			require.ErrorContains(t, c.Err, "ConfigMap echelon-db")
+			require.ErrorIs(t, store.Swap(t.Context(), c, claimed), ErrUnreadable)
+		})
+	}
+	t.Run("binary data", func(t *testing.T) {
+		c := copyOf(id, &corev1.ConfigMap{BinaryData: map[string][]byte{"logo": {1}}})
+		require.ErrorIs(t, NewStore(expect(t).in, &rights{}, true).Swap(t.Context(), c, claimed), ErrUnreadable)
+	})
+}
+
+func TestASwapNamesTheVersionThatWasReadAndKeepsWhatOthersAdded(t *testing.T) {
+	api := expect(t, exchange{verb: "get", data: map[string]string{DataKey: `{"version": 1}`, "note": "mine"}}, exchange{verb: "update"})
+	store := NewStore(api.in, &rights{}, false)
+	require.NoError(t, store.Swap(t.Context(), read(t, store), claimed))
+
+	written := api.written[0]
+	require.Equal(t, "7", written.ResourceVersion)
+	require.Equal(t, "storage", written.Labels["team"])
+	require.Equal(t, "mine", written.Data["note"])
+	kept, known := store.Peek(id)
+	require.True(t, known)
+	require.Equal(t, claimed, kept.Ledger)
+
+	store.Forget(id)
+	_, known = store.Peek(id)
+	require.False(t, known)
+}
+
+func TestASwapThatFailsClaimsNothing(t *testing.T) {
+	for name, tc := range map[string]struct {
+		read, write exchange
+		want        error
+	}{
+		"another replica created it first": {absent, exchange{verb: "create", err: exists}, ErrConflict},
+		"another replica changed it":       {empty, exchange{verb: "update", err: conflict}, ErrConflict},
+		"someone deleted it":               {empty, exchange{verb: "update", err: notFound}, ErrConflict},
+		"its namespace is gone":            {absent, exchange{verb: "create", err: notFound}, notFound},
+		"the API server is slow":           {empty, exchange{verb: "update", err: timedOut}, timedOut},
+		"a quota refuses it":               {absent, exchange{verb: "create", err: forbidden}, forbidden},
+	} {
+		t.Run(name, func(t *testing.T) {
+			store := NewStore(expect(t, tc.read, tc.write).in, &rights{}, true)
+			require.ErrorIs(t, store.Swap(t.Context(), read(t, store), claimed), tc.want)
+			kept, _ := store.Peek(id)
+			require.Zero(t, kept.Ledger)
+		})
+	}
+}
+
+func TestAFailedReadIsNoEmptyLedger(t *testing.T) {
+	store := NewStore(expect(t, exchange{verb: "get", err: timedOut}).in, &rights{}, true)
+	_, err := store.Read(t.Context(), id)
+	require.ErrorIs(t, err, timedOut)
+	_, known := store.Peek(id)
+	require.False(t, known)
+}
+
+var withoutTheRight = map[string][]exchange{
+	"reading is forbidden": {{verb: "get", err: forbidden}},
+	"writing is forbidden": {absent, {verb: "create", err: forbidden}},
+}
+
+func TestOneReplicaKeepsItsClaimsInMemoryUntilTheRightIsGranted(t *testing.T) {
+	for name, exchanges := range withoutTheRight {
+		t.Run(name, func(t *testing.T) {
+			api, right := expect(t, exchanges...), &rights{withheld: true}
+			store := NewStore(api.in, right, true)
+			require.NoError(t, store.Swap(t.Context(), read(t, store), claimed))
+			require.Equal(t, claimed, read(t, store).Ledger)
+
+			right.withheld, api.left = false, []exchange{absent, {verb: "create"}, empty}
+			c := read(t, store)
+			require.Equal(t, claimed, c.Ledger)
+			require.NoError(t, store.Swap(t.Context(), c, c.Ledger))
+			require.Equal(t, id.Name, api.written[len(api.written)-1].Name)
+			require.Zero(t, read(t, store).Ledger, "from then on the ConfigMap decides")
+		})
+	}
+}
+
+func TestSeveralReplicasClaimNothingUntilTheRightIsGranted(t *testing.T) {
+	for name, exchanges := range withoutTheRight {
+		t.Run(name, func(t *testing.T) {
+			api, right := expect(t, exchanges...), &rights{withheld: true}
+			store := NewStore(api.in, right, false)
+			require.ErrorContains(t, store.Swap(t.Context(), read(t, store), claimed), "grant get, create, update on configmaps")
+			require.Error(t, read(t, store).Err)
+
+			right.withheld, api.left = false, []exchange{absent}
+			c := read(t, store)
+			require.NoError(t, c.Err)
+			require.Zero(t, c.Ledger)
+		})
+	}
+}

@@ -1,0 +1,63 @@
+package ledger
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+const noon = `{"lastDownscaled":"2026-03-04T12:00:00Z"}`
+
+func TestABadEntryOfTheTrackerSpoilsOnlyItself(t *testing.T) {
+	tracker := NewTracker(expect(t, exchange{verb: "get", data: map[string]string{
+		"sound": noon, "blank": `{}`, "text": `yesterday`, "time": `{"lastDownscaled":"noon"}`}}).in, "zones")
+	entries, err := tracker.Read(t.Context(), "prod")
+	require.NoError(t, err)
+	require.Equal(t, gt.Now, entries["sound"].At)
+	require.NoError(t, entries["sound"].Err)
+	require.Zero(t, entries["blank"])
+	require.ErrorContains(t, entries["text"].Err, `key text of ConfigMap zones: "yesterday"`)
+	require.ErrorContains(t, entries["time"].Err, "key time of ConfigMap zones")
+	require.Equal(t, entries, tracker.Peek("prod"))
+	require.Empty(t, tracker.Peek("test"))
+}
+
+func TestATrackerThatIsAbsentOrForbiddenBlocksNothing(t *testing.T) {
+	for _, answer := range []error{notFound, forbidden} {
+		entries, err := NewTracker(expect(t, exchange{verb: "get", err: answer}).in, "zones").Read(t.Context(), "prod")
+		require.NoError(t, err)
+		require.Empty(t, entries)
+	}
+	_, err := NewTracker(expect(t, exchange{verb: "get", err: timedOut}).in, "zones").Read(t.Context(), "prod")
+	require.ErrorIs(t, err, timedOut)
+}
+
+func TestWritingToTheTracker(t *testing.T) {
+	other := func() exchange { return exchange{verb: "get", data: map[string]string{"b": "kept"}} }
+	for name, tc := range map[string]struct {
+		exchanges []exchange
+		want      map[string]string
+	}{
+		"a new one stamps only the set that shrank": {[]exchange{absent, {verb: "create"}}, map[string]string{"a": noon}},
+		"one without data gets some":                {[]exchange{{verb: "get"}, {verb: "update"}}, map[string]string{"a": noon}},
+		"lost races are run again": {[]exchange{absent, {verb: "create", err: exists}, other(), {verb: "update", err: conflict}, other(), {verb: "update"}},
+			map[string]string{"a": noon, "b": "kept"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				api := expect(t, tc.exchanges...)
+				local := gt.In(time.Millisecond).In(time.FixedZone("", 3600))
+				require.NoError(t, NewTracker(api.in, "zones").Write(t.Context(), "prod", "a", local))
+				last := api.written[len(api.written)-1]
+				require.Equal(t, "zones", last.Name)
+				require.Equal(t, tc.want, last.Data)
+			})
+		})
+	}
+	err := NewTracker(expect(t, exchange{verb: "get", err: forbidden}).in, "zones").Write(t.Context(), "prod", "a", gt.Now)
+	require.ErrorIs(t, err, forbidden)
+}
