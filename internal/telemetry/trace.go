@@ -29,11 +29,11 @@ func StartTracing(ctx context.Context) (*Tracing, error) {
 	attributes := []attribute.KeyValue{attribute.String("service.name", cmp.Or(os.Getenv("JAEGER_SERVICE_NAME"), "echelon"))}
 	var err error
 	switch {
-	case strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true"):
+	case switchedOn("OTEL_SDK_DISABLED"):
 		return nil, nil //nolint:nilnil // the nil value is in use
 	case cmp.Or(os.Getenv("OTEL_TRACES_EXPORTER"), os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT"), os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")) != "":
 		exporter, err = autoexport.NewSpanExporter(ctx)
-	case cmp.Or(os.Getenv("JAEGER_ENDPOINT"), os.Getenv("JAEGER_AGENT_HOST")) != "":
+	case cmp.Or(os.Getenv("JAEGER_ENDPOINT"), os.Getenv("JAEGER_AGENT_HOST")) != "" && !switchedOn("JAEGER_DISABLED"):
 		exporter, err = jaegerExporter()
 		options, attributes = append(options, sdk.WithSampler(jaegerSampler())), append(attributes, jaegerTags()...)
 	default:
@@ -48,6 +48,8 @@ func StartTracing(ctx context.Context) (*Tracing, error) {
 	otel.SetTextMapPropagator(autoprop.NewTextMapPropagator())
 	return &Tracing{provider}, nil
 }
+
+func switchedOn(variable string) bool { return strings.EqualFold(os.Getenv(variable), "true") }
 
 func jaegerExporter() (sdk.SpanExporter, error) {
 	if endpoint := os.Getenv("JAEGER_ENDPOINT"); endpoint != "" {
