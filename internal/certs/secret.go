@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/util/cert"
+
+	"echelon.dev/echelon/internal/group"
 )
 
 // The Secret's keys. The first three are rollout-operator's. The others exist only during a renewal.
@@ -59,16 +61,23 @@ func decode(data map[string][]byte) (c contents, err error) {
 		return c, fmt.Errorf("keys %s and %s: %w; %w", keyCert, keyKey, err, errBroken)
 	}
 	c.bundle = data[keyCA]
-	// Another writer may have replaced the three keys and left a renewal behind. That one is started again.
-	if next, err := parsePair(data[keyNextCert], data[keyNextKey]); err == nil && c.signed(next) {
-		c.next = next
-	}
+	c.next, _ = parsePair(data[keyNextCert], data[keyNextKey]) // a renewal that is broken is started again
 	return c, nil
 }
 
-func (c contents) signed(p pair) bool {
-	authorities, _ := cert.ParseCertsPEM(c.bundle)
-	return slices.ContainsFunc(authorities, func(ca *x509.Certificate) bool { return p.Leaf.CheckSignatureFrom(ca) == nil })
+// expiry is when a client with the bundle stops accepting the certificate. It is zero if none accepts it now.
+func (c contents) expiry(p pair, now time.Time) (last time.Time) {
+	roots, err := cert.NewPoolFromBytes(c.bundle)
+	if err != nil || p.Certificate == nil {
+		return last
+	}
+	intermediates, _ := cert.NewPoolFromBytes(p.cert)
+	// The clock of whoever issued it may be ahead.
+	chains, _ := p.Leaf.Verify(x509.VerifyOptions{Roots: roots, Intermediates: intermediates, CurrentTime: group.Latest(now, p.Leaf.NotBefore)})
+	for _, chain := range chains {
+		last = group.Latest(last, slices.MinFunc(chain, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter)
+	}
+	return last
 }
 
 // encode keeps the keys that are not ours.
@@ -104,7 +113,7 @@ const (
 // checked at the start, or replicas with different flags would take turns at reissuing.
 func (s Subject) plan(c contents, starting bool, trusted, now time.Time) (action, time.Time) {
 	usable := func(p pair) bool {
-		return p.Certificate != nil && now.Before(p.Leaf.NotAfter) && (!starting || p.Leaf.VerifyHostname(s.DNSName) == nil)
+		return now.Before(c.expiry(p, now)) && (!starting || p.Leaf.VerifyHostname(s.DNSName) == nil)
 	}
 	switch {
 	case !usable(c.serving) && usable(c.next):
@@ -112,14 +121,14 @@ func (s Subject) plan(c contents, starting bool, trusted, now time.Time) (action
 	case !usable(c.serving):
 		return reissue, now
 	}
-	leaf := c.serving.Leaf
-	lifetime := min(s.Lifetime, leaf.NotAfter.Sub(leaf.NotBefore))
+	expiry := c.expiry(c.serving, now)
+	lifetime := min(s.Lifetime, expiry.Sub(c.serving.Leaf.NotBefore))
 	if !usable(c.next) {
-		return stage, leaf.NotAfter.Add(-lifetime / 3)
+		return stage, expiry.Add(-lifetime / 3)
 	}
 	// Every API server needs a moment to load the bundle.
 	settle := min(lifetime/10, time.Minute)
-	if last := leaf.NotAfter.Add(-settle); trusted.IsZero() || last.Before(trusted.Add(settle)) {
+	if last := expiry.Add(-settle); trusted.IsZero() || last.Before(trusted.Add(settle)) {
 		return promote, last
 	}
 	return promote, trusted.Add(settle)

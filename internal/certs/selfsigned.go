@@ -41,7 +41,11 @@ type SelfSigned struct {
 	serving atomic.Pointer[tls.Certificate]
 	bundle  []byte
 	trusted time.Time
+	// renewal is when the next certificate is to be issued, or zero while one is staged.
+	renewal time.Time
 	spare   *keys
+	// makeKeys stands in for newKeys unless it is nil.
+	makeKeys func() (*keys, error)
 }
 
 // Certificate returns what to serve, once Start has returned.
@@ -51,7 +55,7 @@ func (s *SelfSigned) Certificate() *tls.Certificate { return s.serving.Load() }
 func (s *SelfSigned) Start(ctx context.Context) error {
 	for failures := 1; ; failures++ {
 		_, err := s.sync(ctx, true)
-		if err == nil || errors.Is(err, errBroken) || apierrors.IsForbidden(err) || ctx.Err() != nil {
+		if err == nil || lasting(err) || ctx.Err() != nil {
 			return err
 		}
 		s.Log.Warn("there is no certificate yet", "err", err)
@@ -66,22 +70,50 @@ func (s *SelfSigned) Run(ctx context.Context) {
 		differs = s.Hooks.differs
 	}
 	for failures := 0; ctx.Err() == nil; {
-		// The Secret is read before every injection, since another replica may have a newer bundle.
 		due, err := s.sync(ctx, false)
-		if err = errors.Join(err, s.inject(ctx, &due)); err != nil && ctx.Err() == nil {
+		// Another replica may have a newer bundle, so a read that may yet succeed comes before every injection.
+		if err == nil || lasting(err) {
+			err = errors.Join(err, s.inject(ctx, &due))
+		}
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err != nil:
 			failures++
 			s.Log.Warn("the certificate's upkeep failed and will be tried again", "err", err)
 			due = group.Earliest(due, time.Now().Add(group.Backoff(failures, kube.RecheckInterval)))
-		} else {
+		default:
 			failures = 0
 		}
-		if lead := due.Add(-keyLead); s.spare == nil && time.Now().Before(lead) {
-			due = lead
-		} else if s.spare == nil && failures == 0 {
-			s.spare, _ = newKeys() // a failure shows when they are needed
-		}
-		kube.Sleep(ctx, time.Until(due), differs)
+		kube.Sleep(ctx, time.Until(group.Earliest(due, s.prepareKeys())), differs)
 	}
+}
+
+// lasting reports whether only a person can mend the error.
+func lasting(err error) bool { return errors.Is(err, errBroken) || apierrors.IsForbidden(err) }
+
+// prepareKeys makes the keys of a renewal that is near. It returns when to be called again, or zero.
+func (s *SelfSigned) prepareKeys() time.Time {
+	if s.spare != nil || s.renewal.IsZero() {
+		return time.Time{}
+	}
+	if lead := s.renewal.Add(-keyLead); time.Now().Before(lead) {
+		return lead
+	}
+	s.spare, _ = s.takeKeys() // a failure shows when they are needed
+	return time.Time{}
+}
+
+// takeKeys returns keys that have not been used.
+func (s *SelfSigned) takeKeys() (*keys, error) {
+	if k := s.spare; k != nil {
+		s.spare = nil
+		return k, nil
+	}
+	if s.makeKeys != nil {
+		return s.makeKeys()
+	}
+	return newKeys()
 }
 
 // inject brings the due time forward when the bundle has just reached every configuration.
@@ -136,7 +168,11 @@ func (s *SelfSigned) step(ctx context.Context, starting bool) (time.Time, error)
 	}
 	now := time.Now()
 	next, due := s.plan(c, starting, s.trusted, now)
+	s.renewal = time.Time{}
 	if due.After(now) {
+		if next == stage {
+			s.renewal = due
+		}
 		s.serving.Store(c.serving.Certificate)
 		return due, nil
 	}
@@ -155,15 +191,13 @@ func (s *SelfSigned) step(ctx context.Context, starting bool) (time.Time, error)
 	return time.Time{}, err
 }
 
-func (s *SelfSigned) apply(next action, c contents) (_ contents, err error) {
+func (s *SelfSigned) apply(next action, c contents) (contents, error) {
 	if next == promote {
 		return contents{bundle: c.bundle, serving: c.next}, nil
 	}
-	k := s.spare
-	if s.spare = nil; k == nil {
-		if k, err = newKeys(); err != nil {
-			return c, err
-		}
+	k, err := s.takeKeys()
+	if err != nil {
+		return c, err
 	}
 	ca, leaf, err := s.issue(k, time.Now())
 	if err != nil {
