@@ -1,0 +1,109 @@
+// Package cli is kubectl echelon. It reads the cluster and the ledgers itself
+// and asks the operator's planners, so it needs no running operator.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+
+	"echelon.dev/echelon/internal/cli/view"
+	"echelon.dev/echelon/internal/version"
+)
+
+// The exit codes.
+const (
+	ExitYes = 0
+	// ExitNo is a command that worked and whose answer is no: a stall, a timeout, a refusal, a finding.
+	ExitNo = 1
+	// ExitError is a command that could not find the answer.
+	ExitError = 2
+)
+
+// no is the error behind ExitNo. It is empty if the output has said it all.
+type no string
+
+func (n no) Error() string { return string(n) }
+
+// app is one invocation.
+type app struct {
+	genericiooptions.IOStreams
+	kubeconfig    *genericclioptions.ConfigFlags
+	allNamespaces bool
+	tracker       string
+	format        format
+}
+
+// Run carries out a command line and returns its exit code.
+func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams) int {
+	root := (&app{IOStreams: streams, kubeconfig: genericclioptions.NewConfigFlags(true)}).command()
+	root.SetArgs(append([]string{}, args...))
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return ExitYes
+	}
+	prefix, code := "error: ", ExitError
+	if _, answered := errors.AsType[no](err); answered {
+		prefix, code = "", ExitNo
+	}
+	for line := range strings.Lines(err.Error()) {
+		_, _ = fmt.Fprintln(streams.ErrOut, prefix+view.Safe(strings.TrimSpace(line)))
+		prefix = ""
+	}
+	return code
+}
+
+func (a *app) command() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "kubectl-echelon",
+		Short:         "See and steer the scaling and the rollouts of multi-zone StatefulSets",
+		Version:       version.Describe("kubectl-echelon"),
+		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl echelon"},
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetIn(a.In)
+	root.SetOut(a.Out)
+	root.SetErr(a.ErrOut)
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usage(cmd, err.Error()) })
+
+	flags := root.PersistentFlags()
+	a.kubeconfig.AddFlags(flags)
+	flags.StringVar(&a.tracker, "zone-tracker", "rollout-operator-zone-tracker", "The ConfigMap that the operator's -zone-tracker.config-map-name names")
+	root.AddCommand(a.status(), a.wait(), a.pause(), a.resume(), a.restart(), a.canEvict(), a.lint())
+	a.completeFlags(root)
+	return root
+}
+
+func usage(cmd *cobra.Command, mistake string) error {
+	return fmt.Errorf("%s; see %s --help", mistake, cmd.CommandPath())
+}
+
+// takes checks the number of arguments, and says what they are.
+func takes(least, most int, what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return usage(cmd, cmd.Name()+" takes "+what)
+		}
+		return nil
+	}
+}
+
+func (a *app) addAllNamespaces(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&a.allNamespaces, "all-namespaces", "A", false, "Look in every namespace")
+}
+
+// namespace is "" for all.
+func (a *app) namespace() (string, error) {
+	if a.allNamespaces {
+		return "", nil
+	}
+	namespace, _, err := a.kubeconfig.ToRawKubeConfigLoader().Namespace()
+	return namespace, err
+}

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"log/slog"
+	"net/http"
+
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	scale "echelon.dev/echelon/internal/discovery"
+	"echelon.dev/echelon/internal/kube"
+)
+
+// session is the cluster, with the user's own rights.
+type session struct {
+	// namespace is "" for all.
+	namespace string
+	tracker   string
+
+	apps           appsclient.AppsV1Interface
+	core           coreclient.CoreV1Interface
+	policy         policyclient.PolicyV1Interface
+	authentication authenticationclient.AuthenticationV1Interface
+	authorization  authorizationclient.AuthorizationV1Interface
+	dynamic        dynamic.Interface
+	metadata       metadata.Interface
+	kinds          *discovery.DiscoveryClient
+	references     *scale.Inspector
+	rights         *kube.Rights
+}
+
+func (a *app) connect() (*session, error) {
+	namespace, err := a.namespace()
+	if err != nil {
+		return nil, err
+	}
+	config, err := a.kubeconfig.ToRESTConfig()
+	if err != nil {
+		return nil, err
+	}
+	config.QPS, config.WarningHandler = -1, rest.NewWarningWriter(a.ErrOut, rest.WarningWriterOptions{Deduplicate: true})
+	d := &dialer{config: config}
+	d.client, d.err = rest.HTTPClientFor(config)
+	s := &session{namespace: namespace, tracker: a.tracker,
+		apps: dial(d, appsclient.NewForConfigAndClient), core: dial(d, coreclient.NewForConfigAndClient), policy: dial(d, policyclient.NewForConfigAndClient),
+		authentication: dial(d, authenticationclient.NewForConfigAndClient), authorization: dial(d, authorizationclient.NewForConfigAndClient),
+		dynamic: dial(d, dynamic.NewForConfigAndClient), metadata: dial(d, metadata.NewForConfigAndClient)}
+	s.kinds = dial(d, discovery.NewDiscoveryClientForConfigAndClient)
+	if d.err != nil {
+		return nil, d.err
+	}
+	s.rights = kube.NewRights(s.authorization.SelfSubjectAccessReviews(), slog.New(slog.DiscardHandler))
+	s.references = scale.NewInspector(s.kinds, s.dynamic, s.rights)
+	return s, nil
+}
+
+// dialer makes clients that share one connection, and keeps the first error.
+type dialer struct {
+	config *rest.Config
+	client *http.Client
+	err    error
+}
+
+func dial[T any](d *dialer, connect func(*rest.Config, *http.Client) (T, error)) (client T) {
+	if d.err == nil {
+		client, d.err = connect(d.config, d.client)
+	}
+	return client
+}

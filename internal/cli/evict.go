@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"echelon.dev/echelon/internal/cli/view"
+	"echelon.dev/echelon/internal/group"
+)
+
+func (a *app) canEvict() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "can-evict pod|node NAME...",
+		Short: "Say whether pods may be evicted, or a node drained, and why; nothing is changed",
+		Example: `  kubectl echelon can-evict pod ingester-zone-a-0
+  kubectl echelon can-evict node/worker-7`,
+		Args:              takes(1, math.MaxInt, "pods or nodes, such as: pod ingester-zone-a-0"),
+		ValidArgsFunction: a.completion(podsAndNodes),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			s, err := a.connect()
+			if err != nil {
+				return err
+			}
+			var pods []*corev1.Pod
+			for _, arg := range joinKind(args) {
+				// A drain knows no namespaces, so only -n narrows a node down.
+				found, err := s.evictees(cmd.Context(), arg, *a.kubeconfig.Namespace)
+				if err != nil {
+					return err
+				}
+				pods = append(pods, found...)
+			}
+			evictions, err := s.judge(cmd.Context(), pods)
+			if err != nil {
+				return err
+			}
+			if err := show(a, evictions, view.Verdicts); err != nil || evictions.Allowed {
+				return err
+			}
+			return no("")
+		},
+	}
+	a.addOutput(cmd)
+	return cmd
+}
+
+// evictees returns a pod, or those that a drain of a node would evict in a namespace or, for "", in all.
+func (s *session) evictees(ctx context.Context, arg, drained string) ([]*corev1.Pod, error) {
+	k, name, err := splitName(arg)
+	switch {
+	case err != nil:
+		return nil, err
+	case k == kindGroup || k == kindZone:
+		return nil, fmt.Errorf("%s: can-evict takes pods or nodes", group.Clip(arg))
+	case k != kindNode:
+		pod, err := s.core.Pods(s.namespace).Get(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			err = fmt.Errorf("there is no pod %q in namespace %s; for a node, write node/NAME", group.Clip(name), s.namespace)
+		}
+		return []*corev1.Pod{pod}, err
+	}
+	pods, err := list(ctx, s.core.Pods(drained).List, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()},
+		func(pod *corev1.Pod) *corev1.Pod { return pod })
+	if err == nil && len(pods) == 0 {
+		_, err = s.core.Nodes().Get(ctx, name, metav1.GetOptions{}) // or a mistyped name would pass for an empty node
+	}
+	if apierrors.IsForbidden(err) && drained == "" {
+		err = fmt.Errorf("%w; give -n to ask about one namespace", err)
+	}
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		owner := metav1.GetControllerOfNoCopy(pod)
+		return pod.Annotations[corev1.MirrorPodAnnotationKey] != "" || (owner != nil && owner.Kind == "DaemonSet")
+	}), err
+}

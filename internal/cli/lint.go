@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"echelon.dev/echelon/internal/cli/view"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/lint"
+)
+
+func (a *app) lint() *cobra.Command {
+	var paths []string
+	var account string
+	var strict bool
+	cmd := &cobra.Command{
+		Use:   "lint [-f FILE|DIRECTORY|-]...",
+		Short: "Find mistakes in a live namespace, or in manifests without a cluster",
+		Example: `  kubectl echelon lint -n mimir
+  kubectl echelon lint -f manifests/
+  helm template mimir ./chart | kubectl echelon lint -f - --strict`,
+		// The shell turns -f *.yaml into one value and many arguments.
+		Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			linter := &lint.Linter{Namespace: cmp.Or(*a.kubeconfig.Namespace, "default")}
+			if paths = append(paths, args...); len(paths) > 0 {
+				err = a.collectFiles(linter, paths)
+			} else {
+				err = a.collectCluster(cmd.Context(), linter)
+			}
+			if err != nil {
+				return err
+			}
+			if linter.Account, err = parseAccount(account, linter.Namespace); err != nil {
+				return err
+			}
+			result := linter.Run(cmd.Context())
+			if err := errors.Join(cmd.Context().Err(), show(a, result, writeFindings)); err != nil {
+				return err
+			}
+			if result.Errors > 0 || (strict && result.Warnings > 0) {
+				return no("")
+			}
+			return nil
+		},
+	}
+	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "A file, a directory to search, or - for the standard input")
+	cmd.Flags().BoolP("recursive", "R", true, "Directories are always searched to any depth")
+	cobra.CheckErr(cmd.Flags().MarkHidden("recursive"))
+	cmd.Flags().StringVar(&account, "service-account", "", "The operator's account, as NAME or NAMESPACE:NAME, where its Deployment is out of sight")
+	cmd.Flags().BoolVar(&strict, "strict", false, "Fail on warnings too")
+	a.addAllNamespaces(cmd)
+	a.addOutput(cmd)
+	return cmd
+}
+
+func (a *app) collectFiles(linter *lint.Linter, paths []string) error {
+	for _, path := range paths {
+		if path == "-" {
+			linter.Read("stdin", a.In)
+		} else {
+			linter.ReadPath(path)
+		}
+	}
+	// A template that rendered to nothing must not pass for a clean one.
+	if linter.Empty() {
+		return fmt.Errorf("found no Kubernetes object in %s", group.Clip(strings.Join(paths, ", ")))
+	}
+	return nil
+}
+
+func (a *app) collectCluster(ctx context.Context, linter *lint.Linter) error {
+	s, err := a.connect()
+	if err != nil {
+		return fmt.Errorf("%w; to check manifests without a cluster, give -f", err)
+	}
+	linter.Namespace = cmp.Or(s.namespace, linter.Namespace)
+	return linter.ReadCluster(ctx, &lint.Live{Dynamic: s.dynamic, Reviews: s.authorization, References: s.references}, s.namespace)
+}
+
+func parseAccount(text, namespace string) (lint.Account, error) {
+	if text == "" {
+		return lint.Account{}, nil
+	}
+	switch parts := strings.FieldsFunc(strings.TrimPrefix(text, "system:serviceaccount:"), func(r rune) bool { return r == ':' || r == '/' }); len(parts) {
+	case 1:
+		return lint.Account{Namespace: namespace, Name: parts[0]}, nil
+	case 2:
+		return lint.Account{Namespace: parts[0], Name: parts[1]}, nil
+	}
+	return lint.Account{}, fmt.Errorf("--service-account: %q is no account; write NAME or NAMESPACE:NAME", group.Clip(text))
+}
+
+// writeFindings uses the form file:line: that editors and CI systems link.
+func writeFindings(w io.Writer, result lint.Result, style view.Style) error {
+	var text strings.Builder
+	for _, f := range result.Findings {
+		tone := view.Yellow
+		if f.Severity == lint.Error {
+			tone = view.Red
+		}
+		for _, part := range []string{view.Safe(f.Place()), style.Paint(tone, string(f.Severity)), style.Paint(view.Bold, view.Safe(f.Object()))} {
+			if part != "" {
+				text.WriteString(part + ": ")
+			}
+		}
+		text.WriteString(view.Safe(f.Message) + " " + style.Paint(view.Faint, "["+string(f.Check)+"]") + "\n")
+	}
+	_, err := fmt.Fprintf(w, "%s%s and %s in %s\n", &text, group.Count(result.Errors, "error"), group.Count(result.Warnings, "warning"), group.Count(result.Objects, "object"))
+	return err
+}

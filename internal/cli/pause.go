@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/spf13/cobra"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+func (a *app) pause() *cobra.Command {
+	return a.zoneCommand("pause", "Stop restarting the pods of groups or zones; scaling goes on", func(ctx context.Context, s *session, z *group.Zone) (string, error) {
+		if z.Paused {
+			return "is paused already", nil
+		}
+		return "paused", s.annotate(ctx, z, group.KeyPaused, new("true"))
+	})
+}
+
+func (a *app) resume() *cobra.Command {
+	return a.zoneCommand("resume", "Let the rollout of paused groups or zones go on", func(ctx context.Context, s *session, z *group.Zone) (string, error) {
+		if !z.Paused && z.Broken(group.KeyPaused) == nil {
+			return "is not paused", nil
+		}
+		sts, err := s.patch(ctx, z, annotation(z, group.KeyPaused, nil))
+		if err != nil {
+			return "", err
+		}
+		if problem := sts.Broken(group.KeyPaused); problem != nil {
+			return "", fmt.Errorf("StatefulSet %s is still held: its %s", z.Name, problem.Message)
+		}
+		return "resumed", nil
+	})
+}
+
+// zoneCommand makes a command that changes each zone that its arguments name, and says what became of it.
+func (a *app) zoneCommand(name, short string, change func(context.Context, *session, *group.Zone) (string, error)) *cobra.Command {
+	return &cobra.Command{
+		Use:               name + " GROUP|ZONE...",
+		Short:             short,
+		Example:           "  kubectl echelon " + name + " ingester\n  kubectl echelon " + name + " ingester-zone-b ingester-zone-c",
+		Args:              takes(1, math.MaxInt, "the names of groups or zones"),
+		ValidArgsFunction: a.completion(groupsAndZones),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			v, targets, err := a.resolve(cmd.Context(), args)
+			if err != nil {
+				return err
+			}
+			zones, err := rolledZones(targets)
+			if err != nil {
+				return err
+			}
+			for _, z := range zones {
+				outcome, err := change(cmd.Context(), v.session, z)
+				if err != nil {
+					return err
+				}
+				a.say("statefulset/%s %s", z.Name, outcome)
+			}
+			return nil
+		},
+	}
+}

@@ -1,0 +1,176 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+type kind string
+
+const (
+	kindGroup kind = "group"
+	kindZone  kind = "zone"
+	kindPod   kind = "pod"
+	kindNode  kind = "node"
+)
+
+// kinds has the words that can stand before a name, with those that kubectl takes and prints.
+var kinds = map[string]kind{
+	"group": kindGroup, "groups": kindGroup,
+	"zone": kindZone, "zones": kindZone, "statefulset": kindZone, "statefulsets": kindZone, "sts": kindZone,
+	"statefulset.apps": kindZone, "statefulsets.apps": kindZone,
+	"pod": kindPod, "pods": kindPod, "po": kindPod,
+	"node": kindNode, "nodes": kindNode, "no": kindNode,
+}
+
+// splitName returns no kind for a bare name.
+func splitName(arg string) (kind, string, error) {
+	word, name, qualified := strings.Cut(strings.TrimSpace(arg), "/")
+	if !qualified {
+		return "", word, nil
+	}
+	if k, known := kinds[strings.ToLower(word)]; known {
+		return k, name, nil
+	}
+	return "", "", fmt.Errorf("%q: %q is no kind; write group, zone, pod or node before the slash, and give the namespace with -n", group.Clip(arg), group.Clip(word))
+}
+
+// joinKind turns "pod a b" into "pod/a pod/b".
+func joinKind(args []string) []string {
+	if len(args) < 2 || kinds[strings.ToLower(args[0])] == "" {
+		return args
+	}
+	var joined []string
+	for _, name := range args[1:] {
+		joined = append(joined, args[0]+"/"+name)
+	}
+	return joined
+}
+
+// target is what an argument names.
+type target struct {
+	kind kind
+	name string
+	key  group.Key
+	// zones are those of the group, or the one that is named or owns the pod.
+	zones []*group.Zone
+}
+
+func keysOf(targets []target) (keys []group.Key) {
+	for _, t := range targets {
+		if !slices.Contains(keys, t.key) {
+			keys = append(keys, t.key)
+		}
+	}
+	return keys
+}
+
+// targets lists every group and zone, groups first.
+func (v *survey) targets() []target {
+	var groups, zones []target
+	for _, key := range slices.SortedFunc(slices.Values(v.cluster.Keys()), func(a, b group.Key) int { return cmp.Compare(a.String(), b.String()) }) {
+		members := v.cluster.View(key).Zones
+		if !key.Solo {
+			groups = append(groups, target{kindGroup, key.Name, key, members})
+		}
+		for _, z := range members {
+			zones = append(zones, target{kindZone, z.Name, key, []*group.Zone{z}})
+		}
+	}
+	return append(groups, zones...)
+}
+
+// find returns what an argument names, in each namespace that has it. A bare name is a group, or else a zone, or else a pod.
+func (v *survey) find(arg string) ([]target, error) {
+	wanted, name, err := splitName(arg)
+	if err != nil {
+		return nil, err
+	}
+	all := v.targets()
+	for _, t := range slices.Clone(all) {
+		if set, ordinal, ok := group.SplitPodName(name); ok && t.kind == kindZone && t.name == set {
+			all = append(all, target{kindPod, t.zones[0].PodName(ordinal), t.key, t.zones})
+		}
+	}
+	var found []target
+	for _, t := range all {
+		taken := slices.ContainsFunc(found, func(other target) bool { return other.key.Namespace == t.key.Namespace })
+		if t.name == name && (wanted == "" || wanted == t.kind) && !taken {
+			found = append(found, t)
+		}
+	}
+	if len(found) == 0 {
+		return nil, v.notFound(wanted, name, all)
+	}
+	return found, nil
+}
+
+func (v *survey) notFound(wanted kind, name string, all []target) error {
+	var names, groups []string
+	for _, t := range all {
+		if wanted == "" || wanted == t.kind {
+			names = append(names, t.name)
+		}
+		if t.kind == kindGroup {
+			groups = append(groups, t.name)
+		}
+	}
+	where, advice := "namespace "+v.namespace, "choose another namespace with -n"
+	if v.namespace == "" {
+		where, advice = "any namespace", "no StatefulSet has the label "+group.KeyGroup
+	}
+	if nearest := group.Nearest(name, names); nearest != "" {
+		advice = "did you mean " + nearest + "?"
+	} else if len(groups) > 0 {
+		advice = "the groups are " + group.Clip(strings.Join(groups, ", "))
+	}
+	what := map[kind]string{"": "group or zone", kindPod: "StatefulSet's pod"}[wanted]
+	if wanted == kindNode {
+		return fmt.Errorf("node/%s: only can-evict takes a node", group.Clip(name))
+	}
+	return fmt.Errorf("there is no %s %q in %s; %s", cmp.Or(what, string(wanted)), group.Clip(name), where, advice)
+}
+
+// resolve finds every argument before anything is changed, so that a slip in the last does not leave the work half done.
+func (a *app) resolve(ctx context.Context, args []string) (*survey, []target, error) {
+	s, err := a.connect()
+	if err != nil {
+		return nil, nil, err
+	}
+	v, err := s.survey(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	var targets []target
+	for _, arg := range joinKind(args) {
+		found, err := v.find(arg)
+		if err != nil {
+			return nil, nil, err
+		}
+		targets = append(targets, found...)
+	}
+	return v, targets, nil
+}
+
+// rolledZones returns each zone of the targets once. It refuses what Echelon does not roll as a whole.
+func rolledZones(targets []target) (zones []*group.Zone, err error) {
+	for _, t := range targets {
+		switch {
+		case t.kind == kindPod:
+			return nil, fmt.Errorf("%s is a pod; name its zone, %s, or its group", t.name, t.zones[0].Name)
+		case t.key.Solo:
+			return nil, fmt.Errorf("StatefulSet %s has no label %s, so Echelon does not roll it; add the label", t.name, group.KeyGroup)
+		}
+		for _, z := range t.zones {
+			if !slices.ContainsFunc(zones, func(other *group.Zone) bool { return other.UID == z.UID }) {
+				zones = append(zones, z)
+			}
+		}
+	}
+	return zones, nil
+}

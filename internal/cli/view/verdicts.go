@@ -1,0 +1,58 @@
+package view
+
+import (
+	"io"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// Evictions is the answer of can-evict. Its JSON is a public format.
+type Evictions struct {
+	// Allowed means that no pod is refused.
+	Allowed bool       `json:"allowed"`
+	Pods    []Eviction `json:"pods"`
+}
+
+// Eviction is the answer on one pod.
+type Eviction struct {
+	Namespace string  `json:"namespace"`
+	Pod       string  `json:"pod"`
+	Verdict   Verdict `json:"verdict"`
+	// Code is absent where a native PodDisruptionBudget decides.
+	Code   group.Code `json:"code,omitempty"`
+	Reason string     `json:"reason"`
+	Until  time.Time  `json:"until,omitzero"`
+}
+
+// Verdict says whether a pod may be evicted.
+type Verdict string
+
+// The verdicts.
+const (
+	Allowed Verdict = "yes"
+	// InTurn is a pod that may go, though not together with those before it.
+	InTurn  Verdict = "in turn"
+	Refused Verdict = "no"
+)
+
+// Verdicts writes one line for each pod.
+func Verdicts(w io.Writer, evictions Evictions, style Style) error {
+	p := &page{Style: style}
+	var columns struct{ verdict, name int }
+	for _, e := range evictions.Pods {
+		columns.verdict, columns.name = max(columns.verdict, len(e.Verdict)), max(columns.name, width(Safe(e.Namespace+"/"+e.Pod)))
+	}
+	for _, e := range evictions.Pods {
+		tone, reason := map[Verdict]Tone{Allowed: Green, InTurn: Yellow, Refused: Red}[e.Verdict], e.Reason
+		if !e.Until.IsZero() {
+			reason += " (until " + group.Stamp(e.Until) + ")"
+		}
+		p.line(p.Paint(tone, pad(string(e.Verdict), columns.verdict)), "  ", pad(Safe(e.Namespace+"/"+e.Pod), columns.name), "  ", Safe(reason))
+	}
+	if len(evictions.Pods) == 0 {
+		p.line(p.Paint(Green, string(Allowed)), "  there is no pod to evict")
+	}
+	_, err := io.WriteString(w, p.text.String())
+	return err
+}

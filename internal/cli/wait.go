@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"echelon.dev/echelon/internal/cli/view"
+	"echelon.dev/echelon/internal/status"
+)
+
+func (a *app) wait() *cobra.Command {
+	var timeout time.Duration
+	var failBlocked bool
+	cmd := &cobra.Command{
+		Use:   "wait GROUP",
+		Short: "Wait until a group has settled; fail with the reason if it stalls or the time runs out",
+		Example: `  kubectl apply -f ingester/ && kubectl echelon wait ingester --timeout=45m
+  kubectl echelon wait ingester --fail-blocked`,
+		Args:              oneName(1),
+		ValidArgsFunction: a.completion(groupsAndZones),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			s, err := a.connect()
+			if err != nil {
+				return err
+			}
+			ends := []status.State{status.Settled, status.Stalled}
+			if failBlocked {
+				ends = append(ends, status.Blocked)
+			}
+			report, err := a.await(cmd.Context(), s, joinKind(args), timeout, ends)
+			if _, answered := errors.AsType[no](err); err != nil && !answered {
+				return err
+			}
+			return errors.Join(show(a, report, view.Status), err)
+		},
+	}
+	addTimeout(cmd, &timeout)
+	cmd.Flags().BoolVar(&failBlocked, "fail-blocked", false, "Fail at the first fault, such as a crashing pod, and not only at the progress deadline")
+	a.addOutput(cmd)
+	return cmd
+}
+
+func addTimeout(cmd *cobra.Command, timeout *time.Duration) {
+	cmd.Flags().DurationVar(timeout, "timeout", 0, "How long to wait, such as 90s or 1h30m; 0 is without limit")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if *timeout < 0 {
+			return usage(cmd, "--timeout is negative")
+		}
+		return nil
+	}
+}
+
+func within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %s", timeout))
+}
+
+// await returns the last report, once the group is in one of the states or the time is over.
+// Only the first look has to succeed, since an API server may be away for a moment.
+func (a *app) await(ctx context.Context, s *session, names []string, timeout time.Duration, ends []status.State) (status.Report, error) {
+	// However short the timeout, the first look gets the time to find the answer.
+	const firstLook = 30 * time.Second
+	first, cancelFirst := context.WithTimeout(ctx, max(timeout, firstLook))
+	defer cancelFirst()
+	ctx, cancel := within(ctx, timeout)
+	defer cancel()
+	report, err := s.report(first, names)
+	if err != nil {
+		return report, err
+	}
+	for progress, pace := a.news(), (pacer{}); ; {
+		g := report.Groups[0]
+		unknown := slices.IndexFunc(g.Zones, func(z status.Zone) bool { return z.Desired == nil })
+		switch {
+		case g.State == status.Settled && unknown < 0:
+			return report, nil
+		case g.State == status.Settled && len(report.Warnings) > 0:
+			return report, fmt.Errorf("cannot tell whether %s has its count. %s", g.Zones[unknown].Name, strings.Join(report.Warnings, " "))
+		case g.State != status.Settled && slices.Contains(ends, g.State):
+			return report, no(fmt.Sprintf("%s is %s: %s", g.Name, g.State, g.Cause))
+		case ctx.Err() != nil:
+			return report, no(fmt.Sprintf("%v; %s is %s: %s", context.Cause(ctx), g.Name, g.State, g.Cause))
+		case err != nil:
+			progress("trying again: " + err.Error())
+		default:
+			progress(g.Name + ": " + view.Progress(g))
+		}
+		pace.rest(ctx)
+		var next status.Report
+		if next, err = s.report(ctx, names); err == nil {
+			report = next
+		}
+	}
+}

@@ -1,0 +1,65 @@
+package lint
+
+import (
+	"cmp"
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+func (l *Linter) checkAutoscalers(ctx context.Context, n *namespace) {
+	mirrored := map[group.Ref]bool{}
+	for _, set := range n.sets {
+		mirrored[set.object.Mirror.Canonical()] = true
+	}
+	for _, a := range n.autoscalers.sorted() {
+		if owner := metav1.GetControllerOfNoCopy(&a.object.Metadata); owner != nil && n.autoscalers[owner.Kind+"/"+owner.Name].Name != "" {
+			continue // KEDA made it, so the mistake is the ScaledObject's
+		}
+		target := a.object.Spec.Target
+		if a.Kind == kindScaledObject.Kind {
+			target.APIVersion, target.Kind = cmp.Or(target.APIVersion, "apps/v1"), cmp.Or(target.Kind, kindDeployment.Kind)
+		}
+		ref := group.Ref{Group: schema.FromAPIVersionAndKind(target.APIVersion, target.Kind).Group, Kind: group.Clip(target.Kind), Name: target.Name}
+		set, isSet := n.sets[ref.Name]
+		switch {
+		case isSet && isKind(ref, kindSet) && set.object.Managed():
+			l.report(Error, CheckAutoscaler, a.Origin, "spec.scaleTargetRef: %s takes its replicas from %s, so the two would undo each other; aim the autoscaler at what the StatefulSet follows",
+				ref, set.object.scaledBy())
+		case mirrored[ref.Canonical()] || isKind(ref, kindTemplate):
+			l.checkSelector(ctx, n, a.Origin, ref)
+		}
+	}
+}
+
+// checkSelector rests on the HPA controller, which computes no metric of any type for a target without a selector.
+func (l *Linter) checkSelector(ctx context.Context, n *namespace, autoscaler Origin, ref group.Ref) {
+	found := l.inspect(ctx, n, ref)
+	fix := "have its CRD's labelSelectorPath point at one"
+	if isKind(ref, kindTemplate) {
+		fix = "set its spec.labelSelector to the pods of one zone, such as name=ingester-zone-a"
+	}
+	switch _, served, defined := l.definitionOf(ref); {
+	case found.Forbidden:
+		l.report(Warning, CheckAutoscaler, autoscaler, "%s was not checked, because you lack %s", ref, found.Read)
+		return
+	case !found.Known:
+		l.report(errorIf(l.live != nil), CheckAutoscaler, autoscaler, "spec.scaleTargetRef: %s %s, or has no /scale", ref, l.absent())
+		return
+	case l.live != nil:
+	case isKind(ref, kindTemplate):
+		found.Selector = n.templates[ref.Name].object.Spec.LabelSelector
+	case !defined || served.Scale == nil || served.Scale.LabelSelectorPath != "":
+		return // only a cluster can tell
+	}
+	switch selector, err := labels.Parse(found.Selector); {
+	case err != nil:
+		l.report(Error, CheckAutoscaler, autoscaler, "spec.scaleTargetRef: the selector %q of %s does not parse, so the autoscaler never scales; %s", group.Clip(found.Selector), ref, fix)
+	case selector.Empty():
+		l.report(Error, CheckAutoscaler, autoscaler, "spec.scaleTargetRef: %s has no selector, so the autoscaler never scales; %s", ref, fix)
+	}
+}

@@ -1,0 +1,73 @@
+package lint
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/group"
+)
+
+// checkBudgets tries the eviction of a pod from each zone while all are up. Whatever refuses that always will.
+func (l *Linter) checkBudgets(n *namespace) {
+	index, origins, idle := n.model(), map[string]Origin{}, map[string]bool{}
+	for _, stored := range n.budgets.sorted() {
+		l.checkBudgetFields(stored)
+		b, err := budget.Decode(stored.object)
+		if err != nil {
+			l.report(Error, CheckBudget, stored.Origin, "%v", err)
+			continue
+		}
+		origins[b.String()], idle[b.String()] = stored.Origin, true
+		index.PutBudget(cluster.StoredBudget{Name: b.Name, Selector: b.Selector, Budget: b})
+	}
+	type mistake struct{ budget, label string }
+	reported := map[mistake]bool{}
+	for _, set := range n.sets.sorted() {
+		v := index.View(set.object.Key())
+		z := v.Zone(set.Name)
+		for _, b := range v.Covering(z.Pods[0]) {
+			delete(idle, b.String())
+		}
+		verdict := v.Evict(z, z.Pods[0], time.Now())
+		refusal := verdict.Refusal
+		if refusal == nil || origins[refusal.Object].Name == "" || reported[mistake{refusal.Object, verdict.Label}] {
+			continue
+		}
+		reported[mistake{refusal.Object, verdict.Label}] = true
+		// A budget of 0 can be meant, and the other zones can be in other manifests.
+		certain := refusal.Code != group.BudgetZero && (l.live != nil || len(n.sets) > 1 || verdict.Label != "min-sts-not-found")
+		l.report(errorIf(certain), CheckBudget, origins[refusal.Object], "%s", refusal.Message)
+	}
+	for name := range idle {
+		l.report(Warning, CheckBudget, origins[name], "spec.selector.matchLabels selects the pods of no StatefulSet here; give labels that the pods and their StatefulSets share")
+	}
+}
+
+// checkBudgetFields finds what the API server would drop, which leaves another budget than was meant.
+func (l *Linter) checkBudgetFields(stored located[json.RawMessage]) {
+	var object struct {
+		Spec map[string]json.RawMessage `json:"spec"`
+	}
+	var selector map[string]json.RawMessage
+	// Of a value of the wrong type, Decode tells.
+	_ = unmarshal(stored.object, &object)
+	_ = unmarshal(object.Spec["selector"], &selector)
+	check := func(path string, given map[string]json.RawMessage, schema reflect.Type) {
+		var known []string
+		for field := range schema.Fields() {
+			known = append(known, field.Tag.Get("json"))
+		}
+		for _, key := range slices.Sorted(maps.Keys(given)) {
+			if !slices.Contains(known, key) {
+				l.report(Error, CheckBudget, stored.Origin, "%s.%s is no field of a %s; %s", path, group.Clip(key), budget.Kind, orNearest(key, known, "remove it"))
+			}
+		}
+	}
+	check("spec", object.Spec, reflect.TypeFor[budget.Spec]())
+	check("spec.selector", selector, reflect.TypeFor[budget.Selector]())
+}

@@ -1,0 +1,252 @@
+package lint
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	exactjson "k8s.io/apimachinery/pkg/util/json"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// unmarshal minds the case of keys, as the API server does.
+var unmarshal = exactjson.Unmarshal
+
+// located is an object with its origin.
+type located[T any] struct {
+	Origin
+	object T
+}
+
+// named holds the objects of a kind by name. As with kubectl apply, the last of a name counts.
+type named[T any] map[string]located[T]
+
+func (n named[T]) names() []string { return slices.Sorted(maps.Keys(n)) }
+
+func (n named[T]) sorted() (all []located[T]) {
+	for _, name := range n.names() {
+		all = append(all, n[name])
+	}
+	return all
+}
+
+// inventory is the objects that the checks look at.
+type inventory struct {
+	namespaces  map[string]*namespace
+	definitions named[definition]
+	// Roles and bindings, with those of the cluster, by namespace/name.
+	roles    named[rbacv1.ClusterRole]
+	bindings named[rbacv1.RoleBinding]
+	// present holds every object of any kind.
+	present map[identity]Origin
+}
+
+type identity struct {
+	namespace string
+	group.Ref // canonical
+}
+
+type namespace struct {
+	name        string
+	sets        named[statefulSet]
+	services    named[corev1.Service]
+	deployments named[appsv1.Deployment]
+	templates   named[replicaTemplate]
+	budgets     named[json.RawMessage]
+	pdbs        named[policyv1.PodDisruptionBudget]
+	autoscalers named[autoscaler] // by kind/name
+	// unlisted holds the kinds that could not be read.
+	unlisted map[string]bool
+}
+
+// statefulSet is both the whole object and what the operator makes of it.
+type statefulSet struct {
+	*group.Set
+	raw *appsv1.StatefulSet
+}
+
+type replicaTemplate struct {
+	Spec struct {
+		LabelSelector string `json:"labelSelector"`
+	} `json:"spec"`
+}
+
+// autoscaler is an HPA of any version, or a KEDA ScaledObject.
+type autoscaler struct {
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Spec     struct {
+		Target autoscalingv1.CrossVersionObjectReference `json:"scaleTargetRef"`
+	} `json:"spec"`
+}
+
+// definition is a CustomResourceDefinition.
+type definition struct {
+	Spec struct {
+		Group string `json:"group"`
+		Names struct {
+			Kind   string `json:"kind"`
+			Plural string `json:"plural"`
+		} `json:"names"`
+		Scope    string `json:"scope"`
+		Versions []struct {
+			Storage      bool         `json:"storage"`
+			Subresources subresources `json:"subresources"`
+		} `json:"versions"`
+	} `json:"spec"`
+}
+
+type subresources struct {
+	Status *struct{} `json:"status"`
+	Scale  *struct {
+		LabelSelectorPath string `json:"labelSelectorPath"`
+	} `json:"scale"`
+}
+
+// The kinds that the checks know more of than a name.
+var (
+	kindSet          = schema.GroupKind{Group: appsv1.GroupName, Kind: "StatefulSet"}
+	kindDeployment   = schema.GroupKind{Group: appsv1.GroupName, Kind: "Deployment"}
+	kindService      = schema.GroupKind{Kind: "Service"}
+	kindTemplate     = schema.GroupKind{Group: budget.Resource.Group, Kind: "ReplicaTemplate"}
+	kindBudget       = schema.GroupKind{Group: budget.Resource.Group, Kind: budget.Kind}
+	kindPDB          = schema.GroupKind{Group: policyv1.GroupName, Kind: "PodDisruptionBudget"}
+	kindHPA          = schema.GroupKind{Group: autoscalingv1.GroupName, Kind: "HorizontalPodAutoscaler"}
+	kindScaledObject = schema.GroupKind{Group: "keda.sh", Kind: "ScaledObject"}
+	kindDefinition   = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+)
+
+func isKind(ref group.Ref, kind schema.GroupKind) bool {
+	return ref.Canonical() == group.Ref{Group: kind.Group, Kind: kind.Kind, Name: ref.Name}.Canonical()
+}
+
+func (i *inventory) names() []string { return slices.Sorted(maps.Keys(i.namespaces)) }
+
+func (i *inventory) namespace(name string) *namespace {
+	if i.namespaces == nil {
+		i.namespaces, i.present = map[string]*namespace{}, map[identity]Origin{}
+	}
+	if i.namespaces[name] == nil {
+		i.namespaces[name] = &namespace{name: name, unlisted: map[string]bool{}}
+	}
+	return i.namespaces[name]
+}
+
+func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
+	l.objects++
+	kind := object.GroupVersionKind().GroupKind()
+	origin.Namespace, origin.Kind, origin.Name = cmp.Or(object.GetNamespace(), l.Namespace), object.GetKind(), object.GetName()
+	if object.GetAPIVersion() == "" || kind.Kind == "" {
+		l.report(Error, CheckInput, origin, "apiVersion is missing or malformed; write group/version, such as apps/v1")
+		return
+	}
+	n := l.namespace(origin.Namespace)
+	l.quote(object, origin, "metadata")
+	switch kind {
+	case kindSet:
+		l.addSet(n, object, origin)
+	case kindDeployment:
+		keep(l, &n.deployments, origin.Name, object, origin)
+	case kindService:
+		keep(l, &n.services, origin.Name, object, origin)
+	case kindTemplate:
+		keep(l, &n.templates, origin.Name, object, origin)
+	case kindBudget:
+		keep(l, &n.budgets, origin.Name, object, origin)
+	case kindPDB:
+		keep(l, &n.pdbs, origin.Name, object, origin)
+	case kindHPA, kindScaledObject:
+		keep(l, &n.autoscalers, origin.Object(), object, origin)
+	case kindDefinition:
+		keep(l, &l.definitions, origin.Name, object, origin)
+	default:
+		l.addRBAC(kind, object, origin)
+	}
+	l.present[identity{origin.Namespace, group.Ref{Group: kind.Group, Kind: kind.Kind, Name: origin.Name}.Canonical()}] = origin
+}
+
+func (l *Linter) addSet(n *namespace, object *unstructured.Unstructured, origin Origin) {
+	l.quote(object, origin, "spec", "template", "metadata")
+	if sts, ok := convert[appsv1.StatefulSet](l, object, origin); ok {
+		sts.Namespace = origin.Namespace
+		set := located[statefulSet]{origin, statefulSet{group.SetOf(&sts), &sts}}
+		l.checkAlone(set)
+		put(l, &n.sets, origin.Name, set)
+	}
+}
+
+func keep[T any](l *Linter, all *named[T], key string, object *unstructured.Unstructured, origin Origin) {
+	if typed, ok := convert[T](l, object, origin); ok {
+		put(l, all, key, located[T]{origin, typed})
+	}
+}
+
+func put[T any](l *Linter, all *named[T], key string, object located[T]) {
+	if *all == nil {
+		*all = named[T]{}
+	}
+	if earlier, twice := (*all)[key]; twice {
+		l.report(Warning, CheckInput, object.Origin, "replaces the one at %s; lint what belongs to different clusters apart", earlier.Place())
+	}
+	(*all)[key] = object
+}
+
+func convert[T any](l *Linter, object *unstructured.Unstructured, origin Origin) (typed T, ok bool) {
+	text, err := object.MarshalJSON()
+	if err == nil {
+		err = unmarshal(text, &typed)
+	}
+	switch mismatch, mistyped := errors.AsType[*json.UnmarshalTypeError](err); {
+	case mistyped:
+		l.report(Error, CheckInput, origin, "%s has to be %s, and not: %s", mismatch.Field, describeType(mismatch.Type), group.Clip(mismatch.Value))
+	case err != nil:
+		l.report(Error, CheckInput, origin, "cannot be decoded: %s", group.Clip(err.Error()))
+	case origin.Name == "":
+		l.report(Error, CheckInput, origin, "metadata.name is missing")
+	default:
+		ok = true
+	}
+	return typed, ok
+}
+
+func describeType(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.String:
+		return "text in quotes"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Int, reflect.Int32, reflect.Int64:
+		return "a whole number without quotes"
+	case reflect.Slice:
+		return "a list"
+	}
+	return "a mapping"
+}
+
+// quote reports labels and annotations that are not text, and mends them so that the other checks can go on.
+func (l *Linter) quote(object *unstructured.Unstructured, origin Origin, metadata ...string) {
+	for _, place := range []string{"label", "annotation"} {
+		field, _, _ := unstructured.NestedFieldNoCopy(object.Object, append(metadata, place+"s")...)
+		values, _ := field.(map[string]any)
+		for _, key := range slices.Sorted(maps.Keys(values)) {
+			if _, isText := values[key].(string); !isText && values[key] != nil {
+				text, _ := json.Marshal(values[key])
+				values[key] = string(text)
+				l.report(Error, CheckInput, origin, "%s %s: %s is not text, so the API server refuses the object; put the value in quotes",
+					place, group.Clip(key), group.Clip(string(text)))
+			}
+		}
+	}
+}

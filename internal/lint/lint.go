@@ -1,0 +1,156 @@
+// Package lint finds mistakes in manifests or in a live namespace. Where the
+// operator has a rule, it asks that rule; the rest is how objects fit together.
+package lint
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// Severity says how sure a finding is.
+type Severity string
+
+const (
+	// Error is certain to keep something from working.
+	Error Severity = "error"
+	// Warning is a risk, or a mistake unless something that lint cannot see makes up for it.
+	Warning Severity = "warning"
+)
+
+// Check is the stable name of a kind of finding.
+type Check string
+
+// The checks. docs/cli.md describes each.
+const (
+	CheckInput      Check = "input"
+	CheckSetting    Check = "setting"
+	CheckLeader     Check = "leader"
+	CheckStrategy   Check = "strategy"
+	CheckReference  Check = "reference"
+	CheckReplicas   Check = "replicas"
+	CheckPort       Check = "port"
+	CheckService    Check = "service"
+	CheckAutoscaler Check = "autoscaler"
+	CheckBudget     Check = "budget"
+	CheckPDB        Check = "pdb"
+	CheckRights     Check = "rights"
+)
+
+// Origin says where an object comes from. Parts that do not apply are empty.
+type Origin struct {
+	File string `json:"file,omitempty"`
+	// Line is where the object's document starts.
+	Line      int    `json:"line,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Kind      string `json:"kind,omitempty"`
+	Name      string `json:"name,omitempty"`
+}
+
+// Place is the file and the line, or the namespace of a live object.
+func (o Origin) Place() string {
+	if o.Line > 0 {
+		return o.File + ":" + strconv.Itoa(o.Line)
+	}
+	return cmp.Or(o.File, o.Namespace)
+}
+
+// Object is the kind and the name.
+func (o Origin) Object() string {
+	if o.Name == "" {
+		return o.Kind
+	}
+	return o.Kind + "/" + o.Name
+}
+
+// Finding is one mistake.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	Check    Check    `json:"check"`
+	Origin
+	Message string `json:"message"`
+}
+
+// Result is what a run has found.
+type Result struct {
+	Objects  int       `json:"objects"`
+	Errors   int       `json:"errors"`
+	Warnings int       `json:"warnings"`
+	Findings []Finding `json:"findings"`
+}
+
+// Linter collects objects, and then checks them together.
+type Linter struct {
+	// Namespace is that of the objects that name none.
+	Namespace string
+	// Account is the operator's. If it is zero, the operator's Deployment has to say.
+	Account Account
+
+	inventory
+	live      *Live      // nil for manifests
+	operators []operator // nil until they are looked for
+	findings  []Finding
+	objects   int
+}
+
+// Run checks the objects that were collected.
+func (l *Linter) Run(ctx context.Context) Result {
+	for _, name := range l.names() {
+		n := l.namespaces[name]
+		l.checkSets(ctx, n)
+		l.checkBudgets(n)
+		l.checkPDBs(n)
+		l.checkAutoscalers(ctx, n)
+		l.checkRights(ctx, n)
+	}
+	slices.SortStableFunc(l.findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Namespace, b.Namespace),
+			cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Severity, b.Severity))
+	})
+	result, seen := Result{Objects: l.objects, Findings: []Finding{}}, map[Finding]bool{}
+	for _, finding := range l.findings {
+		if seen[finding] {
+			continue
+		}
+		seen[finding], result.Findings = true, append(result.Findings, finding)
+		if finding.Severity == Error {
+			result.Errors++
+		} else {
+			result.Warnings++
+		}
+	}
+	return result
+}
+
+func (l *Linter) report(severity Severity, check Check, origin Origin, format string, args ...any) {
+	origin.Kind, origin.Name = group.Clip(origin.Kind), group.Clip(origin.Name)
+	l.findings = append(l.findings, Finding{severity, check, origin, fmt.Sprintf(format, args...)})
+}
+
+// errorIf is the severity of a finding that is certain only under a condition.
+func errorIf(certain bool) Severity {
+	if certain {
+		return Error
+	}
+	return Warning
+}
+
+// absent finishes a sentence about an object that was not found. Manifests may be only a part of a namespace.
+func (l *Linter) absent() string {
+	if l.live != nil {
+		return "does not exist"
+	}
+	return "is not among these manifests"
+}
+
+// orNearest suggests the candidate that the text may be a slip for, or else gives the advice.
+func orNearest(text string, candidates []string, advice string) string {
+	if nearest := group.Nearest(text, candidates); nearest != "" {
+		return "did you mean " + nearest + "?"
+	}
+	return advice
+}

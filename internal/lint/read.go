@@ -1,0 +1,161 @@
+package lint
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// The limits on input.
+const (
+	MaxFileSize  = 32 << 20
+	MaxListDepth = 8
+)
+
+// ReadPath collects the objects of a file, or of the YAML and JSON files below a directory.
+func (l *Linter) ReadPath(path string) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		l.readFile(path, Error)
+		return
+	}
+	// The callback reports every error, and returns none.
+	_ = fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch file := filepath.Join(path, name); {
+		case err != nil:
+			l.unreadable(file, err)
+		case name != "." && strings.HasPrefix(entry.Name(), "."):
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+		case !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
+			l.readFile(file, Warning)
+		}
+		return nil
+	})
+}
+
+// Read collects the objects of a stream.
+func (l *Linter) Read(name string, stream io.Reader) { l.read(name, stream, Error) }
+
+// Empty reports whether the input so far had neither an object nor a mistake.
+func (l *Linter) Empty() bool {
+	return l.objects == 0 && !slices.ContainsFunc(l.findings, func(f Finding) bool { return f.Severity == Error })
+}
+
+func (l *Linter) unreadable(file string, err error) {
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		err = cause.Err
+	}
+	l.report(Error, CheckInput, Origin{File: file}, "cannot be read: %v", err)
+}
+
+func (l *Linter) readFile(path string, foreign Severity) {
+	file, err := os.Open(path)
+	if err != nil {
+		l.unreadable(path, err)
+		return
+	}
+	defer func() { _ = file.Close() }()
+	l.read(path, file, foreign)
+}
+
+// read gives a document that is no Kubernetes object the foreign severity, since a directory may hold other things too.
+func (l *Linter) read(name string, stream io.Reader, foreign Severity) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(stream, unicode.BOMOverride(transform.Nop)), MaxFileSize+1))
+	if err != nil {
+		l.unreadable(name, err)
+		return
+	}
+	if len(text) > MaxFileSize {
+		l.report(Error, CheckInput, Origin{File: name}, "is larger than %d MiB; split it, and give each part with -f", MaxFileSize>>20)
+		return
+	}
+	documents := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	for origin := (Origin{File: name, Line: 1}); ; {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		if err != nil {
+			l.report(Error, CheckInput, origin, "%s; give --- a line of its own", group.Clip(err.Error()))
+			return
+		}
+		values, err := decode(document)
+		if err != nil {
+			// Once more at its place in the file, so that the parser counts lines as an editor does.
+			_, err = decode(append(bytes.Repeat([]byte("\n"), origin.Line-1), document...))
+			l.report(Error, CheckInput, origin, "is neither YAML nor JSON: %s", group.Clip(strings.TrimPrefix(err.Error(), "error converting YAML to JSON: yaml: ")))
+		}
+		for _, value := range values {
+			l.unpack(value, origin, metaOfItems{}, 0, foreign)
+		}
+		origin.Line += bytes.Count(document, []byte("\n")) + 1
+	}
+}
+
+// decode reads as kubectl does. JSON objects can follow one another without a separator.
+func decode(document []byte) (values []json.RawMessage, err error) {
+	for decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(document), len(document)); ; {
+		var value json.RawMessage
+		if err := decoder.Decode(&value); errors.Is(err, io.EOF) {
+			return values, nil
+		} else if err != nil {
+			return nil, err
+		}
+		values = append(values, value)
+	}
+}
+
+// metaOfItems is what the items of a typed list leave out.
+type metaOfItems struct{ apiVersion, kind string }
+
+// unpack collects an object, or the objects of a List or an array.
+func (l *Linter) unpack(value json.RawMessage, origin Origin, inherited metaOfItems, depth int, foreign Severity) {
+	if depth > MaxListDepth {
+		l.report(Error, CheckInput, origin, "has Lists nested more than %d deep; flatten them", MaxListDepth)
+		return
+	}
+	var list struct {
+		APIVersion string            `json:"apiVersion"`
+		Kind       string            `json:"kind"`
+		Items      []json.RawMessage `json:"items"`
+	}
+	// An empty document passes for an empty array.
+	if len(value) == 0 || json.Unmarshal(value, &list.Items) == nil ||
+		(json.Unmarshal(value, &list) == nil && strings.HasSuffix(list.Kind, "List") && (list.Kind == "List" || list.Items != nil)) {
+		for _, item := range list.Items {
+			l.unpack(item, origin, metaOfItems{list.APIVersion, strings.TrimSuffix(list.Kind, "List")}, depth+1, foreign)
+		}
+		return
+	}
+	object := &unstructured.Unstructured{}
+	if err := unmarshal(value, &object.Object); err != nil {
+		l.report(foreign, CheckInput, origin, "is no Kubernetes object, but a plain value")
+		return
+	}
+	if object.GetKind() == "" && inherited.kind != "" {
+		object.SetAPIVersion(inherited.apiVersion)
+		object.SetKind(inherited.kind)
+	}
+	switch {
+	case len(object.Object) == 0:
+	case object.GetKind() == "":
+		l.report(foreign, CheckInput, origin, "is no Kubernetes object, because it has no kind")
+	default:
+		l.add(object, origin)
+	}
+}

@@ -1,0 +1,61 @@
+package lint
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"echelon.dev/echelon/internal/discovery"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/kube"
+)
+
+// inspect looks at an object with /scale. Of manifests, Known says only that the object is among them.
+func (l *Linter) inspect(ctx context.Context, n *namespace, ref group.Ref) (found discovery.Inspection) {
+	if l.live != nil {
+		return l.live.inspect(ctx, n.name, ref)
+	}
+	_, found.Known = l.present[identity{n.name, ref.Canonical()}]
+	guessed, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: ref.Kind})
+	right := kube.Right{Group: ref.Group, Resource: guessed.Resource, Namespace: n.name, Name: ref.Name}
+	crd, served, defined := l.definitionOf(ref)
+	if defined {
+		if right.Resource = crd.Spec.Names.Plural; crd.Spec.Scope == "Cluster" {
+			right.Namespace = ""
+			_, found.Known = l.present[identity{l.Namespace, ref.Canonical()}]
+		}
+		if served.Scale == nil {
+			found.Err = fmt.Errorf("the CRD of %s has no scale subresource; name a kind that has one, or add it to the CRD", ref)
+			return found
+		}
+	}
+	found.Read = with(right, "get", "/scale")
+	switch {
+	case defined && served.Status == nil:
+		found.Write = with(right, "patch", "")
+	case strings.Contains(ref.Group, "."): // the status of a built-in kind is never written
+		found.Write = with(right, "patch", "/status")
+	}
+	return found
+}
+
+func with(right kube.Right, verbs, subresource string) kube.Right {
+	right.Verbs, right.Resource = verbs, right.Resource+subresource
+	return right
+}
+
+// definitionOf finds the CRD of a kind among the manifests, with the subresources of its stored version.
+func (l *Linter) definitionOf(ref group.Ref) (definition, subresources, bool) {
+	for _, crd := range l.definitions {
+		spec := crd.object.Spec
+		for _, version := range spec.Versions {
+			if version.Storage && isKind(ref, schema.GroupKind{Group: spec.Group, Kind: spec.Names.Kind}) {
+				return crd.object, version.Subresources, true
+			}
+		}
+	}
+	return definition{}, subresources{}, false
+}

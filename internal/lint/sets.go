@@ -1,0 +1,144 @@
+package lint
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/rollout"
+)
+
+// served reports whether the operator has anything to do with the StatefulSet.
+func (s statefulSet) served() bool { return s.Group != "" || s.Managed() || s.Prepare }
+
+// checkAlone makes the checks that need no other object.
+func (l *Linter) checkAlone(set located[statefulSet]) {
+	for _, problem := range set.object.Problems {
+		l.report(Error, CheckSetting, set.Origin, "%s", problem.Message)
+	}
+	sts := set.object.raw
+	for _, onPods := range []map[string]string{sts.Spec.Template.Labels, sts.Spec.Template.Annotations} {
+		for _, key := range slices.Sorted(maps.Keys(onPods)) {
+			if sts.Labels[key] == "" && sts.Annotations[key] == "" && isSetting(key, onPods[key]) {
+				l.report(Warning, CheckSetting, set.Origin, "%s is only on the pod template, where it has no effect; put it in the StatefulSet's own metadata", group.Clip(key))
+			}
+		}
+	}
+	l.checkPorts(set)
+	if source := keptReplicas(sts.ObjectMeta, sts.Spec.Replicas); source != "" && set.object.Managed() {
+		l.report(Warning, CheckReplicas, set.Origin, "spec.replicas is set %s, so each apply undoes what %s asks for; remove the field", source, set.object.scaledBy())
+	}
+}
+
+// isSetting reports whether the operator would make anything of the key.
+func isSetting(key, value string) bool {
+	return !reflect.DeepEqual(group.ParseSettings(nil, map[string]string{key: value}), group.ParseSettings(nil, nil))
+}
+
+func (s statefulSet) scaledBy() string {
+	if s.Leader != "" {
+		return "the leader " + group.Clip(s.Leader)
+	}
+	return s.Mirror.String()
+}
+
+// keptReplicas says where spec.replicas is kept, if it is. A stored object always has the field, so there its history tells.
+func keptReplicas(meta metav1.ObjectMeta, replicas *int32) string {
+	if meta.UID == "" && replicas != nil {
+		return "in the manifest"
+	}
+	type field *json.RawMessage
+	var applied struct {
+		Spec struct {
+			Replicas field `json:"replicas"`
+		} `json:"spec"`
+	}
+	if json.Unmarshal([]byte(meta.Annotations[corev1.LastAppliedConfigAnnotation]), &applied) == nil && applied.Spec.Replicas != nil {
+		return "in the manifest that kubectl last applied"
+	}
+	for _, entry := range meta.ManagedFields {
+		var owned struct {
+			Spec struct {
+				Replicas field `json:"f:replicas"`
+			} `json:"f:spec"`
+		}
+		if entry.Operation == metav1.ManagedFieldsOperationApply && entry.FieldsV1 != nil &&
+			json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil && owned.Spec.Replicas != nil {
+			return "in the manifest that " + group.Clip(entry.Manager) + " applies"
+		}
+	}
+	return ""
+}
+
+// model is the namespace as it would be with one Ready pod in each StatefulSet, for the planners to judge.
+func (n *namespace) model() *cluster.Index {
+	index := cluster.NewIndex()
+	for name, s := range n.sets {
+		set := *s.object.Set
+		set.UID, set.Replicas, set.StatusReplicas, set.MinReady = types.UID(name), 1, 1, 0
+		set.CurrentRevision, set.UpdateRevision = "", ""
+		index.PutSet(&set)
+		index.PutPod(&group.Pod{Namespace: n.name, Name: set.PodName(set.Start), UID: set.UID, Owner: set.UID, Ordinal: set.Start,
+			Labels: group.LabelsOf(s.object.raw.Spec.Template.Labels), Phase: corev1.PodRunning, Ready: true})
+	}
+	return index
+}
+
+func (l *Linter) checkSets(ctx context.Context, n *namespace) {
+	index := n.model()
+	for _, key := range index.Keys() {
+		v := index.View(key)
+		rolled := slices.ContainsFunc(v.Zones, func(z *group.Zone) bool { return z.OnDelete })
+		for _, reason := range rollout.Next(rollout.Input{View: v, Now: time.Now()}).Reasons {
+			if reason.Code == group.NotOnDelete {
+				// A group with no OnDelete zone at all may be there only to scale.
+				l.report(errorIf(rolled), CheckStrategy, n.sets[reason.Zone].Origin, "%s", reason.Message)
+			}
+		}
+		for _, z := range v.Zones {
+			set := n.sets[z.Name]
+			_, reasons := mirror.TargetOf(&v.Group, z, group.Reading{})
+			for _, reason := range reasons {
+				_, known := n.sets[z.Leader]
+				if known || key.Solo || len(v.Zones) > 1 || l.live != nil {
+					l.report(Error, CheckLeader, set.Origin, "%s", reason.Message)
+				} else {
+					l.report(Warning, CheckLeader, set.Origin, "its leader %s %s; lint the zones of a group together", group.Clip(z.Leader), l.absent())
+				}
+			}
+			l.checkService(n, set)
+			l.checkReference(ctx, n, set)
+		}
+	}
+}
+
+func (l *Linter) checkReference(ctx context.Context, n *namespace, set located[statefulSet]) {
+	ref := set.object.Mirror
+	if ref.IsZero() {
+		return
+	}
+	found := l.inspect(ctx, n, ref)
+	switch {
+	case found.Forbidden:
+		l.report(Warning, CheckReference, set.Origin, "%s was not checked, because you lack %s", ref, found.Read)
+	case found.Err != nil:
+		l.report(Error, CheckReference, set.Origin, "%v", found.Err)
+	case !found.Known:
+		var names []string
+		if isKind(ref, kindTemplate) {
+			names = n.templates.names()
+		}
+		l.report(Warning, CheckReference, set.Origin, "%s in API group %q %s; %s", ref, ref.Group, l.absent(),
+			orNearest(ref.Name, names, "check the mirror annotations, unless it is made elsewhere"))
+	}
+}
