@@ -1,7 +1,34 @@
-// Package page is the status page.
+// Package page is the status page: static files that draw /status.json in the browser.
 package page
 
-import "net/http"
+import (
+	"embed"
+	"net/http"
+	"strings"
+)
 
-// Handler serves /status and what lies under it.
-func Handler() http.Handler { return http.RedirectHandler("/status.json", http.StatusFound) }
+//go:embed assets
+var assets embed.FS
+
+// policy lets the page load nothing from elsewhere, and turn no text into markup.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
+	"base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+
+// Handler serves /status and what lies under it. Every link is relative, so it also works behind a proxy that adds a prefix.
+func Handler() http.Handler {
+	routes := http.NewServeMux()
+	for path, file := range map[string]string{"/status": "page.html", "/status/page.css": "page.css", "/status/page.js": "page.js"} {
+		routes.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Security-Policy", policy)
+			w.Header().Set("X-Content-Type-Options", "nosniff")
+			w.Header().Set("Cache-Control", "no-cache")
+			http.ServeFileFS(w, r, assets, "assets/"+file)
+		})
+	}
+	routes.HandleFunc("GET /status/{$}", func(w http.ResponseWriter, r *http.Request) {
+		// http.Redirect would make the location absolute.
+		w.Header().Set("Location", strings.TrimSuffix("../status?"+r.URL.RawQuery, "?"))
+		w.WriteHeader(http.StatusFound)
+	})
+	return routes
+}

@@ -109,8 +109,12 @@ func (s Snapshot) podsDown(planned []*group.Reason, now time.Time) (reasons []*g
 		}
 		outage := census.Zone(z)
 		if !slices.ContainsFunc(planned, func(r *group.Reason) bool { return r.Object == "pod/"+outage.Pod }) {
-			reason := outage.Reason(group.PodsNotReady, z.Name, z.Name+" has "+group.Count(outage.Count, "pod")+" down")
-			reasons = append(reasons, reason)
+			code := group.PodsNotReady
+			// No planner waits for the last pods of a rollout, but their failure is the release's.
+			if outage.Failing && !s.View.Solo && z.CurrentRevision != z.UpdateRevision && !z.Outdated(z.PodNamed(outage.Pod)) {
+				code = group.PodFailing
+			}
+			reasons = append(reasons, outage.Reason(code, z.Name, z.Name+" has "+group.Count(outage.Count, "pod")+" down"))
 		}
 	}
 	return reasons

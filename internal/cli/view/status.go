@@ -83,7 +83,7 @@ func (p *page) gap() {
 	}
 }
 
-const margin = 9
+const margin = 10
 
 // field writes unsafe text beside a label.
 func (p *page) field(label string, tone Tone, text string) {
@@ -145,41 +145,54 @@ func (p *page) group(g status.Group) {
 	}
 }
 
-// reasons gives what several zones say alike once, and each piece of advice once.
-func (p *page) reasons(g status.Group) {
-	var distinct []status.Reason
-	zones := map[string][]string{}
-	for _, r := range g.Reasons {
-		if zones[r.Message] == nil {
-			distinct = append(distinct, r)
+// alike is reasons that take one paragraph: what several zones say in the same words, or a stall with its cause.
+type alike []status.Reason
+
+func gather(reasons []status.Reason) (distinct []alike) {
+	for _, r := range reasons {
+		i := slices.IndexFunc(distinct, func(a alike) bool {
+			return a[0].Message == r.Message || (a[0].Code == group.Stalled && strings.HasSuffix(a[0].Message, r.Message))
+		})
+		if i < 0 {
+			i, distinct = len(distinct), append(distinct, nil)
 		}
-		zones[r.Message] = append(zones[r.Message], r.Zone)
+		distinct[i] = append(distinct[i], r)
 	}
-	advised := map[string]bool{"": true}
-	for i, r := range distinct[:min(len(distinct), maxReasons)] {
+	return distinct
+}
+
+func (p *page) reasons(g status.Group) {
+	distinct, said := gather(g.Reasons), map[string]bool{"": true}
+	once := func(label string, tone Tone, text string) {
+		if !said[text] {
+			p.field(label, tone, text)
+		}
+		said[text] = true
+	}
+	for i, reasons := range distinct[:min(len(distinct), maxReasons)] {
+		first, last := reasons[0], reasons[len(reasons)-1]
 		label, tone := "Also", Bold
 		if i == 0 {
 			label = "Why"
 		}
-		if r.Fault {
+		if first.Fault {
 			tone = Red
 		}
-		p.field(label, tone, r.Message)
-		if !advised[r.Event] {
-			p.field("Event", Yellow, r.Event)
+		p.field(label, tone, first.Message)
+		var zones []string
+		for _, r := range reasons {
+			zones = append(zones, r.Zone)
 		}
-		origin := fmt.Sprintf("%s in %s", r.Code, strings.Join(zones[r.Message], ", "))
-		if !r.Since.IsZero() {
-			origin += fmt.Sprintf(", since %s (%s)", group.Stamp(r.Since), between(r.Since, p.now))
+		origin := fmt.Sprintf("%s in %s", last.Code, strings.Join(slices.Compact(zones), ", "))
+		if !first.Since.IsZero() {
+			origin += fmt.Sprintf(", since %s (%s)", group.Stamp(first.Since), between(first.Since, p.now))
 		}
 		for _, line := range p.wrap(Safe(origin), margin) {
 			p.line(p.label("", Faint), p.Paint(Faint, line))
 		}
-		p.countdown(r)
-		if !advised[r.Next] {
-			p.field("Next", Bold, r.Next)
-		}
-		advised[r.Next], advised[r.Event] = true, true
+		once("Event", Yellow, first.Event)
+		p.countdown(first)
+		once("Next", Bold, last.Next)
 	}
 	if more := len(distinct) - maxReasons; more > 0 {
 		p.field("Also", Bold, fmt.Sprintf("%d more, which -o yaml lists", more))
