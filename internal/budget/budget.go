@@ -42,6 +42,8 @@ type Selector struct {
 type Budget struct {
 	Name     string
 	Selector group.Labels
+	// GuardsDeletes applies it to direct deletes of pods too.
+	GuardsDeletes bool
 
 	limit      group.Amount
 	partitions *regexp.Regexp // nil in zone mode
@@ -53,7 +55,8 @@ type Budget struct {
 func Decode(text []byte) (*Budget, error) {
 	var object struct {
 		Metadata struct {
-			Name string `json:"name"`
+			Name   string            `json:"name"`
+			Labels map[string]string `json:"labels"`
 		} `json:"metadata"`
 		Spec *Spec `json:"spec"`
 	}
@@ -64,7 +67,11 @@ func Decode(text []byte) (*Budget, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the object is no JSON: %w", err)
 	}
-	return Parse(object.Metadata.Name, object.Spec)
+	b, err := Parse(object.Metadata.Name, object.Spec)
+	if err == nil {
+		b.GuardsDeletes = group.Guards(object.Metadata.Labels[group.KeyGuardDeletes])
+	}
+	return b, err
 }
 
 // Parse validates a spec. The error names the field and the fix.

@@ -15,7 +15,10 @@ type Census struct {
 	now   time.Time
 	cause group.Cause
 
-	claims     map[types.UID]group.Claim
+	claims map[types.UID]group.Claim
+	// By the pod's name: those that hand their data off, and the one pod of a name that need not catch up.
+	handingOff map[string]bool
+	catchUps   map[string]types.UID
 	outages    map[*group.Zone]Outage
 	partitions map[partitionsKey]map[string][]Outage
 }
@@ -48,9 +51,17 @@ func (o Outage) Reason(code group.Code, zone, wait string) *group.Reason {
 // than minReadySeconds is down too, and the group's own restart claims are left
 // for the caller to Take, since it may want to finish or withdraw them.
 func (v *View) Census(cause group.Cause, now time.Time) *Census {
-	c := &Census{view: v, now: now, cause: cause, claims: map[types.UID]group.Claim{},
+	c := &Census{view: v, now: now, cause: cause, claims: map[types.UID]group.Claim{}, handingOff: map[string]bool{}, catchUps: map[string]types.UID{},
 		outages: map[*group.Zone]Outage{}, partitions: map[partitionsKey]map[string][]Outage{}}
 	for _, ledger := range v.Ledgers() {
+		if pod := ledger.Decommission.Pod; pod != "" {
+			c.handingOff[pod] = true
+		}
+		for _, catchUp := range ledger.CatchUps {
+			if _, listed := c.catchUps[catchUp.Pod]; !listed {
+				c.catchUps[catchUp.Pod] = catchUp.Replaces
+			}
+		}
 		for _, claim := range ledger.Claims {
 			if cause == group.Restart && claim.Cause == group.Restart {
 				if z, _ := v.Find(claim.Pod); z != nil {
@@ -103,6 +114,15 @@ func (c *Census) Claimed(p *group.Pod) bool {
 	return claimed
 }
 
+// HandingOff reports whether the pod is being decommissioned.
+func (c *Census) HandingOff(p *group.Pod) bool { return c.handingOff[p.Name] }
+
+// CatchingUp reports whether the pod replaces one that was taken down, and its after-restart hook has yet to say yes.
+func (c *Census) CatchingUp(p *group.Pod) bool {
+	replaces, listed := c.catchUps[p.Name]
+	return listed && replaces != p.UID
+}
+
 // Down reports whether a pod counts as down.
 func (c *Census) Down(z *group.Zone, p *group.Pod) bool {
 	_, down := c.Inspect(z, p)
@@ -121,6 +141,10 @@ func (c *Census) Inspect(z *group.Zone, p *group.Pod) (Outage, bool) {
 		}
 	case !z.Wants(p.Ordinal):
 		o.State = "being removed"
+	case c.HandingOff(p):
+		o.State = "being decommissioned"
+	case c.CatchingUp(p):
+		o.State = "catching up"
 	case claimed && claim.Cause == group.Restart:
 		o.State = "about to restart"
 	case claimed && claim.Cause == group.Eviction:

@@ -29,7 +29,11 @@ func (v *View) Evict(z *group.Zone, p *group.Pod, now time.Time) Verdict {
 		return Verdict{Label: "sts-no-found", Status: http.StatusInternalServerError, Refusal: group.Because(group.InvalidBudget, "", b.String(),
 			"%s selects pod %s, which belongs to no StatefulSet; narrow the selector, or delete the pod", b, p.Name)}
 	}
-	verdict := v.Census(group.Eviction, now).Admit(z, p)
+	census := v.Census(group.Eviction, now)
+	if census.HandingOff(p) && !p.Failing() {
+		return Later(group.Because(group.Decommissioning, z.Name, "pod/"+p.Name, "pod %s is handing its data off, and is removed when it has finished", p.Name))
+	}
+	verdict := census.Admit(z, p)
 	if !verdict.Claim {
 		return verdict
 	}
@@ -41,6 +45,18 @@ func (v *View) Evict(z *group.Zone, p *group.Pod, now time.Time) Verdict {
 	}
 	return verdict
 }
+
+// GuardsDelete reports whether a direct delete of the pod has to be decided as an eviction is.
+// It need not if the pod is claimed, which is how Echelon's own deletes pass.
+func (v *View) GuardsDelete(p *group.Pod, now time.Time) bool {
+	guarded := slices.ContainsFunc(v.Covering(p), func(b *Budget) bool { return b.GuardsDeletes })
+	return guarded && !slices.ContainsFunc(v.Ledger.Claims, func(c group.Claim) bool {
+		return c.UID == p.UID && now.Before(c.At.Add(claimPasses))
+	})
+}
+
+// claimPasses is how long a claim lets a delete through, so that the claim outlasts the API server's limit on it.
+const claimPasses = 10 * time.Second
 
 func (v *View) givingWay(z *group.Zone, now time.Time) *group.Reason {
 	turn := v.Turn(now)

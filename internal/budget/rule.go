@@ -56,7 +56,7 @@ func (c *Census) Admit(z *group.Zone, p *group.Pod) Verdict {
 	allowance := b.allowance(z)
 	switch {
 	case allowance > 0:
-	case c.cause != group.Restart:
+	case c.cause == group.Eviction:
 		return Verdict{Label: "max-unavailable-0", Status: http.StatusForbidden, Refusal: group.Because(group.BudgetZero, z.Name, b.String(),
 			"%s allows no eviction; raise its maxUnavailable to evict pod %s", b, p.Name)}
 	case b.partitions != nil:

@@ -21,6 +21,10 @@ func (v *View) Settle(readAt time.Time) {
 			}
 			return p == nil || p.UID != c.UID || (lapsed && c.Cause != group.Restart)
 		})
+		settleCatchUps(l, zones)
+		if d := l.Decommission; d.Pod != "" && removed(zones, d.Pod) {
+			l.Decommission = group.Decommission{}
+		}
 		if !readAt.Before(l.Turn.Until) {
 			l.Turn = group.Turn{}
 		}
@@ -28,6 +32,7 @@ func (v *View) Settle(readAt time.Time) {
 			l.Drain = group.Drain{}
 		}
 	})
+	v.shareDecommission(readAt)
 	for name := range v.Ledger.Zones {
 		v.Ledger.Edit(name, func(r *group.Record) { settleRecord(r, v.Zone(name), readAt) })
 	}
@@ -52,6 +57,7 @@ func settleRecord(r *group.Record, z *group.Zone, readAt time.Time) {
 	}
 	if z == nil {
 		r.LastDownscale, r.Unpublished, r.Growth = time.Time{}, false, group.Growth{}
+		r.Cleanup, r.Release = group.Cleanup{}, group.Release{}
 		return
 	}
 	gone := func(ordinal int) bool { return !z.Wants(ordinal) && z.Pod(ordinal) == nil }
@@ -68,6 +74,11 @@ func settleRecord(r *group.Record, z *group.Zone, readAt time.Time) {
 func (v *View) Forget(now time.Time) {
 	v.Settle(now)
 	v.EditLedgers(func(l *group.Ledger) { l.Drop(func(c group.Claim) bool { return !now.Before(c.Lapse()) }) })
+}
+
+// ForgetProgress drops what counts as down with no time limit. Only a ledger that was just read can back a refusal on those.
+func (v *View) ForgetProgress() {
+	v.EditLedgers(func(l *group.Ledger) { l.Decommission, l.CatchUps = group.Decommission{}, nil })
 }
 
 // SameLedgers reports whether two views of a group hold the same in their ledgers.

@@ -60,6 +60,9 @@ func (v *View) MayShrink(z *group.Zone, shrink Shrink, now time.Time) ([]int, *g
 		return nil, group.Because(group.CancellationRunning, z.Name, "statefulset/"+z.Name,
 			"the pods of an earlier downscale of %s are being put back in service", z.Name).Ending(until)
 	}
+	if top := z.End() - 1; v.HandingOff(z, top) && slices.Equal(leaving, []int{top}) {
+		return leaving, nil // it has counted as down since it was given its turn
+	}
 	for _, other := range v.Zones {
 		if other != z && (shrink.Paced || z.Prepare) {
 			if refusal := v.pause(z, other, shrink.Paced, now); refusal != nil {
@@ -69,6 +72,10 @@ func (v *View) MayShrink(z *group.Zone, shrink Shrink, now time.Time) ([]int, *g
 	}
 	if z.Prepare {
 		if refusal := v.othersSettled(z, now); refusal != nil {
+			return nil, refusal
+		}
+		// A write that was claimed before the turn was reserved passes the webhook too.
+		if refusal := v.givingWay(z, now); refusal != nil && !v.Intended(z, shrink.To) {
 			return nil, refusal
 		}
 	}
@@ -130,7 +137,14 @@ func (v *View) othersSettled(z *group.Zone, now time.Time) *group.Reason {
 				"%s has pods on an old revision, and its rollout has to finish first", other.Name)
 		}
 	}
-	return v.givingWay(z, now)
+	return nil
+}
+
+// Intended reports whether a decrease of the zone, as it is now, to that count has been claimed.
+func (v *View) Intended(z *group.Zone, to int) bool {
+	return slices.ContainsFunc(v.Ledger.Zones[z.Name].Intents, func(i group.Intent) bool {
+		return i.UID == z.UID && i.Generation == z.Generation && i.To == to
+	})
 }
 
 // Intend records an allowed decrease, and the pods that are about to be prepared for it.

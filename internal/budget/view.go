@@ -105,6 +105,7 @@ func (v *View) editShared(edit func(*group.Ledger)) {
 func (v *View) Claim(cause group.Cause, now time.Time, pods ...*group.Pod) {
 	v.EditLedgers(func(l *group.Ledger) {
 		l.Claim(cause, now, pods...)
+		v.expectCatchUps(l, pods)
 		if l.Turn.For == cause {
 			l.Turn = group.Turn{}
 		}

@@ -57,7 +57,8 @@ func (b StoredBudget) after(old StoredBudget) StoredBudget {
 func (c *Cache) PutBudget(b StoredBudget) (result string) {
 	c.edit(b.Namespace, func(x *Index) []group.Key {
 		old := x.budgets[b.Name]
-		if result = b.result(old); result == "ignored" {
+		// A change of labels leaves the generation as it is.
+		if result = b.result(old); result == "ignored" && (old.Budget == nil || old.Budget.GuardsDeletes == b.Budget.GuardsDeletes) {
 			return nil
 		}
 		x.PutBudget(b.after(old))

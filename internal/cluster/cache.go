@@ -59,7 +59,6 @@ func (c *Cache) editLocked(namespace string, edit func(*Index) []group.Key) {
 func replace[T any](c *Cache, scope string, all []T, namespaceOf func(T) string, set func(*Index, []T)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.gaps++
 	parts := map[string][]T{}
 	for namespace := range c.namespaces {
 		if scope == "" || scope == namespace {
@@ -126,6 +125,7 @@ func (c *Cache) RemoveSet(set *group.Set) {
 // ReplaceSets takes a complete list.
 func (c *Cache) ReplaceSets(scope string, all []*group.Set) {
 	replace(c, scope, all, func(s *group.Set) string { return s.Namespace }, func(x *Index, sets []*group.Set) {
+		c.gaps++
 		for name := range x.sets {
 			x.removeSet(name)
 		}
@@ -180,7 +180,10 @@ func (c *Cache) RemovePod(pod *group.Pod) {
 
 // ReplacePods takes a complete list.
 func (c *Cache) ReplacePods(scope string, all []*group.Pod) {
-	replace(c, scope, all, func(p *group.Pod) string { return p.Namespace }, (*Index).SetPods)
+	replace(c, scope, all, func(p *group.Pod) string { return p.Namespace }, func(x *Index, pods []*group.Pod) {
+		c.gaps++
+		x.SetPods(pods)
+	})
 }
 
 // View returns a group as the cache has it, without its ledgers.

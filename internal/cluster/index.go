@@ -146,6 +146,7 @@ func (x *Index) View(key group.Key) *budget.View {
 		}
 	}
 	group.SortZones(v.Zones)
+	v.Sharers = x.sharersOf(v.Zones)
 	outside := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(matched)) {
 		b := x.budgets[name]
@@ -203,6 +204,9 @@ func (x *Index) concerned(set *group.Set) []group.Key {
 		return nil
 	}
 	keys, matched := []group.Key{set.Key()}, map[string]bool{}
+	if set.Shares() {
+		keys = append(keys, sharing(x, set)...)
+	}
 	x.match(set.Labels, matched)
 	for name := range matched {
 		for _, peer := range x.selectSets(x.budgets[name].Selector) {
@@ -219,4 +223,19 @@ func (x *Index) mirroring(ref group.Ref) (sets []*group.Set) {
 		sets = append(sets, x.sets[name])
 	}
 	return sets
+}
+
+func (x *Index) sharersOf(zones []*group.Zone) (sharers map[group.Ref][]*group.Set) {
+	for _, z := range zones {
+		if !z.Shares() {
+			continue
+		}
+		if sharers == nil {
+			sharers = map[group.Ref][]*group.Set{}
+		}
+		sets := slices.DeleteFunc(x.mirroring(z.Mirror), func(set *group.Set) bool { return !set.Shares() })
+		slices.SortFunc(sets, func(a, b *group.Set) int { return cmp.Compare(a.Name, b.Name) })
+		sharers[z.Mirror.Canonical()] = sets
+	}
+	return sharers
 }

@@ -123,6 +123,17 @@ func (c *Cache) Compose(key group.Key, sets []*group.Set, pods []*group.Pod) *bu
 	cached := c.read(key.Namespace)
 	live.budgets, live.selected = cached.budgets, cached.selected
 	v := live.View(key)
+	if len(v.Sharers) > 0 {
+		// The lists leave out the sharers in other groups.
+		for _, sets := range cached.sharersOf(v.Zones) {
+			for _, set := range sets {
+				if set.Key() != key && live.sets[set.Name] == nil {
+					live.PutSet(set)
+				}
+			}
+		}
+		v.Sharers = live.sharersOf(v.Zones)
+	}
 	v.BudgetsErr = c.unreadable(key.Namespace)
 	return v
 }

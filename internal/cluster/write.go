@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -31,10 +32,7 @@ type Cluster struct {
 	Log      *slog.Logger
 }
 
-const (
-	fieldManager     = "echelon"
-	parallelRequests = 16
-)
+const parallelRequests = 16
 
 // ErrChanged means that the object is no longer the one that a write was planned on.
 var ErrChanged = errors.New("it was changed in the meantime")
@@ -60,16 +58,26 @@ func (c *Cluster) patchSet(ctx context.Context, set *group.Set, change patch, dr
 	if err != nil {
 		return err
 	}
-	options := metav1.PatchOptions{FieldManager: fieldManager}
+	options := metav1.PatchOptions{FieldManager: group.FieldManager}
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
 	sts, err := c.Apps.StatefulSets(set.Namespace).Patch(ctx, set.Name, types.MergePatchType, body, options)
-	if err == nil && !dryRun {
-		c.RefreshSet(group.SetOf(sts))
+	if err != nil {
+		return err
 	}
-	return err
+	stored := group.SetOf(sts)
+	if !dryRun {
+		c.RefreshSet(stored)
+	}
+	if change.Spec != nil && stored.Replicas != change.Spec.Replicas {
+		return fmt.Errorf("%w spec.replicas from %d to %d", errMutated, change.Spec.Replicas, stored.Replicas)
+	}
+	return nil
 }
+
+// errMutated keeps a write that never shows from being repeated at once.
+var errMutated = errors.New("a mutating webhook or policy changed")
 
 // SetReplicas writes spec.replicas on the version of the set that the count was
 // planned on. After a conflict it goes on only if nothing but the status has moved.
@@ -106,7 +114,7 @@ func (c *Cluster) AdvanceRevision(ctx context.Context, set *group.Set) error {
 			return ErrChanged
 		}
 		sts.Status.CurrentRevision, sts.Status.CurrentReplicas = sts.Status.UpdateRevision, sts.Status.UpdatedReplicas
-		sts, err = sets.UpdateStatus(ctx, sts, metav1.UpdateOptions{FieldManager: fieldManager})
+		sts, err = sets.UpdateStatus(ctx, sts, metav1.UpdateOptions{FieldManager: group.FieldManager})
 	}
 	if err == nil {
 		c.RefreshSet(group.SetOf(sts))
@@ -155,10 +163,13 @@ func (c *Cluster) MarkReady(ctx context.Context, pod *group.Pod, at time.Time) e
 		return err
 	}
 	var patched *corev1.Pod
-	patched, err = c.Core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
+	patched, err = c.Core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: group.FieldManager})
 	switch {
 	case err == nil:
 		c.RefreshPod(pod.Namespace, pod.Name, pod.UID, func(group.Pod) *group.Pod { return group.PodOf(patched) })
+		if _, marked := patched.Annotations[group.KeyReadyTime]; marked == at.IsZero() {
+			return fmt.Errorf("%w the annotation back", errMutated)
+		}
 	case apierrors.IsForbidden(err):
 		c.Rights.Deny(rightToMark(pod.Namespace), "ready-time is not written; the pods' own Ready transitions serve")
 		return nil

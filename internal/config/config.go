@@ -26,11 +26,12 @@ type Config struct {
 	TLS        TLS
 	Validation Validation
 
-	PodTimeout   time.Duration
-	PollInterval time.Duration
-	MarkTimeout  time.Duration
-	UseTracker   bool
-	TrackerName  string
+	PodTimeout    time.Duration
+	PollInterval  time.Duration
+	MarkTimeout   time.Duration
+	UseTracker    bool
+	TrackerName   string
+	PrometheusURL string
 }
 
 // Kubernetes says which cluster and namespaces are served.
@@ -111,6 +112,7 @@ func (c *Config) flags(t *typed) *flag.FlagSet {
 	f.DurationVar(&c.MarkTimeout, "zpdb.pod-ready-annotation-patch-timeout", 5*time.Second, "Limit on one write of a pod's ready-time annotation.")
 	f.BoolVar(&c.UseTracker, "use-zone-tracker", false, "Publish each downscale in a ConfigMap in place of an annotation.")
 	f.StringVar(&c.TrackerName, "zone-tracker.config-map-name", "rollout-operator-zone-tracker", "Name of that ConfigMap.")
+	f.StringVar(&c.PrometheusURL, "prometheus.url", "", "Base URL of the Prometheus API that health queries are asked of.")
 
 	k := &c.Kubernetes
 	f.StringVar(&t.namespaces, "kubernetes.namespace", "", "Namespace to serve, a comma-separated list, or * for all. Required.")

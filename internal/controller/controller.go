@@ -40,10 +40,16 @@ type References interface {
 	WriteBack(namespace string, ref group.Ref, replicas int, wanted bool)
 }
 
-// Pods calls the delayed-downscale URL.
+// Pods calls the delayed-downscale URL and the hooks.
 type Pods interface {
 	Delay(ctx context.Context, set *group.Set, ordinal int, url string) (time.Time, error)
 	Cancel(ctx context.Context, set *group.Set, ordinal int, url string) error
+	Ask(ctx context.Context, set *group.Set, ordinal int, url string, cancel bool) error
+}
+
+// Health runs a health query. Ill health is a group.ErrNotYet.
+type Health interface {
+	Check(ctx context.Context, query string) error
 }
 
 // Queue holds the groups that need a pass.
@@ -60,6 +66,7 @@ type Options struct {
 	Cluster    Cluster
 	References References
 	Pods       Pods
+	Health     Health
 	Guard      *guard.Guard
 	Reporter   *status.Reporter
 	Metrics    *Metrics

@@ -23,6 +23,8 @@ type memory struct {
 	failures  int
 	sightings map[string]mirror.Sighting
 	gaps      int
+	paused    bool   // the last pass waited out a pause between zones
+	hooked    uint64 // a digest of the pods with an after-restart hook
 	rollout   rolloutMemory
 	notes     []group.Reason
 	noted     time.Time
@@ -34,6 +36,8 @@ type memory struct {
 	mu      sync.Mutex
 	zones   map[string]*zoneMemory
 	marking job
+	// The calls to hooks, by the planner that asks for them.
+	scaleCalls, rollCalls group.Calls
 }
 
 // operation is the changes since the group was last settled.
@@ -46,8 +50,11 @@ type operation struct {
 type zoneMemory struct {
 	uid    types.UID
 	target int
+	// seen is the replicas at the last pass, and contested the last change of them by someone else.
+	seen      int
+	contested *group.Reason
 
-	calls          map[int]mirror.Call
+	calls          map[int]group.Call
 	epoch, recheck time.Time
 
 	write       job
@@ -65,12 +72,14 @@ type rolloutMemory struct {
 	restart      job
 }
 
-func newMemory(t *term) *memory { return &memory{term: t, zones: map[string]*zoneMemory{}} }
+func newMemory(t *term) *memory {
+	return &memory{term: t, zones: map[string]*zoneMemory{}, scaleCalls: group.Calls{}, rollCalls: group.Calls{}}
+}
 
 // zone needs the mutex.
 func (m *memory) zone(z *group.Zone) *zoneMemory {
 	if zm := m.zones[z.Name]; zm == nil || zm.uid != z.UID {
-		m.zones[z.Name] = &zoneMemory{uid: z.UID, target: -1, calls: map[int]mirror.Call{}}
+		m.zones[z.Name] = &zoneMemory{uid: z.UID, target: -1, seen: z.Replicas, calls: map[int]group.Call{}}
 	}
 	return m.zones[z.Name]
 }

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"hash/crc32"
 	"slices"
 	"time"
 
@@ -48,6 +49,10 @@ func (c *Controller) reconcile(key group.Key, m *memory) {
 		ctx, span := otel.Tracer("echelon").Start(ctx, "reconcile", trace.WithAttributes(
 			attribute.String("k8s.namespace.name", key.Namespace), attribute.String("rollout_group", key.Name)))
 		p.lead(ctx)
+		m.paused = slices.ContainsFunc(p.reasons, func(r *group.Reason) bool { return r.Code == group.PauseBetweenZones })
+		if after := p.rereadAfter(); after > 0 && p.err == nil {
+			p.wakeAt(m.reread.Add(after))
+		}
 		span.End()
 		c.Metrics.observe(key, time.Since(began), p.err != nil || p.faulty)
 	} else {
@@ -100,18 +105,18 @@ func (p *pass) resync() {
 	m := p.m
 	if time.Since(m.resynced) >= resyncInterval {
 		m.resynced = time.Now()
-		admits := len(p.view.Budgets) > 0 || slices.ContainsFunc(p.view.Zones, func(z *group.Zone) bool { return z.Prepare })
-		if p.Replicated && admits {
-			m.reread = time.Time{}
-		}
 	}
 	p.wakeAt(m.resynced.Add(resyncInterval))
 }
 
-// load reads the ledgers at first, and again while they cannot be used, since they cannot be watched.
+// load reads the ledgers at first, and again when someone else may have changed them, since they cannot be watched.
 func (p *pass) load(ctx context.Context) {
 	m := p.m
-	if m.reread.IsZero() || (p.view.LedgerErr != nil && time.Since(m.reread) >= kube.RecheckInterval) {
+	// Another replica or the CLI may have taken a pod down, whose replacement has to be asked whether it has caught up.
+	if hooked := hookedPods(p.view); hooked != m.hooked {
+		m.hooked, m.reread = hooked, time.Time{}
+	}
+	if after := p.rereadAfter(); m.reread.IsZero() || (after > 0 && time.Since(m.reread) >= after) {
 		ctx, cancel := context.WithTimeout(ctx, passTimeout/3)
 		defer cancel()
 		if err := p.Guard.Reread(ctx, p.view.Key); err != nil {
@@ -122,9 +127,35 @@ func (p *pass) load(ctx context.Context) {
 			m.reread, p.view = time.Now(), v
 		}
 	}
-	if p.view.LedgerErr != nil {
-		p.wakeAt(m.reread.Add(kube.RecheckInterval))
+}
+
+// rereadAfter is how long the copies of the ledgers and the zone tracker serve, or zero for ever.
+func (p *pass) rereadAfter() time.Duration {
+	v := p.view
+	anyZone := func(match func(*group.Zone) bool) bool { return slices.ContainsFunc(v.Zones, match) }
+	switch {
+	case v.LedgerErr != nil || anyZone(func(z *group.Zone) bool { return v.Tracker[z.Name].Err != nil }):
+		return kube.RecheckInterval
+	case len(v.Shared) > 0 && slices.ContainsFunc(v.Ledgers(), func(l group.Ledger) bool { return len(l.CatchUps) > 0 || l.Decommission.Pod != "" }):
+		return kube.RecheckInterval
+	case p.m.paused, p.Replicated && anyZone(func(z *group.Zone) bool { return z.Prepare }):
+		// A person may lift a pause, and a replica may die with pods prepared.
+		return group.ClaimLifetime
+	case p.Replicated && len(v.Budgets) > 0:
+		return resyncInterval
 	}
+	return 0
+}
+
+func hookedPods(v *budget.View) (digest uint64) {
+	for _, z := range v.Zones {
+		if z.AfterRestartURL != "" {
+			for _, pod := range z.Pods {
+				digest += uint64(crc32.ChecksumIEEE([]byte(pod.UID)))
+			}
+		}
+	}
+	return digest
 }
 
 // lackLedger lets the pass go on with what takes no pod down.

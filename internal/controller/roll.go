@@ -17,7 +17,7 @@ import (
 )
 
 // restartBackoff outgrows a claim, so that one whose delete keeps being refused is withdrawn in between.
-const restartBackoff = 2 * group.ClaimLifetime
+const restartBackoff = group.ClaimLifetime + 5*time.Second
 
 func (p *pass) roll(ctx context.Context) {
 	r := &p.m.rollout
@@ -29,8 +29,12 @@ func (p *pass) roll(ctx context.Context) {
 
 	var plan rollout.Plan
 	var planned time.Time
+	var asker *group.Asker
 	decide := func(v *budget.View, now time.Time) error {
-		in := rollout.Input{View: v, WaitingSince: r.waitingSince, LastZone: r.lastZone, RetryAt: r.restart.retryAt, Now: now}
+		p.m.mu.Lock()
+		defer p.m.mu.Unlock()
+		asker = group.NewAsker(p.m.rollCalls, now)
+		in := rollout.Input{View: v, Asker: asker, WaitingSince: r.waitingSince, LastZone: r.lastZone, RetryAt: r.restart.retryAt, Now: now}
 		plan, planned = rollout.Next(in), now
 		plan.Record(in)
 		return nil
@@ -49,7 +53,11 @@ func (p *pass) roll(ctx context.Context) {
 		for _, verdict := range plan.Verdicts {
 			p.CountVerdict(verdict)
 		}
+		if plan.Promoted != nil {
+			p.Reporter.Announce(live.Zone(plan.Promoted.Zone).Set, plan.Promoted)
+		}
 	}
+	p.ask(asker, p.m.rollCalls, nil)
 
 	p.explain(plan.Reasons...)
 	p.wakeAt(plan.Wake)

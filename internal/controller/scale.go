@@ -29,7 +29,7 @@ func (p *pass) follow() {
 }
 
 func (p *pass) scale(ctx context.Context) {
-	steps := p.planScale()
+	steps, asker := p.planScale()
 	var growing sync.WaitGroup
 	for _, step := range steps {
 		if step.Replicas > step.Zone.Replicas {
@@ -45,19 +45,24 @@ func (p *pass) scale(ctx context.Context) {
 		p.m.mu.Lock()
 		p.advance(step, listed)
 		p.m.mu.Unlock()
+		p.move(ctx, step)
+		p.noteCleanup(ctx, step)
 	}
+	p.ask(asker, p.m.scaleCalls, steps[0].Current)
 }
 
-func (p *pass) planScale() []mirror.Step {
+func (p *pass) planScale() ([]mirror.Step, *group.Asker) {
 	m, v := p.m, p.view
 	in := mirror.Input{View: v, Readings: p.readings, Progress: map[string]mirror.Progress{}, Now: time.Now()}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	in.Asker = group.NewAsker(m.scaleCalls, in.Now)
 	maps.DeleteFunc(m.zones, func(name string, _ *zoneMemory) bool { return v.Zone(name) == nil })
 	for _, z := range v.Zones {
 		zm := m.zone(z)
 		target, _ := mirror.TargetOf(&v.Group, z, in.Readings[z.Name])
 		zm.aim(target, in.Now)
+		p.watchOwner(z, zm, target, in.Now)
 		in.Progress[z.Name] = mirror.Progress{Calls: zm.calls, Epoch: group.Latest(zm.epoch, m.resynced), Recheck: zm.recheck,
 			Shrinking: zm.write.running, RetryAt: zm.write.retryAt}
 	}
@@ -69,7 +74,20 @@ func (p *pass) planScale() []mirror.Step {
 			zm.recheck = in.Now
 		}
 	}
-	return steps
+	return steps, in.Asker
+}
+
+// contestedFor is how long a competing write stays in the status, since the next pass undoes it.
+const contestedFor = 10 * time.Minute
+
+func (p *pass) watchOwner(z *group.Zone, zm *zoneMemory, target mirror.Target, now time.Time) {
+	if reason := mirror.Contested(z, zm.seen, target); reason != nil {
+		zm.contested = reason.Ending(now.Add(contestedFor).UTC().Truncate(time.Minute))
+	}
+	if zm.seen = z.Replicas; zm.contested != nil && now.Before(zm.contested.Until) {
+		p.explain(zm.contested)
+		p.wakeAt(zm.contested.Until)
+	}
 }
 
 // aim starts afresh when the target changes, and stops a downscale that goes too far now.
@@ -114,7 +132,7 @@ func (p *pass) writeBack() {
 			scope = ""
 		}
 		sets := p.Cluster.Mirroring(scope, z.Mirror)
-		replicas, wanted := mirror.Status(sets)
+		replicas, wanted := mirror.Status(sets, p.readings[z.Name].Replicas)
 		p.References.WriteBack(z.Namespace, z.Mirror, replicas, wanted)
 		for _, set := range sets {
 			if set.Namespace != z.Namespace {
@@ -152,26 +170,26 @@ func (p *pass) list(ctx context.Context, step mirror.Step) bool {
 // advance starts a step's calls and its downscale. It needs the memory's mutex.
 func (p *pass) advance(step mirror.Step, listed bool) {
 	z, zm := step.Zone, p.m.zone(step.Zone)
-	maps.DeleteFunc(zm.calls, func(ordinal int, call mirror.Call) bool { return !z.Wants(ordinal) && !call.Pending })
+	maps.DeleteFunc(zm.calls, func(ordinal int, call group.Call) bool { return !z.Wants(ordinal) && !call.Pending })
 	for _, ordinal := range step.Cancel {
-		p.call(z, zm, ordinal, mirror.RequestTo(z, ordinal, step.URL, true))
+		p.call(z, zm, ordinal, group.RequestTo(z, ordinal, step.URL, true))
 	}
 	if listed {
 		for _, ordinal := range step.Prepare {
-			p.call(z, zm, ordinal, mirror.RequestTo(z, ordinal, step.URL, false))
+			p.call(z, zm, ordinal, group.RequestTo(z, ordinal, step.URL, false))
 		}
 		if step.Replicas < z.Replicas {
 			p.shrink(zm, step)
 		}
 	}
-	if !step.Target.Known || step.Target.Replicas == z.Replicas {
+	if !step.Target.Known || (step.Target.Replicas == z.Replicas && p.view.Ledger.Decommission.Pod == "") {
 		zm.write = job{running: zm.write.running}
-	} else if reason := zm.write.reason; reason != nil && len(step.Reasons) == 0 {
+	} else if reason := zm.write.reason; reason != nil && !slices.ContainsFunc(step.Reasons, func(r *group.Reason) bool { return r.Code != group.CancellationRunning }) {
 		p.explain(step.Target.Held(z, reason))
 	}
 }
 
-func (p *pass) call(z *group.Zone, zm *zoneMemory, ordinal int, request mirror.Request) {
+func (p *pass) call(z *group.Zone, zm *zoneMemory, ordinal int, request group.Request) {
 	m := p.m
 	zm.calls[ordinal] = zm.calls[ordinal].Begin(request, time.Now())
 	p.background(func() {

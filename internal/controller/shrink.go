@@ -36,11 +36,9 @@ func (p *pass) shrink(zm *zoneMemory, step mirror.Step) {
 // downscale checks everything that the step rests on against the API server, claims, prepares and writes.
 func (c *Controller) downscale(ctx context.Context, step mirror.Step) error {
 	z := step.Zone
-	var reading group.Reading
-	if z.Force == nil && !z.Mirror.IsZero() {
-		if reading = c.References.Confirm(ctx, z.Namespace, z.Mirror); reading.Err != nil {
-			return reading.Err
-		}
+	reading := c.confirm(ctx, z)
+	if reading.Err != nil {
+		return reading.Err
 	}
 	if z.Prepare {
 		// A write that some policy will refuse should not get pods prepared, over and over.
@@ -70,6 +68,14 @@ func (c *Controller) downscale(ctx context.Context, step mirror.Step) error {
 		c.Guard.Abandon(ctx, permit)
 	}
 	return err
+}
+
+// confirm reads from the API server the reference that decides a zone's target, if one does.
+func (c *Controller) confirm(ctx context.Context, z *group.Zone) group.Reading {
+	if z.Force != nil || z.Mirror.IsZero() {
+		return group.Reading{}
+	}
+	return c.References.Confirm(ctx, z.Namespace, z.Mirror)
 }
 
 // refused reports whether a write is certain not to have been stored.

@@ -103,7 +103,7 @@ const (
 var meanings = map[Code]meaning{
 	ScaledUp: {}, ScaledDown: {}, PreparationCancelled: {}, PodsRestarted: {}, RolloutComplete: {}, Promoted: {},
 
-	StepDue:              {provisional | stalls, "", "Nothing for a few seconds. If it lasts, check that the operator runs, and not with -dry-run."},
+	StepDue:              {provisional | stalls, "", "Nothing for a few seconds. If it lasts, check that the operator runs, and not with -dry-run; kubectl echelon lint finds missing rights."},
 	PodsNotReady:         {stalls, "", inspect},
 	PreparingPods:        {provisional, "", wait},
 	DownscaleDelayed:     {private, "", "Nothing; to call the downscale off, raise the reference again."},
@@ -132,10 +132,10 @@ var meanings = map[Code]meaning{
 	InvalidSetting:      {fault, "", mend},
 	ReferenceUnreadable: {fault, "", mend},
 	WriteBackFailed:     {fault | private, "", mend},
-	ReplicasContested:   {fault, "", mend},
+	ReplicasContested:   {fault | private, "", mend},
 	PrepareFailed:       {fault | private, "check that pod and try again", "Read the pod's log, and check the URL's port and path."},
 	CancelFailed:        {fault | private, "", "Read the pod's log; it may be taking no traffic."},
-	HookFailed:          {fault | private, "", "Read the pod's log, and check the URL's port and path."},
+	HookFailed:          {fault | private | stalls, "", "Read the pod's log, and check the URL's port and path."},
 	DownscaleForbidden:  {fault, "", mend},
 	TooManyReplicas:     {fault, "", mend},
 	LedgerUnusable:      {fault | stalls, "", mend},

@@ -25,6 +25,9 @@ type Group struct {
 	Key
 	Zones  []*Zone // in name order
 	Ledger Ledger
+	// Sharers holds, for each reference that a zone has a share of, all the
+	// namespace's sets with a share of it, in name order. The keys are canonical.
+	Sharers map[Ref][]*Set
 }
 
 // Zone returns the zone of that name, or nil.
@@ -104,8 +107,22 @@ func (z *Zone) FirstMissing() int {
 // Outdated reports whether the pod runs another revision than the set's template.
 func (z *Zone) Outdated(p *Pod) bool { return z.UpdateRevision != "" && p.Revision != z.UpdateRevision }
 
-// Rolling reports whether a member of the zone is outdated.
-func (z *Zone) Rolling() bool { return slices.ContainsFunc(z.Members(), z.Outdated) }
+// Kept is how many of the lowest ordinals rollout-partition keeps from restarting. A percentage is rounded up.
+func (z *Zone) Kept() int {
+	if z.Partition.Percent {
+		return (z.Partition.Value*z.Replicas + 99) / 100
+	}
+	return min(z.Partition.Value, z.Replicas)
+}
+
+// Due reports whether a rollout has to restart the pod. In the partition that
+// is only a pod that cannot start, or that is down on some revision after the current one.
+func (z *Zone) Due(p *Pod) bool {
+	return z.Wants(p.Ordinal) && z.Outdated(p) && (p.Ordinal >= z.Start+z.Kept() || (!p.Ready && (p.Revision != z.CurrentRevision || p.Failing())))
+}
+
+// Rolling reports whether a pod of the zone is due to restart.
+func (z *Zone) Rolling() bool { return slices.ContainsFunc(z.Pods, z.Due) }
 
 // Describe names pods by their ordinals, which ascend.
 func (z *Zone) Describe(ordinals []int) string {
@@ -154,6 +171,3 @@ func Latest(a, b time.Time) time.Time {
 func Backoff(failures int, limit time.Duration) time.Duration {
 	return min(time.Second<<min(max(failures, 1)-1, 16), limit)
 }
-
-// CallsAtOnce is how many of a zone's pods are called at the same time.
-const CallsAtOnce = 32

@@ -12,6 +12,9 @@ type Growth struct {
 	Pods map[int]string `json:"pods,omitempty"`
 	// Unborn is the ordinals for which no pod has been seen yet.
 	Unborn []Span `json:"unborn,omitempty"`
+	// Version is the StatefulSet's resourceVersion when Unborn was last known to
+	// be right. A pod that came and went unseen would have changed its status.
+	Version string `json:"version,omitempty"`
 }
 
 // Span is the ordinals from First up to, but not including, End.
@@ -36,6 +39,9 @@ func (g Growth) Observe(z *Zone, added Span, watched bool) Growth {
 			next.Pods[ordinal] = uid
 		}
 	}
+	if !watched {
+		g.Unborn, added = g.unbornAt(z), Span{}
+	}
 	floor := z.Start
 	for _, span := range append(g.Unborn[:len(g.Unborn):len(g.Unborn)], added) {
 		first, end := max(span.First, floor), min(span.End, z.End())
@@ -55,7 +61,17 @@ func (g Growth) Observe(z *Zone, added Span, watched bool) Growth {
 	if len(next.Pods) == 0 {
 		next.Pods = nil
 	}
+	if len(next.Unborn) > 0 {
+		next.Version = z.ResourceVersion
+	}
 	return next
+}
+
+func (g Growth) unbornAt(z *Zone) []Span {
+	if g.Version != z.ResourceVersion {
+		return nil
+	}
+	return g.Unborn
 }
 
 // maxTracked and the shortened UIDs keep a zone's record under 100 KiB.
@@ -76,7 +92,7 @@ func (g Growth) Started(z *Zone, first, end int) ([]int, bool) {
 		g = Growth{}
 	}
 	var started []int
-	for ordinal, unborn := first, g.Unborn; ordinal < end; ordinal++ {
+	for ordinal, unborn := first, g.unbornAt(z); ordinal < end; ordinal++ {
 		for len(unborn) > 0 && unborn[0].End <= ordinal {
 			unborn = unborn[1:]
 		}

@@ -24,7 +24,30 @@ const (
 	KeyPreparePort = "grafana.com/prepare-downscale-http-port"
 	KeyNoDownscale = "grafana.com/no-downscale"
 
+	KeyShare           = "echelon.dev/mirror-share"
+	KeyRatio           = "echelon.dev/mirror-ratio"
+	KeyMinReplicas     = "echelon.dev/min-replicas"
+	KeyMaxReplicas     = "echelon.dev/max-replicas"
+	KeyUpStep          = "echelon.dev/max-upscale-step"
+	KeyDownStep        = "echelon.dev/max-downscale-step"
+	KeyOwner           = "echelon.dev/replicas-owner"
+	KeyDecommissionURL = "echelon.dev/decommission-url"
+	KeyAfterUpscaleURL = "echelon.dev/after-upscale-url"
+
+	KeyBatches          = "echelon.dev/rollout-batches"
+	KeyPartition        = "echelon.dev/rollout-partition"
+	KeyOrder            = "echelon.dev/rollout-order"
+	KeyLast             = "echelon.dev/rollout-last"
+	KeySoak             = "echelon.dev/zone-soak"
+	KeyHealthQuery      = "echelon.dev/health-query"
+	KeyBeforeRestartURL = "echelon.dev/before-restart-url"
+	KeyAfterRestartURL  = "echelon.dev/after-restart-url"
+	KeyWindow           = "echelon.dev/rollout-window"
 	KeyProgressDeadline = "echelon.dev/progress-deadline"
+	KeyPromote          = "echelon.dev/promote"
+
+	KeyNoDelete     = "echelon.dev/no-delete"     // on any object
+	KeyGuardDeletes = "echelon.dev/guard-deletes" // on budgets
 
 	KeyReadyTime = "grafana.com/ready-time" // on pods
 )
@@ -39,6 +62,8 @@ const (
 	HoldsDownscale
 	// HoldsRollout keeps Echelon from restarting the set's pods.
 	HoldsRollout
+	// HoldsWaves keeps every running pod of the group from being restarted, since a gate is unknown.
+	HoldsWaves
 	// HoldsNothing is a mistake with a safe reading.
 	HoldsNothing Effect = 0
 )
@@ -87,5 +112,28 @@ var settings = map[string]setting{
 	KeyPreparePort: {annotation, HoldsNothing},
 	KeyNoDownscale: {label, HoldsScaling | HoldsDownscale},
 
+	KeyShare:           {annotation, HoldsScaling},
+	KeyRatio:           {annotation, HoldsScaling},
+	KeyMinReplicas:     {annotation, HoldsScaling},
+	KeyMaxReplicas:     {annotation, HoldsScaling},
+	KeyUpStep:          {annotation, HoldsScaling},
+	KeyDownStep:        {annotation, HoldsScaling},
+	KeyOwner:           {annotation, HoldsNothing},
+	KeyDecommissionURL: {annotation, HoldsScaling},
+	KeyAfterUpscaleURL: {annotation, HoldsScaling},
+
+	KeyBatches:          {annotation, HoldsWaves},
+	KeyPartition:        {annotation, HoldsWaves | HoldsRollout},
+	KeyOrder:            {annotation, HoldsWaves},
+	KeyLast:             {annotation, HoldsWaves},
+	KeySoak:             {annotation, HoldsWaves},
+	KeyHealthQuery:      {annotation, HoldsWaves},
+	KeyBeforeRestartURL: {annotation, HoldsWaves},
+	KeyAfterRestartURL:  {annotation, HoldsWaves},
+	KeyWindow:           {annotation, HoldsWaves},
 	KeyProgressDeadline: {annotation, HoldsNothing},
+	KeyPromote:          {annotation, HoldsNothing},
+
+	KeyNoDelete:     {label, HoldsNothing},
+	KeyGuardDeletes: {label, HoldsNothing},
 }

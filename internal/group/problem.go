@@ -109,16 +109,29 @@ var knownKeys = slices.Sorted(maps.Keys(settings))
 func (r *reader) findStrays() {
 	for _, where := range []place{label, annotation} {
 		for _, typed := range slices.Sorted(maps.Keys(r.values[where])) {
-			key := intendedKey(typed)
-			if key == "" || r.text(key) != "" || strings.TrimSpace(r.values[where][typed]) == "" {
-				continue
-			}
-			if s := settings[key]; typed == key {
-				r.add(key, where, typed, s.holds, fmt.Sprintf("is read only as %s; move it to metadata.%ss", s.place.withArticle(), s.place))
-			} else {
-				r.add(key, where, typed, s.holds, fmt.Sprintf("is under an unknown key; did you mean the %s %s?", s.place, key))
+			if strings.TrimSpace(r.values[where][typed]) != "" {
+				r.checkStray(where, typed)
 			}
 		}
+	}
+}
+
+const ownPrefix = "echelon.dev/"
+
+func (r *reader) checkStray(where place, typed string) {
+	key := intendedKey(typed)
+	s := settings[key]
+	if ownPrefix+strings.ToLower(typed) == key {
+		s.holds = HoldsNothing // a word such as min-replicas may well be someone else's
+	}
+	switch {
+	case key == "" && strings.HasPrefix(typed, ownPrefix):
+		r.add(typed, where, typed, HoldsNothing, "is under a key that this release does not know; correct or remove it")
+	case key == "" || r.text(key) != "":
+	case typed == key:
+		r.add(key, where, typed, s.holds, fmt.Sprintf("is read only as %s; move it to metadata.%ss", s.place.withArticle(), s.place))
+	default:
+		r.add(key, where, typed, s.holds, fmt.Sprintf("is under an unknown key; did you mean the %s %s?", s.place, key))
 	}
 }
 
@@ -127,11 +140,16 @@ func intendedKey(typed string) string {
 	if _, known := settings[typed]; known {
 		return typed
 	}
+	// The search is dear, and most keys are far from any of ours.
+	if prefix, _, found := strings.Cut(typed, "/"); found && Nearest(prefix, []string{"grafana.com", "echelon.dev"}) == "" {
+		return ""
+	}
 	if key := Nearest(typed, knownKeys); key != "" {
 		return key
 	}
+	name := withoutPrefix(typed)
 	for _, key := range knownKeys {
-		if strings.EqualFold(withoutPrefix(typed), withoutPrefix(key)) {
+		if strings.EqualFold(name, withoutPrefix(key)) {
 			return key
 		}
 	}
@@ -139,5 +157,5 @@ func intendedKey(typed string) string {
 }
 
 func withoutPrefix(key string) string {
-	return strings.TrimPrefix(strings.TrimPrefix(key, "grafana.com/"), "echelon.dev/")
+	return strings.TrimPrefix(strings.TrimPrefix(key, "grafana.com/"), ownPrefix)
 }

@@ -20,8 +20,9 @@ type Operation struct {
 
 // Decommission is the one pod that hands its data off. It counts as down until it is gone or back in service.
 type Decommission struct {
-	Pod   string    `json:"pod"`
-	URL   string    `json:"url"`
+	Pod string `json:"pod"`
+	URL string `json:"url"`
+	// Since is when it began, or was last called off or taken up again.
 	Since time.Time `json:"since"`
 	// Cancelling is set before the first call that cancels, and keeps the pod from being removed.
 	Cancelling bool `json:"cancelling,omitempty"`
@@ -35,6 +36,8 @@ type Cleanup struct {
 	// Older is how many pods are to be called, and Done how many of them have answered.
 	Older int `json:"older,omitempty"`
 	Done  int `json:"done,omitempty"`
+	// Running gives the zone the group's one turn.
+	Running bool `json:"running,omitempty"`
 }
 
 // Due reports whether a pod has yet to be called.
@@ -42,7 +45,8 @@ func (c Cleanup) Due() bool { return c.Done < c.Older }
 
 // CatchUp is a restarted pod whose replacement counts as down until its after-restart hook has answered.
 type CatchUp struct {
-	Pod      string    `json:"pod"`
+	Pod string `json:"pod"`
+	// Replaces is the one pod of that name that need not answer.
 	Replaces types.UID `json:"replaces"`
 }
 
@@ -52,9 +56,14 @@ type Release struct {
 	// Stable is the last revision that passed the gates, and Previous the one before.
 	Stable   string `json:"stable"`
 	Previous string `json:"previous,omitempty"`
-	// Healthy is the revision whose health query has passed without a break since HealthySince.
-	Healthy      string    `json:"healthy,omitempty"`
+	// Revision is the one on trial, which the other fields are about.
+	Revision string `json:"revision,omitempty"`
+	// Mending means that the query was failing on an earlier trial's pods before any pod had this revision.
+	Mending bool `json:"mending,omitempty"`
+	// HealthySince is when the soak began.
 	HealthySince time.Time `json:"healthySince,omitzero"`
+	// Passed means that the trial is over for the pods outside the partition.
+	Passed bool `json:"passed,omitempty"`
 }
 
 // Promotion is a person's leave to pass one gate.

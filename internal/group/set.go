@@ -1,12 +1,14 @@
 package group
 
 import (
+	"encoding/json"
 	"reflect"
 	"slices"
 	"strconv"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 )
@@ -25,6 +27,8 @@ type Set struct {
 	Start, Replicas int // the first ordinal, and spec.replicas
 	OnDelete        bool
 	MinReady        time.Duration
+	// ScaledBy is the field manager that set spec.replicas last. It is kept for a managed set only.
+	ScaledBy string
 
 	Observed                        bool // the status describes this generation
 	StatusReplicas                  int
@@ -59,7 +63,29 @@ func SetOf(sts *appsv1.StatefulSet) *Set {
 	if set.Service == "" {
 		set.requireService()
 	}
+	if set.Managed() {
+		set.ScaledBy = scaledBy(sts.ManagedFields)
+	}
 	return set
+}
+
+// FieldManager is the name under which Echelon writes.
+const FieldManager = "echelon"
+
+func scaledBy(entries []metav1.ManagedFieldsEntry) (manager string) {
+	for _, entry := range entries {
+		var owned struct {
+			Spec struct {
+				Replicas *struct{} `json:"f:replicas"`
+			} `json:"f:spec"`
+		}
+		// Several own the field only if one applied the count that it had already.
+		if entry.Subresource != "status" && entry.FieldsV1 != nil && manager != FieldManager &&
+			json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil && owned.Spec.Replicas != nil {
+			manager = entry.Manager
+		}
+	}
+	return manager
 }
 
 // Key names the set's group.
@@ -82,7 +108,7 @@ func (s *Set) PodName(ordinal int) string { return s.Name + "-" + strconv.Itoa(o
 // SameSpec reports whether two versions of a set differ in nothing that a plan is made from, but for their status.
 func (s *Set) SameSpec(other *Set) bool {
 	a, b := s.Settings, other.Settings
-	a.LastDownscale = b.LastDownscale
+	a.LastDownscale, a.Promote = b.LastDownscale, b.Promote
 	return s.UID == other.UID && s.Generation == other.Generation && s.Deleting == other.Deleting &&
 		slices.Equal(s.Labels, other.Labels) && reflect.DeepEqual(a, b)
 }

@@ -24,7 +24,7 @@ type Settings struct {
 
 	Mirror      Ref // zero if the set mirrors nothing
 	WriteBack   bool
-	Delay       time.Duration // above zero only together with DelayURL and Mirror
+	Delay       time.Duration // above zero only together with DelayURL and the mirror annotations
 	DelayURL    string
 	Leader      string
 	AwaitLeader bool
@@ -36,6 +36,8 @@ type Settings struct {
 	PrepareURL    string // the host stands for each pod's own
 	NoDownscale   bool
 
+	Sizing
+	Pacing
 	ProgressDeadline time.Duration
 
 	Problems []Problem
@@ -52,12 +54,23 @@ func (r Ref) Canonical() Ref { return Ref{r.Group, strings.ToLower(r.Kind), r.Na
 
 func (r Ref) String() string { return r.Kind + "/" + Printable(r.Name) }
 
-// Managed reports whether a reference or a leader decides the set's replicas.
-func (s *Settings) Managed() bool { return !s.Mirror.IsZero() || s.Leader != "" }
+// Managed reports whether Echelon decides the set's replicas. Without a reference or a
+// leader, force-replicas is the way to ask for a decrease that needs a decommission.
+func (s *Settings) Managed() bool {
+	return !s.Mirror.IsZero() || s.Leader != "" || (s.Force != nil && s.DecommissionURL != "")
+}
+
+// Shares reports whether the set has, or seems meant to have, a share of its reference.
+func (s *Settings) Shares() bool {
+	if problem := s.Broken(KeyShare); problem != nil && problem.Holds != HoldsNothing {
+		return !s.Mirror.IsZero()
+	}
+	return !s.Mirror.IsZero() && s.Share > 0
+}
 
 // Configured reports whether the set asks anything of Echelon by itself, without a group.
 func (s *Settings) Configured() bool {
-	return s.Managed() || s.Prepare || s.NoDownscale || len(s.Problems) > 0
+	return s.Managed() || s.Prepare || s.NoDownscale || s.DecommissionURL != "" || s.AfterUpscaleURL != "" || len(s.Problems) > 0
 }
 
 // Held returns the first problem that has one of the effects, or nil.
@@ -97,16 +110,26 @@ func ParseSettings(labels, annotations map[string]string) Settings {
 		Prepare:       parse(r, KeyPrepare, false, parseSwitch),
 		NoDownscale:   parse(r, KeyNoDownscale, false, parseSwitch),
 
+		Sizing:           r.sizing(),
+		Pacing:           r.pacing(),
 		ProgressDeadline: parse(r, KeyProgressDeadline, 30*time.Minute, parsePositiveDuration),
 	}
 	if r.broken(KeyWriteBack) {
 		s.WriteBack = false
 	}
-	s.Delay, s.DelayURL = r.delay(s.Mirror)
+	s.Delay, s.DelayURL = r.delay()
 	if s.Prepare {
 		s.PrepareURL = r.prepareURL()
 	}
-	r.checkScaling(&s)
+	if s.Leader != "" && !s.Mirror.IsZero() {
+		r.reject(KeyLeader, HoldsScaling, "competes with the mirror annotations for the replicas; keep one of the two")
+	}
+	parse(r, KeyNoDelete, false, parseSwitch)
+	if r.text(KeyGuardDeletes) != "" {
+		r.reject(KeyGuardDeletes, HoldsNothing, "has no effect here; move it to the ZoneAwarePodDisruptionBudget")
+	}
+	r.checkSizing(&s)
+	r.checkPacing(&s)
 	s.Problems = r.problems
 	return s
 }
@@ -138,7 +161,7 @@ func (r *reader) reference() Ref {
 	return ref
 }
 
-func (r *reader) delay(mirror Ref) (time.Duration, string) {
+func (r *reader) delay() (time.Duration, string) {
 	delay, address := parse(r, KeyDelay, 0, parseDuration), parse(r, KeyDelayURL, "", parseURL)
 	switch {
 	case r.broken(KeyDelay) || r.broken(KeyDelayURL):
@@ -148,7 +171,7 @@ func (r *reader) delay(mirror Ref) (time.Duration, string) {
 		r.absent(KeyDelay, HoldsNothing, "without it "+KeyDelayURL+" has no effect and pods are removed at once; set both or neither")
 	case delay > 0 && r.text(KeyMirrorName) == "" && !r.broken(KeyMirrorName):
 		r.reject(KeyDelay, HoldsNothing, "has no effect, because only a StatefulSet that mirrors a reference is delayed; add the mirror annotations, or remove it")
-	case delay > 0 && !mirror.IsZero():
+	case delay > 0:
 		return delay, address
 	}
 	return 0, ""
@@ -178,16 +201,6 @@ func (r *reader) prepareURL() string {
 	return address.String()
 }
 
-// checkScaling finds settings that are sound alone and wrong together.
-func (r *reader) checkScaling(s *Settings) {
-	switch {
-	case s.Leader != "" && !s.Mirror.IsZero():
-		r.reject(KeyLeader, HoldsScaling, "competes with the mirror annotations for the replicas; keep one of the two")
-	case s.Force != nil && !s.Managed() && r.text(KeyMirrorName) == "":
-		r.reject(KeyForce, HoldsNothing, "has no effect without a reference or a leader; set spec.replicas instead")
-	}
-}
-
 // requireService reports the settings that need to reach pods by name.
 func (s *Settings) requireService() {
 	report := func(key string, holds Effect) {
@@ -200,4 +213,13 @@ func (s *Settings) requireService() {
 	if s.Prepare {
 		report(KeyPrepare, HoldsDownscale)
 	}
+	for _, hook := range s.HookURLs() {
+		report(hook.Key, settings[hook.Key].holds)
+	}
+}
+
+// HookURLs lists the URLs that are asked until they say yes, each with its key.
+func (s *Settings) HookURLs() []Pair {
+	return slices.DeleteFunc([]Pair{{KeyDecommissionURL, s.DecommissionURL}, {KeyAfterUpscaleURL, s.AfterUpscaleURL},
+		{KeyBeforeRestartURL, s.BeforeRestartURL}, {KeyAfterRestartURL, s.AfterRestartURL}}, func(p Pair) bool { return p.Value == "" })
 }

@@ -32,17 +32,26 @@ func (a Amount) Of(replicas int) int {
 	return a.Value
 }
 
-func parseAmount(text string) (Amount, error) {
-	digits, percent := strings.CutSuffix(text, "%")
-	n, err := strconv.ParseInt(strings.TrimSpace(digits), 10, 32)
-	if err != nil || n < 1 || (percent && n > 100) {
-		return Amount{}, errors.New("is no number of pods; write a whole number from 1, or a percentage from 1% to 100%")
+func (a Amount) String() string {
+	if a.Percent {
+		return strconv.Itoa(a.Value) + "%"
 	}
-	return Amount{Value: int(n), Percent: percent}, nil
+	return strconv.Itoa(a.Value)
+}
+
+func amountIn(least, mostPercent int64) func(string) (Amount, error) {
+	return func(text string) (Amount, error) {
+		digits, percent := strings.CutSuffix(text, "%")
+		n, err := strconv.ParseInt(strings.TrimSpace(digits), 10, 32)
+		if err != nil || n < least || (percent && n > mostPercent) {
+			return Amount{}, fmt.Errorf("is no number of pods; write a whole number from %d, or a percentage from %[1]d%% to %d%%", least, mostPercent)
+		}
+		return Amount{Value: int(n), Percent: percent}, nil
+	}
 }
 
 func parseMaxUnavailable(text string) (Amount, error) {
-	amount, err := parseAmount(text)
+	amount, err := amountIn(1, 100)(text)
 	if err != nil {
 		err = fmt.Errorf("%w (1 applies until then)", err)
 	}
@@ -68,6 +77,13 @@ func parseSwitch(text string) (bool, error) {
 		return false, errors.New(`is neither on nor off; write "true" in lower case, or "false"`)
 	}
 	return true, nil
+}
+
+// Guards reads a label that protects something. Any value but a spelling of off protects.
+func Guards(value string) bool {
+	value = strings.TrimSpace(value)
+	on, err := parseSwitch(value)
+	return value != "" && (on || err != nil)
 }
 
 func parseWriteBack(text string) (bool, error) {

@@ -13,7 +13,6 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
-	"echelon.dev/echelon/internal/podclient"
 )
 
 const (
@@ -142,7 +141,7 @@ type failure struct {
 }
 
 func unanswered(failures []failure) bool {
-	return slices.ContainsFunc(failures, func(f failure) bool { return errors.Is(f.err, podclient.ErrNoAnswer) })
+	return slices.ContainsFunc(failures, func(f failure) bool { return errors.Is(f.err, group.ErrNoAnswer) })
 }
 
 // callAll calls pods from the highest ordinal down. Calls that are under way

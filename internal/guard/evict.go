@@ -11,6 +11,9 @@ import (
 
 var errDecided = errors.New("decided without a claim")
 
+// trustFor is how long a copy of a ledger backs refusals that have no time limit of their own.
+const trustFor = 2 * time.Second
+
 // Evict decides on the eviction of a pod of a group, and claims the pod if it
 // may go. A refusal comes from the cache and costs no request.
 func (g *Guard) Evict(ctx context.Context, key group.Key, pod string, dryRun bool) budget.Verdict {
@@ -22,6 +25,12 @@ func (g *Guard) Evict(ctx context.Context, key group.Key, pod string, dryRun boo
 			return nil
 		}
 		v.Forget(now)
+		stored, _ := g.confirmed.Load(key)
+		if at, _ := stored.(time.Time); now.Sub(at) > trustFor {
+			if v.ForgetProgress(); z.DecommissionURL != "" && p.Ordinal == z.End()-1 {
+				return nil
+			}
+		}
 		// Only the ledger itself shows whether a rollout's turn has ended early.
 		if verdict = v.Evict(z, p, now); verdict == budget.NotInScope || (verdict.Refusal != nil && verdict.Refusal.Code != group.GivingWay) {
 			return errDecided
@@ -31,25 +40,47 @@ func (g *Guard) Evict(ctx context.Context, key group.Key, pod string, dryRun boo
 	if fromCache() != nil {
 		return verdict
 	}
-	_, err := g.Transact(ctx, Transaction{Key: key, DryRun: dryRun, Precheck: fromCache, Decide: func(v *budget.View, now time.Time) error {
+	return g.takeDown(ctx, Transaction{Key: key, DryRun: dryRun, Precheck: fromCache}, pod, &verdict, (*budget.View).Evict)
+}
+
+// Delete decides on a direct delete of a pod of a group, as on an eviction if its budget asks for that.
+func (g *Guard) Delete(ctx context.Context, key group.Key, pod string, dryRun bool) budget.Verdict {
+	v := g.Peek(key)
+	if _, p := v.Find(pod); p != nil && !v.GuardsDelete(p, time.Now()) {
+		return budget.NotInScope
+	}
+	// No refusal comes from the cache, which may lack the claim that another process has made.
+	return g.takeDown(ctx, Transaction{Key: key, DryRun: dryRun}, pod, new(budget.Verdict), func(v *budget.View, z *group.Zone, p *group.Pod, now time.Time) budget.Verdict {
+		if !v.GuardsDelete(p, now) {
+			return budget.NotInScope
+		}
+		return v.Evict(z, p, now)
+	})
+}
+
+// takeDown completes a transaction that claims a pod if the rule allows. Its Precheck may set the verdict too.
+func (g *Guard) takeDown(ctx context.Context, t Transaction, pod string, verdict *budget.Verdict,
+	rule func(*budget.View, *group.Zone, *group.Pod, time.Time) budget.Verdict,
+) budget.Verdict {
+	t.Decide = func(v *budget.View, now time.Time) error {
 		z, p := v.Find(pod)
 		if z == nil {
 			return errors.New("its StatefulSet has just changed")
 		}
 		if p == nil {
-			verdict = budget.Absent
+			*verdict = budget.Absent
 			return errDecided
 		}
-		if verdict = v.Evict(z, p, now); !verdict.Claim {
+		if *verdict = rule(v, z, p, now); !verdict.Claim {
 			return errDecided
 		}
 		v.Claim(group.Eviction, now, p)
 		return nil
-	}})
-	if err != nil && !errors.Is(err, errDecided) {
+	}
+	if _, err := g.Transact(ctx, t); err != nil && !errors.Is(err, errDecided) {
 		return budget.Unchecked(pod, err)
 	}
-	return verdict
+	return *verdict
 }
 
 // NoteDrain puts in the ledger that the eviction of a pod keeps being refused, unless it says so already.

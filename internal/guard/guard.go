@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -47,6 +48,8 @@ type Guard struct {
 	Changed func(group.Key)
 
 	locks locks
+	// confirmed holds when each group's ledgers were last read for a transaction.
+	confirmed sync.Map
 }
 
 // ledgerIDs lists a view's ledgers in the order in which every replica locks and writes them.
@@ -102,7 +105,10 @@ func (g *Guard) Reread(ctx context.Context, key group.Key) error {
 }
 
 // Forget lets go of a group that no longer exists.
-func (g *Guard) Forget(key group.Key) { g.Ledgers.Forget(ledger.OfGroup(key)) }
+func (g *Guard) Forget(key group.Key) {
+	g.Ledgers.Forget(ledger.OfGroup(key))
+	g.confirmed.Delete(key)
+}
 
 func (g *Guard) read(ctx context.Context, ids []ledger.ID) (copies []ledger.Copy, err error) {
 	copies = make([]ledger.Copy, len(ids))
@@ -174,6 +180,7 @@ func (g *Guard) attempt(ctx context.Context, t Transaction, ids []ledger.ID) (*b
 		return nil, err
 	}
 	readAt := time.Now()
+	g.confirmed.Store(t.Key, readAt)
 	v, err := g.Cluster.Live(ctx, t.Key)
 	if err != nil {
 		return nil, err

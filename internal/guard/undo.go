@@ -41,7 +41,12 @@ func (g *Guard) Undo(ctx context.Context, key group.Key, zone string) (Undone, e
 	calls, cancel := context.WithDeadline(ctx, Deadline(began))
 	defer cancel()
 	url := cmp.Or(z.PrepareURL, stranded.URL)
-	failures := callAll(stranded.Ordinals, false, func(ordinal int) error { return g.Pods.Cancel(calls, z.Set, ordinal, url) })
+	failures := callAll(stranded.Ordinals, false, func(ordinal int) error {
+		if url != stranded.URL {
+			_ = g.Pods.Cancel(calls, z.Set, ordinal, stranded.URL) // the annotation may have been changed because this never worked
+		}
+		return g.Pods.Cancel(calls, z.Set, ordinal, url)
+	})
 	done := stranded.Without(func(ordinal int) bool {
 		return slices.ContainsFunc(failures, func(f failure) bool { return f.ordinal == ordinal })
 	})

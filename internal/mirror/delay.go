@@ -10,31 +10,25 @@ import (
 )
 
 // last returns the last call to an ordinal if that was the same request, or else the zero Call.
-func (p *planner) last(ordinal int, cancel bool) Call {
-	if call := p.progress.Calls[ordinal]; call.Request == RequestTo(p.z, ordinal, p.step.URL, cancel) {
-		return call
-	}
-	return Call{}
+func (p *planner) last(ordinal int, cancel bool) group.Call {
+	return p.progress.Calls[ordinal].Of(group.RequestTo(p.z, ordinal, p.step.URL, cancel))
 }
 
 // ensure reports whether a request succeeded that was made at or after a time.
 // If not, it plans the request as soon as the pod and the limit allow.
 func (p *planner) ensure(ordinal int, cancel bool, since time.Time) bool {
-	call := p.last(ordinal, cancel)
-	current := !call.Asked.IsZero() && !call.Asked.Before(since)
+	call := p.progress.Calls[ordinal]
+	done, at := call.Next(group.RequestTo(p.z, ordinal, p.step.URL, cancel), since, p.Now)
 	switch {
-	case p.progress.Calls[ordinal].Pending:
-		// One call to a pod at a time, or a POST could overtake its own DELETE.
-	case current && call.Err == nil:
-		return true
-	case current && p.Now.Before(call.RetryAt()):
-		p.wakeAt(call.RetryAt())
+	case at.IsZero():
+	case at.After(p.Now) && !call.Asked.Before(p.progress.Epoch):
+		p.wakeAt(at)
 	case cancel && p.room(true, p.step.Cancel):
 		p.step.Cancel = append(p.step.Cancel, ordinal)
 	case !cancel && p.room(false, p.step.Prepare) && !slices.Contains(p.step.Prepare, ordinal):
 		p.step.Prepare = append(p.step.Prepare, ordinal)
 	}
-	return false
+	return done
 }
 
 // room counts each direction by itself, so that pods that hang on one do not stop the other.
@@ -82,7 +76,7 @@ func (p *planner) cancel(staying int) {
 
 // delay prepares the leaving pods. It returns the count that is left when the
 // highest ordinals whose delay is over are removed.
-func (p *planner) delay(leaving []int) int {
+func (p *planner) delay(leaving []int, to int) int {
 	z := p.z
 	listed := p.View.Ledger.Zones[z.Name].Delayed
 	var failed, unanswered []int
@@ -105,7 +99,6 @@ func (p *planner) delay(leaving []int) int {
 		p.hold(group.Because(group.PreparingPods, z.Name, "statefulset/"+z.Name, "preparing %s for removal", z.Describe(leaving)))
 		return z.Replicas
 	}
-	to := p.step.Target.Replicas
 	for _, ordinal := range leaving {
 		if p.step.DelayEnds = group.Latest(p.step.DelayEnds, p.due(ordinal)); p.Now.Before(p.due(ordinal)) {
 			to = ordinal + 1 - z.Start

@@ -38,7 +38,7 @@ func Observe(v *budget.View, before map[string]Sighting, now time.Time) map[stri
 					r.Downscaled(z, now)
 				}
 			}
-			r.Growth = grown(r.Growth, z, last, paced)
+			r.Growth, r.Cleanup = grown(r.Growth, z, last, paced), observeSize(r.Cleanup, z)
 		})
 		if z.Generation > last.Zone.Generation {
 			last.Since = now
@@ -49,12 +49,12 @@ func Observe(v *budget.View, before map[string]Sighting, now time.Time) map[stri
 }
 
 func grown(old group.Growth, z *group.Zone, last Sighting, paced bool) group.Growth {
-	if !paced && !z.Prepare && z.Delay == 0 {
+	if !paced && !z.Prepare && z.Delay == 0 && z.DecommissionURL == "" && z.DownStep.Value == 0 {
 		return group.Growth{} // nothing would hold its downscale back
 	}
 	next := old.Observe(z, group.Span{First: last.Zone.End(), End: z.End()}, !last.Gap)
 	// A pod that has run shows that itself, so striking it out is not worth a write.
-	same := !next.IsZero() && next.Set == old.Set && reflect.DeepEqual(next.Unborn, old.Unborn)
+	same := !next.IsZero() && next.Set == old.Set && next.Version == old.Version && reflect.DeepEqual(next.Unborn, old.Unborn)
 	for ordinal, uid := range next.Pods {
 		same = same && old.Pods[ordinal] == uid
 	}

@@ -1,5 +1,5 @@
-// Package mirror plans the replicas of a group's zones: references, leaders,
-// delays and the pause between zones. Its functions are pure.
+// Package mirror plans the replicas of a group's zones: references, leaders, limits,
+// delays, decommissions and the pause between zones. Its functions are pure.
 package mirror
 
 import (
@@ -15,13 +15,15 @@ type Input struct {
 	View     *budget.View
 	Readings map[string]group.Reading
 	Progress map[string]Progress
-	Now      time.Time
+	// Asker collects the calls to decommission and after-upscale URLs. It may be nil.
+	Asker *group.Asker
+	Now   time.Time
 }
 
 // Progress is what this process has done about a zone. Losing it costs only repeated calls.
 type Progress struct {
 	// Calls holds the last call to each ordinal on the delayed-downscale URL.
-	Calls map[int]Call
+	Calls map[int]group.Call
 	// Epoch is when the target last changed or a resync fell due. Older calls are repeated.
 	Epoch time.Time
 	// Recheck is when the last round of calls before a removal began, or zero.
@@ -49,6 +51,12 @@ type Step struct {
 	// Recheck means that Prepare belongs to the last round before a removal.
 	Recheck bool
 
+	// Move changes the ledger's decommission, which was as decommission has it.
+	Move         Move
+	decommission group.Decommission
+	// Cleanup is what the zone's record should hold.
+	Cleanup group.Cleanup
+
 	Reasons []*group.Reason
 	// Wake is when the plan changes even if nothing else does, or zero.
 	Wake time.Time
@@ -60,28 +68,43 @@ func (s Step) Holds(g *group.Group, z *group.Zone, leaving []int, reading group.
 	if target, _ := TargetOf(g, z, reading); !z.SameSpec(s.Zone.Set) || !target.Known || target.Replicas > s.Replicas {
 		return false
 	}
+	if len(leaving) > 0 && (settling(z, s.Replicas) != nil || (z.DecommissionURL != "" && !s.handedOff(g.Ledger, leaving))) {
+		return false
+	}
 	return z.Delay == 0 || !slices.ContainsFunc(leaving, func(ordinal int) bool {
 		_, delayed := slices.BinarySearch(s.leaving, ordinal)
-		return !delayed || RequestTo(z, ordinal, s.URL, false) != RequestTo(s.Zone, ordinal, s.URL, false)
+		return !delayed || group.RequestTo(z, ordinal, s.URL, false) != group.RequestTo(s.Zone, ordinal, s.URL, false)
 	})
+}
+
+func (s Step) handedOff(l group.Ledger, leaving []int) bool {
+	return s.Current(l) && !l.Decommission.Cancelling && len(leaving) == 1 && l.Decommission.Pod == s.Zone.PodName(leaving[0])
 }
 
 // Plan returns a step for every zone, in name order.
 func Plan(in Input) []Step {
 	steps := make([]Step, len(in.View.Zones))
+	if in.Asker == nil {
+		in.Asker = group.NewAsker(nil, in.Now)
+	}
 	var shrinking []*group.Zone
+	var beginning *group.Zone
 	for _, z := range in.View.Zones {
 		if in.Progress[z.Name].Shrinking {
 			shrinking = append(shrinking, z)
 		}
 	}
 	for i, z := range in.View.Zones {
-		p := planner{Input: in, z: z, progress: in.Progress[z.Name], shrinking: shrinking}
+		p := planner{Input: in, z: z, progress: in.Progress[z.Name], shrinking: shrinking, beginning: beginning}
 		p.plan()
 		if steps[i] = p.step; p.step.Replicas < z.Replicas {
 			shrinking = append(shrinking, z)
 		}
+		if p.step.Move == Begin {
+			beginning = z
+		}
 	}
+	cleanUp(in, steps)
 	return steps
 }
 
@@ -91,43 +114,31 @@ type planner struct {
 	z         *group.Zone
 	progress  Progress
 	shrinking []*group.Zone
+	beginning *group.Zone  // whose decommission this plan begins
 	pending   map[bool]int // calls under way, by Request.Cancel
 	step      Step
 }
 
 func (p *planner) plan() {
-	z := p.z
+	z, ledger := p.z, &p.View.Ledger
 	target, reasons := TargetOf(&p.View.Group, z, p.Readings[z.Name])
-	p.step = Step{Zone: z, Target: target, Replicas: z.Replicas, Reasons: reasons}
-	if !target.Known {
-		return
-	}
-	staying, leaving := min(target.Replicas, z.Replicas), []int(nil)
-	if target.Replicas < z.Replicas {
-		var refusal *group.Reason
-		if leaving, refusal = p.View.Leaving(z, target.Replicas); refusal != nil {
-			p.cannotShrink(refusal, staying)
-			return
-		}
-	}
-	p.step.leaving = leaving
-	p.cancel(staying)
+	p.step = Step{Zone: z, Target: target, Replicas: z.Replicas, Reasons: reasons, decommission: ledger.Decommission, Cleanup: ledger.Zones[z.Name].Cleanup}
 	switch {
-	case target.Replicas > z.Replicas:
-		p.grow()
+	case !target.Known:
 	case target.Replicas < z.Replicas:
-		p.shrink(leaving)
+		p.shrink()
+	case target.Replicas > z.Replicas:
+		p.keep(z.Replicas)
+		p.grow()
+	default:
+		p.keep(z.Replicas)
 	}
 }
 
-func (p *planner) cannotShrink(refusal *group.Reason, staying int) {
-	if refusal.Code == group.DownscaleForbidden {
-		staying = p.z.Replicas
-	}
-	if refusal.Code != group.InvalidSetting { // which is reported for the zone as such
-		p.hold(refusal)
-	}
+// keep puts so many of the lowest ordinals back in service.
+func (p *planner) keep(staying int) {
 	p.cancel(staying)
+	p.callOff(staying)
 }
 
 func (p *planner) grow() {
@@ -139,19 +150,39 @@ func (p *planner) grow() {
 			return
 		}
 	}
-	if p.mayWrite() {
-		p.step.Replicas = target.Replicas
+	if ordinal, found := p.decommissioned(); found && !z.Wants(ordinal) {
+		p.hold(group.Because(group.Decommissioning, z.Name, "pod/"+z.PodName(ordinal), "pod %s has handed its data off, and has to be gone before it is added again", z.PodName(ordinal)))
+		return
+	}
+	if to := nextCount(z, target.Replicas); p.settled(to) && p.mayWrite() {
+		p.step.Replicas = to
 	}
 }
 
-// shrink gets the ordinals that may hold data.
-func (p *planner) shrink(leaving []int) {
-	z, to := p.z, p.step.Target.Replicas
+func (p *planner) settled(to int) bool {
+	reason := settling(p.z, to)
+	if reason != nil {
+		p.hold(reason)
+	}
+	return reason == nil
+}
+
+func (p *planner) shrink() {
+	z, target := p.z, p.step.Target.Replicas
+	to := nextCount(z, target)
+	leaving, refusal := p.View.Leaving(z, target)
+	if refusal != nil {
+		p.cannotShrink(refusal, to)
+		return
+	}
 	// Pods that never started go first and by themselves, as nothing has to wait for them.
-	started := to
+	started := target
 	if len(leaving) > 0 {
 		started = leaving[len(leaving)-1] + 1 - z.Start
 	}
+	leaving = slices.DeleteFunc(leaving, func(ordinal int) bool { return ordinal < z.Start+to })
+	p.step.leaving = leaving
+	p.keep(to)
 	if started < z.Replicas {
 		if p.mayWrite() {
 			p.step.Replicas = started
@@ -159,13 +190,31 @@ func (p *planner) shrink(leaving []int) {
 		return
 	}
 	if z.Delay > 0 {
-		if to = p.delay(leaving); to == z.Replicas {
+		if to = p.delay(leaving, to); to == z.Replicas {
+			return
+		}
+	}
+	if !p.settled(to) {
+		return
+	}
+	if z.DecommissionURL != "" {
+		if to = z.Replicas - 1; p.step.Move != Stay || !p.handOff() {
 			return
 		}
 	}
 	if p.mayWrite() && p.mayShrink(to) && (z.Delay == 0 || p.recheck(leaving, to)) {
 		p.step.Replicas = to
 	}
+}
+
+func (p *planner) cannotShrink(refusal *group.Reason, staying int) {
+	if refusal.Code == group.DownscaleForbidden {
+		staying = p.z.Replicas
+	}
+	if refusal.Code != group.InvalidSetting { // which is reported for the zone as such
+		p.hold(refusal)
+	}
+	p.keep(staying)
 }
 
 func (p *planner) mayWrite() bool {
@@ -184,7 +233,7 @@ func (p *planner) mayShrink(to int) bool {
 	}
 	// The ledger would let only one of them through; this saves the others the attempt.
 	for _, other := range p.shrinking {
-		if budget.Exclusive(z, other, shrink.Paced) {
+		if z.DecommissionURL == "" && budget.Exclusive(z, other, shrink.Paced) {
 			p.hold(budget.ScalingDown(z, other))
 			return false
 		}

@@ -40,13 +40,16 @@ func TargetOf(g *group.Group, z *group.Zone, reading group.Reading) (Target, []*
 		return Target{}, nil
 	case !z.Managed():
 		return Target{Known: true, Replicas: z.Replicas}, nil
-	case z.Leader == "":
-		target, fault = mirrored(z, reading)
-	default:
+	case !z.Mirror.IsZero():
+		target, fault = mirrored(g, z, reading)
+	case z.Leader != "":
 		if cycle := leaderCycle(g, z); cycle != nil {
 			return Target{}, []*group.Reason{cycle}
 		}
 		target, fault = followed(g, z)
+	}
+	if target.Known {
+		target = bounded(z, target)
 	}
 	if target.Replicas > max(group.MaxReplicas, z.Replicas) {
 		target, fault = Target{}, group.Because(group.TooManyReplicas, z.Name, target.Source,
@@ -68,13 +71,37 @@ func TargetOf(g *group.Group, z *group.Zone, reading group.Reading) (Target, []*
 	return target, reasons
 }
 
-func mirrored(z *group.Zone, reading group.Reading) (Target, *group.Reason) {
+func mirrored(g *group.Group, z *group.Zone, reading group.Reading) (Target, *group.Reason) {
 	if reading.Err != nil {
 		fault := group.Because(group.ReferenceUnreadable, z.Name, z.Mirror.String(), "cannot mirror %s: %v", z.Mirror, reading.Err)
 		fault.Private, fault.Advisory = errors.Is(reading.Err, group.ErrForbidden), z.Force != nil
 		return Target{}, fault
 	}
-	return Target{Known: reading.Known, Replicas: reading.Replicas, Source: z.Mirror.String(), paced: true}, nil
+	part, unknown := partOf(z.Set, g.Sharers[z.Mirror.Canonical()], reading.Replicas)
+	if unknown != nil {
+		return Target{}, group.Because(group.InvalidSetting, z.Name, "statefulset/"+unknown.Name,
+			"%s cannot be shared out, because of %s: its %s", z.Mirror, unknown.Name, unknown.Broken(group.KeyShare).Message)
+	}
+	source := z.Mirror.String()
+	if z.Ratio > 0 {
+		source = z.Ratio.String() + " times " + source
+	}
+	if z.Share > 0 {
+		source = "its share of " + source
+	}
+	return Target{Known: reading.Known, Replicas: times(part, z.Ratio), Source: source, paced: true}, nil
+}
+
+func bounded(z *group.Zone, t Target) Target {
+	bound := func(key string, limit int) {
+		t.Replicas, t.Source = limit, fmt.Sprintf("%s (%s is %d)", key, t.Source, t.Replicas)
+	}
+	if z.Min != nil && t.Replicas < *z.Min {
+		bound(group.KeyMinReplicas, *z.Min)
+	} else if z.Max != nil && t.Replicas > *z.Max {
+		bound(group.KeyMaxReplicas, *z.Max)
+	}
+	return t
 }
 
 func followed(g *group.Group, z *group.Zone) (Target, *group.Reason) {
@@ -113,18 +140,7 @@ func leaderCycle(g *group.Group, z *group.Zone) *group.Reason {
 }
 
 func badLeader(z *group.Zone, cause string) *group.Reason {
-	problem := group.Problem{Key: group.KeyLeader, Value: group.Clip(z.Leader)}
+	problem := group.Problem{Key: group.KeyLeader, Value: group.Clip(z.Leader), Holds: group.HoldsScaling}
 	problem.Message = fmt.Sprintf("annotation %s: %q %s", problem.Key, problem.Value, cause)
 	return problem.Reason(z.Name)
-}
-
-// Status is the count to write back to a reference: the largest spec.replicas
-// among the sets that mirror it and write back. It is false if none does.
-func Status(mirroring []*group.Set) (replicas int, wanted bool) {
-	for _, set := range mirroring {
-		if set.WriteBack {
-			replicas, wanted = max(replicas, set.Replicas), true
-		}
-	}
-	return replicas, wanted
 }

@@ -18,6 +18,7 @@ import (
 	"echelon.dev/echelon/internal/controller"
 	scale "echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/health"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podclient"
@@ -88,13 +89,17 @@ func (o *operator) assemble(ctx context.Context) error {
 	if o.UseTracker {
 		g.Tracker = ledger.NewTracker(configMaps, o.TrackerName)
 	}
-	o.hooks = &webhook.Hooks{Cluster: c, Parents: o.layer, Guard: g, Metrics: webhook.NewMetrics(o.registry), Log: o.log,
+	o.hooks = &webhook.Hooks{Cluster: c, Parents: o.layer, References: o.layer, Guard: g, Metrics: webhook.NewMetrics(o.registry), Log: o.log,
 		Namespaces: o.Kubernetes.Namespaces, Synced: o.synced, Shadow: o.DryRun}
 	var events status.Events = o.events
 	if o.DryRun {
 		events = noEvents{}
 	}
-	o.controller = controller.New(controller.Options{Queue: queue, Cluster: c, References: o.layer, Pods: pods, Guard: g,
+	prometheus, err := health.New(o.PrometheusURL, o.tracing.Transport(http.DefaultTransport))
+	if err != nil {
+		return err
+	}
+	o.controller = controller.New(controller.Options{Queue: queue, Cluster: c, References: o.layer, Pods: pods, Health: prometheus, Guard: g,
 		Reporter: status.NewReporter(o.log, events), Metrics: controller.NewMetrics(o.registry, o.Kubernetes.Several()), Log: o.log,
 		CountVerdict: o.hooks.Metrics.Count, Replicated: o.LeaderElect, Shadow: o.DryRun, MarkTimeout: o.MarkTimeout})
 	o.registry.MustRegister(o.controller.Board())

@@ -1,4 +1,4 @@
-// Package podclient makes the HTTP calls that prepare pods for removal and put them back in service.
+// Package podclient makes the HTTP calls that prepare pods for removal, put them back in service and ask their hooks.
 package podclient
 
 import (
@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,9 +24,6 @@ const (
 	maxSkew      = time.Hour
 	maxRedirects = 5
 )
-
-// ErrNoAnswer marks a call that timed out, which the pod may still act on.
-var ErrNoAnswer = errors.New("no answer")
 
 // Client calls pods by their DNS names.
 type Client struct {
@@ -70,16 +68,38 @@ func (c *Client) Prepare(ctx context.Context, set *group.Set, ordinal int, addre
 }
 
 // Cancel undoes Delay or Prepare. A pod that says that it cannot (409) or does
-// not know how (405, 501) has given its last word, which counts as done.
+// not know how (404, 405, 501) has given its last word, which counts as done.
 func (c *Client) Cancel(ctx context.Context, set *group.Set, ordinal int, address string) error {
 	return c.call(ctx, http.MethodDelete, set, ordinal, address, func(reply *http.Response) error {
 		switch reply.StatusCode {
-		case http.StatusConflict, http.StatusMethodNotAllowed, http.StatusNotImplemented:
+		case http.StatusConflict, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
 			return nil
 		}
 		return succeeded(reply)
 	})
 }
+
+// Ask calls a hook, or calls it off. Only 200 is a yes to a POST, since a wrong yes can lose data.
+// A status that says "later" is a group.ErrNotYet.
+func (c *Client) Ask(ctx context.Context, set *group.Set, ordinal int, address string, cancel bool) error {
+	method, yes := http.MethodPost, []int{http.StatusOK}
+	if cancel {
+		method, yes = http.MethodDelete, []int{http.StatusOK, http.StatusNoContent, http.StatusNotFound}
+	}
+	return c.call(ctx, method, set, ordinal, address, func(reply *http.Response) error {
+		switch status := reply.StatusCode; {
+		case slices.Contains(yes, status):
+			return nil
+		case status == http.StatusAccepted, !cancel && slices.Contains(later, status):
+			return fmt.Errorf("%w, %w", group.ErrNotYet, refusal(reply))
+		case status/100 == 2:
+			return fmt.Errorf("%w; want 200 for done or 202 for not yet", refusal(reply))
+		}
+		return refusal(reply)
+	})
+}
+
+var later = []int{http.StatusConflict, http.StatusLocked, http.StatusTooEarly, http.StatusTooManyRequests, http.StatusServiceUnavailable}
 
 func (c *Client) call(ctx context.Context, method string, set *group.Set, ordinal int, address string, read func(*http.Response) error) error {
 	target, err := c.locate(set, ordinal, address)
@@ -93,7 +113,7 @@ func (c *Client) call(ctx context.Context, method string, set *group.Set, ordina
 		err = transportErr.Err
 	}
 	if err != nil && ctx.Err() != nil {
-		err = fmt.Errorf("%w in time (-pods.client-timeout is %s)", ErrNoAnswer, c.timeout)
+		err = fmt.Errorf("%w in time (-pods.client-timeout is %s)", group.ErrNoAnswer, c.timeout)
 	}
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", method, group.Printable(target.Redacted()), err)
@@ -138,6 +158,10 @@ func succeeded(reply *http.Response) error {
 	if reply.StatusCode/100 == 2 {
 		return nil
 	}
+	return refusal(reply)
+}
+
+func refusal(reply *http.Response) error {
 	const excerpt = 120
 	body, _ := io.ReadAll(io.LimitReader(reply.Body, excerpt))
 	if text := strings.TrimSpace(string(body)); text != "" {

@@ -2,8 +2,10 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -21,7 +23,9 @@ type Input struct {
 	LastZone string
 	// RetryAt holds restarts back after the API server refused one.
 	RetryAt time.Time
-	Now     time.Time
+	// Asker collects the calls to restart hooks and health queries. It may be nil.
+	Asker *group.Asker
+	Now   time.Time
 }
 
 // Plan is the next move of a group's rollout.
@@ -36,6 +40,10 @@ type Plan struct {
 	Reserve group.Turn
 	// Verdicts are the budget's answers on the way, for the eviction metric.
 	Verdicts []budget.Verdict
+	// Promoted says what a person's request to promote has done, if this plan takes one up.
+	Promoted *group.Reason
+	// progress is the view with what the gates have to remember.
+	progress *budget.View
 
 	Reasons []*group.Reason
 	// Wake is when the plan changes even if nothing else does, or zero.
@@ -50,11 +58,25 @@ type Restart struct {
 
 // Next plans a group's rollout.
 func Next(in Input) Plan {
-	p := planner{Input: in}
-	if !in.View.Solo && p.rollable() {
-		p.plan()
+	if in.Asker == nil {
+		in.Asker = group.NewAsker(nil, in.Now)
+	}
+	p := run(in)
+	if request, found := requested(p.View, in.Now); found {
+		promoted := p.promote(request)
+		p = run(p.Input)
+		p.Promoted = promoted
 	}
 	return p.Plan
+}
+
+func run(in Input) *planner {
+	in.View = new(*in.View)
+	p := &planner{Input: in, Plan: Plan{progress: in.View}}
+	if p.catchUp(); !in.View.Solo && p.rollable() {
+		p.plan()
+	}
+	return p
 }
 
 type planner struct {
@@ -63,6 +85,15 @@ type planner struct {
 	census *budget.Census
 	// claimed holds the pods that an earlier plan chose and that may not have been deleted.
 	claimed map[types.UID]bool
+	// admitted holds the budget's verdict on each pod of the wave.
+	admitted map[*group.Pod]budget.Verdict
+
+	// gate is the first one at which the plan stands. Held means that one will stay shut for a while.
+	gate     group.Code
+	gateZone string
+	held     bool
+	// trying means that a zone's new revision has yet to pass its trial.
+	trying bool
 }
 
 func (p *planner) rollable() bool {
@@ -73,7 +104,7 @@ func (p *planner) rollable() bool {
 				p.View.Name, z.Name))
 		}
 	}
-	return len(p.Reasons) == 0
+	return !slices.ContainsFunc(p.View.Zones, func(z *group.Zone) bool { return !z.OnDelete })
 }
 
 func (p *planner) plan() {
@@ -97,23 +128,31 @@ func (p *planner) plan() {
 	})
 	switch {
 	case len(down) == 0:
-		p.roll(due[0])
+		p.roll(due[0], true)
 	case len(down) == 1 && slices.Contains(due, down[0]):
-		p.roll(down[0])
+		p.roll(down[0], !overtakes(down[0], due))
 	default:
 		p.rescue(due, down)
 	}
 	p.wakeAt(p.census.NextChange())
-	if p.Waiting = len(p.Restart) == 0; p.Waiting {
+	if p.Waiting = len(p.Restart) == 0 && !p.held; p.Waiting {
 		p.reserve(due, down)
 	}
 }
 
 // sortOut finds the zones that are complete, and returns those that are due to roll, in order.
 func (p *planner) sortOut() (due []*group.Zone) {
-	for _, z := range p.View.Zones {
+	inOrder := slices.SortedStableFunc(slices.Values(p.View.Zones), func(a, b *group.Zone) int { return cmp.Compare(a.Order, b.Order) })
+	for _, z := range inOrder {
+		trying := p.try(z)
+		if paused(z) && z.Tried() && z.Rolling() && !reverting(p.release(z)) && len(due) == 0 {
+			p.trying = true // pausing a zone passes none of its gates
+		}
 		switch {
 		case z.Deleting:
+		case trying:
+			// A later zone's trial holds no earlier zone, which then has a newer revision to roll.
+			p.trying = p.trying || len(due) == 0
 		case !z.Rolling():
 			if z.Whole() && !slices.ContainsFunc(z.Pods, z.Outdated) && z.Observed && !paused(z) && z.CurrentRevision != z.UpdateRevision {
 				p.Complete = append(p.Complete, z)
@@ -167,7 +206,12 @@ func (p *planner) rescue(due, down []*group.Zone) {
 	}
 }
 
-func (p *planner) explain(reason *group.Reason) { p.Reasons = append(p.Reasons, reason) }
+// explain leaves out a plain wait for a pod that a gate has named already.
+func (p *planner) explain(reason *group.Reason) {
+	if reason.Code.Warning() || !slices.ContainsFunc(p.Reasons, func(r *group.Reason) bool { return r.Object == reason.Object && strings.HasPrefix(r.Object, "pod/") }) {
+		p.Reasons = append(p.Reasons, reason)
+	}
+}
 
 func (p *planner) wakeAt(t time.Time) {
 	if t.After(p.Now) {

@@ -44,6 +44,12 @@ func (p *planner) reserve(due, down []*group.Zone) {
 	if since.IsZero() || misconfigured || p.View.Turn(p.Now).For != "" {
 		return
 	}
+	for _, z := range down {
+		// Holding evictions back cannot help while something else keeps a zone down.
+		if outage := p.census.Zone(z); outage.Failing || (!outage.Since.IsZero() && p.Now.Sub(outage.Since) > rolloutTurn) {
+			return
+		}
+	}
 	overtaken := false
 	for _, ledger := range p.View.Ledgers() {
 		for _, claim := range ledger.Claims {

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 )
 
@@ -18,50 +19,66 @@ func hopeless(z *group.Zone, pod *group.Pod) bool {
 	return pod.Phase == corev1.PodPending || pod.Failing() || pod.Revision != z.CurrentRevision
 }
 
-// roll picks the next wave in the zone whose turn it is.
-func (p *planner) roll(z *group.Zone) {
-	candidate := func(pod *group.Pod) bool {
-		return z.Wants(pod.Ordinal) && z.Outdated(pod) && !p.census.Down(z, pod)
-	}
+// roll picks the next wave in the zone whose turn it is. Unless it may advance, it only replaces pods that are down.
+func (p *planner) roll(z *group.Zone, advance bool) {
 	// A pod that was claimed before is either chosen again, ahead of the others, or counts as down.
-	p.takeClaimed(z, func(pod *group.Pod) bool { return !candidate(pod) })
+	candidates := p.candidates(z)
+	p.takeClaimed(z, func(pod *group.Pod) bool {
+		return !advance || !z.Due(pod) || p.census.Down(z, pod) || !slices.Contains(candidates, pod)
+	})
 	p.replaceDown(z, func(*group.Pod) bool { return true })
-	refusal := p.yield(z)
-	for _, again := range []bool{true, false} {
-		for _, pod := range z.Members() {
-			if p.isClaimed(pod) != again || !candidate(pod) {
-				continue
+	var refusal *group.Reason
+	if advance && len(candidates) > 0 {
+		if !p.mayStart(z) {
+			return
+		}
+		if refusal = p.yield(z); refusal == nil {
+			var wave []*group.Pod
+			wave, refusal = p.choose(z, candidates)
+			for _, pod := range p.consenting(z, p.healthy(z, wave)) {
+				p.Restart, p.Verdicts = append(p.Restart, Restart{z, pod}), append(p.Verdicts, p.admitted[pod])
 			}
-			if refusal == nil || refusal.Code != group.GivingWay {
-				refusal = p.restart(z, pod, refusal)
-			}
-			if again {
-				p.census.Take(z, pod)
+			if len(wave) > 0 {
+				return
 			}
 		}
 	}
-	if len(p.Restart) > 0 {
-		return
+	if outage := p.census.Zone(z); refusal == nil && outage.Count > 0 {
+		refusal = outage.Reason(group.ZoneRecovering, z.Name, "the rollout waits for "+z.Name+" to recover")
 	}
-	if refusal == nil {
-		refusal = p.census.Zone(z).Reason(group.ZoneRecovering, z.Name, "the rollout waits for "+z.Name+" to recover")
+	if len(p.Restart) == 0 && refusal != nil {
+		p.explain(refusal)
 	}
-	p.explain(refusal)
 }
 
-// restart adds a pod that is up to the wave, if both limits allow. It returns the budget's first refusal.
-func (p *planner) restart(z *group.Zone, pod *group.Pod, refusal *group.Reason) *group.Reason {
-	if p.census.Zone(z).Count >= z.MaxUnavailable.Of(z.Replicas) {
-		return refusal
+// choose picks as many candidates as the batch and both limits allow. It returns the budget's first refusal too.
+func (p *planner) choose(z *group.Zone, candidates []*group.Pod) (wave []*group.Pod, refusal *group.Reason) {
+	rank := func(pod *group.Pod) int {
+		switch {
+		case p.isClaimed(pod):
+			return 0
+		case z.Tried() && pod.Revision != p.release(z).Stable:
+			return 1 // on a revision that has not passed
+		}
+		return 2
 	}
-	switch verdict := p.census.Admit(z, pod); {
-	case verdict.Refusal == nil:
-		p.census.Take(z, pod)
-		p.Restart, p.Verdicts = append(p.Restart, Restart{z, pod}), append(p.Verdicts, verdict)
-	case refusal == nil:
-		refusal, p.Verdicts = verdict.Refusal, append(p.Verdicts, verdict)
+	slices.SortStableFunc(candidates, func(a, b *group.Pod) int { return rank(a) - rank(b) })
+	size, limit := p.batch(z), z.MaxUnavailable.Of(z.Replicas)
+	p.admitted = map[*group.Pod]budget.Verdict{}
+	for _, pod := range candidates {
+		if len(wave) < size && p.census.Zone(z).Count < limit {
+			switch verdict := p.census.Admit(z, pod); {
+			case verdict.Refusal == nil:
+				wave, p.admitted[pod] = append(wave, pod), verdict
+			case refusal == nil:
+				refusal, p.Verdicts = verdict.Refusal, append(p.Verdicts, verdict)
+			}
+		}
+		if _, chosen := p.admitted[pod]; chosen || p.isClaimed(pod) {
+			p.census.Take(z, pod)
+		}
 	}
-	return refusal
+	return wave, refusal
 }
 
 func (p *planner) takeClaimed(z *group.Zone, match func(*group.Pod) bool) {
@@ -72,15 +89,16 @@ func (p *planner) takeClaimed(z *group.Zone, match func(*group.Pod) bool) {
 	}
 }
 
-// replaceDown restarts outdated pods that are not Ready. They need no free
+// replaceDown restarts outdated pods that are not Ready, or have not caught up. They need no free
 // slot, but only max-unavailable of them are being replaced at any time.
 func (p *planner) replaceDown(z *group.Zone, eligible func(*group.Pod) bool) {
+	serves := func(pod *group.Pod) bool { return pod.Ready && !p.census.CatchingUp(pod) }
 	var replacing, starting, settledIn int
 	for _, pod := range z.Members() {
 		switch patience := pod.Created.Add(quorumPatience); {
 		case pod.Terminating:
 			replacing++
-		case z.Outdated(pod) || pod.Ready:
+		case z.Outdated(pod) || serves(pod):
 		case p.Now.Before(patience):
 			starting++
 			p.wakeAt(patience)
@@ -89,7 +107,7 @@ func (p *planner) replaceDown(z *group.Zone, eligible func(*group.Pod) bool) {
 		}
 	}
 	for i, pod := range z.Members() {
-		if pod.Ready || pod.Terminating || !z.Outdated(pod) || !eligible(pod) {
+		if serves(pod) || pod.Terminating || !z.Due(pod) || !eligible(pod) || (p.census.HandingOff(pod) && !pod.Failing()) {
 			continue
 		}
 		// Missing pods above this one do not count: with OrderedReady they wait for it.
@@ -104,9 +122,10 @@ func (p *planner) replaceDown(z *group.Zone, eligible func(*group.Pod) bool) {
 	}
 }
 
-// Record claims the wave in the ledgers, and withdraws what the plan no longer wants.
+// Record stores the gates' progress, claims the wave, and withdraws what the plan no longer wants.
 func (plan Plan) Record(in Input) {
 	v, now := in.View, in.Now
+	v.Ledger, v.Shared = plan.progress.Ledger, plan.progress.Shared
 	pods := make([]*group.Pod, len(plan.Restart))
 	for i, restart := range plan.Restart {
 		pods[i] = restart.Pod
@@ -120,7 +139,10 @@ func (plan Plan) Record(in Input) {
 	switch turn := v.Turn(now); {
 	case len(pods) > 0:
 		v.Claim(group.Restart, now, pods...)
-		if turn.For == group.Eviction && slices.ContainsFunc(pods, (*group.Pod).Up) {
+		if !slices.ContainsFunc(pods, (*group.Pod).Up) {
+			break
+		}
+		if v.Ledger.Promotion.Open = nil; turn.For == group.Eviction {
 			v.Reserve(group.Turn{})
 		}
 	case plan.Reserve.For != "":

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/guard"
 )
 
 // scaled is what the downscale hooks read of any kind of object, or of its Scale.
@@ -24,8 +26,8 @@ type scaled struct {
 // decrease is an update that lowers replicas.
 type decrease struct {
 	*Request
-	old      scaled
-	from, to int
+	old, next scaled
+	from, to  int
 }
 
 func resourceOf(r *Request) schema.GroupVersionResource {
@@ -44,8 +46,7 @@ func (h *Hooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Respons
 		return nil, allow()
 	}
 	d := &decrease{Request: r}
-	var next scaled
-	if json.Unmarshal(r.OldObject.Raw, &d.old) != nil || json.Unmarshal(r.Object.Raw, &next) != nil {
+	if json.Unmarshal(r.OldObject.Raw, &d.old) != nil || json.Unmarshal(r.Object.Raw, &d.next) != nil {
 		// A custom resource may use spec.replicas for something else.
 		if json.Unmarshal(r.OldObject.Raw, &struct {
 			Metadata *metav1.ObjectMeta `json:"metadata"`
@@ -53,7 +54,7 @@ func (h *Hooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Respons
 			return nil, allow("Echelon cannot read the replicas of this object, and has not checked them")
 		}
 	}
-	from, to := d.old.Spec.Replicas, next.Spec.Replicas
+	from, to := d.old.Spec.Replicas, d.next.Spec.Replicas
 	switch {
 	case onScale(r): // a Scale leaves 0 out
 		from, to = new(ptr.Deref(from, 0)), new(ptr.Deref(to, 0))
@@ -85,4 +86,9 @@ func describe(r *Request) string {
 
 func (d *decrease) deny(format string, args ...any) *Response {
 	return deny(0, "downscale of %s from %d to %d replicas is not allowed: %s", describe(d.Request), d.from, d.to, fmt.Sprintf(format, args...))
+}
+
+// conflict refuses as the API server would, so that a client reads the object again and retries.
+func (d *decrease) conflict() *Response {
+	return deny(http.StatusConflict, "downscale of %s from %d to %d replicas is not allowed: %s", describe(d.Request), d.from, d.to, guard.Changed(d.Name).Advice())
 }

@@ -44,6 +44,17 @@ func (h *Hooks) prepareDownscale(ctx context.Context, r *Request) *Response {
 	if !isStatefulSet(r) {
 		return allow("Echelon prepares only the pods of apps/v1 StatefulSets, and has not checked this object")
 	}
+	ruling, answer := h.rule(ctx, r)
+	if answer != nil {
+		return answer
+	}
+	if answer = h.prepare(ctx, r); ruling.Warning != "" {
+		answer.Warnings = append(answer.Warnings, ruling.Warning)
+	}
+	return answer
+}
+
+func (h *Hooks) prepare(ctx context.Context, r *Request) *Response {
 	d, answer := h.decreaseIn(ctx, r)
 	if d == nil {
 		return answer
@@ -56,6 +67,8 @@ func (h *Hooks) prepareDownscale(ctx context.Context, r *Request) *Response {
 		return allow()
 	case !h.serves(r.Namespace):
 		return d.deny("this operator could not undo the pods' preparation; add the namespace to its -kubernetes.namespace")
+	case d.next.ResourceVersion != "" && d.next.ResourceVersion != d.old.ResourceVersion:
+		return d.conflict() // which the API server would find only after the pods were prepared
 	case next.Start != old.Start:
 		return d.deny("spec.ordinals.start changes too, so other pods would leave than are prepared; change one at a time")
 	}
@@ -70,10 +83,12 @@ func (h *Hooks) prepareDownscale(ctx context.Context, r *Request) *Response {
 				return nil
 			}})
 	}
-	if refusal, ok := errors.AsType[*group.Reason](err); ok {
+	switch refusal, refused := errors.AsType[*group.Reason](err); {
+	case refused && refusal.Code == group.ObjectChanged:
+		return d.conflict()
+	case refused:
 		return d.deny("%s", refusal.Advice())
-	}
-	if err != nil {
+	case err != nil:
 		return d.deny("it cannot be checked now: %v; try again", err)
 	}
 	return allow()

@@ -25,17 +25,17 @@ func (h *Hooks) podEviction(ctx context.Context, r *Request) *Response {
 	}
 	// kubectl drain --dry-run=server says so only in the body.
 	dry := dryRun(r) || (eviction.DeleteOptions != nil && len(eviction.DeleteOptions.DryRun) > 0)
-	return h.answer("eviction", r, h.evict(ctx, r.Namespace, r.Name, dry))
+	return h.answer("eviction", r.Namespace, r.Name, h.evict(ctx, r.Namespace, r.Name, dry))
 }
 
-func (h *Hooks) answer(action string, r *Request, verdict budget.Verdict) *Response {
+func (h *Hooks) answer(action, namespace, pod string, verdict budget.Verdict) *Response {
 	h.Metrics.Count(verdict)
 	switch {
 	case verdict.Refusal != nil:
-		return deny(verdict.Status, "%s of pod %s is not allowed: %s", action, group.Printable(r.Namespace+"/"+r.Name), verdict.Refusal.Advice())
+		return deny(verdict.Status, "%s of pod %s is not allowed: %s", action, group.Printable(namespace+"/"+pod), verdict.Refusal.Advice())
 	case verdict.Label == budget.NotRunning.Label:
 		return allow("the pod is not running, so no zone-aware budget applies")
-	case !h.serves(r.Namespace):
+	case !h.serves(namespace):
 		return allow("Echelon does not serve this namespace, and has checked no budget")
 	}
 	return allow()

@@ -33,13 +33,19 @@ type Parents interface {
 	Parent(ctx context.Context, resource schema.GroupVersionResource, namespace, name string) (*metav1.PartialObjectMetadata, error)
 }
 
+// References reads a reference from the API server. The scale layer does.
+type References interface {
+	Confirm(ctx context.Context, namespace string, ref group.Ref) group.Reading
+}
+
 // Hooks makes the decisions. It is safe for concurrent use.
 type Hooks struct {
-	Cluster Cluster
-	Parents Parents
-	Guard   *guard.Guard
-	Metrics *Metrics
-	Log     *slog.Logger
+	Cluster    Cluster
+	Parents    Parents
+	References References
+	Guard      *guard.Guard
+	Metrics    *Metrics
+	Log        *slog.Logger
 	// Namespaces are those in the cache; "" stands for all.
 	Namespaces []string
 	// Synced is closed once the cache is filled.
@@ -57,6 +63,8 @@ func (h *Hooks) Routes() map[string]Decide {
 		"prepare-downscale": h.prepareDownscale,
 		"pod-eviction":      h.podEviction,
 		"zpdb-validation":   validateBudget,
+		"no-delete":         noDelete,
+		"guard-deletes":     h.guardDeletes,
 	}
 	for name, decide := range routes {
 		routes[name] = h.recorded(name, decide)
@@ -70,6 +78,9 @@ func (h *Hooks) recorded(hook string, decide Decide) Decide {
 			r.DryRun = new(true)
 		}
 		response := decide(ctx, r)
+		if response.Patch != nil && h.Shadow {
+			return allow("Echelon runs with -dry-run, and would answer: " + response.Warnings[0])
+		}
 		if response.Allowed {
 			return response
 		}

@@ -1,5 +1,5 @@
 // Package webhook is admission: it decodes a review, asks the rules that the
-// controller uses, and answers. It never writes to the object under admission.
+// controller uses, and answers. It sends no write for the object under admission.
 package webhook
 
 import (
@@ -36,8 +36,11 @@ func allow(warnings ...string) *Response { return &Response{Allowed: true, Warni
 // deny with a code of 0 leaves it to the API server, which makes it 400.
 func deny(code int, format string, args ...any) *Response {
 	status := &metav1.Status{Code: int32(code), Message: fmt.Sprintf(format, args...)} //nolint:gosec // an HTTP status
-	if code == http.StatusTooManyRequests {
+	switch code {
+	case http.StatusTooManyRequests:
 		status.Reason = metav1.StatusReasonTooManyRequests
+	case http.StatusConflict:
+		status.Reason = metav1.StatusReasonConflict
 	}
 	return &Response{Result: status}
 }

@@ -63,7 +63,9 @@ const stockRole = `
 
 func TestMissingRightsAreReportedOnceAndPickedUp(t *testing.T) {
 	n := namespace(t)
-	grant := func(role string) { n.Kubectl("create", "rolebinding", role, "--role="+role, "--serviceaccount="+n.Name+":stock") }
+	grant := func(role string) {
+		n.Kubectl("create", "rolebinding", role, "--role="+role, "--serviceaccount="+n.Name+":stock")
+	}
 	n.Apply(stockRole)
 	grant("stock")
 	ref := n.Template("db", 1)

@@ -1,0 +1,116 @@
+package budget
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// Pods that are Ready and count as down for as long as the application says:
+// one that hands its data off, and replacements that have yet to catch up.
+
+// HandingOff reports whether the pod is being decommissioned, and that has not been called off.
+func (v *View) HandingOff(z *group.Zone, ordinal int) bool {
+	d := v.Ledger.Decommission
+	return d.Pod != "" && d.Pod == z.PodName(ordinal) && !d.Cancelling
+}
+
+// MayDecommission decides whether the zone's highest pod may begin to hand its data off.
+func (v *View) MayDecommission(z *group.Zone, now time.Time) *group.Reason {
+	top := z.End() - 1
+	for _, l := range v.Ledgers() {
+		if d := l.Decommission; d.Pod != "" && d.Pod != z.PodName(top) {
+			return group.Because(group.OtherZoneScalingDown, z.Name, "pod/"+d.Pod, "one pod is decommissioned at a time, and it is the turn of %s", d.Pod)
+		}
+	}
+	if _, refusal := v.MayShrink(z, Shrink{To: z.Replicas - 1, Paced: true}, now); refusal != nil {
+		return refusal
+	}
+	for _, refusal := range []*group.Reason{v.othersSettled(z, now), v.givingWay(z, now)} {
+		if refusal != nil {
+			return refusal
+		}
+	}
+	census, pod := v.Census(group.Downscale, now), z.Pod(top)
+	outage := census.Zone(z)
+	if pod == nil || pod.Terminating {
+		return outage.Reason(group.ZoneRecovering, z.Name, fmt.Sprintf("pod %s has to run to hand its data off", z.PodName(top)))
+	}
+	if census.Down(z, pod) {
+		outage.Count--
+	}
+	if limit := z.MaxUnavailable.Of(z.Replicas); outage.Count >= limit {
+		return outage.Reason(group.ZoneRecovering, z.Name, fmt.Sprintf("a pod that is decommissioned counts as down, and %s allows %d", group.KeyMaxUnavailable, limit))
+	}
+	return census.Admit(z, pod).Refusal
+}
+
+// Removing reports whether a write that removes the ordinal may still land.
+func (v *View) Removing(z *group.Zone, ordinal int) bool {
+	return slices.ContainsFunc(v.pending(z), func(i group.Intent) bool { return ordinal >= z.Start+i.To })
+}
+
+// SetDecommission records the group's decommission in every ledger; the zero value ends it.
+func (v *View) SetDecommission(d group.Decommission) {
+	v.EditLedgers(func(l *group.Ledger) {
+		if z, _ := v.Find(l.Decommission.Pod); z != nil || l.Decommission.Pod == "" {
+			l.Decommission = d
+		}
+	})
+}
+
+// shareDecommission mends the shared ledgers after a write that reached only some of them.
+func (v *View) shareDecommission(readAt time.Time) {
+	own := v.Ledger.Decommission
+	v.editShared(func(l *group.Ledger) {
+		z, _ := v.Find(l.Decommission.Pod)
+		abandoned := z != nil && own.Pod == "" && !readAt.Before(l.Decommission.Since.Add(group.ClaimLifetime))
+		if abandoned || (l.Decommission.Pod == "" && own.Pod != "") {
+			l.Decommission = own
+		}
+	})
+}
+
+// removed reports whether a pod is gone for good.
+func removed(zones []*group.Zone, pod string) bool {
+	z, p := find(zones, pod)
+	_, ordinal, _ := group.SplitPodName(pod)
+	return z == nil || (p == nil && !z.Wants(ordinal))
+}
+
+func (v *View) expectCatchUps(l *group.Ledger, pods []*group.Pod) {
+	for _, p := range pods {
+		z, _ := v.Find(p.Name)
+		if z != nil && z.AfterRestartURL != "" && !slices.ContainsFunc(l.CatchUps, func(c group.CatchUp) bool { return c.Pod == p.Name }) {
+			l.CatchUps = append(slices.Clip(l.CatchUps), group.CatchUp{Pod: p.Name, Replaces: p.UID})
+		}
+	}
+}
+
+// CaughtUp notes a pod's yes. Its entry stays while the pod is claimed, for the sake of its own replacement.
+func (v *View) CaughtUp(p *group.Pod) {
+	v.EditLedgers(func(l *group.Ledger) {
+		l.CatchUps = slices.Clone(l.CatchUps)
+		for i := range l.CatchUps {
+			if l.CatchUps[i].Pod == p.Name {
+				l.CatchUps[i].Replaces = p.UID
+			}
+		}
+		settleCatchUps(l, v.everyZone())
+	})
+}
+
+func settleCatchUps(l *group.Ledger, zones []*group.Zone) {
+	l.CatchUps = slices.DeleteFunc(slices.Clone(l.CatchUps), func(c group.CatchUp) bool {
+		z, p := find(zones, c.Pod)
+		if removed(zones, c.Pod) || (z.AfterRestartURL == "" && z.Broken(group.KeyAfterRestartURL) == nil) {
+			return true
+		}
+		return p != nil && p.UID == c.Replaces && !p.Terminating && !slices.ContainsFunc(l.Claims, func(claim group.Claim) bool { return claim.UID == p.UID })
+	})
+	if len(l.CatchUps) == 0 {
+		l.CatchUps = nil
+	}
+}

@@ -1,0 +1,93 @@
+package group
+
+import (
+	"errors"
+	"time"
+)
+
+// Hook names something that is asked until it says yes: a URL of one pod, or a zone's health query.
+type Hook struct {
+	// Key is the setting that gives the URL or the query.
+	Key     string
+	Zone    string
+	Ordinal int
+}
+
+// Ask is a call to make now.
+type Ask struct {
+	Hook
+	Request
+}
+
+// Calls holds the last call to each hook.
+type Calls map[Hook]Call
+
+// AnswerLife is how long a yes is good for. It has to outlast the slowest call of a wave.
+const AnswerLife = 30 * time.Second
+
+// Asker turns what a planner needs to know into the calls that are due.
+type Asker struct {
+	Calls Calls
+	Now   time.Time
+
+	Due []Ask
+	// Wake is when the next call falls due, or zero.
+	Wake    time.Time
+	pending int
+	needed  map[Hook]bool
+}
+
+// NewAsker starts a plan.
+func NewAsker(calls Calls, now time.Time) *Asker {
+	a := &Asker{Calls: calls, Now: now, needed: map[Hook]bool{}}
+	for _, call := range calls {
+		if call.Pending {
+			a.pending++
+		}
+	}
+	return a
+}
+
+// Answer is what a hook has said. With neither Yes nor Err, it is being asked.
+type Answer struct {
+	Yes bool
+	Err error
+}
+
+// Ask returns a yes only if it came of a call made at or after a time. Otherwise it plans the next call.
+func (a *Asker) Ask(hook Hook, request Request, since time.Time) Answer {
+	call, again := a.Calls[hook], a.needed[hook]
+	a.needed[hook] = true
+	done, at := call.Next(request, since, a.Now)
+	switch {
+	case at.After(a.Now):
+		a.Wake = Earliest(a.Wake, at)
+	case !at.IsZero() && !again && a.pending+len(a.Due) < CallsAtOnce:
+		a.Due = append(a.Due, Ask{hook, request})
+	}
+	return Answer{Yes: done, Err: call.Of(request).Err}
+}
+
+// Obsolete reports whether a call can be forgotten. An answer that a plan did not need must not serve a later one.
+func (a *Asker) Obsolete(hook Hook, call Call) bool {
+	undone := hook.Key == KeyDecommissionURL && a.Now.Before(Latest(call.stray, call.doubt))
+	return !a.needed[hook] && !call.Pending && !undone
+}
+
+// Pod asks one of a pod's URLs.
+func (a *Asker) Pod(key string, z *Zone, ordinal int, url string) Answer {
+	return a.Ask(Hook{key, z.Name, ordinal}, RequestTo(z, ordinal, url, false), a.Now.Add(-AnswerLife))
+}
+
+// Reason explains the wait for a pod's yes. What follows the pod's name says what it has yet to do.
+func (a Answer) Reason(code Code, z *Zone, ordinal int, what string) *Reason {
+	pod := z.PodName(ordinal)
+	reason := Because(code, z.Name, "pod/"+pod, "pod %s %s", pod, what)
+	if a.Err != nil {
+		reason.Message, reason.Private = reason.Message+": "+a.Err.Error(), true
+	}
+	if a.Err != nil && !errors.Is(a.Err, ErrNotYet) {
+		reason.Code = HookFailed
+	}
+	return reason
+}

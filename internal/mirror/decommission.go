@@ -1,0 +1,130 @@
+package mirror
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// Move is a change to the ledger's record of a decommission.
+type Move uint8
+
+// The moves. Each is stored before the calls that follow from it are made.
+const (
+	Stay Move = iota
+	// Begin also takes up one that was being called off.
+	Begin
+	CallOff
+	End
+)
+
+// handOff sees the highest pod's decommission through, and reports whether the pod may be removed.
+func (p *planner) handOff() bool {
+	z, top := p.z, p.z.End()-1
+	if !p.View.HandingOff(z, top) {
+		if refusal := p.mayBegin(); refusal != nil {
+			p.hold(refusal)
+		} else if p.mayWrite() {
+			p.step.Move = Begin
+			p.hold(group.Answer{}.Reason(group.Decommissioning, z, top, "is handing its data off"))
+		}
+		return false
+	}
+	if p.progress.Shrinking {
+		return false
+	}
+	answer := p.askHandOff(top, z.DecommissionURL, false)
+	if !answer.Yes {
+		reason := answer.Reason(group.Decommissioning, z, top, "is handing its data off")
+		reason.Since = p.step.decommission.Since
+		p.hold(reason)
+	}
+	return answer.Yes
+}
+
+func (p *planner) mayBegin() *group.Reason {
+	refusal := p.View.MayDecommission(p.z, p.Now)
+	if refusal == nil && p.beginning != nil {
+		return budget.ScalingDown(p.z, p.beginning)
+	}
+	return refusal
+}
+
+// askHandOff ties the answer to the record, so that one from before a change of mind counts for nothing.
+func (p *planner) askHandOff(ordinal int, url string, cancel bool) group.Answer {
+	request := group.RequestTo(p.z, ordinal, url, cancel)
+	request.Life += p.step.decommission.Since.String()
+	return p.Asker.Ask(group.Hook{Key: group.KeyDecommissionURL, Zone: p.z.Name, Ordinal: ordinal}, request, p.Now.Add(-group.AnswerLife))
+}
+
+// decommissioned returns the ordinal of the zone's pod that the ledger has as being decommissioned.
+func (p *planner) decommissioned() (ordinal int, found bool) {
+	set, ordinal, _ := group.SplitPodName(p.step.decommission.Pod)
+	return ordinal, set == p.z.Name
+}
+
+// callOff puts a pod back in service whose decommission is no longer wanted.
+func (p *planner) callOff(staying int) {
+	z, d := p.z, p.step.decommission
+	ordinal, found := p.decommissioned()
+	wanted := z.DecommissionURL != "" && ordinal == z.End()-1 && staying < z.Replicas
+	switch {
+	case !found || !z.Wants(ordinal) || p.View.LedgerErr != nil || (wanted && !d.Cancelling):
+		return
+	case !d.Cancelling:
+		if !p.View.Removing(z, ordinal) && p.mayWrite() {
+			p.step.Move = CallOff
+		}
+	case wanted && p.mayBegin() == nil:
+		return // handOff takes it up again, if nothing else holds the downscale
+	default:
+		answer := p.askHandOff(ordinal, cmp.Or(z.DecommissionURL, d.URL), true)
+		// Removing the annotation is the way out when a pod will never agree.
+		if answer.Yes || (answer.Err != nil && z.DecommissionURL == "" && !errors.Is(answer.Err, group.ErrNotYet)) {
+			p.step.Move = End
+			return
+		}
+		if answer.Err != nil && !errors.Is(answer.Err, group.ErrNotYet) {
+			p.step.Reasons = append(p.step.Reasons, group.CancelFailure(z, ordinal, answer.Err))
+			return
+		}
+	}
+	p.step.Reasons = append(p.step.Reasons, group.Because(group.CancellationRunning, z.Name, "pod/"+d.Pod, "the decommission of pod %s is being called off", d.Pod))
+}
+
+// Record makes the step's move on a confirmed view, given a new reading of the reference.
+// It reports false if the plan no longer holds there.
+func (s Step) Record(v *budget.View, reading group.Reading, now time.Time) bool {
+	z, d := v.Zone(s.Zone.Name), v.Ledger.Decommission
+	if z == nil || !z.SameSpec(s.Zone.Set) || !sameDecommission(d, s.decommission) {
+		return false
+	}
+	_, ordinal, _ := group.SplitPodName(d.Pod)
+	switch s.Move {
+	case Begin:
+		target, _ := TargetOf(&v.Group, z, reading)
+		if !target.Known || target.Replicas >= z.Replicas || v.MayDecommission(z, now) != nil {
+			return false
+		}
+		d = group.Decommission{Pod: z.PodName(z.End() - 1), URL: z.DecommissionURL, Since: now.UTC()}
+	case CallOff:
+		if v.Removing(z, ordinal) {
+			return false
+		}
+		d.Cancelling, d.Since = true, now.UTC()
+	default:
+		d = group.Decommission{}
+	}
+	v.SetDecommission(d)
+	return true
+}
+
+// Current reports whether the ledger still has the decommission that the step's calls were planned on.
+func (s Step) Current(l group.Ledger) bool { return sameDecommission(l.Decommission, s.decommission) }
+
+func sameDecommission(a, b group.Decommission) bool {
+	return a.Pod == b.Pod && a.Cancelling == b.Cancelling && a.Since.Equal(b.Since)
+}

@@ -1,0 +1,153 @@
+package rollout
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// A zone with a soak or a health query puts each new revision on trial. The
+// ledger holds how far that is, so that a change of leader neither skips nor repeats it.
+
+// try brings the zone's trial up to date, and reports whether its pods are done restarting and have yet to pass.
+func (p *planner) try(z *group.Zone) (running bool) {
+	r := p.release(z)
+	switch {
+	case z.Held(group.HoldsWaves) != nil || !z.Observed || z.Deleting || p.View.LedgerErr != nil:
+		return z.Tried() && r.Stable != z.UpdateRevision && !z.Rolling()
+	case !z.Tried() || z.UpdateRevision == "":
+		r = group.Release{}
+	case r.Stable == z.UpdateRevision:
+		r = group.Release{Set: z.UID, Stable: r.Stable, Previous: r.Previous}
+	case z.Rolling():
+		r.HealthySince, r.Passed = time.Time{}, false
+	default:
+		if !r.Passed {
+			r.Passed = (updated(z) == 0 && z.Missing() == 0) || p.soak(z, &r)
+		}
+		running, r = !r.Passed, concluded(z, r)
+	}
+	p.setRelease(z, r)
+	return running
+}
+
+// release returns the zone's record, made to be about its update revision.
+func (p *planner) release(z *group.Zone) group.Release {
+	r := p.View.Ledger.Zones[z.Name].Release
+	if r.Set != z.UID {
+		r = group.Release{Set: z.UID, Stable: z.CurrentRevision}
+	}
+	if r.Revision != z.UpdateRevision {
+		r = group.Release{Set: z.UID, Stable: r.Stable, Previous: r.Previous, Revision: z.UpdateRevision}
+	}
+	return r
+}
+
+func (p *planner) setRelease(z *group.Zone, r group.Release) {
+	if r != p.View.Ledger.Zones[z.Name].Release {
+		p.View.Ledger.Edit(z.Name, func(record *group.Record) { record.Release = r })
+	}
+}
+
+// concluded makes a revision that has passed the stable one, unless a partition still has to follow.
+func concluded(z *group.Zone, r group.Release) group.Release {
+	if !r.Passed || slices.ContainsFunc(z.Members(), z.Outdated) {
+		return r
+	}
+	if r.Revision == r.Previous {
+		r.Stable = "" // it was backed out of, and must not pass for a safe one to go back to
+	}
+	return group.Release{Set: z.UID, Stable: r.Revision, Previous: r.Stable}
+}
+
+// reverting reports whether the zone goes back to a revision that has passed. A failing query must not prevent that.
+func reverting(r group.Release) bool { return r.Revision == r.Stable || r.Revision == r.Previous }
+
+// soak reports whether the zone has been available and healthy for long enough.
+func (p *planner) soak(z *group.Zone, r *group.Release) bool {
+	if outage := p.View.Census(group.Restart, p.Now).Zone(z); outage.Count > 0 {
+		r.HealthySince = time.Time{}
+		p.explain(outage.Reason(group.ZoneRecovering, z.Name, fmt.Sprintf("revision %s has to prove itself on all of %s", z.UpdateRevision, z.Name)))
+		p.wakeAt(outage.Until)
+		return false
+	}
+	for _, pod := range z.Pods {
+		if pod.Transition.After(r.HealthySince) && p.Now.After(pod.Transition) {
+			r.HealthySince = time.Time{} // it failed and recovered unseen
+		}
+	}
+	end, health := r.HealthySince.Add(z.Soak), group.Answer{Yes: true}
+	if z.HealthQuery != "" && !reverting(*r) {
+		every := min(max(z.Soak/10, time.Second), 15*time.Second)
+		since := p.Now.Add(-every)
+		if !p.Now.Before(end) {
+			since = group.Latest(p.Now.Add(-group.AnswerLife), end)
+		}
+		health = p.askHealth(z, since)
+		p.wakeAt(p.Asker.Calls[healthOf(z)].Asked.Add(every + time.Millisecond))
+	}
+	switch {
+	case health.Err != nil || (r.HealthySince.IsZero() && !health.Yes):
+		r.HealthySince = time.Time{}
+		p.shut(group.Unhealthy, healthReason(z, health), false)
+		return false
+	case r.HealthySince.IsZero():
+		r.HealthySince = p.Now.UTC()
+		end = r.HealthySince.Add(z.Soak)
+	}
+	if health.Yes && !p.Now.Before(end) {
+		return true
+	}
+	reason := group.Because(group.Soaking, z.Name, group.KeySoak, "%s soaks on revision %s for %s, until %s", z.Name, z.UpdateRevision, z.Soak, group.Stamp(end))
+	reason.Since = r.HealthySince
+	p.shut(group.Soaking, reason.Ending(end), false)
+	return false
+}
+
+func healthOf(z *group.Zone) group.Hook { return group.Hook{Key: group.KeyHealthQuery, Zone: z.Name} }
+
+// askHealth takes no answer from before the zone's last pod became available.
+func (p *planner) askHealth(z *group.Zone, since time.Time) group.Answer {
+	census, available := p.View.Census(group.Restart, p.Now), 0
+	for _, pod := range z.Members() {
+		if !z.Outdated(pod) && !census.Down(z, pod) {
+			available++
+		}
+	}
+	return p.Asker.Ask(healthOf(z), group.Request{URL: z.HealthQuery, Life: fmt.Sprint(z.UpdateRevision, " ", available)}, since)
+}
+
+func healthReason(z *group.Zone, health group.Answer) *group.Reason {
+	if health.Err == nil {
+		return group.Because(group.CheckingHealth, z.Name, group.KeyHealthQuery, "the rollout waits for the health query of %s", z.Name)
+	}
+	return group.Because(group.Unhealthy, z.Name, group.KeyHealthQuery, "the health query of %s holds the rollout of revision %s: %v", z.Name, z.UpdateRevision, health.Err)
+}
+
+// healthy returns the pods of a wave that the health query lets go.
+func (p *planner) healthy(z *group.Zone, wave []*group.Pod) []*group.Pod {
+	r := p.release(z)
+	suspect := func(pod *group.Pod) bool { return pod.Revision != r.Stable }
+	suspects := slices.DeleteFunc(slices.Clone(wave), func(pod *group.Pod) bool { return !suspect(pod) })
+	switch {
+	case z.HealthQuery == "" || len(wave) == 0 || reverting(r) || p.promoted(z, group.Unhealthy):
+		return wave
+	case r.Mending && len(suspects) > 0:
+		return suspects
+	}
+	health := p.askHealth(z, p.Now.Add(-group.AnswerLife))
+	if health.Yes {
+		return wave
+	}
+	if errors.Is(health.Err, group.ErrNotYet) && len(suspects) > 0 && updated(z) == 0 {
+		// The query fails on what an earlier trial left behind, and can pass only once that is gone.
+		r.Mending = true
+		p.setRelease(z, r)
+		return suspects
+	}
+	p.shut(group.Unhealthy, healthReason(z, health), health.Err == nil)
+	return nil
+}

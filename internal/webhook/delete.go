@@ -1,0 +1,80 @@
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// deleted returns the object that a request deletes, or else the answer. The
+// request's own name will not do, as it is empty when a whole collection goes.
+func deleted(r *Request) (*metav1.PartialObjectMetadata, *Response) {
+	object := &metav1.PartialObjectMetadata{}
+	switch {
+	case r.Operation != "DELETE":
+		return nil, allow("this webhook of Echelon takes only DELETE, and has checked nothing; correct its rules")
+	case json.Unmarshal(r.OldObject.Raw, object) != nil:
+		return nil, deny(http.StatusBadRequest, "the review of a DELETE has no oldObject with metadata")
+	case object.DeletionTimestamp != nil:
+		return nil, allow() // it is on its way out, and this finishes that
+	}
+	return object, nil
+}
+
+func noDelete(_ context.Context, r *Request) *Response {
+	object, answer := deleted(r)
+	if object == nil {
+		return answer
+	}
+	if value := object.Labels[group.KeyNoDelete]; group.Guards(value) {
+		name := group.Printable(r.Resource.Resource + " " + strings.TrimPrefix(object.Namespace+"/"+object.Name, "/"))
+		return deny(http.StatusForbidden, "deletion of %s is not allowed: the label %s=%s forbids it; remove the label to delete it or its namespace",
+			name, group.KeyNoDelete, group.Printable(value))
+	}
+	return allow()
+}
+
+func (h *Hooks) guardDeletes(ctx context.Context, r *Request) *Response {
+	pod, answer := deleted(r)
+	if pod == nil {
+		return answer
+	}
+	if r.Resource.Resource != "pods" || group.OwnerOf(pod) == "" || isSystem(r.UserInfo) || !h.serves(r.Namespace) {
+		return allow()
+	}
+	verdict := h.guardDelete(ctx, r, pod)
+	if verdict == budget.NotInScope {
+		return allow()
+	}
+	return h.answer("deletion", r.Namespace, pod.Name, verdict)
+}
+
+func (h *Hooks) guardDelete(ctx context.Context, r *Request, pod *metav1.PartialObjectMetadata) budget.Verdict {
+	err := h.awaitCache(ctx)
+	name, _, _ := group.SplitPodName(pod.Name)
+	set := h.Cluster.Set(r.Namespace, name)
+	if err == nil && set == nil {
+		set, err = h.Cluster.GetSet(ctx, r.Namespace, name)
+	}
+	switch {
+	case err != nil:
+		return budget.Unchecked(pod.Name, err)
+	case set == nil || set.Deleting:
+		return budget.NotInScope
+	}
+	return h.Guard.Delete(ctx, set.Key(), pod.Name, dryRun(r))
+}
+
+// isSystem reports whether the control plane or a kubelet asks. Refusing those would hang a downscale or a namespace's deletion.
+func isSystem(user authenticationv1.UserInfo) bool {
+	return slices.Contains([]string{"system:kube-controller-manager", "system:kube-scheduler", "system:apiserver"}, user.Username) ||
+		strings.HasPrefix(user.Username, "system:serviceaccount:kube-system:") || slices.Contains(user.Groups, "system:nodes")
+}

@@ -1,0 +1,104 @@
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/mirror"
+)
+
+// ownerPatience bounds the reads for a ruling, so that an upscale never waits long for one.
+const ownerPatience = 3 * time.Second
+
+// rule applies replicas-owner to a write of a StatefulSet's replicas. It returns an answer if that settles the request.
+func (h *Hooks) rule(ctx context.Context, r *Request) (mirror.Ruling, *Response) {
+	var old, next scaled
+	if r.Operation != "UPDATE" || (r.SubResource != "" && !onScale(r)) || !h.serves(r.Namespace) ||
+		json.Unmarshal(r.OldObject.Raw, &old) != nil || json.Unmarshal(r.Object.Raw, &next) != nil {
+		return mirror.Ruling{}, nil
+	}
+	from, to := ptr.Deref(old.Spec.Replicas, 0), ptr.Deref(next.Spec.Replicas, 0)
+	var options metav1.UpdateOptions
+	_ = json.Unmarshal(r.Options.Raw, &options) // without them the writer is unknown
+	own := options.FieldManager == group.FieldManager
+	unset := !onScale(r) && (old.Spec.Replicas == nil || next.Spec.Replicas == nil)
+	if from == to || to < 0 || unset || (own && (to > from || dryRun(r))) {
+		return mirror.Ruling{}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, ownerPatience)
+	defer cancel()
+	set, err := h.written(ctx, r, to < from)
+	if err != nil {
+		return mirror.Ruling{}, (&decrease{Request: r, from: from, to: to}).unreadable(err)
+	}
+	if set == nil || !mirror.Owned(&set.Settings) {
+		return mirror.Ruling{}, nil
+	}
+	set = new(*set)
+	set.Replicas = from
+	ruling, err := h.ruling(ctx, set, to, own)
+	if err != nil {
+		return ruling, (&decrease{Request: r, from: from, to: to}).deny("it cannot be checked now: %v; try again", err)
+	}
+	if ruling.Warning != "" {
+		h.Log.Warn("a write competes for replicas", "namespace", set.Namespace, "statefulset", set.Name, "field_manager", group.Clip(options.FieldManager),
+			"user", group.Clip(r.UserInfo.Username), "from", from, "to", to, "kept", ruling.Keep, "dry_run", dryRun(r))
+	}
+	if !ruling.Keep {
+		return ruling, nil
+	}
+	answer := allow(ruling.Warning)
+	answer.Patch, answer.PatchType = fmt.Appendf(nil, `[{"op":"add","path":"/spec/replicas","value":%d}]`, from), new(admissionv1.PatchTypeJSONPatch)
+	return ruling, answer
+}
+
+// written returns the StatefulSet as it is before the write. For an increase through /scale, the cache is good enough.
+func (h *Hooks) written(ctx context.Context, r *Request, decreases bool) (*group.Set, error) {
+	switch {
+	case onScale(r) && decreases:
+		return h.Cluster.GetSet(ctx, r.Namespace, r.Name)
+	case onScale(r):
+		return h.Cluster.Set(r.Namespace, r.Name), nil
+	}
+	var sts appsv1.StatefulSet
+	if json.Unmarshal(r.OldObject.Raw, &sts) != nil {
+		return nil, nil //nolint:nilnil,nilerr // the preparation that follows says what is wrong with it
+	}
+	sts.Namespace = r.Namespace
+	return group.SetOf(&sts), nil
+}
+
+// ruling fails only for a write that claims to be Echelon's own decrease, which the ledger has to bear out.
+func (h *Hooks) ruling(ctx context.Context, set *group.Set, to int, own bool) (mirror.Ruling, error) {
+	z, v, holdsData := &group.Zone{Set: set}, h.Guard.Peek(set.Key()), to < set.Replicas
+	if own && v.Intended(z, to) {
+		return mirror.Ruling{}, nil
+	}
+	if holdsData {
+		live, err := h.Guard.Transact(ctx, guard.Transaction{Key: set.Key(), DryRun: true, Decide: func(*budget.View, time.Time) error { return nil }})
+		if own && (err != nil || live.Intended(z, to)) {
+			return mirror.Ruling{}, err
+		}
+		if err == nil && live.Zone(set.Name) != nil {
+			v, z.Pods = live, live.Zone(set.Name).Pods
+			started, few := v.Ledger.Zones[set.Name].Growth.Started(z, z.Start+to, z.End())
+			holdsData = len(started) > 0 || !few
+		}
+	}
+	var reading group.Reading
+	if !set.Mirror.IsZero() {
+		reading = h.References.Confirm(ctx, set.Namespace, set.Mirror)
+	}
+	target, _ := mirror.TargetOf(&v.Group, z, reading)
+	return mirror.Rule(z, target, to, holdsData), nil
+}
