@@ -42,8 +42,8 @@ func (c *Cluster) Watch(ctx context.Context, scopes []string, kinds Kinds, metri
 		})
 	}
 	for _, scope := range scopes {
-		start(func(synced func()) { c.watchSets(ctx, scope, synced) })
-		start(func(synced func()) { c.watchPods(ctx, scope, synced) })
+		start(func(synced func()) { c.watchSets(ctx, scope, synced, c.broken("statefulsets", scopes, synced)) })
+		start(func(synced func()) { c.watchPods(ctx, scope, synced, c.broken("pods", scopes, synced)) })
 		start(func(synced func()) { c.watchBudgets(ctx, scope, kinds, observed, synced) })
 	}
 	if syncing.Wait(); ctx.Err() == nil {
@@ -56,28 +56,32 @@ func (c *Cluster) Watch(ctx context.Context, scopes []string, kinds Kinds, metri
 	running.Wait()
 }
 
-const essential = "the operator does nothing until it is granted"
+const essential = "the operator does nothing in that namespace until it is granted"
 
-func (c *Cluster) logBreak(resource string) func(error) {
+// broken lets the operator start without one of several namespaces, which may have been deleted
+// along with its Role. Nothing can go down there, since every confirmation fails too.
+func (c *Cluster) broken(resource string, scopes []string, synced func()) func(error) {
 	return func(err error) {
 		if !apierrors.IsForbidden(err) {
 			c.Log.Warn("a watch broke and will be started again", "resource", resource, "err", err)
+		} else if len(scopes) > 1 {
+			synced()
 		}
 	}
 }
 
-func (c *Cluster) watchSets(ctx context.Context, scope string, synced func()) {
+func (c *Cluster) watchSets(ctx context.Context, scope string, synced func(), broken func(error)) {
 	kube.Watch[*appsv1.StatefulSet, *group.Set]{
 		Source:  kube.From(c.Apps.StatefulSets(scope), ""),
 		Right:   kube.Right{Verbs: "list watch", Group: appsv1.GroupName, Resource: "statefulsets", Namespace: scope},
 		Without: essential,
 		Trim:    group.SetOf, Put: c.PutSet, Remove: c.RemoveSet,
 		Replace: func(all []*group.Set) { c.ReplaceSets(scope, all); synced() },
-		Broken:  c.logBreak("statefulsets"),
+		Broken:  broken,
 	}.Run(ctx, c.Rights)
 }
 
-func (c *Cluster) watchPods(ctx context.Context, scope string, synced func()) {
+func (c *Cluster) watchPods(ctx context.Context, scope string, synced func(), broken func(error)) {
 	kube.Watch[*corev1.Pod, *group.Pod]{
 		Source:  kube.From(c.Core.Pods(scope), appsv1.StatefulSetPodNameLabel),
 		Right:   kube.Right{Verbs: "list watch", Resource: "pods", Namespace: scope},
@@ -90,7 +94,7 @@ func (c *Cluster) watchPods(ctx context.Context, scope string, synced func()) {
 		},
 		Put: c.PutPod, Remove: c.RemovePod,
 		Replace: func(all []*group.Pod) { c.ReplacePods(scope, all); synced() },
-		Broken:  c.logBreak("pods"),
+		Broken:  broken,
 	}.Run(ctx, c.Rights)
 }
 

@@ -24,6 +24,7 @@ type App struct {
 	prepared  map[[2]string]time.Time // by pod and path
 	calls     []Call
 	intercept Intercept
+	hooks     map[string]*Hook
 }
 
 // Call is one request to a pod.
@@ -37,7 +38,7 @@ type Call struct {
 type Intercept func(Call, http.ResponseWriter, *http.Request) bool
 
 func newApp(t T) *App {
-	app := &App{prepared: map[[2]string]time.Time{}}
+	app := &App{prepared: map[[2]string]time.Time{}, hooks: map[string]*Hook{}}
 	server := httptest.NewServer(app)
 	t.Cleanup(func() { _ = server.Config.Close() })
 	app.URL = server.URL
@@ -55,6 +56,10 @@ func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if hook := a.hooks[call.Path]; hook != nil {
+		w.WriteHeader(hook.answer(call))
+		return
+	}
 	key := [2]string{call.Pod, call.Path}
 	if r.Method == http.MethodDelete {
 		delete(a.prepared, key)

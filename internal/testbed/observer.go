@@ -16,11 +16,13 @@ import (
 
 // Observer follows every change of some zones' pods, in order, and shares no code with the operator's rules.
 type Observer struct {
-	t T
+	t     T
+	zones Zones
 
 	mu     sync.Mutex
 	zoneOf map[string]string // the pods that are watched
 	down   map[string]bool
+	added  map[string]bool
 	worst  Damage
 	lost   bool
 }
@@ -32,16 +34,16 @@ type Damage struct {
 	Order []string // the pods, as they went down
 }
 
-// Observe follows the pods that the zones have now.
+// Observe follows the pods that the zones have now. One that an upscale adds counts only while it is being taken out of service.
 func (zs Zones) Observe() *Observer {
 	n := zs[0].n
 	pods := n.Kube.CoreV1().Pods(n.Name)
 	list, err := pods.List(n.T.Context(), metav1.ListOptions{})
 	require.NoError(n.T, err)
-	o := &Observer{t: n.T, zoneOf: map[string]string{}, down: map[string]bool{}}
+	o := &Observer{t: n.T, zones: zs, added: map[string]bool{}, zoneOf: map[string]string{}, down: map[string]bool{}}
 	for _, pod := range list.Items {
-		if owner := metav1.GetControllerOf(&pod); owner != nil && slices.ContainsFunc(zs, func(z *Zone) bool { return z.Name == owner.Name }) {
-			o.zoneOf[pod.Name], o.down[pod.Name] = owner.Name, !Serving(&pod)
+		if zone := zs.owning(&pod); zone != "" {
+			o.zoneOf[pod.Name], o.down[pod.Name] = zone, !Serving(&pod)
 		}
 	}
 	events, err := watchtools.NewRetryWatcherWithContext(n.T.Context(), list.ResourceVersion, &cache.ListWatch{
@@ -52,7 +54,7 @@ func (zs Zones) Observe() *Observer {
 	go func() {
 		for event := range events.ResultChan() {
 			if pod, ok := event.Object.(*corev1.Pod); ok {
-				o.see(pod.Name, event.Type == watch.Deleted || !Serving(pod))
+				o.see(pod, event.Type == watch.Deleted)
 			}
 		}
 		o.mu.Lock()
@@ -62,9 +64,24 @@ func (zs Zones) Observe() *Observer {
 	return o
 }
 
-func (o *Observer) see(pod string, down bool) {
+func (zs Zones) owning(pod *corev1.Pod) string {
+	if owner := metav1.GetControllerOf(pod); owner != nil && slices.ContainsFunc(zs, func(z *Zone) bool { return z.Name == owner.Name }) {
+		return owner.Name
+	}
+	return ""
+}
+
+func (o *Observer) see(object *corev1.Pod, gone bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	pod, down := object.Name, gone || !Serving(object)
+	switch {
+	case o.zoneOf[pod] == "" && !down:
+		o.zoneOf[pod], o.added[pod] = o.zones.owning(object), true
+	case o.added[pod] && gone:
+		delete(o.zoneOf, pod)
+		delete(o.down, pod)
+	}
 	if o.zoneOf[pod] == "" || o.down[pod] == down {
 		return
 	}

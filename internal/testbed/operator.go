@@ -20,6 +20,8 @@ type Launch struct {
 	// Account is a ServiceAccount of the namespace, whose rights are all that the operator has.
 	Account    string
 	Flags, Env []string
+	// Direct leaves out the Tap, which costs time.
+	Direct bool
 }
 
 // Operator is one process of the operator.
@@ -44,8 +46,11 @@ func (n *Namespace) Run(l Launch) *Operator {
 		identity.Groups = []string{"system:masters"}
 	}
 	o := &Operator{Tap: n.newTap(n.T, identity), Port: FreePort(n.T), TLSPort: FreePort(n.T), n: n}
-	args := slices.Concat([]string{"-kubernetes.namespace=" + n.Name}, l.Flags, []string{
-		"-kubernetes.config-file=" + n.WriteKubeconfig(o.URL, n.Name, clientcmdapi.AuthInfo{}),
+	kubeconfig := n.Kubeconfig
+	if !l.Direct {
+		kubeconfig = n.WriteKubeconfig(o.URL, n.Name, clientcmdapi.AuthInfo{})
+	}
+	args := slices.Concat([]string{"-kubernetes.namespace=" + n.Name}, l.Flags, []string{"-kubernetes.config-file=" + kubeconfig,
 		"-server.address=127.0.0.1", "-server.port=" + o.Port, "-server-tls.port=" + o.TLSPort})
 	o.Process = Spawn(n.T, n.Dir, cmp.Or(l.Binary, n.Binary), args, append([]string{"HTTP_PROXY=" + n.App.URL}, l.Env...))
 	n.T.Cleanup(func() {
@@ -82,8 +87,12 @@ func (o *Operator) AwaitLog(text string) {
 
 // Get fetches a path from the plain port. The status is 0 without an answer.
 func (o *Operator) Get(path string) (status int, body string) {
-	request, err := http.NewRequestWithContext(o.n.T.Context(), http.MethodGet, "http://127.0.0.1:"+o.Port+path, http.NoBody)
-	require.NoError(o.n.T, err)
+	return get(o.n.T, "http://127.0.0.1:"+o.Port+path)
+}
+
+func get(t T, url string) (status int, body string) {
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, http.NoBody)
+	require.NoError(t, err)
 	reply, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return 0, ""

@@ -38,7 +38,7 @@ type Plane struct {
 var silenceClients = sync.OnceFunc(func() { klog.SetSlogLogger(slog.New(slog.DiscardHandler)) })
 
 // StartPlane starts a control plane that ends with t.
-func StartPlane(t T) *Plane {
+func StartPlane(t T, apiServerFlags ...string) *Plane {
 	t.Helper()
 	silenceClients()
 	dir, err := os.MkdirTemp("", "echelon-")
@@ -58,13 +58,13 @@ func StartPlane(t T) *Plane {
 	key, err := keyutil.MakeEllipticPrivateKeyPEM()
 	require.NoError(t, err)
 	keyFile := p.WriteFile("accounts.key", key)
-	p.apiServer = p.spawn("kube-apiserver", "--etcd-servers="+etcd, "--cert-dir="+dir, "--secure-port="+port,
+	p.apiServer = p.spawn("kube-apiserver", append(apiServerFlags, "--etcd-servers="+etcd, "--cert-dir="+dir, "--secure-port="+port,
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
 		"--authorization-mode=RBAC", "--token-auth-file="+p.WriteFile("tokens", []byte(token+",admin,admin,system:masters\n")),
 		"--service-account-issuer=https://localhost", "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
 		"--disable-admission-plugins=ServiceAccount",
 		// Cluster IPs on loopback let Route stand in for kube-proxy.
-		"--service-cluster-ip-range=127.64.0.0/16")
+		"--service-cluster-ip-range=127.64.0.0/16")...)
 
 	p.Config = &rest.Config{Host: "https://127.0.0.1:" + port, BearerToken: token, QPS: -1, WarningHandler: rest.NoWarnings{},
 		TLSClientConfig: rest.TLSClientConfig{Insecure: true}}

@@ -62,7 +62,7 @@ func (n *Namespace) StartGuarding(flags ...string) *Operator {
 	return o
 }
 
-// Admit registers the webhooks with the rules of a rollout-operator installation, and
+// Admit registers the webhooks with the rules of a rollout-operator installation and the guards on deletes, and
 // waits until the API server gets answers. With a nil CA the operators have to inject theirs.
 func (n *Namespace) Admit(ca []byte, operators ...*Operator) {
 	n.T.Helper()
@@ -75,6 +75,7 @@ func (n *Namespace) Admit(ca []byte, operators ...*Operator) {
 	hook := func(name, effects, operations, apiGroups, resources string) string {
 		return fmt.Sprintf(`{name: %s.$NS.example.com, sideEffects: %s, admissionReviewVersions: [v1],
 			namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}},
+			matchConditions: [{name: not-by-a-node, expression: '!request.userInfo.username.startsWith("system:node:")'}],
 			rules: [{operations: [%s], apiGroups: [%s], apiVersions: [v1], resources: [%s], scope: Namespaced}],
 			clientConfig: {caBundle: %s, service: {namespace: $NS, name: rollout-operator, port: %s, path: /admission/%[1]s}}}`,
 			name, effects, operations, apiGroups, resources, marshalBytes(ca), port)
@@ -87,6 +88,8 @@ func (n *Namespace) Admit(ca []byte, operators ...*Operator) {
 		"\n---\n" + configuration("Validating",
 		hook("no-downscale", "None", "UPDATE", "apps, $NS.example.com", "statefulsets, statefulsets/scale, deployments, deployments/scale, pools, pools/scale"),
 		hook("pod-eviction", "NoneOnDryRun", "CREATE", `""`, "pods/eviction"),
+		hook("no-delete", "None", "DELETE", `""`, "configmaps"),
+		hook("guard-deletes", "NoneOnDryRun", "DELETE", `""`, "pods"),
 		hook("zpdb-validation", "None", "CREATE, UPDATE", "rollout-operator.grafana.com", "zoneawarepoddisruptionbudgets")))
 	n.AwaitAdmission(operators...)
 }
