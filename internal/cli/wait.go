@@ -14,6 +14,9 @@ import (
 	"echelon.dev/echelon/internal/status"
 )
 
+// failureLasts is how long a failure has to be seen. Just after a fix is applied, the controllers have yet to act on it.
+const failureLasts = 5 * time.Second
+
 func (a *app) wait() *cobra.Command {
 	var timeout time.Duration
 	var failBlocked bool
@@ -29,11 +32,11 @@ func (a *app) wait() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ends := []status.State{status.Settled, status.Stalled}
+			failures := []status.State{status.Stalled}
 			if failBlocked {
-				ends = append(ends, status.Blocked)
+				failures = append(failures, status.Blocked)
 			}
-			report, err := a.await(cmd.Context(), s, joinKind(args), timeout, ends)
+			report, err := a.await(cmd.Context(), s, joinKind(args), timeout, failures)
 			if _, answered := errors.AsType[no](err); err != nil && !answered {
 				return err
 			}
@@ -63,9 +66,9 @@ func within(ctx context.Context, timeout time.Duration) (context.Context, contex
 	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %s", timeout))
 }
 
-// await returns the last report, once the group is in one of the states or the time is over.
+// await returns the last report, once the group has settled, stays in one of the failed states, or is out of time.
 // Only the first look has to succeed, since an API server may be away for a moment.
-func (a *app) await(ctx context.Context, s *session, names []string, timeout time.Duration, ends []status.State) (status.Report, error) {
+func (a *app) await(ctx context.Context, s *session, names []string, timeout time.Duration, failures []status.State) (status.Report, error) {
 	// However short the timeout, the first look gets the time to find the answer.
 	const firstLook = 30 * time.Second
 	first, cancelFirst := context.WithTimeout(ctx, max(timeout, firstLook))
@@ -76,15 +79,18 @@ func (a *app) await(ctx context.Context, s *session, names []string, timeout tim
 	if err != nil {
 		return report, err
 	}
-	for progress, pace := a.news(), (pacer{}); ; {
+	for progress, pace, sound := a.news(), (pacer{}), report.Time; ; {
 		g := report.Groups[0]
+		if !slices.Contains(failures, g.State) {
+			sound = report.Time
+		}
 		unknown := slices.IndexFunc(g.Zones, func(z status.Zone) bool { return z.Desired == nil })
 		switch {
 		case g.State == status.Settled && unknown < 0:
 			return report, nil
 		case g.State == status.Settled && len(report.Warnings) > 0:
 			return report, fmt.Errorf("cannot tell whether %s has its count. %s", g.Zones[unknown].Name, strings.Join(report.Warnings, " "))
-		case g.State != status.Settled && slices.Contains(ends, g.State):
+		case report.Time.Sub(sound) >= failureLasts:
 			return report, no(fmt.Sprintf("%s is %s: %s", g.Name, g.State, g.Cause))
 		case ctx.Err() != nil:
 			return report, no(fmt.Sprintf("%v; %s is %s: %s", context.Cause(ctx), g.Name, g.State, g.Cause))

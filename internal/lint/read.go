@@ -24,6 +24,8 @@ import (
 const (
 	MaxFileSize  = 32 << 20
 	MaxListDepth = 8
+	// MaxSyntaxErrors is after how many documents that do not parse a file is given up.
+	MaxSyntaxErrors = 20
 )
 
 // ReadPath collects the objects of a file, or of the YAML and JSON files below a directory.
@@ -85,7 +87,7 @@ func (l *Linter) read(name string, stream io.Reader, foreign Severity) {
 		return
 	}
 	documents := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
-	for origin := (Origin{File: name, Line: 1}); ; {
+	for origin, broken := (Origin{File: name, Line: 1}), 0; ; {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {
 			return
@@ -99,6 +101,10 @@ func (l *Linter) read(name string, stream io.Reader, foreign Severity) {
 			// Once more at its place in the file, so that the parser counts lines as an editor does.
 			_, err = decode(append(bytes.Repeat([]byte("\n"), origin.Line-1), document...))
 			l.report(Error, CheckInput, origin, "is neither YAML nor JSON: %s", group.Clip(strings.TrimPrefix(err.Error(), "error converting YAML to JSON: yaml: ")))
+			if broken++; broken == MaxSyntaxErrors {
+				l.report(Error, CheckInput, origin, "the rest of the file is not read after %d such documents; if it is a template, render it first", broken)
+				return
+			}
 		}
 		for _, value := range values {
 			l.unpack(value, origin, metaOfItems{}, 0, foreign)

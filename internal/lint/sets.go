@@ -57,10 +57,9 @@ func keptReplicas(meta metav1.ObjectMeta, replicas *int32) string {
 	if meta.UID == "" && replicas != nil {
 		return "in the manifest"
 	}
-	type field *json.RawMessage
 	var applied struct {
 		Spec struct {
-			Replicas field `json:"replicas"`
+			Replicas *json.RawMessage `json:"replicas"`
 		} `json:"spec"`
 	}
 	if json.Unmarshal([]byte(meta.Annotations[corev1.LastAppliedConfigAnnotation]), &applied) == nil && applied.Spec.Replicas != nil {
@@ -69,7 +68,7 @@ func keptReplicas(meta metav1.ObjectMeta, replicas *int32) string {
 	for _, entry := range meta.ManagedFields {
 		var owned struct {
 			Spec struct {
-				Replicas field `json:"f:replicas"`
+				Replicas *json.RawMessage `json:"f:replicas"`
 			} `json:"f:spec"`
 		}
 		if entry.Operation == metav1.ManagedFieldsOperationApply && entry.FieldsV1 != nil &&

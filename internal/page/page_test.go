@@ -20,6 +20,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 
+	gt "echelon.dev/echelon/internal/grouptest"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/status/statustest"
 )
@@ -139,7 +140,7 @@ func showsAndFollows(t *testing.T, b *tab) {
 	b.serve(report)
 	b.do(chromedp.Navigate(b.address + "/"))
 	b.awaitText("is in CrashLoopBackOff")
-	require.Equal(t, []string{"mimir/ingester", "mimir/store-gateway", "mimir/compactor"}, eval[[]string](b, `[...document.querySelectorAll("h2")].map((h) => h.innerText)`))
+	require.Equal(t, []string{"prod/ingester", "prod/store-gateway", "prod/compactor"}, eval[[]string](b, `[...document.querySelectorAll("h2")].map((h) => h.innerText)`))
 	require.Equal(t, "1 Blocked · Echelon", eval[string](b, "document.title"))
 	require.Equal(t, 1, b.count("main .pod.Failing"))
 	require.Regexp(t, `ends in 4[12]m`, eval[string](b, "document.body.innerText"), "the countdown goes by the operator's clock")
@@ -195,7 +196,7 @@ func keepsTextText(t *testing.T, b *tab) {
 	quoted, err := json.Marshal(markup + strings.Repeat("x", 300))
 	require.NoError(t, err)
 	inner := string(quoted[1 : len(quoted)-1])
-	hostile := []byte(strings.NewReplacer("ingester", inner, "CrashLoopBackOff", inner, "store-gateway", "b"+inner, "mimir", inner).Replace(string(text)))
+	hostile := []byte(strings.NewReplacer("ingester", inner, "CrashLoopBackOff", inner, "store-gateway", "b"+inner, "prod", inner).Replace(string(text)))
 	b.report.Store(&hostile)
 	b.do(chromedp.Navigate(b.address + "?filter=%22%3E%3Cimg"))
 	b.awaitText(markup)
@@ -207,14 +208,13 @@ func keepsTextText(t *testing.T, b *tab) {
 func scales(t *testing.T, b *tab) {
 	var groups []status.Group
 	for i := range 100 {
-		zones := statustest.Zones(fmt.Sprint("tenant-", i), 200)
+		a, z, c := statustest.Zones(fmt.Sprint("tenant-", i), 200)
 		if i%10 == 0 {
-			statustest.Roll(zones, 200, 120)
-			statustest.Crash(zones[1].Pods[90:120]...)
+			a, z, c = a.Released().Pods(gt.Updated), statustest.Span(statustest.Span(z.Released(), 0, 120, gt.Updated), 90, 120, gt.Crashing), c.Released()
 		}
-		groups = append(groups, statustest.Snapshot(zones).Assess(statustest.Now))
+		groups = append(groups, statustest.Assess(statustest.Asks(200), a, z, c))
 	}
-	b.serve(status.NewReport(groups, statustest.Now))
+	b.serve(status.NewReport(groups, gt.Now))
 	b.do(chromedp.Navigate(b.address))
 	b.awaitText("90 Settled")
 	require.Equal(t, 100, b.count("details"))

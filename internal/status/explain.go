@@ -77,7 +77,7 @@ func (s Snapshot) Complete(planned []*group.Reason, earlier []group.Reason, fres
 		}
 	}
 	if r, at := s.NextStall(reasons); r != nil && !now.Before(at) {
-		stall := group.Because(group.Stalled, r.Zone, r.Object, "no progress for over %s: %s", at.Sub(r.Since), r.Message)
+		stall := group.Because(group.Stalled, r.Zone, r.Object, "no progress for over %s: %s", s.View.Zone(r.Zone).ProgressDeadline, r.Message)
 		stall.Since = r.Since
 		reasons = append(reasons, stall)
 	}
@@ -93,11 +93,21 @@ func (s Snapshot) NextStall(reasons []*group.Reason) (first *group.Reason, at ti
 			continue
 		}
 		underWay := rolling || r.Code.Gate() || growing(z) || s.target(z).Replicas > z.Replicas
-		if deadline := r.Since.Add(z.ProgressDeadline); underWay && (first == nil || deadline.Before(at)) {
+		if deadline := group.Latest(r.Since, lastProgress(z)).Add(z.ProgressDeadline); underWay && (first == nil || deadline.Before(at)) {
 			first, at = r, deadline
 		}
 	}
 	return first, at
+}
+
+// lastProgress is when the zone last got a pod on its newest revision. A rollout can move on around a pod that has long been down.
+func lastProgress(z *group.Zone) (last time.Time) {
+	for _, p := range z.Members() {
+		if !z.Outdated(p) {
+			last = group.Latest(last, p.Created)
+		}
+	}
+	return last
 }
 
 // podsDown names a pod of each zone that is not whole, unless a reason does so already.

@@ -195,7 +195,6 @@ func TestStatusDiagnosesAQuotaAndAMissingRight(t *testing.T) {
 	operator.Launch()
 	bed.Await(t, "the zone grows", zones.At(3))
 	awaitStatus(n, "db", `/db  Stalled\n  Why +no progress for over 2s: .*pod db-zone-a-2 is missing\n.*\n  Event +FailedCreate at .*exceeded quota: small`)
-	require.Contains(t, plugin(n, cli.ExitNo, "wait", "db"), "db is Stalled: no progress for over 2s")
 	bed.Await(t, "the stall is a metric", func() bool { return operator.Metric(groupSeries(n, "group_state", "db", `state="Stalled"`)) == 1 })
 }
 
@@ -225,12 +224,13 @@ func TestARolloutStallsAtItsDeadlineAndRecovers(t *testing.T) {
 
 	wait := startPlugin(n, "wait", "db")
 	require.Regexp(t, `db is Stalled: no progress for over 4s: .*pod db-zone-a-0 is not Ready\n$`, wait.ends(t, cli.ExitNo))
-	require.GreaterOrEqual(t, time.Since(began), deadline)
 	require.Contains(t, wait.out.String(), "/db  Stalled\n")
-	require.Equal(t, "Warning", zones[0].AwaitEvent(group.Stalled, "db-zone-a-0").Type)
+	event := zones[0].AwaitEvent(group.Stalled, "db-zone-a-0")
+	require.Equal(t, "Warning", event.Type)
+	require.GreaterOrEqual(t, event.FirstTimestamp.Sub(began), deadline)
 
 	zones.Deploy("app:v1")
-	awaitStatus(n, "db", `/db  Settled`)
+	require.Contains(t, plugin(n, cli.ExitYes, "wait", "db"), "/db  Settled", "the stall that a fix ends does not fail the fix")
 }
 
 func TestShadowModeSaysWhatIsDueAndDoesNothing(t *testing.T) {

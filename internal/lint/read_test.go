@@ -1,0 +1,110 @@
+package lint
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+	"sigs.k8s.io/yaml"
+)
+
+var mistaken = zone{annotations: "rollout-max-unavailable: many"}.String()
+
+func asJSON(t *testing.T, text string) string {
+	t.Helper()
+	data, err := yaml.YAMLToJSON([]byte(text))
+	require.NoError(t, err)
+	return string(data)
+}
+
+func TestEveryFormOfInputGivesTheSameFinding(t *testing.T) {
+	plain := service + "\n---\n" + mistaken
+	items := asJSON(t, service) + ",\n" + asJSON(t, mistaken)
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(plain)
+	require.NoError(t, err)
+	for name, test := range map[string]struct {
+		text string
+		line int
+	}{
+		"documents":         {plain, 6},
+		"CRLF":              {strings.ReplaceAll(plain, "\n", "\r\n"), 6},
+		"a byte order mark": {"\ufeff" + plain, 6},
+		"UTF-16":            {wide, 6},
+		"empty documents":   {"---\n# Source: x\n---\n\n--- # none\nnull\n---\n{}\n---\n" + plain + "\n---\n", 15},
+		"an end marker":     {service + "\n...\n---\n" + mistaken + "\n...\n", 7},
+		"a List":            {"apiVersion: v1\nkind: List\nitems: [" + items + "]", 1},
+		"a List in a List":  {`{"kind": "List", "items": [{"kind": "List", "items": [` + items + "]}]}", 1},
+		"a JSON array":      {"\ufeff[" + items + "]", 1},
+		"a JSON stream":     {asJSON(t, service) + asJSON(t, mistaken), 1},
+		"a typed list": {service + "\n---\n" + `{"apiVersion": "apps/v1", "kind": "StatefulSetList", "items": [` +
+			asJSON(t, strings.SplitN(mistaken, "\n", 3)[2]) + "]}", 6},
+	} {
+		t.Run(name, func(t *testing.T) {
+			requireMatching(t, list{fmt.Sprintf(`^in.yaml:%d error setting StatefulSet/db-a: .*"many"`, test.line)}, run(t, test.text))
+		})
+	}
+}
+
+func TestBadInputIsNamed(t *testing.T) {
+	bomb := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
+	for i := range 12 {
+		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
+	}
+	for name, test := range map[string]struct {
+		text string
+		want list
+	}{
+		"a syntax error, which hides nothing else": {service + "\n---\na: b\n\tc: d\n---\n" + mistaken,
+			list{`^in.yaml:6 error input : is neither YAML nor JSON: line 7: `, `^in.yaml:9 error setting`}},
+		"no kind":            {"replicas: 3", list{`^in.yaml:1 error input .*has no kind`}},
+		"a plain value":      {"hello", list{`is no Kubernetes object`}},
+		"no apiVersion":      {"kind: StatefulSet\nmetadata: {name: a}", list{`StatefulSet/a: apiVersion is missing`}},
+		"no name":            {"apiVersion: apps/v1\nkind: StatefulSet", list{`metadata.name is missing`}},
+		"an object twice":    {service + "\n---\n" + service, list{`^in.yaml:6 warning input Service/db: replaces the one at in.yaml:1`}},
+		"a binary":           {"\x7fELF\x00\x01", list{`is neither YAML nor JSON`}},
+		"Lists without end":  {strings.Repeat(`{"kind": "List", "items": [`, 50) + strings.Repeat("]}", 50), list{`nested more than 8 deep`}},
+		"nesting to no end":  {strings.Repeat("[", 100_000), list{`is neither YAML nor JSON: .*max depth`}},
+		"aliases that swell": {bomb, list{`excessive aliasing`}},
+	} {
+		t.Run(name, func(t *testing.T) { requireMatching(t, test.want, run(t, test.text)) })
+	}
+	lines := run(t, strings.Repeat("a: {{ .Values.x }}: b\n---\n", 10_000))
+	require.Len(t, lines, MaxSyntaxErrors+1)
+	require.Contains(t, lines[MaxSyntaxErrors], "render it first")
+}
+
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { return len(p), nil }
+
+func TestAStreamWithoutEndIsRefused(t *testing.T) {
+	linter := &Linter{}
+	linter.Read("stdin", io.MultiReader(strings.NewReader(service), endless{}))
+	requireMatching(t, list{`^stdin error input : is larger than 32 MiB`}, describe(linter.Run(t.Context())))
+}
+
+func TestADirectoryIsSearched(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{"base/db/zone.YML": mistaken, "service.json": asJSON(t, service), "values.yaml": "replicas: 3",
+		"README.md": "# [", ".git/config.yaml": "["} {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	}
+	linter := &Linter{}
+	linter.ReadPath(dir)
+	linter.ReadPath(filepath.Join(dir, "absent.yaml"))
+	requireMatching(t, list{`absent.yaml error input : cannot be read: no such file`, `base/db/zone.YML:1 error setting`, `values.yaml:1 warning input`},
+		describe(linter.Run(t.Context())))
+}
+
+func FuzzRead(f *testing.F) {
+	f.Add(strings.Join(list{follower, zoneB, service, selected, zpdb("db", ""), pdb("db", "minAvailable: 1"), hpa("apps/v1", "StatefulSet", "db-a"), installation("", "")}, "\n---\n"))
+	f.Fuzz(func(t *testing.T, text string) {
+		require.Equal(t, run(t, text), run(t, text), "the same input gives the same findings")
+	})
+}

@@ -1,0 +1,49 @@
+package rollout_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+	"echelon.dev/echelon/internal/rollout"
+)
+
+func TestARequestKeepsToTheRolloutsLimits(t *testing.T) {
+	a, b := gt.Zone("a", 3), gt.Zone("b", 3)
+	for name, test := range map[string]struct {
+		given                gt.Given
+		asked, wave, refusal string
+	}{
+		"one pod":                                       {gt.Given{a, b}, "b-1", "b-1", ""},
+		"in a paused zone":                              {gt.Given{a.Paused(), b}, "a-1", "a-1", ""},
+		"up to max-unavailable":                         {gt.Given{a.MaxUnavailable("2"), b}, "a-0 a-1 a-2", "a-0 a-1", "ZoneRecovering pod/a-0"},
+		"up to the budget":                              {gt.Given{a.MaxUnavailable("3"), b, gt.ZoneBudget(1)}, "a-0 a-1", "a-0", "BudgetExhausted pod/a-0"},
+		"one zone at a time":                            {gt.Given{a, b}, "a-0 b-0", "a-0", "OtherZoneDown pod/a-0"},
+		"not beside the operator's wave":                {gt.Given{a, b, gt.Claimed(group.Restart, "b-0", time.Second)}, "a-0", "", "OtherZoneDown pod/b-0"},
+		"not before minReadySeconds":                    {gt.Given{a, b.MinReady(60).Pod(0, gt.ReadyFor(time.Second))}, "a-0", "", "OtherZoneDown pod/b-0"},
+		"not ahead of a waiting drain":                  {gt.Given{a, b, gt.Reserved(group.Eviction, "b", time.Second)}, "a-0", "", "GivingWay statefulset/b"},
+		"a pod that is down needs no slot":              {gt.Given{a.Pod(1, gt.NotReady), b}, "a-0 a-1", "a-1", "ZoneRecovering pod/a-1"},
+		"with two zones down, only what cannot recover": {gt.Given{a.Pod(0, gt.NotReady), b.Pod(0, gt.Pending)}, "a-0 b-0", "b-0", "OtherZoneDown pod/b-0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			v := test.given.View()
+			var asked []*group.Pod
+			for name := range strings.FieldsSeq(test.asked) {
+				_, pod := v.Find(name)
+				asked = append(asked, pod)
+			}
+			wave, refusal := rollout.Request(v, asked, gt.Now)
+			var names []string
+			for _, pod := range wave {
+				names = append(names, pod.Name)
+				require.Contains(t, v.Ledger.Claims, gt.Claim(group.Eviction, pod.Name, 0))
+			}
+			require.Equal(t, test.wave, strings.Join(names, " "))
+			require.Equal(t, test.refusal, gt.Brief(refusal))
+		})
+	}
+}

@@ -1,0 +1,123 @@
+package status_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+	"echelon.dev/echelon/internal/status"
+	st "echelon.dev/echelon/internal/status/statustest"
+)
+
+func brief(g status.Group) string {
+	text := string(g.State)
+	for _, r := range g.Reasons {
+		text += fmt.Sprintf(", %s %s", r.Code, r.Object)
+	}
+	return text
+}
+
+func TestVerdicts(t *testing.T) {
+	a, b := gt.Zone("a", 2), gt.Zone("b", 2)
+	mirroring, hasty := a.Mirroring("db"), a.Annotate(group.KeyProgressDeadline, "5m")
+	forbidden := group.Because(group.ReferenceUnreadable, "a", "ReplicaTemplate/db", "forbidden")
+	forbidden.Private = true
+	drain := func(left time.Duration) gt.Part {
+		return gt.Ledger(func(l *group.Ledger) {
+			l.Drain = group.Drain{Pod: "a-0", Since: gt.Ago(time.Minute), Until: gt.In(left)}
+		})
+	}
+	for name, test := range map[string]struct {
+		given   gt.Given
+		reading group.Reading
+		want    string
+	}{
+		"nothing to do":                     {given: gt.Given{a, b}, want: "Settled"},
+		"a mistake that holds nothing back": {given: gt.Given{a.MaxUnavailable("x"), b}, want: "Settled, InvalidSetting rollout-max-unavailable=x"},
+		"a pod down":                        {given: gt.Given{a.Pod(0, gt.NotReady), b}, want: "Degraded, PodsNotReady pod/a-0"},
+		"a crash outside a rollout":         {given: gt.Given{hasty.Pod(0, gt.Crashing), b}, want: "Degraded, PodsNotReady pod/a-0"},
+
+		"a restart that is due":        {given: gt.Given{a.Released(), b}, want: "Rolling, StepDue pod/a-0"},
+		"a template that is not seen":  {given: gt.Given{a.Unobserved(), b}, want: "Rolling"},
+		"the last pod starting":        {given: gt.Given{a.Released().Pods(gt.Updated).Pod(1, gt.Starting), b}, want: "Rolling, PodsNotReady pod/a-1"},
+		"the first pod crashing":       {given: gt.Given{a.Released().Pod(0, gt.Updated, gt.Crashing), b}, want: "Blocked, PodFailing pod/a-0"},
+		"the last pod crashing":        {given: gt.Given{a.Released().Pods(gt.Updated).Pod(1, gt.Crashing), b}, want: "Blocked, PodFailing pod/a-1"},
+		"a paused zone":                {given: gt.Given{a.Released().Paused(), b}, want: "Paused, RolloutPaused " + group.KeyPaused},
+		"a pause with nothing to roll": {given: gt.Given{a.Paused(), b}, want: "Settled"},
+		"a second zone down":           {given: gt.Given{a.Released(), b.Pod(1, gt.NotReady)}, want: "Rolling, OtherZoneDown pod/b-1"},
+		"past the deadline":            {given: gt.Given{hasty.Released(), b.Pod(1, gt.NotReady)}, want: "Stalled, Stalled pod/b-1, OtherZoneDown pod/b-1"},
+		"moving on around a pod that has long been down": {want: "Rolling, ZoneRecovering pod/a-0", given: gt.Given{
+			hasty.Resized(3).MaxUnavailable("2").Released().Pod(0, gt.Updated, gt.NotReady).Pod(1, gt.Updated, gt.Starting).Pod(2)}},
+		"a pause has no deadline": {given: gt.Given{hasty.Released().Paused(), st.Noted(time.Hour, group.Because(group.RolloutPaused, "a", group.KeyPaused, ""))},
+			want: "Paused, RolloutPaused " + group.KeyPaused},
+
+		"an upscale that is due":     {gt.Given{mirroring}, st.Asks(3), "Scaling, StepDue spec.replicas"},
+		"new pods starting":          {gt.Given{a.Pod(1, gt.Starting)}, group.Reading{}, "Scaling, PodsNotReady pod/a-1"},
+		"old pods leaving":           {gt.Given{a.Resized(1)}, group.Reading{}, "Scaling, PodsNotReady pod/a-1"},
+		"a missing reference":        {gt.Given{mirroring}, group.Reading{Err: errors.New("absent")}, "Blocked, ReferenceUnreadable ReplicaTemplate/db"},
+		"a reference that is unseen": {gt.Given{mirroring}, group.Reading{}, "Settled"},
+		"what only the operator knows takes the place of the step": {gt.Given{mirroring, st.Noted(time.Minute, forbidden)}, st.Asks(3),
+			"Blocked, ReferenceUnreadable ReplicaTemplate/db"},
+		"a note that anyone can check does not outlive its cause": {given: gt.Given{a, st.Noted(time.Hour, group.Because(group.PodsNotReady, "a", "pod/a-0", ""))}, want: "Settled"},
+		"a scale-up past its deadline": {given: gt.Given{hasty.Resized(3), st.Noted(time.Hour, group.Because(group.PodsNotReady, "a", "pod/a-2", ""))},
+			want: "Stalled, Stalled pod/a-2, PodsNotReady pod/a-2"},
+
+		"a blocked drain":     {given: gt.Given{a, b.Pod(0, gt.NotReady), gt.ZoneBudget(1), drain(time.Second)}, want: "Degraded, DrainWaiting pod/b-0, PodsNotReady pod/b-0"},
+		"a drain given up":    {given: gt.Given{a, b.Pod(0, gt.NotReady), gt.ZoneBudget(1), drain(0)}, want: "Degraded, PodsNotReady pod/b-0"},
+		"a drain free to go":  {given: gt.Given{a, b, gt.ZoneBudget(1), drain(time.Second)}, want: "Settled"},
+		"a drain never to go": {given: gt.Given{a, b, gt.ZoneBudget(0), drain(time.Second)}, want: "Blocked, BudgetZero " + budget.Kind + " zpdb1"},
+	} {
+		t.Run(name, func(t *testing.T) { require.Equal(t, test.want, brief(st.Assess(test.reading, test.given))) })
+	}
+}
+
+func TestAReasonKeepsItsStartUntilItStalls(t *testing.T) {
+	s := st.Snapshot(group.Reading{}, gt.Zone("a", 2).Resized(3))
+	reasons, notes := s.Complete(nil, nil, gt.Now, gt.Now)
+	require.Equal(t, gt.In(30*time.Minute), s.Build(reasons, gt.Now).StallsAt)
+	for age, want := range map[time.Duration]status.State{30*time.Minute - time.Second: status.Scaling, 30 * time.Minute: status.Stalled} {
+		reasons, _ := s.Complete(nil, notes, gt.In(age), gt.In(age))
+		require.Equal(t, want, s.State(reasons))
+		require.Equal(t, gt.Now, reasons[0].Since)
+	}
+}
+
+func TestEveryOrdinalIsListed(t *testing.T) {
+	zone := st.Assess(group.Reading{}, gt.Zone("a", 5).From(7).Resized(4).Released().Missing(8, 10).Pod(9, gt.Updated, gt.Crashing).Pod(11, gt.Terminating)).Zones[0]
+	var pods []string
+	for _, p := range zone.Pods {
+		pods = append(pods, fmt.Sprintf("%s %s outdated=%t leaving=%t", p.Name, p.State, p.Outdated, p.Leaving))
+	}
+	require.Equal(t, []string{"a-7 Ready outdated=true leaving=false", "a-8 Missing outdated=false leaving=false", "a-9 Failing outdated=false leaving=false",
+		"a-10 Missing outdated=false leaving=false", "a-11 Terminating outdated=true leaving=true"}, pods)
+	require.Equal(t, []int{4, 1, 1}, []int{zone.Replicas, zone.Ready, zone.Updated})
+
+	runaway := st.Assess(group.Reading{}, gt.Zone("a", 1).Resized(2_000_000_000)).Zones[0]
+	require.Len(t, runaway.Pods, group.MaxReplicas)
+}
+
+func TestTheBoardsMetrics(t *testing.T) {
+	board, registry := &status.Board{}, prometheus.NewPedanticRegistry()
+	registry.MustRegister(board)
+	grouped := st.Snapshot(group.Reading{Err: errors.New("absent")}, gt.Zone("a", 2).Mirroring("db").MaxUnavailable("x").Annotate(group.KeyWriteBack, "x").Pod(0, gt.NotReady))
+	namesake := st.Snapshot(st.Asks(3), gt.Zone("db", 1).Solo().Mirroring("db"))
+	for _, s := range []status.Snapshot{grouped, namesake} {
+		board.Post(s, s.Explain(gt.Now))
+	}
+	require.Equal(t, []string{`{namespace="prod",rollout_group="db",state="Blocked"} 1`, `{namespace="prod",rollout_group="statefulset/db",state="Scaling"} 1`},
+		gt.Series(t, registry, "echelon_group_state"))
+	require.Equal(t, []string{`{namespace="prod",rollout_group="statefulset/db",statefulset="db"} 3`}, gt.Series(t, registry, "echelon_zone_desired_replicas"),
+		"unknown is not zero")
+	require.Len(t, gt.Series(t, registry, `echelon_zone_reason{namespace="prod",reason="InvalidSetting"`), 1, "two mistakes make one series")
+
+	board.Remove(grouped.View.Key)
+	board.Remove(namesake.View.Key)
+	require.Empty(t, gt.Series(t, registry, "echelon_"))
+}

@@ -1,0 +1,83 @@
+package status_test
+
+import (
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	fakeauthorization "k8s.io/client-go/kubernetes/typed/authorization/v1/fake"
+	fakecore "k8s.io/client-go/kubernetes/typed/core/v1/fake"
+	clienttesting "k8s.io/client-go/testing"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/status"
+)
+
+type emitted []string
+
+func (e *emitted) Emit(_ *group.Set, reason *group.Reason) { *e = append(*e, reason.Message) }
+
+func TestAReasonIsToldOnce(t *testing.T) {
+	var events emitted
+	reporter, g := status.NewReporter(slog.New(slog.DiscardHandler), &events), &gt.Given{gt.Zone("a", 1)}.View().Group
+	failed := func(text string) *group.Reason { return group.Because(group.PrepareFailed, "a", "pod/a-0", "%s", text) }
+	for _, step := range []struct {
+		at     time.Duration
+		reason *group.Reason
+		told   bool
+	}{
+		{0, failed("new"), true},
+		{time.Second, failed("new"), false},
+		{2 * time.Second, failed("reworded"), false},
+		{time.Minute, failed("reworded"), true},
+		{61 * time.Second, failed("with another end").Ending(gt.In(time.Hour)), true},
+		{32 * time.Minute, failed("with another end").Ending(gt.In(time.Hour)), true},
+		{33 * time.Minute, group.Because(group.PodsNotReady, "a", "pod/a-0", "no news"), false},
+		{33 * time.Minute, failed("with another end").Ending(gt.In(time.Hour)), true},
+	} {
+		events = nil
+		reporter.Report(g, []*group.Reason{step.reason, step.reason}, gt.In(step.at))
+		if step.told {
+			require.Equal(t, emitted{step.reason.Message}, events, step.at)
+		} else {
+			require.Empty(t, events, step.at)
+		}
+	}
+}
+
+func TestEventsWaitForTheRightToWriteThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		granted, stored, api := time.Now().Add(time.Minute), make(chan *corev1.Event, 10), &clienttesting.Fake{}
+		api.AddReactor("create", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			create, _ := action.(clienttesting.CreateAction)
+			event, isEvent := create.GetObject().(*corev1.Event)
+			switch allowed := time.Now().After(granted); {
+			case !isEvent:
+				return true, &authorizationv1.SelfSubjectAccessReview{Status: authorizationv1.SubjectAccessReviewStatus{Allowed: allowed}}, nil
+			case !allowed:
+				return true, nil, apierrors.NewForbidden(corev1.Resource("events"), "", nil)
+			}
+			stored <- event
+			return true, event, nil
+		})
+		rights := kube.NewRights((&fakeauthorization.FakeAuthorizationV1{Fake: api}).SelfSubjectAccessReviews(), slog.New(slog.DiscardHandler))
+		writer, set := status.NewEventWriter(t.Context(), &fakecore.FakeCoreV1{Fake: api}, rights), gt.Zone("a", 1).Build().Set
+		writer.Emit(set, group.Because(group.PrepareFailed, "a", "", "x%s", strings.Repeat("é", 1000)))
+		writer.Emit(set, group.Because(group.ScaledUp, "a", "", "grown"))
+
+		first, second := <-stored, <-stored
+		require.Equal(t, []string{corev1.EventTypeWarning, corev1.EventTypeNormal}, []string{first.Type, second.Type})
+		require.Equal(t, "x"+strings.Repeat("é", 511), first.Message)
+		require.Equal(t, set.UID, second.InvolvedObject.UID)
+		require.Less(t, len(api.Actions()), 10, "a forbidden request is not repeated")
+	})
+}
