@@ -79,6 +79,8 @@ type Options struct {
 	Shadow bool
 	// MarkTimeout bounds one write of the ready-time annotation.
 	MarkTimeout time.Duration
+	// Go starts the work that runs beside the passes. Without it, each gets a goroutine at once.
+	Go func(work func())
 }
 
 const (
@@ -131,6 +133,9 @@ func (t *term) finish() {
 
 // New makes a Controller that does not lead.
 func New(options Options) *Controller {
+	if options.Go == nil {
+		options.Go = func(work func()) { go work() }
+	}
 	return &Controller{Options: options, term: newTerm(false), groups: map[group.Key]*memory{}}
 }
 

@@ -190,8 +190,10 @@ func (p *pass) wakeAt(t time.Time) { p.wake = group.Earliest(p.wake, t) }
 
 // background runs work beside the passes, and wakes the group afterwards.
 func (p *pass) background(work func()) {
-	queue, key := p.Queue, p.view.Key
-	p.m.term.work.Go(func() {
+	queue, key, term := p.Queue, p.view.Key, p.m.term
+	term.work.Add(1)
+	p.Go(func() {
+		defer term.work.Done()
 		work()
 		queue.Add(key)
 	})
