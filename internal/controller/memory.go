@@ -89,7 +89,7 @@ type job struct {
 	running  bool
 	failures int
 	retryAt  time.Time
-	// reason is why it failed last. It is nil for a plan that was merely overtaken.
+	// reason is why it failed last. It is nil for a plan that was overtaken once, which is made again at once.
 	reason *group.Reason
 }
 
@@ -107,9 +107,9 @@ func (j *job) end(err error, zone, action string, limit time.Duration) {
 	reason, explained := errors.AsType[*group.Reason](err)
 	switch {
 	case errors.Is(err, cluster.ErrChanged), errors.Is(err, context.Canceled), explained && reason.Code == group.ObjectChanged:
-		j.reason = nil
+		j.reason = group.Because(group.ObjectChanged, zone, action, "%s was overtaken by a change, and will be tried again", action)
 		if j.failures == 1 {
-			j.retryAt = time.Time{}
+			j.reason, j.retryAt = nil, time.Time{}
 		}
 	case explained:
 		j.reason = reason
