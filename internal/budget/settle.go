@@ -49,6 +49,9 @@ func settleRecord(r *group.Record, z *group.Zone, readAt time.Time) {
 		}
 		if !moved && readAt.Before(intent.Lapse()) {
 			open = append(open, intent)
+		} else {
+			// Whoever made it may still be calling the pods.
+			r.Unanswered = group.Latest(r.Unanswered, intent.Lapse())
 		}
 	}
 	r.Intents = open
