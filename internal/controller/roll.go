@@ -78,6 +78,10 @@ func (p *pass) roll(ctx context.Context) {
 }
 
 func (p *pass) restart(ctx context.Context, wave []rollout.Restart, claimed time.Time) {
+	if err := guard.Fresh(claimed); err != nil {
+		p.fail(wave[0].Zone.Name, "claiming the next restart", err)
+		return
+	}
 	ctx, cancel := context.WithDeadline(ctx, guard.Deadline(claimed))
 	defer cancel()
 	errs := make([]error, len(wave))

@@ -70,6 +70,10 @@ func (g *Guard) Downscale(ctx context.Context, request Downscale) (*Permit, erro
 	if request.DryRun || !z.Prepare {
 		return permit, nil
 	}
+	if err := g.Refresh(ctx, permit); err != nil {
+		g.Abandon(ctx, permit)
+		return nil, err
+	}
 	calls, cancel := context.WithDeadline(ctx, permit.Deadline())
 	defer cancel()
 	failures := callAll(permit.leaving, true, func(ordinal int) error { return g.Pods.Prepare(calls, z.Set, ordinal, z.PrepareURL) })
@@ -105,15 +109,23 @@ func (g *Guard) claim(ctx context.Context, permit *Permit, renewal bool) error {
 	return err
 }
 
-// Refresh makes sure that the claim will outlast a write that is sent now.
+// Refresh makes sure that the claim will outlast a request that is sent now.
 func (g *Guard) Refresh(ctx context.Context, permit *Permit) error {
-	if time.Since(permit.claimed) < freshFor {
+	if Fresh(permit.claimed) == nil {
 		return nil
 	}
-	if err := g.claim(ctx, permit, true); err != nil || time.Since(permit.claimed) < freshFor {
+	if err := g.claim(ctx, permit, true); err != nil {
 		return err
 	}
-	return ErrSlow
+	return Fresh(permit.claimed)
+}
+
+// Fresh returns ErrSlow unless a claim made at that time will outlast a request that is sent now.
+func Fresh(claimed time.Time) error {
+	if time.Since(claimed) >= freshFor {
+		return ErrSlow
+	}
+	return nil
 }
 
 // ErrSlow means that a claim took so long to store that it might lapse before its request lands.

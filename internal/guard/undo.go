@@ -37,6 +37,9 @@ func (g *Guard) Undo(ctx context.Context, key group.Key, zone string) (Undone, e
 	if err != nil || stranded.IsZero() {
 		return Undone{}, err
 	}
+	if err := Fresh(began); err != nil {
+		return Undone{}, err
+	}
 
 	calls, cancel := context.WithDeadline(ctx, Deadline(began))
 	defer cancel()
