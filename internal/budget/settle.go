@@ -67,9 +67,7 @@ func settleRecord(r *group.Record, z *group.Zone, readAt time.Time) {
 	if r.Shutdown = r.Shutdown.Without(gone); r.Shutdown.IsZero() {
 		r.Unanswered = time.Time{}
 	}
-	if r.Delayed = r.Delayed.Without(gone); r.Delayed.IsZero() {
-		r.DelayEnds = time.Time{}
-	}
+	r.Unlist(gone)
 }
 
 // Forget drops the claims that are past their lifetime. A refusal that comes

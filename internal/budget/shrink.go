@@ -57,8 +57,7 @@ func (v *View) MayShrink(z *group.Zone, shrink Shrink, now time.Time) ([]int, *g
 		return nil, refusal
 	}
 	if until := v.Ledger.Zones[z.Name].UndoUntil; now.Before(until) {
-		return nil, group.Because(group.CancellationRunning, z.Name, "statefulset/"+z.Name,
-			"the pods of an earlier downscale of %s are being put back in service", z.Name).Ending(until)
+		return nil, Cancelling(z).Ending(until)
 	}
 	if top := z.End() - 1; v.HandingOff(z, top) && slices.Equal(leaving, []int{top}) {
 		return leaving, nil // it has counted as down since it was given its turn
@@ -80,6 +79,11 @@ func (v *View) MayShrink(z *group.Zone, shrink Shrink, now time.Time) ([]int, *g
 		}
 	}
 	return leaving, nil
+}
+
+// Cancelling explains that a downscale waits for an earlier one to be undone.
+func Cancelling(z *group.Zone) *group.Reason {
+	return group.Because(group.CancellationRunning, z.Name, "statefulset/"+z.Name, "the pods of an earlier downscale of %s are being put back in service", z.Name)
 }
 
 func pauseBetween(z, other *group.Zone, paced bool) time.Duration {

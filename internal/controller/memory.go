@@ -56,6 +56,7 @@ type zoneMemory struct {
 
 	calls          map[int]group.Call
 	epoch, recheck time.Time
+	listed         time.Time // as the zone's record had it at the last pass
 
 	write       job
 	shrinkingTo int

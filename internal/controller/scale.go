@@ -9,6 +9,7 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/mirror"
 )
 
@@ -41,7 +42,7 @@ func (p *pass) scale(ctx context.Context) {
 	for _, step := range steps {
 		p.explain(step.Reasons...)
 		p.wakeAt(step.Wake)
-		listed := p.list(ctx, step)
+		listed := p.list(ctx, &step)
 		p.m.mu.Lock()
 		p.advance(step, listed)
 		p.m.mu.Unlock()
@@ -62,6 +63,9 @@ func (p *pass) planScale() ([]mirror.Step, *group.Asker) {
 		zm := m.zone(z)
 		target, _ := mirror.TargetOf(&v.Group, z, in.Readings[z.Name])
 		zm.aim(target, in.Now)
+		if listed := v.Ledger.Zones[z.Name].Listed; !listed.Equal(zm.listed) {
+			zm.listed, zm.recheck = listed, time.Time{}
+		}
 		p.watchOwner(z, zm, target, in.Now)
 		in.Progress[z.Name] = mirror.Progress{Calls: zm.calls, Epoch: group.Latest(zm.epoch, m.resynced), Recheck: zm.recheck,
 			Shrinking: zm.write.running, RetryAt: zm.write.retryAt}
@@ -142,22 +146,30 @@ func (p *pass) writeBack() {
 	}
 }
 
-// list keeps the ledger's list of delayed pods. It reports whether the step's pods are on it.
-func (p *pass) list(ctx context.Context, step mirror.Step) bool {
-	z := step.Zone
-	moved := !step.DelayEnds.IsZero() && !step.DelayEnds.Equal(p.view.Ledger.Zones[z.Name].DelayEnds)
-	if p.view.LedgerErr != nil || (len(step.List)+len(step.Unlist) == 0 && !moved) {
+// list books the step's calls in the ledger, and drops the cancellations that may not be made.
+// It reports whether the pods to prepare are listed.
+func (p *pass) list(ctx context.Context, step *mirror.Step) bool {
+	z, record := step.Zone, p.view.Ledger.Zones[step.Zone.Name]
+	moved := !step.DelayEnds.IsZero() && !step.DelayEnds.Equal(record.DelayEnds)
+	// Another replica may have listed a pod that this one takes to be staying.
+	recalls := slices.ContainsFunc(step.Cancel, func(ordinal int) bool { return p.Replicated || record.Delayed.Lists(ordinal) })
+	if len(step.List)+len(step.Unlist) == 0 && !moved && !recalls {
+		return true
+	}
+	if p.view.LedgerErr != nil {
+		if p.err != nil && recalls { // a ledger that nobody can use lets no pod leave
+			step.Cancel = nil
+		}
 		return len(step.List) == 0
 	}
-	err := p.Guard.Amend(ctx, p.view.Key, func(v *budget.View) {
-		v.Ledger.Edit(z.Name, func(r *group.Record) {
-			r.Delayed = r.Delayed.With(step.URL, step.List).Without(func(ordinal int) bool { return slices.Contains(step.Unlist, ordinal) })
-			if r.DelayEnds = step.DelayEnds; r.Delayed.IsZero() {
-				r.DelayEnds = time.Time{}
-			}
-		})
-	})
-	if err != nil {
+	var cancel []int
+	began := time.Now()
+	err := p.Guard.Amend(ctx, p.view.Key, func(v *budget.View) { cancel = step.Book(v, time.Now()) })
+	if err == nil && len(cancel) > 0 {
+		err = guard.Fresh(began)
+	}
+	if step.Cancel = cancel; err != nil {
+		step.Cancel = nil
 		p.fail(z.Name, "updating the ledger", err)
 		return len(step.List) == 0
 	}

@@ -76,6 +76,10 @@ type Record struct {
 	// delayed-downscale URL and on the prepare-downscale URL.
 	Delayed  Prepared `json:"delayed,omitzero"`
 	Shutdown Prepared `json:"shutdown,omitzero"`
+	// Recalled lists those of Delayed whose cancellation has begun. They cannot leave until it has succeeded.
+	Recalled Prepared `json:"recalled,omitzero"`
+	// Listed is when Delayed last grew. A pod's answer from before then may have been cancelled since.
+	Listed time.Time `json:"listed,omitzero"`
 	// DelayEnds is for display. The pods' own timestamps decide.
 	DelayEnds time.Time `json:"delayEnds,omitzero"`
 	// UndoUntil is a lease: until then, calls that undo Shutdown may be on their way.
@@ -141,6 +145,13 @@ func (p Prepared) Without(drop func(ordinal int) bool) Prepared {
 // that ask for preparation or a pause have it published.
 func (r *Record) Downscaled(z *Zone, at time.Time) {
 	r.LastDownscale, r.Unpublished = Latest(r.LastDownscale, at), z.Prepare || z.ZonePause > 0
+}
+
+// Unlist takes the pods for which drop is true off the lists of the delayed-downscale URL.
+func (r *Record) Unlist(drop func(ordinal int) bool) {
+	if r.Delayed, r.Recalled = r.Delayed.Without(drop), r.Recalled.Without(drop); r.Delayed.IsZero() {
+		r.Listed, r.DelayEnds = time.Time{}, time.Time{}
+	}
 }
 
 // Idle reports whether the record holds nothing.

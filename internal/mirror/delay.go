@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 )
 
@@ -49,12 +50,15 @@ func (p *planner) room(cancel bool, planned []int) bool {
 // another operator, or an earlier pod of that ordinal, may have left them prepared.
 func (p *planner) cancel(staying int) {
 	z := p.z
-	listed := p.View.Ledger.Zones[z.Name].Delayed
+	record := p.View.Ledger.Zones[z.Name]
+	listed := record.Delayed
 	p.step.URL = cmp.Or(z.DelayURL, listed.URL)
 	var failed []int
 	for _, ordinal := range listed.Ordinals {
 		switch {
-		case ordinal < z.Start || ordinal >= z.Start+staying:
+		case !z.Wants(ordinal) || (ordinal >= z.Start+staying && !record.Recalled.Lists(ordinal)):
+		case p.View.Removing(z, ordinal):
+			// The write may still land, and must not find the pod back in service.
 		case p.ensure(ordinal, true, p.progress.Epoch):
 			p.step.Unlist = append(p.step.Unlist, ordinal)
 		case p.last(ordinal, true).Err != nil:
@@ -78,7 +82,12 @@ func (p *planner) cancel(staying int) {
 // highest ordinals whose delay is over are removed.
 func (p *planner) delay(leaving []int, to int) int {
 	z := p.z
-	listed := p.View.Ledger.Zones[z.Name].Delayed
+	record := p.View.Ledger.Zones[z.Name]
+	listed := record.Delayed
+	if slices.ContainsFunc(leaving, record.Recalled.Lists) {
+		p.hold(budget.Cancelling(z))
+		return z.Replicas
+	}
 	var failed, unanswered []int
 	for _, ordinal := range slices.Backward(leaving) {
 		if !listed.Lists(ordinal) {
@@ -140,4 +149,29 @@ func (p *planner) recheck(leaving []int, to int) bool {
 		}
 	}
 	return answered
+}
+
+// Book puts the step's calls on the delayed-downscale URL in a ledger that was just read.
+// It returns the pods whose delay may be cancelled once that ledger is stored.
+func (s Step) Book(v *budget.View, now time.Time) (cancel []int) {
+	z := s.Zone
+	cancel = slices.DeleteFunc(slices.Clone(s.Cancel), func(ordinal int) bool { return v.Removing(z, ordinal) })
+	v.Ledger.Edit(z.Name, func(r *group.Record) {
+		if slices.ContainsFunc(s.List, func(ordinal int) bool { return !r.Delayed.Lists(ordinal) }) {
+			r.Delayed, r.Listed = r.Delayed.With(s.URL, s.List), now.UTC()
+		}
+		r.Recalled = r.Recalled.With("", slices.DeleteFunc(slices.Clone(cancel), func(ordinal int) bool { return !r.Delayed.Lists(ordinal) }))
+		r.DelayEnds = s.DelayEnds
+		r.Unlist(func(ordinal int) bool { return slices.Contains(s.Unlist, ordinal) })
+	})
+	return cancel
+}
+
+// stillDelayed reports whether the answers that the step rests on hold for the zone and the ledger as they are now.
+func (s Step) stillDelayed(z *group.Zone, r group.Record, leaving []int) bool {
+	return !slices.ContainsFunc(leaving, func(ordinal int) bool {
+		_, planned := slices.BinarySearch(s.leaving, ordinal)
+		cancelled := !r.Delayed.Lists(ordinal) || r.Recalled.Lists(ordinal) || !r.Listed.Equal(s.listed)
+		return !planned || cancelled || group.RequestTo(z, ordinal, s.URL, false) != group.RequestTo(s.Zone, ordinal, s.URL, false)
+	})
 }

@@ -50,6 +50,7 @@ type Step struct {
 	DelayEnds       time.Time
 	// Recheck means that Prepare belongs to the last round before a removal.
 	Recheck bool
+	listed  time.Time // as the zone's record had it
 
 	// Move changes the ledger's decommission, which was as decommission has it.
 	Move         Move
@@ -71,10 +72,7 @@ func (s Step) Holds(g *group.Group, z *group.Zone, leaving []int, reading group.
 	if len(leaving) > 0 && (settling(z, s.Replicas) != nil || (z.DecommissionURL != "" && !s.handedOff(g.Ledger, leaving))) {
 		return false
 	}
-	return z.Delay == 0 || !slices.ContainsFunc(leaving, func(ordinal int) bool {
-		_, delayed := slices.BinarySearch(s.leaving, ordinal)
-		return !delayed || group.RequestTo(z, ordinal, s.URL, false) != group.RequestTo(s.Zone, ordinal, s.URL, false)
-	})
+	return z.Delay == 0 || s.stillDelayed(z, g.Ledger.Zones[z.Name], leaving)
 }
 
 func (s Step) handedOff(l group.Ledger, leaving []int) bool {
@@ -122,7 +120,8 @@ type planner struct {
 func (p *planner) plan() {
 	z, ledger := p.z, &p.View.Ledger
 	target, reasons := TargetOf(&p.View.Group, z, p.Readings[z.Name])
-	p.step = Step{Zone: z, Target: target, Replicas: z.Replicas, Reasons: reasons, decommission: ledger.Decommission, Cleanup: ledger.Zones[z.Name].Cleanup}
+	p.step = Step{Zone: z, Target: target, Replicas: z.Replicas, Reasons: reasons, decommission: ledger.Decommission,
+		listed: ledger.Zones[z.Name].Listed, Cleanup: ledger.Zones[z.Name].Cleanup}
 	switch {
 	case !target.Known:
 	case target.Replicas < z.Replicas:
