@@ -40,7 +40,7 @@ func (c *Controller) callHook(ctx context.Context, z *group.Zone, ask group.Ask,
 		return c.Health.Check(ctx, ask.URL)
 	case group.KeyDecommissionURL:
 		// A leader that was replaced unawares must not restart what its successor has called off.
-		reading, cancel := context.WithTimeout(ctx, passTimeout/3)
+		reading, cancel := context.WithTimeout(ctx, passTimeout/6)
 		defer cancel()
 		if err := c.Guard.Reread(reading, z.Key()); err != nil {
 			return err
@@ -50,6 +50,27 @@ func (c *Controller) callHook(ctx context.Context, z *group.Zone, ask group.Ask,
 		}
 	}
 	return c.Pods.Ask(ctx, z.Set, ask.Ordinal, ask.URL, ask.Cancel)
+}
+
+// handOffMemory is the ledger's decommission as it was last seen.
+type handOffMemory struct {
+	since time.Time
+	// own means that the ledger has been seen without one, so that no earlier process has called the pod.
+	own   bool
+	quiet time.Time
+}
+
+// quiet is when the calls that others made before the decommission last changed can no longer land.
+func (p *pass) quiet(now time.Time) time.Time {
+	h, d := &p.m.handOff, p.view.Ledger.Decommission
+	switch {
+	case p.view.LedgerErr != nil:
+	case d.Pod == "":
+		*h = handOffMemory{own: true}
+	case !d.Since.Equal(h.since) && (p.Replicated || !h.own):
+		h.since, h.quiet = d.Since, now.Add(group.ClaimLifetime)
+	}
+	return h.quiet
 }
 
 // move stores the beginning, the calling off or the end of a decommission.

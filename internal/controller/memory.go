@@ -26,6 +26,7 @@ type memory struct {
 	paused    bool   // the last pass waited out a pause between zones
 	hooked    uint64 // a digest of the pods with an after-restart hook
 	rollout   rolloutMemory
+	handOff   handOffMemory
 	notes     []group.Reason
 	noted     time.Time
 	noting    job

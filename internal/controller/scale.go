@@ -57,7 +57,7 @@ func (p *pass) planScale() ([]mirror.Step, *group.Asker) {
 	in := mirror.Input{View: v, Readings: p.readings, Progress: map[string]mirror.Progress{}, Now: time.Now()}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	in.Asker = group.NewAsker(m.scaleCalls, in.Now)
+	in.Asker, in.Quiet = group.NewAsker(m.scaleCalls, in.Now), p.quiet(in.Now)
 	maps.DeleteFunc(m.zones, func(name string, _ *zoneMemory) bool { return v.Zone(name) == nil })
 	for _, z := range v.Zones {
 		zm := m.zone(z)

@@ -57,7 +57,12 @@ func (p *planner) mayBegin() *group.Reason {
 func (p *planner) askHandOff(ordinal int, url string, cancel bool) group.Answer {
 	request := group.RequestTo(p.z, ordinal, url, cancel)
 	request.Life += p.step.decommission.Since.String()
-	return p.Asker.Ask(group.Hook{Key: group.KeyDecommissionURL, Zone: p.z.Name, Ordinal: ordinal}, request, p.Now.Add(-group.AnswerLife))
+	hook, since := group.Hook{Key: group.KeyDecommissionURL, Zone: p.z.Name, Ordinal: ordinal}, p.Now.Add(-group.AnswerLife)
+	if p.Now.Before(p.Quiet) {
+		p.wakeAt(p.Quiet)
+		return group.Answer{Err: p.Asker.Ask(hook, request, since).Err}
+	}
+	return p.Asker.Ask(hook, request, group.Latest(since, p.Quiet))
 }
 
 // decommissioned returns the ordinal of the zone's pod that the ledger has as being decommissioned.

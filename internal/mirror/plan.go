@@ -17,6 +17,8 @@ type Input struct {
 	Progress map[string]Progress
 	// Asker collects the calls to decommission and after-upscale URLs. It may be nil.
 	Asker *group.Asker
+	// Quiet is when other processes' calls on an earlier state of the decommission can no longer land.
+	Quiet time.Time
 	Now   time.Time
 }
 
