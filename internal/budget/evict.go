@@ -56,7 +56,7 @@ func (v *View) GuardsDelete(p *group.Pod, now time.Time) bool {
 }
 
 // claimPasses is how long a claim lets a delete through, so that the claim outlasts the API server's limit on it.
-const claimPasses = 10 * time.Second
+const claimPasses = 6 * time.Second
 
 func (v *View) givingWay(z *group.Zone, now time.Time) *group.Reason {
 	turn := v.Turn(now)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 )
@@ -44,9 +46,9 @@ func (g *Guard) Evict(ctx context.Context, key group.Key, pod string, dryRun boo
 }
 
 // Delete decides on a direct delete of a pod of a group, as on an eviction if its budget asks for that.
-func (g *Guard) Delete(ctx context.Context, key group.Key, pod string, dryRun bool) budget.Verdict {
+func (g *Guard) Delete(ctx context.Context, key group.Key, pod string, uid types.UID, dryRun bool) budget.Verdict {
 	v := g.Peek(key)
-	if _, p := v.Find(pod); p != nil && !v.GuardsDelete(p, time.Now()) {
+	if _, p := v.Find(pod); p != nil && p.UID == uid && !v.GuardsDelete(p, time.Now()) {
 		return budget.NotInScope
 	}
 	// No refusal comes from the cache, which may lack the claim that another process has made.

@@ -70,7 +70,7 @@ func (h *Hooks) guardDelete(ctx context.Context, r *Request, pod *metav1.Partial
 	case set == nil || set.Deleting:
 		return budget.NotInScope
 	}
-	return h.Guard.Delete(ctx, set.Key(), pod.Name, dryRun(r))
+	return h.Guard.Delete(ctx, set.Key(), pod.Name, pod.UID, dryRun(r))
 }
 
 // isSystem reports whether the control plane or a kubelet asks. Refusing those would hang a downscale or a namespace's deletion.
