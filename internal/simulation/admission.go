@@ -3,9 +3,11 @@ package simulation
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -25,6 +27,8 @@ type review struct {
 	hook     string
 	request  *webhook.Request
 	answered time.Time
+	// kept means that the answer puts the old replicas back into the write.
+	kept bool
 }
 
 func evictionReview(s *slot) *review {
@@ -32,14 +36,25 @@ func evictionReview(s *slot) *review {
 		Resource: metav1.GroupVersionResource{Version: "v1", Resource: "pods"}, SubResource: "eviction"}}
 }
 
-// downscaleReview describes every write as one on /scale, which is the smallest to encode.
-func downscaleReview(r *scaleRequest, old *set) *review {
-	scale := func(replicas int) runtime.RawExtension {
-		return runtime.RawExtension{Raw: fmt.Appendf(nil, `{"metadata":{"uid":%q,"resourceVersion":"%d"},"spec":{"replicas":%d}}`, r.zone.name, old.version, replicas)}
+func deletionReview(hook, resource string, object metav1.ObjectMeta) *review {
+	raw, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: object})
+	if err != nil {
+		panic(err)
 	}
+	return &review{hook: hook, request: &webhook.Request{Operation: admissionv1.Delete, Namespace: namespace, Name: object.Name,
+		Resource: metav1.GroupVersionResource{Resource: resource}, OldObject: runtime.RawExtension{Raw: raw}}}
+}
+
+// scaleReview describes every write as one on /scale, which is the smallest to encode.
+func scaleReview(r *scaleRequest, old *set) *review {
+	options := runtime.RawExtension{Raw: fmt.Appendf(nil, `{"fieldManager":%q}`, r.manager)}
+	scale := func(replicas int, version string) runtime.RawExtension {
+		return runtime.RawExtension{Raw: fmt.Appendf(nil, `{"metadata":{"uid":%q,"resourceVersion":%q},"spec":{"replicas":%d}}`, r.zone.name, version, replicas)}
+	}
+	version := strconv.Itoa(old.version)
 	return &review{hook: "prepare-downscale", request: &webhook.Request{Operation: admissionv1.Update, Namespace: namespace, Name: r.zone.name,
 		Resource: metav1.GroupVersionResource{Group: "apps", Version: "v1", Resource: "statefulsets"}, SubResource: "scale",
-		OldObject: scale(old.replicas), Object: scale(r.to), DryRun: new(r.dryRun)}}
+		OldObject: scale(old.replicas, version), Object: scale(r.to, cmp.Or(r.version, version)), Options: options, DryRun: new(r.dryRun)}}
 }
 
 // parents is nil inside: only requests on other kinds need it.
@@ -75,7 +90,10 @@ func (w *world) review(r *review, sent time.Time, next func(error)) {
 			ctx, cancel := context.WithTimeout(ctx, webhookTimeout*9/10)
 			defer cancel()
 			response := p.routes[r.hook](ctx, r.request)
-			w.post(letter{p, r.hook, r.request.Name, func() { p.whenRunning(func() { end(refusal(response)) }) }})
+			w.post(letter{p, r.hook, r.request.Name, func() {
+				r.kept = response.Patch != nil
+				p.whenRunning(func() { end(refusal(response)) })
+			}})
 		}()
 	})
 }

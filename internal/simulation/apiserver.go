@@ -22,13 +22,29 @@ func stale(precondition string, version int) bool {
 }
 
 // deletePod serves a restart.
-func (w *world) deletePod(s *slot, uid *types.UID, d decision) error {
+func (w *world) deletePod(s *slot, uid *types.UID, d decision, reply func(error)) {
+	if !w.guardDeletes || s.pod == nil || s.pod.terminating {
+		reply(w.storeDeletion(s, uid, d))
+		return
+	}
+	w.review(deletionReview("guard-deletes", "pods", s.pod.metadata()), d.made, func(err error) {
+		if err == nil {
+			err = w.storeDeletion(s, uid, d)
+		}
+		reply(err)
+	})
+}
+
+func (w *world) storeDeletion(s *slot, uid *types.UID, d decision) error {
 	switch {
 	case s.pod == nil:
 		return errNotFound
 	case uid != nil && *uid != s.pod.uid && w.without != UIDPrecondition:
 		w.count(d.by.name, "fails a UID precondition on", s.name)
 		return errConflict
+	}
+	if s.pod.terminating {
+		return nil
 	}
 	w.count(d.by.name, "restarts", s.name)
 	w.checkRestart(s, d)
@@ -42,6 +58,7 @@ type scaleRequest struct {
 	to      int
 	version string // the precondition
 	dryRun  bool
+	manager string
 	by      *process // nil for a person
 	sent    time.Time
 	reply   func(error)
@@ -60,16 +77,21 @@ func (r *scaleRequest) actor() string {
 // scale reviews a write before it checks the precondition, and again if the object moves meanwhile, as the API server does.
 func (w *world) scale(r *scaleRequest) {
 	old, began := r.zone.set, w.now
-	if r.reviewed = (time.Time{}); !w.webhooks || r.to >= old.replicas {
+	if r.reviewed = (time.Time{}); !w.webhooks || r.to == old.replicas || (r.to > old.replicas && r.by != nil) {
 		w.storeScale(r)
 		return
 	}
-	w.review(downscaleReview(r, old), r.sent, func(err error) {
+	request := scaleReview(r, old)
+	w.review(request, r.sent, func(err error) {
 		switch {
 		case err != nil:
 			r.reply(err)
 		case r.zone.set != old && r.version == "":
 			w.scale(r)
+		case request.kept:
+			w.count(r.actor(), "is kept from scaling", r.zone.name)
+			r.to = old.replicas
+			w.storeScale(r)
 		default:
 			r.reviewed = began
 			w.storeScale(r)
@@ -90,12 +112,13 @@ func (w *world) storeScale(r *scaleRequest) {
 		}
 		w.count(r.actor(), what, z.name+" to "+strconv.Itoa(r.to))
 		w.checkScale(r)
-		w.editSet(z, func(s *set) { s.replicas = r.to })
+		w.noteGrowth(z, r.to)
+		w.editSet(z, func(s *set) { s.replicas, s.contested = r.to, r.by == nil && z.managed() })
 	}
 	r.reply(nil)
 }
 
-// drain evicts a pod, and like kubectl asks again until it is gone.
+// drain evicts a pod, or deletes it where that is guarded, and like kubectl asks again until it is gone.
 func (w *world) drain(p *pod) {
 	s, began := p.slot, w.now
 	if !s.holds(p) || s.pod.terminating {
@@ -108,12 +131,18 @@ func (w *world) drain(p *pod) {
 		w.drains--
 		return
 	}
-	request := evictionReview(s)
+	request, what, decided := evictionReview(s), "evicts", began
+	if w.guardDeletes && w.chance(50) {
+		request, what = deletionReview("guard-deletes", "pods", p.metadata()), "deletes, guarded,"
+		// It may pass on the decision that has just claimed the pod.
+		decided = began.Add(-40 * time.Second)
+	}
 	w.review(request, began, func(err error) {
-		if err == nil && s.holds(p) {
-			w.count("drain", "evicts", s.name)
+		if err == nil && s.holds(p) && !s.pod.terminating {
+			w.count("drain", what, s.name)
 			if w.covered(s.zone) {
-				w.checkBudget(decision{cause: eviction, began: began, made: request.answered}, s)
+				w.checkBudget(decision{cause: eviction, began: decided, made: request.answered}, s)
+				w.await(s)
 			}
 			w.terminate(s)
 		}

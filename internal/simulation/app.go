@@ -10,8 +10,14 @@ import (
 )
 
 const (
-	preparePath = "/prepare"
-	delayPath   = "/delay"
+	podURL = "http://pod"
+
+	preparePath       = "/prepare"
+	delayPath         = "/delay"
+	decommissionPath  = "/decommission"
+	cleanupPath       = "/cleanup"
+	beforeRestartPath = "/stop"
+	afterRestartPath  = "/caught-up"
 )
 
 var errRefused = errors.New("connection refused")
@@ -23,8 +29,11 @@ type app struct {
 	// forgot is when it last lost the rest in a restart.
 	forgot time.Time
 
-	prepared     bool
-	delayedSince time.Time
+	prepared         bool
+	delayedSince     time.Time
+	handOff, cleanup chore
+	// These go with the pod.
+	stop, catchUp chore
 }
 
 func (w *world) startApp(s *slot) {
@@ -32,7 +41,7 @@ func (w *world) startApp(s *slot) {
 		s.app.dataSince = w.now
 	}
 	if w.forgetful {
-		s.app = app{dataSince: s.app.dataSince, forgot: w.now}
+		s.app = app{dataSince: s.app.dataSince, forgot: w.now, stop: s.app.stop, catchUp: s.app.catchUp}
 	}
 }
 
@@ -87,7 +96,7 @@ func (w *world) serveApp(s *slot, c *call) reply {
 		}
 		a.delayedSince = time.Time{}
 	default:
-		answer.status = http.StatusNotFound
+		answer.status = w.serveHook(s, c)
 	}
 	return answer
 }

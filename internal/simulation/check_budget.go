@@ -5,8 +5,6 @@ import (
 	"time"
 )
 
-// The checker keeps its own record of the model, and uses none of the operator's rules.
-
 // The rules on taking pods down.
 const (
 	OneZone      Rule = "one zone at a time"
@@ -17,10 +15,11 @@ type cause string
 
 const (
 	// mishap is whatever Echelon has no say in.
-	mishap    cause = "a mishap"
-	restart   cause = "a restart"
-	eviction  cause = "an eviction"
-	downscale cause = "a downscale"
+	mishap       cause = "a mishap"
+	restart      cause = "a restart"
+	eviction     cause = "an eviction"
+	downscale    cause = "a downscale"
+	decommission cause = "a decommission"
 )
 
 // decision is Echelon's leave for a disruption. Nothing can stop a pod from
@@ -30,38 +29,6 @@ type decision struct {
 	cause       cause
 	by          *process // nil for an admission
 	began, made time.Time
-}
-
-// outage is a stretch of time in which a slot is down.
-type outage struct {
-	cause        cause
-	since, ended time.Time
-}
-
-// slotRecord is what the checker knows of a slot.
-type slotRecord struct {
-	down, wasWanted bool
-	outage          outage // the present one, or else the last
-	// blame describes the outage that the change in hand is about to begin.
-	blame *outage
-}
-
-// observe follows every change to a slot.
-func (w *world) observe(s *slot) {
-	wanted := s.wanted()
-	down := (wanted && !s.pod.up()) || (!wanted && s.pod != nil)
-	switch {
-	case down && s.blame != nil:
-		s.outage = *s.blame
-	case down && (!s.down || wanted != s.wasWanted):
-		s.outage = outage{cause: mishap, since: w.now}
-	case s.down && !down:
-		s.outage.ended = w.now
-	}
-	s.down, s.wasWanted, s.blame = down, wanted, nil
-	if !wanted && (s.pod == nil || s.pod.terminating) {
-		s.app = app{}
-	}
 }
 
 func (w *world) covered(z *zone) bool { return w.budget != noBudget && !z.bad }
@@ -88,7 +55,7 @@ func (w *world) known(d decision, s *slot, rival func(cause) bool) bool {
 	o := s.outage
 	down := s.down
 	if d.cause == restart && !down && s.wanted() && o.since.Before(d.began) {
-		down = w.now.Before(o.ended.Add(w.minReady - clockError(d.by)))
+		down = w.now.Before(s.pod.transition.Add(w.minReady - clockError(d.by)))
 	}
 	return down && (o.since.Before(d.began) || (o.cause != mishap && rival(o.cause)))
 }
@@ -106,7 +73,9 @@ func (w *world) checkOtherZones(d decision, victim *slot) {
 			continue
 		}
 		// Under a budget by partition, evictions go by partition, and so do restarts in different groups.
-		byZone := func(c cause) bool { return !partitioned || c == downscale || (c == restart && sameGroup) }
+		byZone := func(c cause) bool {
+			return !partitioned || c == downscale || c == decommission || (c == restart && sameGroup)
+		}
 		if byZone(d.cause) && w.known(d, s, byZone) {
 			w.violate(OneZone, "%s, decided from %s on, takes %s down while %s", d.cause, w.stamp(d.began), victim.name, w.describeDown(s))
 		}
@@ -133,8 +102,8 @@ func (w *world) checkOwnZone(d decision, victim *slot) {
 				d.cause, w.stamp(d.began), victim.name, limit, w.describeDown(down...))
 		}
 	}
-	if d.cause == restart && !victim.zone.bad {
-		within(w.maxUnavailable, func(c cause) bool { return c == restart })
+	if ours := func(c cause) bool { return c == restart || c == decommission }; ours(d.cause) && !victim.zone.bad {
+		within(w.maxUnavailable, ours)
 	}
 	if d.cause != downscale && w.covered(victim.zone) && w.budget == byZone {
 		within(w.allowance, func(c cause) bool { return c != downscale })
@@ -147,9 +116,4 @@ func (w *world) describeDown(slots ...*slot) string {
 		parts = append(parts, s.name+" is down from "+string(s.outage.cause)+" since "+w.stamp(s.outage.since))
 	}
 	return strings.Join(parts, " and ")
-}
-
-// checkRestart runs just before the operator deletes a pod.
-func (w *world) checkRestart(s *slot, d decision) {
-	w.checkBudget(d, s)
 }

@@ -40,7 +40,7 @@ func (w *world) checkReasons() {
 				w.violate(Explained, "a reason lacks its code, its object or its start: %+v", r)
 			}
 		}
-		w.tally["explains a wait"]++
+		w.tally["explains a wait in a group that is "+string(report.Groups[i].State)]++
 	}
 }
 

@@ -1,5 +1,7 @@
 package simulation
 
+import "cmp"
+
 // The rules on the end of a history.
 const (
 	Converges Rule = "every group reaches its target"
@@ -7,40 +9,69 @@ const (
 	Silent    Rule = "the operator falls silent"
 )
 
-// checkConverged runs once the operator has been silent. The bad neighbour is
-// let off, and the others have to arrive in spite of it.
-func (w *world) checkConverged() {
-	status := 0
-	for _, z := range w.zones {
-		if z.mirrors {
-			status = max(status, z.set.replicas)
-		}
-		if z.bad {
-			continue
-		}
-		for _, s := range z.slots {
-			if s.wanted() && (s.app.prepared || !s.app.delayedSince.IsZero()) && (!z.managed() || s.ordinal < w.targetOf(z).replicas) {
-				w.violate(InService, "%s stays, and is prepared for removal", s.name)
-			}
-		}
-		if work := w.unfinished(z); work != "" {
-			w.violate(Converges, "%s", work)
-		}
-		for _, s := range z.slots {
-			if s.down {
-				w.violate(Converges, "%s", w.describeDown(s))
-			}
-		}
-		if z.set.status.current != z.set.template {
-			w.violate(Converges, "the currentRevision of %s is %s, not %s", z.name, z.set.status.current, z.set.template)
+// unsettled says what keeps the cluster from being at rest, if anything. The bad
+// neighbour is let off, and the others have to arrive in spite of it.
+func (w *world) unsettled() *Violation {
+	for _, z := range w.zones[:w.zoneCount] {
+		if v := cmp.Or(w.stillPrepared(z), w.offTarget(z), w.uncleaned(z)); v != nil {
+			return v
 		}
 	}
 	if w.drains > 0 {
-		w.violate(Converges, "%d evictions are still refused", w.drains)
+		return broken(Converges, "%d evictions are still refused", w.drains)
 	}
-	if written := w.leader.references.writtenBack(); written != status {
-		w.violate(Converges, "the reference's status is %d, not %d", written, status)
+	return w.wrongStatus()
+}
+
+func (w *world) stillPrepared(z *zone) *Violation {
+	for _, s := range z.slots[:z.set.replicas] {
+		told := s.app.prepared || !s.app.delayedSince.IsZero() || s.app.handOff.begun()
+		if told && (!z.managed() || s.ordinal < w.targetOf(z).replicas) {
+			return broken(InService, "%s stays, and is prepared for removal", s.name)
+		}
 	}
+	return nil
+}
+
+func (w *world) offTarget(z *zone) *Violation {
+	if work := w.unfinished(z); work != "" {
+		return broken(Converges, "%s", work)
+	}
+	updated := true
+	for _, s := range z.slots {
+		if updated = updated && (s.pod == nil || s.pod.revision == z.set.template); s.down {
+			return broken(Converges, "%s", w.describeDown(s))
+		}
+	}
+	if updated && z.set.status.current != z.set.template {
+		return broken(Converges, "the currentRevision of %s is %s, not %s", z.name, z.set.status.current, z.set.template)
+	}
+	return nil
+}
+
+// wrongStatus requires the reference's status to be a count that would give the
+// zones their replicas, and to be the very count asked for if that is such a one.
+func (w *world) wrongStatus() *Violation {
+	least, most := 0, 0
+	for _, z := range w.zones {
+		if !z.mirrors {
+			continue
+		}
+		high := z.set.replicas * w.perPod()
+		low := max(0, high-w.perPod()+1)
+		if part := w.partOf(z); low <= part && part <= high {
+			low, high = part, part
+		}
+		if w.shares {
+			least, most = least+low, most+high
+		} else {
+			least, most = max(least, low), max(most, high)
+		}
+	}
+	if written := w.leader.references.writtenBack(); written < least || written > most {
+		return broken(Converges, "the reference's status is %d, not from %d to %d", written, least, most)
+	}
+	return nil
 }
 
 // unfinished says what the operator has yet to do about a zone, if anything.
@@ -49,10 +80,9 @@ func (w *world) unfinished(z *zone) string {
 		return z.name + " is not at its target"
 	}
 	for _, s := range z.slots[:z.set.replicas] {
-		if s.pod != nil && s.pod.revision != z.set.status.update {
+		if s.ordinal >= w.partition && s.pod != nil && s.pod.revision != z.set.status.update {
 			return s.name + " is outdated"
 		}
 	}
 	return ""
 }
-

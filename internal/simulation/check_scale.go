@@ -16,54 +16,6 @@ const (
 // longestDownscale is how long the operator may take from planning a downscale to sending it.
 const longestDownscale = 90 * time.Second
 
-// zoneRecord is what the checker knows of a zone.
-type zoneRecord struct {
-	targets []target
-	// shrank is when Echelon last let pods with data leave.
-	shrank time.Time
-}
-
-// target is the count that a zone was asked to have, from a time on.
-type target struct {
-	since    time.Time
-	known    bool
-	replicas int
-}
-
-func (w *world) targetOf(z *zone) target {
-	switch {
-	case z.set.force != nil:
-		return target{known: true, replicas: *z.set.force}
-	case z.leader != nil:
-		return target{known: true, replicas: z.leader.set.replicas}
-	case z.mirrors && !w.reference.unreadable:
-		return target{known: true, replicas: w.reference.replicas}
-	}
-	return target{}
-}
-
-func (w *world) observeTargets() {
-	for _, z := range w.zones {
-		t, n := w.targetOf(z), len(z.targets)
-		if t.since = w.now; n == 0 || z.targets[n-1].known != t.known || z.targets[n-1].replicas != t.replicas {
-			z.targets = append(z.targets, t)
-		}
-	}
-}
-
-// asked reports whether a zone has had a known target that matches, at any moment from a time on.
-func (z *zone) asked(since time.Time, match func(replicas int) bool) bool {
-	for _, t := range slices.Backward(z.targets) {
-		if t.known && match(t.replicas) {
-			return true
-		}
-		if t.since.Before(since) {
-			break
-		}
-	}
-	return false
-}
-
 // planned is the earliest time at which a replica may have looked at the pods for a write of its own.
 func planned(r *scaleRequest) time.Time {
 	began := r.sent
@@ -78,6 +30,11 @@ func planned(r *scaleRequest) time.Time {
 // checkScale runs just before a new count is stored.
 func (w *world) checkScale(r *scaleRequest) {
 	z := r.zone
+	if r.by == nil {
+		w.checkOwner(r)
+	} else {
+		w.checkSteps(r)
+	}
 	if r.to > z.set.replicas {
 		// An upscale is harmless, and may come from a cache of any age.
 		if r.by != nil && !z.asked(time.Time{}, func(n int) bool { return n >= r.to }) {
@@ -92,6 +49,7 @@ func (w *world) checkScale(r *scaleRequest) {
 			w.violate(AskedFor, "%s shrinks to %d, which nobody has asked for since %s", z.name, r.to, w.stamp(since))
 		}
 		w.checkDelay(r, leaving)
+		w.checkHandedOff(leaving, planned(r))
 	}
 	guarded := w.prepare || z.bad
 	switch {
@@ -114,7 +72,11 @@ func (w *world) checkScale(r *scaleRequest) {
 
 // owed reports whether a slot had data when a decision began, and has not lost what it was told since.
 func (s *slot) owed(began time.Time) bool {
-	return !s.app.dataSince.IsZero() && s.app.dataSince.Before(began) && s.app.forgot.Before(began)
+	return s.hadData(began) && s.app.forgot.Before(began)
+}
+
+func (s *slot) hadData(at time.Time) bool {
+	return !s.app.dataSince.IsZero() && s.app.dataSince.Before(at)
 }
 
 func (w *world) checkDelay(r *scaleRequest, leaving []*slot) {

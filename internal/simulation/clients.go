@@ -120,11 +120,14 @@ func (c setClient) Patch(ctx context.Context, name string, _ types.PatchType, bo
 	var stored *appsv1.StatefulSet
 	if err := p.ask(ctx, &call{kind: apiWrite, verb: verb, object: name, serve: func(c *call) {
 		z := w.zoneNamed(name)
-		w.scale(&scaleRequest{zone: z, to: *patch.Spec.Replicas, version: patch.Metadata.ResourceVersion, dryRun: len(options.DryRun) > 0,
-			by: p, sent: c.sent, reply: func(err error) {
-				stored = z.set.render(p.skew)
-				c.reply(err)
-			}})
+		r := &scaleRequest{zone: z, to: *patch.Spec.Replicas, version: patch.Metadata.ResourceVersion, dryRun: len(options.DryRun) > 0,
+			manager: options.FieldManager, by: p, sent: c.sent}
+		r.reply = func(err error) {
+			stored = new(*z.set.render(p.skew))
+			stored.Spec.Replicas = new(small(r.to))
+			c.reply(err)
+		}
+		w.scale(r)
 	}}); err != nil {
 		return nil, err
 	}
@@ -166,10 +169,12 @@ func (c podClient) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	p, name := c.p, path.Base(r.URL.Path)
 	began := p.queue.state(p.w.slotNamed(name).zone.key()).began
-	return request(r.Context(), p, apiWrite, "delete", name, func(c *call) (*http.Response, error) {
-		err := p.w.deletePod(p.w.slotNamed(name), uid, decision{cause: restart, by: p, began: began, made: c.sent})
-		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, err
-	})
+	if err := p.ask(r.Context(), &call{kind: apiWrite, verb: "delete", object: name, serve: func(c *call) {
+		p.w.deletePod(p.w.slotNamed(name), uid, decision{cause: restart, by: p, began: began, made: c.sent}, c.reply)
+	}}); err != nil {
+		return nil, err
+	}
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 }
 
 func (c podClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.Pod, error) {

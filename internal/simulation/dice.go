@@ -23,6 +23,9 @@ func (d dice) spread(low, high time.Duration) time.Duration {
 	return time.Duration(float64(low) * math.Pow(float64(high)/float64(low), d.rand.Float64()))
 }
 
+// instant is how long a goroutine takes to start.
+func (d dice) instant() time.Duration { return d.between(time.Microsecond, time.Millisecond) }
+
 // moment is how long a message takes when nothing is wrong.
 func (d dice) moment() time.Duration { return d.spread(time.Millisecond, 50*time.Millisecond) }
 

@@ -10,6 +10,15 @@ func (w *world) planDisturbances() {
 	changes := []func(){w.release, w.rescale, w.rescale, w.rescale, w.drainNode, w.drainNode}
 	others := []func(){w.rescale, w.rescale, w.drainNode, w.revert, w.pause, w.force, w.hideReference, w.failPod, w.losePod,
 		w.lagWatch, w.lagWatch, w.breakWatch, w.crashAny, w.freezeAny, w.stealLease}
+	if w.pacing != (pacing{}) {
+		changes, others = append(changes, w.release, w.release, w.release, w.release), append(others, w.promote, w.loseMonitoring, w.release)
+	}
+	if w.scaling != byHand {
+		others = append(others, w.reapply)
+	}
+	if w.guardDeletes {
+		others = append(others, w.deleteZone)
+	}
 	at := time.Second
 	plan := []func(){pick(w.dice, changes...)}
 	for range w.number(1, 5) {
@@ -34,8 +43,11 @@ func (w *world) planDisturbances() {
 // mend does what only a person can: it takes back a bad image, a pause, and the loss of the reference.
 func (w *world) mend() {
 	w.note("person", "ends the faults", "")
-	if w.zones[0].set.template.crashes() {
+	if template := w.zones[0].set.template; template.crashes() || template.sick() {
 		pick(w.dice, w.revert, func() { w.apply(w.newRevision()) })()
+	}
+	if w.releasedSick {
+		w.after(4*time.Minute, w.revertIfSick)
 	}
 	for _, z := range w.zones {
 		if z.set.paused {
@@ -47,21 +59,77 @@ func (w *world) mend() {
 	}
 }
 
+// revertIfSick gives up on a fix. The query cannot tell a fixed pod from a sick one beside it, so only a revert is sure to heal.
+func (w *world) revertIfSick() {
+	for s := range w.slots {
+		if s.pod != nil && s.pod.revision.sick() && !s.zone.bad {
+			w.revert()
+			w.lastWrite = w.now
+			return
+		}
+	}
+	w.tally["is rid of an image that fails its query"]++
+}
+
 func (w *world) newRevision() revision {
 	w.revisions++
 	return w.revisions
 }
 
 func (w *world) release() {
-	if next := w.newRevision(); w.chance(25) {
-		w.tally["bad image"]++
-		w.apply(-next)
-	} else {
-		w.apply(next)
+	next := w.newRevision()
+	switch {
+	case w.chance(25):
+		w.tally["releases an image that crashes"]++
+		next = -next
+	case w.health && w.partition == 0 && !w.promotion.given && w.chance(40):
+		w.tally["releases an image that fails its query"]++
+		next, w.releasedSick = next+sickly, true
+	}
+	w.apply(next)
+}
+
+func (w *world) revert() {
+	if w.zones[0].set.template != 1 {
+		w.tally["reverts"]++
+		w.apply(1)
 	}
 }
 
-func (w *world) revert() { w.apply(1) }
+// promote leaves a sick release alone: one that a person has passed is the stable one, and only a person can take it back.
+func (w *world) promote() {
+	if z := w.anyZone(); !w.promotion.given && !w.releasedSick {
+		w.count("person", "promotes", z.name)
+		w.promotion.given = true
+		for s := range w.slots {
+			s.awaited = false
+			w.observe(s)
+		}
+		w.editSet(z, func(s *set) { s.promoted = w.now })
+	}
+}
+
+func (w *world) loseMonitoring() { w.unmonitoredUntil = w.now.Add(w.between(time.Second, time.Minute)) }
+
+// reapply writes a count over the one that Echelon manages, as an old manifest does.
+func (w *world) reapply() {
+	z := w.anyZone()
+	w.scaleByHand(z, pick(w.dice, 0, w.size, w.anyCount(z.set.replicas)))
+}
+
+func (w *world) scaleByHand(z *zone, to int) {
+	w.note("person", "asks to scale", z.name+" to "+strconv.Itoa(to))
+	w.scale(&scaleRequest{zone: z, to: to, manager: "kubectl", sent: w.now, reply: func(error) {}})
+}
+
+func (w *world) deleteZone() {
+	z := w.anyZone()
+	w.review(deletionReview("no-delete", "statefulsets", z.set.render(0).ObjectMeta), w.now, func(err error) {
+		if err == nil {
+			w.violate(Protected, "%s is deleted", z.name)
+		}
+	})
+}
 
 func (w *world) apply(template revision) {
 	w.count("person", "applies", template.String())
@@ -80,17 +148,17 @@ func (w *world) anyCount(now int) int {
 
 func (w *world) rescale() {
 	if w.scaling != byHand {
-		to := w.anyCount(w.reference.replicas)
-		if w.reference.replicas < w.size && w.chance(50) {
-			to = w.size
+		row := w.perRow()
+		to := max(0, w.anyCount((w.reference.replicas+row-1)/row)*row-w.number(0, row-1))
+		if w.reference.replicas < w.size*row && w.chance(50) {
+			to = w.size * row
 		}
 		w.setReference(reference{replicas: to})
 		return
 	}
 	for _, z := range w.zones[:w.zoneCount] {
 		if to := w.anyCount(z.set.replicas); w.chance(70) {
-			w.note("person", "asks to scale", z.name+" to "+strconv.Itoa(to))
-			w.scale(&scaleRequest{zone: z, to: to, sent: w.now, reply: func(error) {}})
+			w.scaleByHand(z, to)
 		}
 	}
 }

@@ -21,6 +21,8 @@ import (
 const (
 	// silence is how long no write may be made for a history to be over. It takes in a resync.
 	silence = 6 * time.Minute
+	// briefSilence ends most histories that have converged. It outlasts every claim and every request.
+	briefSilence = 50 * time.Second
 	// patience is how long after the last fault the silence has to begin.
 	patience = 45 * time.Minute
 )
@@ -66,6 +68,10 @@ type world struct {
 	calm      time.Time
 	lastWrite time.Time
 	drains    int // evictions that have yet to succeed
+	// unmonitoredUntil is when Prometheus is back.
+	unmonitoredUntil time.Time
+	promotion        promotion
+	releasedSick     bool
 
 	trace     trace
 	tally     Tally
@@ -105,22 +111,29 @@ func (w *world) play() {
 
 // over reports whether the operator has been silent for long enough, and makes the last checks then.
 func (w *world) over() bool {
-	switch {
+	switch quiet := min(w.now.Sub(w.calm), w.now.Sub(w.lastWrite)); {
 	case w.steps > maxSteps:
 		w.violate(Silent, "the history takes more than %d steps", maxSteps)
 	case w.lastWrite.Sub(w.calm) > patience:
 		w.violate(Silent, "the operator still writes %s after the last fault", patience)
-	case w.now.Sub(w.calm) >= silence && w.now.Sub(w.lastWrite) >= silence:
-		w.checkConverged()
+	case quiet >= silence:
+		if v := w.unsettled(); v != nil {
+			w.violate(v.Rule, "%s", v.Detail)
+		}
+		w.tally["is silent through a resync"]++
 	default:
-		return false
+		return quiet >= briefSilence && !w.vigil && w.leader != nil && w.leader.idle() && w.unsettled() == nil
 	}
 	return true
 }
 
+func broken(rule Rule, format string, args ...any) *Violation {
+	return &Violation{rule, fmt.Sprintf(format, args...)}
+}
+
 func (w *world) violate(rule Rule, format string, args ...any) {
 	if w.violation == nil {
-		w.violation = &Violation{rule, fmt.Sprintf(format, args...)}
+		w.violation = broken(rule, format, args...)
 		w.note("checker", "fails:", string(rule))
 	}
 }

@@ -63,6 +63,7 @@ func (w *world) syncStatus(z *zone) {
 
 func (w *world) createPod(s *slot) {
 	p := &pod{slot: s, uid: w.nextUID(), revision: s.zone.set.template, created: w.now, transition: w.now}
+	s.app.stop, s.app.catchUp = chore{}, chore{}
 	w.putPod(s, "is created on "+p.revision.String(), p)
 	w.kubelet(p, w.usually(w.spread(200*time.Millisecond, 5*time.Second), time.Minute), func() {
 		w.startApp(s)

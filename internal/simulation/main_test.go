@@ -21,7 +21,9 @@ var (
 func TestMain(m *testing.M) {
 	// A history runs one goroutine at a time, so a second thread would only add to the cost of each switch.
 	runtime.GOMAXPROCS(1)
-	debug.SetGCPercent(400)
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(800)
+	}
 	holdDeepStacks()
 	// The traceback of a panic names its seed.
 	_ = os.Setenv("GODEBUG", os.Getenv("GODEBUG")+",tracebacklabels=1")

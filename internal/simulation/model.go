@@ -28,6 +28,7 @@ type objects struct {
 // zone is a StatefulSet through all its versions.
 type zone struct {
 	name, group string
+	index       int
 	mirrors     bool
 	leader      *zone
 	minReady    time.Duration
@@ -38,7 +39,7 @@ type zone struct {
 	slots   [maxPods]*slot
 	syncing bool
 	// labels, annotations and selector are shared by every version.
-	labels, annotations, selector map[string]string
+	labels, annotations, selector settings
 
 	zoneRecord
 }
@@ -46,10 +47,14 @@ type zone struct {
 func (z *zone) key() group.Key { return group.Key{Namespace: namespace, Name: z.group} }
 func (z *zone) managed() bool  { return z.mirrors || z.leader != nil }
 
-// revision counts pod templates. The pods of a negative one crash.
+// revision counts pod templates. The pods of a negative one crash, and those
+// of one above sickly turn Ready and fail the health query.
 type revision int
 
+const sickly revision = 100
+
 func (r revision) crashes() bool  { return r < 0 }
+func (r revision) sick() bool     { return r > sickly }
 func (r revision) String() string { return "rev" + strconv.Itoa(int(r)) }
 
 // set is one version of a StatefulSet. It never changes.
@@ -63,6 +68,9 @@ type set struct {
 	paused        bool
 	force         *int
 	lastDownscale time.Time
+	promoted      time.Time
+	// contested means that a person was the last to set the replicas.
+	contested bool
 
 	status setStatus
 
@@ -83,6 +91,7 @@ type slot struct {
 	name    string
 	pod     *pod // nil while there is none
 	app     app
+	cleaned bool // some pod of it has finished a cleanup
 
 	slotRecord
 }
@@ -149,7 +158,7 @@ func (w *world) slotNamed(name string) *slot {
 
 // populate makes a cluster that is whole and at rest.
 func (w *world) populate() {
-	w.configMaps, w.reference, w.revisions = map[string]configMap{}, reference{replicas: w.size}, 1
+	w.configMaps, w.reference, w.revisions = map[string]configMap{}, reference{replicas: w.size * w.perRow()}, 1
 	for i, name := range []string{"zone-a", "zone-b", "zone-c"}[:w.zoneCount] {
 		z := &zone{name: name, group: "main", mirrors: w.scaling != byHand}
 		if w.layout == twoGroups && i == w.zoneCount-1 {
@@ -166,7 +175,7 @@ func (w *world) populate() {
 }
 
 func (w *world) addZone(z *zone) {
-	w.zones = append(w.zones, z)
+	z.index, w.zones = len(w.zones), append(w.zones, z)
 	w.describe(z)
 	z.set = &set{zone: z, version: w.nextVersion(), generation: 1, replicas: w.size, template: 1,
 		status: setStatus{observed: 1, replicas: w.size, ready: w.size, current: 1, update: 1}}
@@ -178,6 +187,7 @@ func (w *world) addZone(z *zone) {
 			s.app.dataSince, s.wasWanted = past, true
 		}
 	}
+	w.observeZone(z)
 }
 
 func (w *world) nextVersion() int {
@@ -203,6 +213,7 @@ func (w *world) editSet(z *zone, edit func(*set)) {
 	for _, s := range z.slots {
 		w.observe(s)
 	}
+	w.observeZone(z)
 	w.observeTargets()
 }
 
@@ -236,5 +247,6 @@ func (w *world) removePod(s *slot) {
 func (w *world) podChanged(s *slot, what string) {
 	w.note(s.name, what, "")
 	w.observe(s)
+	w.observeZone(s.zone)
 	w.syncSoon(s.zone)
 }

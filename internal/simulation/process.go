@@ -52,7 +52,7 @@ type process struct {
 	life   context.Context //nolint:containedctx // bounds the reviews that it is asked for
 	stop   context.CancelFunc
 	killed <-chan struct{}
-	calls  atomic.Int32 // that are parked
+	calls  atomic.Int32 // that are parked, or have yet to begin
 
 	dead    bool
 	thaw    time.Time
@@ -101,11 +101,26 @@ func (p *process) assemble() {
 
 	synced := make(chan struct{})
 	close(synced)
-	p.routes = (&webhook.Hooks{Cluster: c, Parents: parents{}, Guard: g, Metrics: webhookMetrics, Log: silent,
+	p.routes = (&webhook.Hooks{Cluster: c, Parents: parents{}, References: p.references, Guard: g, Metrics: webhookMetrics, Log: silent,
 		Namespaces: []string{namespace}, Synced: synced}).Routes()
-	p.controller = controller.New(controller.Options{Queue: p.queue, Cluster: c, References: p.references, Pods: pods, Guard: g,
+	p.controller = controller.New(controller.Options{Queue: p.queue, Cluster: c, References: p.references, Pods: pods, Health: monitoring{p}, Guard: g,
 		Reporter: status.NewReporter(silent, noEvents{}), Metrics: controllerMetrics, Log: silent,
-		CountVerdict: webhookMetrics.Count, Replicated: w.replicas > 1, MarkTimeout: 5 * time.Second})
+		CountVerdict: webhookMetrics.Count, Replicated: w.replicas > 1, MarkTimeout: 5 * time.Second, Go: p.spawn})
+}
+
+// spawn starts a pass's background work when the scheduler says so, or at the replica's death so that it can end.
+func (p *process) spawn(work func()) {
+	begin := make(chan struct{})
+	p.calls.Add(1)
+	p.w.post(letter{p, "spawn", "", func() { p.after(p.w.instant(), func() { close(begin) }) }})
+	go func() {
+		select {
+		case <-begin:
+		case <-p.killed:
+		}
+		p.calls.Add(-1)
+		work()
+	}()
 }
 
 type noEvents struct{}

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,47 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 )
-
-// describe turns the scenario into a zone's labels and annotations.
-func (w *world) describe(z *zone) {
-	z.selector = map[string]string{"name": z.name}
-	z.labels = map[string]string{group.KeyGroup: z.group}
-	if !z.bad {
-		z.labels["app"] = "store"
-	}
-	z.annotations = map[string]string{group.KeyMaxUnavailable: strconv.Itoa(w.maxUnavailable)}
-	labels, annotations := z.labels, z.annotations
-	if z.mirrors {
-		annotations[group.KeyMirrorKind], annotations[group.KeyMirrorName] = "ReplicaTemplate", "fleet"
-	}
-	if z.leader != nil {
-		annotations[group.KeyLeader] = z.leader.name
-	}
-	if w.delayOf(z) > 0 {
-		annotations[group.KeyDelay], annotations[group.KeyDelayURL] = w.delay.String(), "http://pod"+delayPath
-	}
-	if w.prepare || z.bad {
-		labels[group.KeyPrepare], annotations[group.KeyPreparePath], annotations[group.KeyPreparePort] = "true", preparePath, "80"
-	}
-	if w.zonePause > 0 {
-		labels[group.KeyZonePause] = w.zonePause.String()
-	}
-	if z.bad {
-		annotations[group.KeyMaxUnavailable] = "many"
-	}
-	z.minReady = w.minReady
-}
-
-func (w *world) delayOf(z *zone) time.Duration {
-	if z.mirrors {
-		return w.delay
-	}
-	return 0
-}
 
 // seenBy is a time of the cluster as a replica with a skew takes it, in the whole seconds that the API keeps.
 func seenBy(skew time.Duration, t time.Time) metav1.Time {
@@ -61,12 +21,12 @@ func seenBy(skew time.Duration, t time.Time) metav1.Time {
 
 // render returns an object that callers must not change.
 func (s *set) render(skew time.Duration) *appsv1.StatefulSet {
-	if s.rendered != nil && skew == 0 {
+	if s.rendered != nil && s.renderedFor(skew) {
 		return s.rendered
 	}
 	z := s.zone
 	annotations := z.annotations
-	if s.paused || s.force != nil || !s.lastDownscale.IsZero() {
+	if s.paused || s.force != nil || !s.lastDownscale.IsZero() || !s.promoted.IsZero() {
 		annotations = maps.Clone(annotations)
 	}
 	if s.paused {
@@ -78,6 +38,9 @@ func (s *set) render(skew time.Duration) *appsv1.StatefulSet {
 	if !s.lastDownscale.IsZero() {
 		annotations[group.KeyLastDownscale] = group.Stamp(seenBy(skew, s.lastDownscale).Time)
 	}
+	if !s.promoted.IsZero() {
+		annotations[group.KeyPromote] = group.Promote{By: "person", At: s.promoted.Add(-skew)}.String()
+	}
 	sts := &appsv1.StatefulSet{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: z.name, UID: types.UID(z.name), ResourceVersion: strconv.Itoa(s.version),
 			Generation: s.generation, Labels: z.labels, Annotations: annotations},
@@ -86,16 +49,26 @@ func (s *set) render(skew time.Duration) *appsv1.StatefulSet {
 		Status: appsv1.StatefulSetStatus{ObservedGeneration: s.status.observed, Replicas: small(s.status.replicas), ReadyReplicas: small(s.status.ready),
 			CurrentRevision: s.status.current.String(), UpdateRevision: s.status.update.String()},
 	}
-	if skew == 0 {
+	if s.contested {
+		sts.ManagedFields = scaledByPerson
+	}
+	if s.renderedFor(skew) {
 		s.rendered = sts
 	}
 	return sts
 }
 
+// renderedFor reports whether a replica sees the version as the cluster does, so that one rendering serves.
+func (s *set) renderedFor(skew time.Duration) bool {
+	return skew == 0 || (s.lastDownscale.IsZero() && s.promoted.IsZero())
+}
+
+var scaledByPerson = []metav1.ManagedFieldsEntry{{Manager: "kubectl", FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:replicas":{}}}`)}}
+
 func small(n int) int32 { return int32(n) } //nolint:gosec // a count of the model's pods
 
 func (s *set) trim(skew time.Duration) *group.Set {
-	if skew != 0 {
+	if !s.renderedFor(skew) {
 		return group.SetOf(s.render(skew))
 	}
 	if s.trimmed == nil {
@@ -116,6 +89,9 @@ func (p *pod) render(skew time.Duration) *corev1.Pod {
 	object.Labels = map[string]string{appsv1.StatefulSetRevisionLabel: p.revision.String()}
 	if !p.slot.zone.bad {
 		object.Labels["app"] = "store"
+	}
+	if p.slot.ordinal == 0 {
+		object.Labels["role"] = "leader"
 	}
 	if !p.readyTime.IsZero() {
 		object.Annotations = map[string]string{group.KeyReadyTime: group.Stamp(seenBy(skew, p.readyTime).Time)}
@@ -163,30 +139,4 @@ func shiftTimes(text string, by time.Duration) string {
 		}
 	}
 	return strings.Join(parts, `"`)
-}
-
-type budgetID struct {
-	mode      budgetMode
-	allowance int
-}
-
-// budgets are parsed once for all histories.
-var budgets = sync.OnceValue(func() map[budgetID]*cluster.StoredBudget {
-	all := map[budgetID]*cluster.StoredBudget{}
-	for mode, pattern := range map[budgetMode]string{byZone: "", byPartition: `zone-[a-z]-(\d+)`} {
-		for _, allowance := range []int{1, 2} {
-			b, err := budget.Parse("store", &budget.Spec{Selector: &budget.Selector{MatchLabels: map[string]string{"app": "store"}},
-				MaxUnavailable: &allowance, PodNamePartitionRegex: pattern})
-			if err != nil {
-				panic(err)
-			}
-			all[budgetID{mode, allowance}] = &cluster.StoredBudget{Namespace: namespace, Name: b.Name, UID: "budget", Generation: 1, Selector: b.Selector, Budget: b}
-		}
-	}
-	return all
-})
-
-// storedBudget is nil if the scenario has none.
-func (w *world) storedBudget() *cluster.StoredBudget {
-	return budgets()[budgetID{w.budget, w.allowance}]
 }

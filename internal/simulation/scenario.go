@@ -1,10 +1,18 @@
 package simulation
 
-import "time"
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+)
 
 const (
 	maxZones = 4
 	maxPods  = 4 // in a zone
+	// shortestDelay outlasts a call that a dead replica has left on its way. No shorter delay can be served for certain.
+	shortestDelay = 50 * time.Second
 )
 
 // scenario is what stays the same throughout a history.
@@ -17,6 +25,8 @@ type scenario struct {
 	slowestClock time.Duration
 	webhooks     bool
 	tracker      bool
+	// vigil makes the history wait out the whole silence, even if it has converged.
+	vigil bool
 
 	zoneCount, size int
 	layout          layout
@@ -33,6 +43,11 @@ type scenario struct {
 	zonePause time.Duration
 	// forgetful pods lose their preparation when they restart. Others keep it on their volume.
 	forgetful bool
+
+	// guardDeletes puts that label on the budget, and no-delete on the StatefulSets.
+	guardDeletes bool
+	sizing
+	pacing
 }
 
 type layout string
@@ -70,10 +85,11 @@ func drawScenario(d dice) *scenario {
 		skewed:      d.chance(15),
 		webhooks:    d.chance(85),
 		tracker:     d.chance(15),
+		vigil:       d.chance(20),
 
 		zoneCount: pick(d, 2, 2, 3),
 		size:      pick(d, 1, 1, 2, 2, 3),
-		layout:    pick(d, oneGroup, oneGroup, oneGroup, oneGroup, oneGroup, oneGroup, twoGroups, badNeighbour),
+		layout:    cmp.Or(sometimes(d, 16, twoGroups, twoGroups, twoGroups, badNeighbour), oneGroup),
 		scaling:   pick(d, byHand, mirroring, mirroring, following),
 
 		budget:         pick(d, noBudget, byZone, byZone, byZone, byPartition),
@@ -90,7 +106,32 @@ func drawScenario(d dice) *scenario {
 		s.slowestClock = -time.Duration(d.number(0, int(maxSkew/time.Second))) * time.Second
 	}
 	if s.scaling != byHand {
-		s.delay = pick(d, 0, 0, 10*time.Second, time.Minute)
+		s.delay = sometimes(d, 40, shortestDelay, 2*time.Minute)
+		if d.chance(40) {
+			s.sizing = drawSizing(d, s)
+		}
 	}
+	if d.chance(25) {
+		s.pacing = drawPacing(d)
+	}
+	s.guardDeletes = s.webhooks && s.budget != noBudget && d.chance(12)
 	return s
+}
+
+// String lists the fields that are set.
+func (s *scenario) String() string { return strings.Join(fieldsOf(reflect.ValueOf(*s)), " ") }
+
+func fieldsOf(v reflect.Value) (words []string) {
+	for field, value := range v.Fields() {
+		switch {
+		case value.IsZero():
+		case field.Anonymous:
+			words = append(words, fieldsOf(value)...)
+		case field.Type == reflect.TypeFor[time.Duration]():
+			words = append(words, field.Name+"="+time.Duration(value.Int()).String())
+		default:
+			words = append(words, fmt.Sprint(field.Name, "=", value))
+		}
+	}
+	return words
 }

@@ -71,7 +71,7 @@ func (w *world) step() {
 	if w.openInbox() {
 		return
 	}
-	wait := silence
+	wait := briefSilence
 	if last := len(w.agenda) - 1; last >= 0 {
 		next := w.agenda[last]
 		if wait = next.at - w.now.Sub(w.began); wait <= 0 {

@@ -42,7 +42,7 @@ func (o Outcome) Report(events int) string {
 	if v := o.Violation; v != nil {
 		fmt.Fprintf(&text, "broken: %s: %s\n", v.Rule, v.Detail)
 	}
-	fmt.Fprintf(&text, "scenario: %+v\n", *o.scenario)
+	fmt.Fprintf(&text, "scenario: %s\n", o.scenario)
 	for _, e := range o.trace[max(0, len(o.trace)-events):] {
 		fmt.Fprintf(&text, "%9.3fs %-10s %s\n", e.at.Seconds(), e.actor, strings.TrimSpace(e.what+" "+e.object+" "+e.detail))
 	}

@@ -3,6 +3,7 @@ package simulation
 import (
 	"time"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 )
@@ -34,9 +35,22 @@ func (p *process) watch() {
 	for _, watch := range p.watches.all() {
 		watch.list()()
 	}
-	if b := p.w.storedBudget(); b != nil {
-		p.cache.ReplaceBudgets(namespace, []cluster.StoredBudget{*b})
+	if p.w.budget != noBudget {
+		p.cache.ReplaceBudgets(namespace, []cluster.StoredBudget{p.w.storedBudget()})
 	}
+}
+
+func (w *world) storedBudget() cluster.StoredBudget {
+	spec := &budget.Spec{Selector: &budget.Selector{MatchLabels: map[string]string{"app": "store"}}, MaxUnavailable: &w.allowance}
+	if w.budget == byPartition {
+		spec.PodNamePartitionRegex = `zone-.-(.)`
+	}
+	b, err := budget.Parse("store", spec)
+	if err != nil {
+		panic(err)
+	}
+	b.GuardsDeletes = w.guardDeletes
+	return cluster.StoredBudget{Namespace: namespace, Name: b.Name, UID: "budget", Generation: 1, Selector: b.Selector, Budget: b}
 }
 
 func (p *process) listSets() func() {

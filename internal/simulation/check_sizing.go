@@ -1,0 +1,121 @@
+package simulation
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+)
+
+// The rules on the settings that stand between a target and the replicas.
+const (
+	InSteps    Rule = "replicas move in steps, each after the zone has settled"
+	OneHandOff Rule = "one pod is decommissioned at a time"
+	HandedOff  Rule = "a decommission finishes before its pod leaves"
+	CleanedUp  Rule = "older pods clean up in turn after an upscale"
+	Owned      Rule = "an enforced count is kept"
+	Protected  Rule = "a protected object is not deleted"
+)
+
+// checkSteps runs on Echelon's own writes. Pods that never started leave without waiting for anything.
+func (w *world) checkSteps(r *scaleRequest) {
+	z, began := r.zone, planned(r)
+	if w.upStep > 0 && r.to > z.set.replicas+w.upStep {
+		w.violate(InSteps, "%s grows from %d to %d", z.name, z.set.replicas, r.to)
+	}
+	if w.downStep == 0 || r.to > z.set.replicas {
+		return
+	}
+	leaving := 0
+	for _, s := range z.slots[r.to:z.set.replicas] {
+		if s.hadData(began) {
+			leaving++
+		}
+	}
+	settled := z.states.ever(began, func(pods podStates) bool {
+		for i, p := range pods {
+			if (i < r.to && !p.up) || (i >= z.set.replicas && p.revision != 0) {
+				return false
+			}
+		}
+		return true
+	})
+	if leaving > w.downStep || (leaving > 0 && !settled) {
+		w.violate(InSteps, "%s shrinks from %d to %d, settled: %t", z.name, z.set.replicas, r.to, settled)
+	}
+}
+
+// checkHandOff runs just before a pod begins to hand its data off, which takes it down.
+func (w *world) checkHandOff(s *slot, c *call) {
+	if !s.wanted() {
+		return
+	}
+	// The first call may come any time after the decision, which cannot be older than the wish for it.
+	began := s.zone.targets.first(func(t target) bool { return t.known && t.replicas <= s.ordinal })
+	if began.IsZero() {
+		w.violate(AskedFor, "%s is decommissioned, which nobody asked for", s.name)
+	}
+	for other := range w.slots {
+		if other.zone.group == s.zone.group && other.wanted() && other.app.handOff.begun() {
+			w.violate(OneHandOff, "%s begins to hand its data off while %s does", s.name, other.name)
+		}
+	}
+	w.checkBudget(decision{cause: decommission, by: c.from, began: began, made: c.sent}, s)
+}
+
+func (w *world) checkHandedOff(leaving []*slot, began time.Time) {
+	for _, s := range leaving {
+		if w.decommission && s.owed(began) && s.app.handOff.confirmed.IsZero() {
+			w.violate(HandedOff, "%s leaves with data from %s", s.name, w.stamp(s.app.dataSince))
+		}
+	}
+}
+
+// checkOwner runs on a person's write that the webhook let through.
+func (w *world) checkOwner(r *scaleRequest) {
+	z := r.zone
+	if !z.managed() || r.reviewed.IsZero() || w.owner == group.Warn {
+		return
+	}
+	// A ruling on a count that skips nothing may rest on a cache of any age.
+	onTheWay := func(n int) bool { return n == r.to || (n > r.to) == (r.to > z.set.replicas) }
+	if w.owner == group.Enforce && !z.asked(time.Time{}, onTheWay) {
+		w.violate(Owned, "a person takes %s from %d to %d", z.name, z.set.replicas, r.to)
+	}
+	if r.to < z.set.replicas && (w.delayOf(z) > 0 || w.decommission) &&
+		slices.ContainsFunc(z.slots[r.to:z.set.replicas], func(s *slot) bool { return s.hadData(r.reviewed) }) {
+		w.violate(Owned, "a person takes %s from %d to %d, past its delay or its decommission", z.name, z.set.replicas, r.to)
+	}
+}
+
+// checkCleanup runs when a pod is asked to clean up.
+func (w *world) checkCleanup(s *slot) {
+	if !s.zone.specs.ever(time.Time{}, func(spec specState) bool { return spec.replicas > s.ordinal+1 }) {
+		w.violate(CleanedUp, "%s is asked to clean up, and no pod was ever added above it", s.name)
+	}
+	if s.ordinal > 0 && !s.zone.slots[s.ordinal-1].cleaned {
+		w.violate(CleanedUp, "%s is asked to clean up before the pod below it has", s.name)
+	}
+}
+
+// uncleaned requires a zone that is larger than it began to have had a cleanup.
+func (w *world) uncleaned(z *zone) *Violation {
+	if !w.cleanup || !z.grewWatched || z.set.replicas <= w.size {
+		return nil
+	}
+	for _, s := range z.slots[:w.size] {
+		if !s.cleaned && !z.specs.ever(time.Time{}, func(spec specState) bool { return spec.replicas <= s.ordinal }) {
+			return broken(CleanedUp, "%s never cleans up", s.name)
+		}
+	}
+	return nil
+}
+
+// noteGrowth runs before a count is stored. A group's first ledger holds the sizes that growth is measured from.
+func (w *world) noteGrowth(z *zone, to int) {
+	if to > w.size && !z.specs.ever(time.Time{}, func(spec specState) bool { return spec.replicas > w.size }) {
+		z.grewWatched = strings.Contains(w.configMaps[ledger.OfGroup(z.key()).Name].data[ledger.DataKey], `"cleanup"`)
+	}
+}

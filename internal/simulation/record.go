@@ -1,0 +1,130 @@
+package simulation
+
+import "time"
+
+// The checks keep their own record of the model, and use none of the operator's rules.
+
+// zoneRecord is what the checks know of a zone.
+type zoneRecord struct {
+	targets timeline[target]
+	specs   timeline[specState]
+	states  timeline[podStates]
+	// shrank is when Echelon last let pods with data leave.
+	shrank time.Time
+	// grewWatched means that it first grew after the operator had had a look at it.
+	grewWatched bool
+
+	trialRecord
+}
+
+// target is the count that a zone is asked to have.
+type target struct {
+	known    bool
+	replicas int
+}
+
+type specState struct {
+	replicas int
+	update   revision
+	paused   bool
+}
+
+type podStates [maxPods]struct {
+	revision revision // zero while there is no pod
+	up       bool
+}
+
+// maybe reports whether a reader of the zone could have found a match from a time on.
+// The StatefulSet and its pods are two reads, so any two of their states may be seen together.
+func (z *zone) maybe(since time.Time, match func(specState, podStates) bool) bool {
+	return z.specs.ever(since, func(spec specState) bool {
+		return z.states.ever(since, func(pods podStates) bool { return match(spec, pods) })
+	})
+}
+
+// asked reports whether a zone has had a known target that matches, at any moment from a time on.
+func (z *zone) asked(since time.Time, match func(replicas int) bool) bool {
+	return z.targets.ever(since, func(t target) bool { return t.known && match(t.replicas) })
+}
+
+func (w *world) targetOf(z *zone) target {
+	var count int
+	switch {
+	case z.set.force != nil:
+		return target{true, *z.set.force}
+	case z.leader != nil:
+		count = z.leader.set.replicas
+	case z.mirrors && !w.reference.unreadable:
+		count = (w.partOf(z) + w.perPod() - 1) / w.perPod()
+	default:
+		return target{}
+	}
+	if count = max(count, w.minReplicas); w.maxReplicas > 0 {
+		count = min(count, w.maxReplicas)
+	}
+	return target{true, count}
+}
+
+// partOf is how much of the reference's count falls to a zone. Equal shares are dealt out like cards.
+func (w *world) partOf(z *zone) int {
+	if w.shares {
+		return (w.reference.replicas + w.zoneCount - 1 - z.index) / w.zoneCount
+	}
+	return w.reference.replicas
+}
+
+func (w *world) observeTargets() {
+	for _, z := range w.zones {
+		z.targets.record(w.now, w.targetOf(z))
+	}
+}
+
+func (w *world) observeZone(z *zone) {
+	var pods podStates
+	for i, s := range z.slots {
+		if s.pod != nil {
+			pods[i].revision, pods[i].up = s.pod.revision, s.pod.up()
+		}
+	}
+	spec := specState{z.set.replicas, z.set.status.update, z.set.paused}
+	z.specs.record(w.now, spec)
+	z.states.record(w.now, pods)
+	w.observeTrial(z, spec, pods)
+}
+
+// slotRecord is what the checks know of a slot.
+type slotRecord struct {
+	down, wasWanted bool
+	outage          outage // the present one, or else the last
+	// blame describes the outage that the change in hand is about to begin.
+	blame *outage
+	// awaited means that Echelon took its pod down, and no replacement has said that it has caught up.
+	awaited bool
+}
+
+// outage is a stretch of time in which a slot is down.
+type outage struct {
+	cause        cause
+	since, ended time.Time
+}
+
+// observe follows every change to a slot.
+func (w *world) observe(s *slot) {
+	wanted := s.wanted()
+	if !wanted && (s.pod == nil || s.pod.terminating) {
+		s.app, s.awaited = app{}, false
+	}
+	down := s.pod != nil
+	if wanted {
+		down = !s.pod.up() || s.awaited || s.app.handOff.begun()
+	}
+	switch {
+	case down && s.blame != nil:
+		s.outage = *s.blame
+	case down && (!s.down || wanted != s.wasWanted):
+		s.outage = outage{cause: mishap, since: w.now}
+	case s.down && !down:
+		s.outage.ended = w.now
+	}
+	s.down, s.wasWanted, s.blame = down, wanted, nil
+}

@@ -1,0 +1,168 @@
+package simulation
+
+import (
+	"strconv"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// sizing is the scenario's settings on scaling. The zero value has none.
+type sizing struct {
+	shares, halved           bool // equal values of mirror-share; a mirror-ratio of 0.5
+	minReplicas, maxReplicas int
+	upStep, downStep         int
+	owner                    group.Owner
+	decommission, cleanup    bool
+}
+
+// pacing is the scenario's settings on rollouts. The zero value has none.
+type pacing struct {
+	batches    batches
+	partition  int
+	reversed   bool // rollout-order is the opposite of the names'
+	leaderLast bool // rollout-last selects ordinal 0
+	soak       time.Duration
+	health     bool
+
+	beforeRestart, afterRestart bool
+	// The window is shut once a day, between these times after the history's start.
+	shutFrom, shutUntil time.Duration
+	deadline            time.Duration
+}
+
+type batches string
+
+const (
+	oneByOne batches = "1"
+	canary   batches = "1,100%"
+)
+
+// sometimes returns one of the choices in a share of its calls, and else the zero value.
+func sometimes[T any](d dice, percent int, choices ...T) (none T) {
+	if d.chance(percent) {
+		return pick(d, choices...)
+	}
+	return none
+}
+
+func drawSizing(d dice, s *scenario) sizing {
+	return sizing{
+		shares: s.scaling == mirroring && s.layout != badNeighbour && d.chance(30), halved: d.chance(15),
+		minReplicas: sometimes(d, 20, 1, s.size), maxReplicas: sometimes(d, 15, s.size, s.size+1),
+		upStep: sometimes(d, 25, 1), downStep: sometimes(d, 25, 1),
+		owner:        sometimes(d, 30, group.Warn, group.Enforce),
+		decommission: d.chance(45), cleanup: d.chance(20),
+	}
+}
+
+func drawPacing(d dice) pacing {
+	p := pacing{
+		batches: sometimes(d, 35, oneByOne, canary, canary), partition: sometimes(d, 15, 1),
+		reversed: d.chance(20), leaderLast: d.chance(20),
+		soak: sometimes(d, 25, 90*time.Second), health: d.chance(30),
+		beforeRestart: d.chance(25), afterRestart: d.chance(25),
+		deadline: sometimes(d, 10, 30*time.Second),
+	}
+	if d.chance(20) {
+		p.shutFrom = pick(d, 0, time.Minute)
+		p.shutUntil = p.shutFrom + pick(d, time.Minute, 2*time.Minute)
+	}
+	return p
+}
+
+// perPod is how many of the reference's replicas make one pod.
+func (s *sizing) perPod() int {
+	if s.halved {
+		return 2
+	}
+	return 1
+}
+
+// perRow is how many of them make one pod in every zone.
+func (s *scenario) perRow() int {
+	if s.shares {
+		return s.perPod() * s.zoneCount
+	}
+	return s.perPod()
+}
+
+// describe turns the scenario into a zone's labels and annotations.
+func (w *world) describe(z *zone) {
+	z.selector, z.minReady = map[string]string{"name": z.name}, w.minReady
+	z.labels, z.annotations = settings{group.KeyGroup: z.group}, settings{group.KeyMaxUnavailable: strconv.Itoa(w.maxUnavailable)}
+	labels, annotations := z.labels, z.annotations
+	labels.set("app", "store", !z.bad)
+	labels.set(group.KeyZonePause, w.zonePause.String(), w.zonePause > 0)
+	labels.set(group.KeyNoDelete, "true", w.guardDeletes)
+	if z.mirrors {
+		annotations[group.KeyMirrorKind], annotations[group.KeyMirrorName] = "ReplicaTemplate", "fleet"
+		annotations.set(group.KeyShare, "1", w.shares)
+		annotations.set(group.KeyRatio, "0.5", w.halved)
+	}
+	if z.leader != nil {
+		annotations[group.KeyLeader] = z.leader.name
+	}
+	if w.delayOf(z) > 0 {
+		annotations[group.KeyDelay], annotations[group.KeyDelayURL] = w.delay.String(), podURL+delayPath
+	}
+	if w.prepare || z.bad {
+		labels[group.KeyPrepare], annotations[group.KeyPreparePath], annotations[group.KeyPreparePort] = "true", preparePath, "80"
+	}
+	w.describeSizing(annotations)
+	if z.bad {
+		annotations[group.KeyMaxUnavailable] = "many"
+	} else {
+		w.describePacing(z, annotations)
+	}
+}
+
+func (w *world) describeSizing(annotations settings) {
+	for key, n := range map[string]int{group.KeyMinReplicas: w.minReplicas, group.KeyMaxReplicas: w.maxReplicas,
+		group.KeyUpStep: w.upStep, group.KeyDownStep: w.downStep} {
+		annotations.set(key, strconv.Itoa(n), n > 0)
+	}
+	annotations.set(group.KeyOwner, string(w.owner), w.owner != "")
+	annotations.set(group.KeyDecommissionURL, podURL+decommissionPath, w.decommission)
+	annotations.set(group.KeyAfterUpscaleURL, podURL+cleanupPath, w.cleanup)
+}
+
+func (w *world) describePacing(z *zone, annotations settings) {
+	annotations.set(group.KeyBatches, string(w.batches), w.batches != "")
+	annotations.set(group.KeyPartition, strconv.Itoa(w.partition), w.partition > 0)
+	annotations.set(group.KeyOrder, strconv.Itoa(w.place(z)), w.reversed)
+	annotations.set(group.KeyLast, "role=leader", w.leaderLast)
+	annotations.set(group.KeySoak, w.soak.String(), w.soak > 0)
+	annotations.set(group.KeyHealthQuery, z.name, w.health)
+	annotations.set(group.KeyBeforeRestartURL, podURL+beforeRestartPath, w.beforeRestart)
+	annotations.set(group.KeyAfterRestartURL, podURL+afterRestartPath, w.afterRestart)
+	annotations.set(group.KeyProgressDeadline, w.deadline.String(), w.deadline > 0)
+	if w.shutUntil > 0 {
+		clock := func(after time.Duration) string { return w.began.Add(after).UTC().Format("15:04") }
+		annotations[group.KeyWindow] = clock(w.shutUntil) + "-" + clock(w.shutFrom) + " UTC"
+	}
+}
+
+// settings are labels or annotations.
+type settings map[string]string
+
+func (s settings) set(key, value string, wanted bool) {
+	if wanted {
+		s[key] = value
+	}
+}
+
+// place is a zone's rank in the order of a rollout.
+func (w *world) place(z *zone) int {
+	if w.reversed {
+		return w.zoneCount - z.index
+	}
+	return z.index
+}
+
+func (w *world) delayOf(z *zone) time.Duration {
+	if z.mirrors {
+		return w.delay
+	}
+	return 0
+}
