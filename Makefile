@@ -1,6 +1,6 @@
 export GOFLAGS := -trimpath
 
-.PHONY: build test demo lint fuzz clean
+.PHONY: build test demo soak bench lint fuzz clean
 
 build: ## The programs, into bin/
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -10,6 +10,12 @@ test: ## Every test; RUN=pattern picks some
 
 demo: build ## A local cluster that scales and rolls; KEEP=1 leaves it up
 	@CGO_ENABLED=0 go run ./test/demo $(if $(KEEP),-keep)
+
+soak: ## Rollouts, drains and scaling under faults, for SOAK
+	go test -race -timeout=0 -count=1 -v ./test/e2e -run='^TestSoak$$' -soak=$(or $(SOAK),10m)
+
+bench: ## Each figure beside its floor; RUN=pattern picks some
+	CGO_ENABLED=0 go test -timeout=0 ./test/bench -bench='$(or $(RUN),.)' -benchtime=1x
 
 lint: ## go vet and golangci-lint, on the tests too
 	CGO_ENABLED=0 go vet ./...

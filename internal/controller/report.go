@@ -37,7 +37,7 @@ func (p *pass) report(ctx context.Context) {
 }
 
 func (p *pass) post(s status.Snapshot, reasons []*group.Reason) {
-	p.Reporter.Report(&p.view.Group, reasons, time.Now())
+	p.wakeAt(p.Reporter.Report(&p.view.Group, reasons, time.Now()))
 	if s.Relevant() {
 		p.board.Post(s, reasons)
 	} else {

@@ -13,6 +13,9 @@ import (
 const (
 	// rewordAfter limits how often a reason is repeated when only its wording changes, as an error's may.
 	rewordAfter = time.Minute
+	// passingFor is how long the ordinary waits of a wave last without being news, and how
+	// long a new wording has to stand if it comes from the cluster and not from an error.
+	passingFor = time.Second
 	// remindAfter repeats a reason that lasts before its Event expires, which by default takes an hour.
 	remindAfter = 30 * time.Minute
 )
@@ -39,7 +42,26 @@ type identity struct {
 type told struct {
 	message string
 	until   time.Time
-	at      time.Time
+	at      time.Time // zero if it has not been told yet
+	// next is a wording that has stood since a time, and has not been told.
+	next  string
+	since time.Time
+}
+
+// due is when a reason is news.
+func (t told) due(reason *group.Reason) time.Time {
+	passing := reason.Code == group.ZoneRecovering || reason.Code == group.StatusStale
+	switch {
+	case t.at.IsZero() && !passing:
+		return t.since
+	case t.message == reason.Message:
+		return t.at.Add(remindAfter)
+	case !t.at.IsZero() && !t.until.Equal(reason.Until):
+		return t.since
+	case reason.Private:
+		return t.at.Add(rewordAfter)
+	}
+	return t.since.Add(passingFor)
 }
 
 // NewReporter makes a Reporter.
@@ -62,9 +84,9 @@ func (r *Reporter) Announce(set *group.Set, reason *group.Reason) {
 	r.events.Emit(set, reason)
 }
 
-// Report takes all that a group is waiting for now, and announces what is new.
+// Report takes all that a group is waiting for now, and announces what is new. It returns when to be called again, or zero.
 // A pod that is down and holds nothing back is not Echelon's news to tell.
-func (r *Reporter) Report(g *group.Group, reasons []*group.Reason, now time.Time) {
+func (r *Reporter) Report(g *group.Group, reasons []*group.Reason, now time.Time) (again time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before, after := r.standing[g.Key], map[identity]told{}
@@ -73,15 +95,20 @@ func (r *Reporter) Report(g *group.Group, reasons []*group.Reason, now time.Time
 		if _, repeated := after[id]; repeated || z == nil || reason.Code == group.PodsNotReady {
 			continue
 		}
-		last, known := before[id]
-		reworded := last.message != reason.Message
-		if age := now.Sub(last.at); !known || age >= remindAfter || (reworded && (age >= rewordAfter || !last.until.Equal(reason.Until))) {
+		last := before[id]
+		if last.next != reason.Message {
+			last.next, last.since = reason.Message, now
+		}
+		if due := last.due(reason); now.Before(due) {
+			again = group.Earliest(again, due)
+		} else {
 			r.Announce(z.Set, reason)
-			last = told{reason.Message, reason.Until, now}
+			last.message, last.until, last.at = reason.Message, reason.Until, now
 		}
 		after[id] = last
 	}
 	if r.standing[g.Key] = after; len(after) == 0 {
 		delete(r.standing, g.Key)
 	}
+	return again
 }

@@ -1,0 +1,100 @@
+// Package bench measures the built operator on a real control plane. Each
+// figure has its floor beside it: what the same cluster takes without an operator.
+package bench
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	bed "echelon.dev/echelon/internal/testbed"
+)
+
+// fresh gives each benchmark a control plane of its own, so that none pays for another's objects.
+func fresh(b *testing.B) *bed.Namespace {
+	b.Helper()
+	plane := bed.StartPlane(b)
+	plane.Binary = plane.Build("echelon")
+	b.ReportMetric(0, "ns/op")
+	return plane.Namespace(b)
+}
+
+func start(n *bed.Namespace, flags ...string) *bed.Operator {
+	return n.Run(bed.Launch{Direct: true, Flags: flags}).AwaitReady()
+}
+
+func startGuarding(n *bed.Namespace) *bed.Operator {
+	flags, ca := n.CertificateFlags()
+	operator := start(n, flags...)
+	n.Admit(ca, operator)
+	return operator
+}
+
+func compare(b *testing.B, figure, floor time.Duration) {
+	b.Helper()
+	b.ReportMetric(figure.Seconds()*1000, "ms")
+	b.ReportMetric(floor.Seconds()*1000, "floor-ms")
+	b.ReportMetric(figure.Seconds()/floor.Seconds(), "x-floor")
+}
+
+func median(runs int, run func(i int) time.Duration) time.Duration {
+	took := make([]time.Duration, runs)
+	for i := range took {
+		took[i] = run(i)
+	}
+	slices.Sort(took)
+	return took[runs/2]
+}
+
+func timed(act func()) time.Duration {
+	began := time.Now()
+	act()
+	return time.Since(began)
+}
+
+// podless keeps a zone at one Pending pod, so that the StatefulSet controller's work stays out of a figure.
+func podless(s *appsv1.StatefulSet) {
+	s.Spec.PodManagementPolicy = appsv1.OrderedReadyPodManagement
+	bed.Image(bed.ImagePending)(s)
+}
+
+// untilScaled times an action up to the moment when so many StatefulSets are seen with the count.
+func untilScaled(n *bed.Namespace, sets, replicas int, act func()) time.Duration {
+	api := n.Kube.AppsV1().StatefulSets(n.Name)
+	list, err := api.List(n.T.Context(), metav1.ListOptions{Limit: 1})
+	require.NoError(n.T, err)
+	changes, err := api.Watch(n.T.Context(), metav1.ListOptions{ResourceVersion: list.ResourceVersion, TimeoutSeconds: new(int64(600))})
+	require.NoError(n.T, err)
+	defer changes.Stop()
+	return timed(func() {
+		go act()
+		for scaled := map[string]bool{}; len(scaled) < sets; {
+			set, open := (<-changes.ResultChan()).Object.(*appsv1.StatefulSet)
+			require.True(n.T, open, "the watch ended with %d of %d StatefulSets scaled", len(scaled), sets)
+			if int(*set.Spec.Replicas) == replicas {
+				scaled[set.Name] = true
+			}
+		}
+	})
+}
+
+var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+func reportPeak(b *testing.B, operator *bed.Operator) {
+	b.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", operator.PID()))
+	require.NoError(b, err)
+	kibibytes, err := strconv.ParseFloat(string(peakLine.FindSubmatch(status)[1]), 64)
+	require.NoError(b, err)
+	b.ReportMetric(kibibytes/1024, "peak-MiB")
+}
+
+func cpuSeconds(operator *bed.Operator) float64 { return operator.Metric("process_cpu_seconds_total") }
