@@ -50,7 +50,7 @@ type told struct {
 
 // due is when a reason is news.
 func (t told) due(reason *group.Reason) time.Time {
-	passing := reason.Code == group.ZoneRecovering || reason.Code == group.StatusStale
+	passing := reason.Code == group.ZoneRecovering || reason.Code == group.OtherZoneDown || reason.Code == group.StatusStale
 	switch {
 	case t.at.IsZero() && !passing:
 		return t.since

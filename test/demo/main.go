@@ -61,7 +61,7 @@ func start(t bed.T) *demo {
 	n.SetLoad(200)
 	n.Kubectl("apply", "-f", bed.Path("testdata", "examples", "zones.yaml"), "-f", bed.Path("testdata", "examples", "hpa.yaml"))
 	d.operator = n.StartGuarding()
-	d.chapter("Three zones mirror one ReplicaTemplate, which an HPA moves: one pod per zone for every 100 series.")
+	fmt.Println("\n== Three zones mirror one ReplicaTemplate, which an HPA moves: one pod per zone for every 100 series.")
 	d.follow("the zones are up", d.settledAt(2))
 	d.showStatus()
 	return d
