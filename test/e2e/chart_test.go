@@ -86,7 +86,7 @@ func TestChartOptionsFitTogether(t *testing.T) {
 	const values = `
 namespaces: ["123", "true"]
 image: {repository: example.com/echelon, tag: 1.2.3, fips: true, pullSecrets: ["1"]}
-prometheus: {caConfigMap: roots}
+prometheus: {url: "https://example.com/prometheus", caConfigMap: roots}
 certManager: {enabled: true}
 serviceMonitor: {enabled: true, labels: {release: "1"}}
 prometheusRule: {enabled: true}
@@ -105,6 +105,7 @@ extraArgs: ["-server-tls.self-signed-cert.org=a: #b"]`
 	flags, err := config.Parse(container.Args, io.Discard)
 	require.NoError(t, err)
 	require.Equal(t, []string{"123", "true"}, flags.Kubernetes.Namespaces)
+	require.Equal(t, "https://example.com/prometheus", flags.PrometheusURL)
 	require.Equal(t, "a: #b", flags.TLS.Org)
 	require.Equal(t, []int{flags.Port, flags.TLS.Port}, []int{int(container.Ports[0].ContainerPort), int(container.Ports[1].ContainerPort)})
 

@@ -142,6 +142,8 @@ func TestARelease(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, len(tags)*(len(commands)*len(release.arches)+1)+1, strings.Count(checked, ": OK"), "programs, images and the chart:\n%s", checked)
 
+	require.Contains(t, runIn(t, dist, "./kubectl-echelon-"+distVersion+"-linux-"+runtime.GOARCH, "--version"), distVersion)
+
 	for _, tag := range tags {
 		t.Run(tag+" mirrors, rolls and guards with the chart's arguments and rights", func(t *testing.T) {
 			useRelease(t, namespace(t), filepath.Join(dist, "echelon-"+distVersion+".tgz"), release.unpackImage(t, dist, tag))
@@ -239,6 +241,14 @@ webhooks:
 	bed.Await(t, "an eviction is admitted", func() bool { return n.Evict(zones[0].Pod(0)) == nil })
 	n.SetReady(zones[2].Pod(1), false)
 	require.True(t, apierrors.IsTooManyRequests(n.Evict(zones[1].Pod(0))))
+	n.Kubectl("label", "zpdb", "db", group.KeyGuardDeletes+"=true")
+	awaitRefusal(n, "deletion of pod "+n.Name+"/"+zones[1].Pod(0), "delete", "pod", zones[1].Pod(0))
+	n.Apply(keptConfigMap)
+	awaitRefusal(n, "the label "+group.KeyNoDelete, "delete", "configmap", "kept")
+	web.Annotate(group.KeyOwner, "enforce")
+	bed.Await(t, "an increase is turned back", func() bool {
+		return strings.HasSuffix(n.Kubectl("patch", "statefulset", web.Name, `-p={"spec": {"replicas": 5}}`, "--dry-run=server", "-o=jsonpath=={.spec.replicas}"), "=1")
+	})
 
 	series := zoneSeries("replicas", n, zones[0])
 	require.Equal(t, []float64{2, -1}, []float64{leader.Metric(series), standby.Metric(series)}, "the dashboard sums over replicas")

@@ -49,3 +49,14 @@ func TestAListOfNamespacesIsServedApartAndNoOther(t *testing.T) {
 	require.Equal(t, 1, unserved.Replicas())
 	home.Kubectl("get", "lease", "echelon")
 }
+
+func TestADeletedNamespaceHoldsNoOtherUp(t *testing.T) {
+	n := namespace(t)
+	gone := plane.Namespace(t)
+	installChart(n, bed.Chart(), fmt.Sprintf("{namespaces: [$NS, %s], webhooks: {enabled: false}}", gone.Name))
+	gone.Kubectl("delete", "namespace", gone.Name, "--wait=false")
+	awaitGone(gone)
+	zones := n.Group("db", 1, bed.Mirror(n.Template("db", 2)))
+	n.RunDeployment("echelon", "").AwaitLog("namespace=" + gone.Name)
+	bed.Await(t, "the zones follow", zones.At(2))
+}
