@@ -83,7 +83,9 @@ func (v *View) ForgetProgress() {
 }
 
 // SameLedgers reports whether two views of a group hold the same in their ledgers.
-func (v *View) SameLedgers(other *View) bool { return reflect.DeepEqual(v.Ledgers(), other.Ledgers()) }
+func (v *View) SameLedgers(other *View) bool {
+	return reflect.DeepEqual(&v.Ledger, &other.Ledger) && (len(v.Shared)+len(other.Shared) == 0 || reflect.DeepEqual(v.Shared, other.Shared))
+}
 
 // NextLapse is when something in the ledgers next runs out, or zero.
 func (v *View) NextLapse(now time.Time) (next time.Time) {

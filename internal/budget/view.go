@@ -81,6 +81,9 @@ func (v *View) everyZone() []*group.Zone { return slices.Concat(v.Zones, v.Outsi
 // Ledgers returns the group's ledger and the shared ones.
 func (v *View) Ledgers() []group.Ledger {
 	all := []group.Ledger{v.Ledger}
+	if len(v.Shared) == 0 {
+		return all
+	}
 	for _, name := range slices.Sorted(maps.Keys(v.Shared)) {
 		all = append(all, v.Shared[name])
 	}
@@ -94,6 +97,9 @@ func (v *View) EditLedgers(edit func(*group.Ledger)) {
 }
 
 func (v *View) editShared(edit func(*group.Ledger)) {
+	if len(v.Shared) == 0 {
+		return
+	}
 	v.Shared = maps.Clone(v.Shared)
 	for name, ledger := range v.Shared {
 		edit(&ledger)

@@ -91,7 +91,7 @@ func (c *Cluster) list(ctx context.Context, key group.Key, setQueries []metav1.L
 				return fmt.Errorf("listing the StatefulSets of %s: %w", key.Name, err)
 			}
 			for j := range list.Items {
-				sets[i] = append(sets[i], group.SetOf(&list.Items[j]))
+				sets[i] = append(sets[i], c.trimmed(&list.Items[j]))
 			}
 			return nil
 		})
@@ -108,6 +108,14 @@ func (c *Cluster) list(ctx context.Context, key group.Key, setQueries []metav1.L
 		return nil, err
 	}
 	return c.Compose(key, slices.Concat(sets...), pods), nil
+}
+
+// trimmed saves parsing the settings of a version that the cache has.
+func (c *Cache) trimmed(sts *appsv1.StatefulSet) *group.Set {
+	if cached := c.Set(sts.Namespace, sts.Name); cached != nil && cached.UID == sts.UID && cached.ResourceVersion == sts.ResourceVersion {
+		return cached
+	}
+	return group.SetOf(sts)
 }
 
 // Compose makes a view of objects that were just read and the cached budgets.
@@ -188,7 +196,7 @@ func (c *Cluster) GetSet(ctx context.Context, namespace, name string) (*group.Se
 	if err != nil {
 		return nil, ignoreNotFound(err)
 	}
-	set := group.SetOf(sts)
+	set := c.trimmed(sts)
 	c.RefreshSet(set)
 	return set, nil
 }

@@ -163,8 +163,10 @@ func (r Record) Idle() bool {
 // Edit changes a zone's record. Copies of the ledger are not affected, as long
 // as the function replaces the record's slices and maps and does not write to them.
 func (l *Ledger) Edit(zone string, edit func(*Record)) {
-	record := l.Zones[zone]
-	edit(&record)
+	record, exists := l.Zones[zone]
+	if edit(&record); !exists && record.Idle() {
+		return
+	}
 	zones := map[string]Record{}
 	maps.Copy(zones, l.Zones)
 	if zones[zone] = record; record.Idle() {

@@ -40,6 +40,7 @@ type Copy struct {
 	Err error
 
 	stored   *metav1.ObjectMeta // nil while there is no ConfigMap
+	text     string             // the JSON that the ledger is known to equal, if any
 	others   map[string]string  // keys that are not ours
 	volatile bool               // it holds changes that could only be kept in memory
 }
@@ -101,25 +102,29 @@ func (s *Store) Read(ctx context.Context, id ID) (Copy, error) {
 	case err != nil:
 		return Copy{}, fmt.Errorf("reading the ledger, ConfigMap %s: %w", id.Name, err)
 	default:
-		fresh = copyOf(id, object)
+		fresh = copyOf(id, object, last.text, last.Ledger)
 	}
 	if last.volatile && fresh.Err == nil {
-		fresh.Ledger, fresh.volatile = last.Ledger, true
+		fresh.Ledger, fresh.text, fresh.volatile = last.Ledger, "", true
 	}
 	return s.keep(fresh), nil
 }
 
-func copyOf(id ID, object *corev1.ConfigMap) Copy {
+// copyOf decodes the ledger, unless it has the text of one that is known.
+func copyOf(id ID, object *corev1.ConfigMap, text string, known group.Ledger) Copy {
 	meta := object.ObjectMeta
 	meta.ManagedFields = nil
-	c := Copy{ID: id, stored: &meta, others: maps.Clone(object.Data)}
+	c := Copy{ID: id, Ledger: known, text: object.Data[DataKey], stored: &meta, others: maps.Clone(object.Data)}
 	delete(c.others, DataKey)
 	var err error
-	if c.Ledger, err = Decode(object.Data); err == nil && len(object.BinaryData) > 0 {
+	if text == "" || text != c.text {
+		c.Ledger, err = Decode(object.Data)
+	}
+	if err == nil && len(object.BinaryData) > 0 {
 		err = fmt.Errorf("it has binaryData, so it may be someone else's (%w); rename it", ErrUnreadable)
 	}
 	if err != nil {
-		c.Err = fmt.Errorf("the ledger, ConfigMap %s, cannot be used: %w", id.Name, err)
+		c.text, c.Err = "", fmt.Errorf("the ledger, ConfigMap %s, cannot be used: %w", id.Name, err)
 	}
 	return c
 }
@@ -137,7 +142,7 @@ func (s *Store) Swap(ctx context.Context, old Copy, next group.Ledger) error {
 		return err
 	}
 	if s.alone {
-		old.Ledger, old.volatile = next, true
+		old.Ledger, old.text, old.volatile = next, "", true
 	}
 	return s.inMemory(old).Err
 }
@@ -161,7 +166,7 @@ func (s *Store) write(ctx context.Context, old Copy, next group.Ledger) error {
 	}
 	switch {
 	case err == nil:
-		s.keep(copyOf(id, object))
+		s.keep(copyOf(id, object, data[DataKey], next))
 		return nil
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), apierrors.IsNotFound(err) && old.stored != nil:
 		return ErrConflict
