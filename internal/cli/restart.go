@@ -160,6 +160,9 @@ func (a *app) restartWave(ctx context.Context, s *session, key group.Key, asked 
 	for _, pod := range replaced {
 		a.say("pod/%s was deleted by something else", pod.Name)
 	}
+	if err := guard.Fresh(claimed); err != nil && len(wave) > 0 {
+		return nil, nil, fmt.Errorf("no pod was deleted: %w; try again", err)
+	}
 	ctx, cancel := context.WithDeadline(ctx, guard.Deadline(claimed))
 	defer cancel()
 	for _, pod := range wave {
