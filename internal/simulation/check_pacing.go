@@ -135,12 +135,13 @@ func (w *world) checkOrder(victim *slot, d decision) {
 		if earlier.group != z.group || w.place(earlier) >= w.place(z) || (!w.reversed && !tried && w.batches == "") {
 			continue
 		}
+		// A pause lets later zones past, but not past a trial.
 		if !earlier.maybe(d.began, func(spec specState, pods podStates) bool { return spec.paused || w.rolled(spec, pods, -1) }) {
 			w.violate(InOrder, "%s restarts before %s has rolled", victim.name, earlier.name)
 		}
 		w.concludeTrial(earlier)
 		proven := func(spec specState) bool {
-			return spec.paused || spec.update == 1 || slices.Contains(earlier.proven, spec.update)
+			return spec.update == 1 || slices.Contains(earlier.proven, spec.update)
 		}
 		if tried && !earlier.specs.ever(d.began, proven) {
 			w.breach(d, Proven, "%s restarts before %s has proved itself in %s", victim.name, earlier.set.status.update, earlier.name)

@@ -56,7 +56,7 @@ func (q *queue) Done(key group.Key) {
 
 func (q *queue) offer(key group.Key) {
 	w := q.p.w
-	w.post(letter{q.p, "pass", key.Name, func() { q.p.after(w.moment(), func() { q.begin(key) }) }})
+	w.post(letter{q.p, "pass", key.Name, func() { q.p.after(q.p.lag(), func() { q.begin(key) }) }})
 }
 
 func (q *queue) begin(key group.Key) {
@@ -117,4 +117,16 @@ func (q *queue) empty() bool {
 		}
 	}
 	return true
+}
+
+// lag is how long a group waits for its pass. Changes that come meanwhile share that pass.
+func (p *process) lag() time.Duration {
+	switch w := p.w; {
+	case w.brisk:
+		return w.moment()
+	case p.resign == nil:
+		return w.spread(200*time.Millisecond, 10*time.Second)
+	default:
+		return w.spread(50*time.Millisecond, 2*time.Second)
+	}
 }

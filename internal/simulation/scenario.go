@@ -25,6 +25,8 @@ type scenario struct {
 	slowestClock time.Duration
 	webhooks     bool
 	tracker      bool
+	// brisk replicas begin a pass within moments of a change. Others are busy.
+	brisk bool
 	// vigil makes the history wait out the whole silence, even if it has converged.
 	vigil bool
 
@@ -86,10 +88,11 @@ func drawScenario(d dice) *scenario {
 		webhooks:    d.chance(85),
 		tracker:     d.chance(15),
 		vigil:       d.chance(20),
+		brisk:       d.chance(20),
 
-		zoneCount: pick(d, 2, 2, 3),
+		zoneCount: pick(d, 2, 2, 2, 3),
 		size:      pick(d, 1, 1, 2, 2, 3),
-		layout:    cmp.Or(sometimes(d, 16, twoGroups, twoGroups, twoGroups, badNeighbour), oneGroup),
+		layout:    cmp.Or(sometimes(d, 12, twoGroups, twoGroups, badNeighbour), oneGroup),
 		scaling:   pick(d, byHand, mirroring, mirroring, following),
 
 		budget:         pick(d, noBudget, byZone, byZone, byZone, byPartition),
