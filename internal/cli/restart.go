@@ -23,6 +23,7 @@ const keyRestartedAt = "kubectl.kubernetes.io/restartedAt"
 
 func (a *app) restart() *cobra.Command {
 	var timeout time.Duration
+	var skipHook bool
 	cmd := &cobra.Command{
 		Use:   "restart GROUP|ZONE|POD...",
 		Short: "Restart groups, zones or pods within the budget",
@@ -44,12 +45,13 @@ Pods are deleted by the command itself, each as soon as the budget allows, so it
 			case 0:
 				return a.restartZones(cmd.Context(), v, targets)
 			case len(targets):
-				return a.restartPods(cmd.Context(), v, targets, timeout)
+				return a.restartPods(cmd.Context(), v, targets, timeout, skipHook)
 			}
 			return usage(cmd, "restart takes either pods, or groups and zones")
 		},
 	}
-	addTimeout(cmd, &timeout)
+	addTimeout(cmd, &timeout, 0)
+	cmd.Flags().BoolVar(&skipHook, "skip-before-restart", false, "Restart pods although their before-restart-url, which only the operator can reach, is not asked")
 	return cmd
 }
 
@@ -83,7 +85,7 @@ func (a *app) restartZones(ctx context.Context, v *survey, targets []target) err
 }
 
 // restartPods goes by UID, so that a pod that something else replaces meanwhile is not restarted twice.
-func (a *app) restartPods(ctx context.Context, v *survey, targets []target, timeout time.Duration) error {
+func (a *app) restartPods(ctx context.Context, v *survey, targets []target, timeout time.Duration, skipHook bool) error {
 	keys := keysOf(targets)
 	if err := v.readGroups(ctx, keys...); err != nil {
 		return err
@@ -93,6 +95,10 @@ func (a *app) restartPods(ctx context.Context, v *survey, targets []target, time
 		_, pod := v.cluster.View(t.key).Find(t.name)
 		if pod == nil {
 			return fmt.Errorf("there is no pod %q in namespace %s", t.name, t.key.Namespace)
+		}
+		if t.zones[0].BeforeRestartURL != "" && pod.Up() && !skipHook {
+			return no(fmt.Sprintf("nothing was restarted: pod %s has to be asked on its %s, which only the operator does; restart its zone, or give --skip-before-restart",
+				t.name, group.KeyBeforeRestartURL))
 		}
 		if !slices.Contains(left[t.key], pod) {
 			left[t.key] = append(left[t.key], pod)

@@ -43,14 +43,14 @@ func (a *app) wait() *cobra.Command {
 			return errors.Join(show(a, report, view.Status), err)
 		},
 	}
-	addTimeout(cmd, &timeout)
+	addTimeout(cmd, &timeout, 0)
 	cmd.Flags().BoolVar(&failBlocked, "fail-blocked", false, "Fail at the first fault, such as a crashing pod, and not only at the progress deadline")
 	a.addOutput(cmd)
 	return cmd
 }
 
-func addTimeout(cmd *cobra.Command, timeout *time.Duration) {
-	cmd.Flags().DurationVar(timeout, "timeout", 0, "How long to wait, such as 90s or 1h30m; 0 is without limit")
+func addTimeout(cmd *cobra.Command, timeout *time.Duration, usual time.Duration) {
+	cmd.Flags().DurationVar(timeout, "timeout", usual, "How long to wait, such as 90s or 1h30m; 0 is without limit")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if *timeout < 0 {
 			return usage(cmd, "--timeout is negative")

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -50,6 +51,8 @@ type inventory struct {
 	// Roles and bindings, with those of the cluster, by namespace/name.
 	roles    named[rbacv1.ClusterRole]
 	bindings named[rbacv1.RoleBinding]
+	// webhooks holds their configurations by kind/name.
+	webhooks named[metav1.PartialObjectMetadata]
 	// present holds every object of any kind.
 	present map[identity]Origin
 }
@@ -125,6 +128,8 @@ var (
 	kindPDB          = schema.GroupKind{Group: policyv1.GroupName, Kind: "PodDisruptionBudget"}
 	kindHPA          = schema.GroupKind{Group: autoscalingv1.GroupName, Kind: "HorizontalPodAutoscaler"}
 	kindScaledObject = schema.GroupKind{Group: "keda.sh", Kind: "ScaledObject"}
+	kindValidating   = schema.GroupKind{Group: admissionv1.GroupName, Kind: "ValidatingWebhookConfiguration"}
+	kindMutating     = schema.GroupKind{Group: admissionv1.GroupName, Kind: "MutatingWebhookConfiguration"}
 	kindDefinition   = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 )
 
@@ -154,6 +159,9 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 	}
 	n := l.namespace(origin.Namespace)
 	l.quote(object, origin, "metadata")
+	if kind != kindSet {
+		l.checkGuards(object, origin)
+	}
 	switch kind {
 	case kindSet:
 		l.addSet(n, object, origin)
@@ -171,6 +179,8 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 		keep(l, &n.autoscalers, origin.Object(), object, origin)
 	case kindDefinition:
 		keep(l, &l.definitions, origin.Name, object, origin)
+	case kindValidating, kindMutating:
+		keep(l, &l.webhooks, origin.Object(), object, origin)
 	default:
 		l.addRBAC(kind, object, origin)
 	}

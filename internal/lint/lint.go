@@ -31,6 +31,7 @@ const (
 	CheckSetting    Check = "setting"
 	CheckLeader     Check = "leader"
 	CheckStrategy   Check = "strategy"
+	CheckGate       Check = "gate"
 	CheckReference  Check = "reference"
 	CheckReplicas   Check = "replicas"
 	CheckPort       Check = "port"
@@ -106,6 +107,7 @@ func (l *Linter) Run(ctx context.Context) Result {
 		l.checkPDBs(n)
 		l.checkAutoscalers(ctx, n)
 		l.checkRights(ctx, n)
+		l.checkPrometheus(n)
 	}
 	slices.SortStableFunc(l.findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Namespace, b.Namespace),

@@ -50,6 +50,17 @@ func installation(flags, rules string) string {
   {apiGroups: ["*"], resources: [zoneawarepoddisruptionbudgets], verbs: [list, watch]}, `+rules+`]`)}, "\n---\n")
 }
 
+func injected(name string) string {
+	return object("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", name+`, labels: {grafana.com/namespace: prod, grafana.com/inject-rollout-operator-ca: "true"}`, "")
+}
+
+func injecting(name string) string {
+	return strings.Join(list{installation("-server-tls.enabled", ""),
+		object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "op", "roleRef: {kind: ClusterRole, name: op}\nsubjects: [{kind: ServiceAccount, namespace: prod, name: op}]"),
+		object("rbac.authorization.k8s.io/v1", "ClusterRole", "op", `rules: [{apiGroups: ["*"], resources: ["*"], verbs: [list, watch]},
+  {apiGroups: ["*"], resources: ["*"], verbs: [patch], resourceNames: [`+name+`]}]`)}, "\n---\n")
+}
+
 const (
 	mirrors = `grafana.com/rollout-mirror-replicas-from-resource-name: db, grafana.com/rollout-mirror-replicas-from-resource-kind: ReplicaTemplate,
   grafana.com/rollout-mirror-replicas-from-resource-api-version: rollout-operator.grafana.com/v1, `
@@ -119,6 +130,23 @@ func TestChecks(t *testing.T) {
 		"a Service for other pods": {list{strings.Replace(zone{labels: prepares, annotations: onPort + `"8080"`}.String(), "serviceName: db", "serviceName: web", 1),
 			object("v1", "Service", "web", "spec: {clusterIP: None, selector: {app: web}}")}, list{`error service .*does not select these pods`}},
 
+		"a hook on a port that none has": {list{zone{annotations: `echelon.dev/decommission-url: "https://pod/leave"`}.String()}, list{`warning port .*decommission-url: pods are called on port 443`}},
+
+		"gates that fit": {list{zone{spec: "minReadySeconds: 60", annotations: `echelon.dev/health-query: up, echelon.dev/rollout-batches: "1,50%", rollout-max-unavailable: "9",
+  echelon.dev/rollout-last: "role!=follower"`}.String(), installation(`"-prometheus.url=http://prometheus"`, "")}, nil},
+		"a query asked at once": {list{zone{annotations: "echelon.dev/health-query: up"}.String()}, list{`warning gate .*spec.minReadySeconds is 0`}},
+		"a query with nobody to ask": {list{zone{spec: "minReadySeconds: 60", annotations: "echelon.dev/health-query: up"}.String(), installation("", "")},
+			list{`error gate StatefulSet/db-a: .*Deployment/op, has no -prometheus.url`}},
+		"waves that cannot grow": {list{zone{annotations: `echelon.dev/rollout-batches: "1,50%"`}.String()}, list{`warning gate .*every wave is one pod`}},
+		"a partition of all":     {list{zone{annotations: `echelon.dev/rollout-partition: 100%`}.String()}, list{`warning gate .*keeps every pod`}},
+		"every pod last":         {list{zone{annotations: `echelon.dev/rollout-last: name=db-a`}.String()}, list{`warning gate .*selects every pod`}},
+		"a bad window":           {list{zone{annotations: `echelon.dev/rollout-window: "Mon 09:00-16:00 Europe/Berlim"`}.String()}, list{`error setting .*unknown time zone`}},
+		"a share in one zone only": {list{selected, follower, zone{name: "db-b", annotations: mirrors + `echelon.dev/mirror-share: "1"`}.String()},
+			list{`warning setting StatefulSet/db-a: .*while db-b takes a share`}},
+		"a guard in its place": {list{zoneA, zoneB, strings.Replace(zpdb("db", ""), "{name:", `{labels: {echelon.dev/guard-deletes: "true", echelon.dev/no-delete: "true"}, name:`, 1)}, nil},
+		"a guard that guards nothing": {list{object("v1", "PersistentVolumeClaim", `data, annotations: {echelon.dev/no-delete: "true"}`, "")},
+			list{`error setting PersistentVolumeClaim/data: .*move it to metadata.labels`}},
+
 		"a reference that is absent": {list{follower}, list{`warning reference .*ReplicaTemplate/db .*is not among these manifests`}},
 		"a kind without /scale": {list{follower, object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "x",
 			"spec: {group: rollout-operator.grafana.com, names: {kind: ReplicaTemplate}, versions: [{storage: true}]}")}, list{`error reference .*has no scale subresource`}},
@@ -153,7 +181,9 @@ func TestChecks(t *testing.T) {
 			list{`error rights Deployment/op: the account prod:op lacks get on replicatemplates/scale`, `warning rights .*lacks patch on replicatemplates/status`}},
 		"no right to the Lease": {list{zoneA, installation("-leader-elect", `{apiGroups: ["*"], resources: [leases], verbs: [create, get]}`)},
 			list{`error rights .*lacks update on leases`}},
-		"shadow mode writes nothing": {list{zoneA, installation("-leader-elect, -dry-run", "")}, nil},
+		"the right to patch another webhook": {list{injected("ours"), injecting("theirs")}, list{`error rights .*lacks patch on mutatingwebhookconfigurations`}},
+		"the right to patch its own":         {list{injected("ours"), injecting("ours")}, nil},
+		"shadow mode writes nothing":         {list{zoneA, installation("-leader-elect, -dry-run", "")}, nil},
 		"a Role for every namespace": {list{zoneA, installation(`"-kubernetes.namespace=*"`, "")},
 			list{`error rights .*on statefulsets .*cluster-wide`, `error rights .*on pods .*cluster-wide`, `warning rights .*on zoneaware.*cluster-wide`}},
 	} {

@@ -7,12 +7,14 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/certs"
 	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
@@ -62,7 +64,21 @@ func (l *Linter) ReadCluster(ctx context.Context, live *Live, namespace string) 
 			}
 		}
 	}
+	// Few may list these, and they only add to the rights that are checked.
+	for _, kind := range []schema.GroupKind{kindValidating, kindMutating} {
+		if list, err := live.Dynamic.Resource(resourceOf(kind)).List(ctx, metav1.ListOptions{LabelSelector: certs.LabelInject}); err == nil {
+			for i := range list.Items {
+				origin := Origin{Kind: kind.Kind, Name: list.Items[i].GetName()}
+				keep(l, &l.webhooks, origin.Object(), &list.Items[i], origin)
+			}
+		}
+	}
 	return nil
+}
+
+func resourceOf(kind schema.GroupKind) schema.GroupVersionResource {
+	resource, _ := meta.UnsafeGuessKindToResource(kind.WithVersion("v1"))
+	return resource
 }
 
 func (live *Live) inspect(ctx context.Context, namespace string, ref group.Ref) discovery.Inspection {

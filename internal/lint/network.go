@@ -17,10 +17,8 @@ import (
 // calls returns the URLs on which the operator calls the set's pods, by the annotation that gives the port.
 func (s statefulSet) calls() map[string]string {
 	calls := map[string]string{group.KeyPreparePort: s.PrepareURL, group.KeyDelayURL: s.DelayURL}
-	for key, value := range s.raw.Annotations {
-		if strings.HasPrefix(key, "echelon.dev/") && strings.HasSuffix(key, "-url") && s.Broken(key) == nil {
-			calls[key] = strings.TrimSpace(value)
-		}
+	for _, hook := range s.HookURLs() {
+		calls[hook.Key] = hook.Value
 	}
 	maps.DeleteFunc(calls, func(_, address string) bool { return address == "" })
 	return calls

@@ -10,8 +10,10 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/certs"
 	"echelon.dev/echelon/internal/config"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
@@ -128,9 +130,23 @@ func (l *Linter) needs(ctx context.Context, n *namespace, flags *config.Config) 
 	if tls := flags.TLS; tls.Enabled && tls.SelfSigned {
 		add(Error, "create", "", "secrets", home, "", "the webhooks get no certificate")
 		add(Error, "get update", "", "secrets", home, tls.SecretName, "the webhooks get no certificate")
-		for _, resource := range []string{"validatingwebhookconfigurations", "mutatingwebhookconfigurations"} {
-			if tls.InjectCA {
-				add(Error, "list watch patch", "admissionregistration.k8s.io", resource, "", "", "the API server cannot trust the webhooks")
+		if tls.InjectCA {
+			needs = append(needs, l.needsToInject(home)...)
+		}
+	}
+	return needs
+}
+
+// needsToInject asks for the right to patch by name, since a role may grant no more.
+func (l *Linter) needsToInject(home string) (needs []need) {
+	add := func(verbs string, kind schema.GroupKind, name string) {
+		needs = append(needs, need{kube.Right{Verbs: verbs, Group: kind.Group, Resource: resourceOf(kind).Resource, Name: name}, Error, "the API server cannot trust the webhooks"})
+	}
+	for _, kind := range []schema.GroupKind{kindValidating, kindMutating} {
+		add("list watch", kind, "")
+		for _, hook := range l.webhooks.sorted() {
+			if labels := hook.object.Labels; hook.Kind == kind.Kind && labels[certs.LabelInject] == "true" && labels[certs.LabelNamespace] == home {
+				add("patch", kind, hook.Name)
 			}
 		}
 	}

@@ -19,7 +19,7 @@ import (
 )
 
 // served reports whether the operator has anything to do with the StatefulSet.
-func (s statefulSet) served() bool { return s.Group != "" || s.Managed() || s.Prepare }
+func (s statefulSet) served() bool { return s.Group != "" || s.Managed() || len(s.calls()) > 0 }
 
 // checkAlone makes the checks that need no other object.
 func (l *Linter) checkAlone(set located[statefulSet]) {
@@ -35,6 +35,7 @@ func (l *Linter) checkAlone(set located[statefulSet]) {
 		}
 	}
 	l.checkPorts(set)
+	l.checkGates(set)
 	if source := keptReplicas(sts.ObjectMeta, sts.Spec.Replicas); source != "" && set.object.Managed() {
 		l.report(Warning, CheckReplicas, set.Origin, "spec.replicas is set %s, so each apply undoes what %s asks for; remove the field", source, set.object.scaledBy())
 	}
@@ -46,7 +47,10 @@ func isSetting(key, value string) bool {
 }
 
 func (s statefulSet) scaledBy() string {
-	if s.Leader != "" {
+	switch {
+	case s.Force != nil:
+		return "the annotation " + group.KeyForce
+	case s.Leader != "":
 		return "the leader " + group.Clip(s.Leader)
 	}
 	return s.Mirror.String()
@@ -106,18 +110,22 @@ func (l *Linter) checkSets(ctx context.Context, n *namespace) {
 		}
 		for _, z := range v.Zones {
 			set := n.sets[z.Name]
-			_, reasons := mirror.TargetOf(&v.Group, z, group.Reading{})
-			for _, reason := range reasons {
-				_, known := n.sets[z.Leader]
-				if known || key.Solo || len(v.Zones) > 1 || l.live != nil {
-					l.report(Error, CheckLeader, set.Origin, "%s", reason.Message)
-				} else {
-					l.report(Warning, CheckLeader, set.Origin, "its leader %s %s; lint the zones of a group together", group.Clip(z.Leader), l.absent())
-				}
-			}
+			l.checkLeader(n, &v.Group, z)
+			l.checkShare(&v.Group, z, set.Origin)
 			l.checkService(n, set)
 			l.checkReference(ctx, n, set)
 		}
+	}
+}
+
+func (l *Linter) checkLeader(n *namespace, g *group.Group, z *group.Zone) {
+	_, reasons := mirror.TargetOf(g, z, group.Reading{})
+	switch _, known := n.sets[z.Leader]; {
+	case z.Leader == "" || len(reasons) == 0:
+	case known || g.Solo || len(g.Zones) > 1 || l.live != nil:
+		l.report(Error, CheckLeader, n.sets[z.Name].Origin, "%s", reasons[0].Message)
+	default:
+		l.report(Warning, CheckLeader, n.sets[z.Name].Origin, "its leader %s %s; lint the zones of a group together", group.Clip(z.Leader), l.absent())
 	}
 }
 

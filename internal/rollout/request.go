@@ -31,7 +31,7 @@ func Request(v *budget.View, pods []*group.Pod, now time.Time) (wave []*group.Po
 		}
 	}
 	if len(wave) > 0 {
-		v.EditLedgers(func(l *group.Ledger) { l.Claim(group.Eviction, now, wave...) })
+		v.Claim(group.Eviction, now, wave...)
 	}
 	return wave, refusal
 }

@@ -3,6 +3,7 @@ package status_test
 import (
 	"errors"
 	"fmt"
+	"path"
 	"testing"
 	"time"
 
@@ -27,6 +28,7 @@ func brief(g status.Group) string {
 func TestVerdicts(t *testing.T) {
 	a, b := gt.Zone("a", 2), gt.Zone("b", 2)
 	mirroring, hasty := a.Mirroring("db"), a.Annotate(group.KeyProgressDeadline, "5m")
+	soaking := a.Released().Annotate(group.KeySoak, "1h")
 	forbidden := group.Because(group.ReferenceUnreadable, "a", "ReplicaTemplate/db", "forbidden")
 	forbidden.Private = true
 	drain := func(left time.Duration) gt.Part {
@@ -57,6 +59,17 @@ func TestVerdicts(t *testing.T) {
 			hasty.Resized(3).MaxUnavailable("2").Released().Pod(0, gt.Updated, gt.NotReady).Pod(1, gt.Updated, gt.Starting).Pod(2)}},
 		"a pause has no deadline": {given: gt.Given{hasty.Released().Paused(), st.Noted(time.Hour, group.Because(group.RolloutPaused, "a", group.KeyPaused, ""))},
 			want: "Paused, RolloutPaused " + group.KeyPaused},
+
+		"a soak":                       {given: gt.Given{soaking.Pods(gt.Updated), b.Released()}, want: "Rolling, Soaking " + group.KeySoak},
+		"before the last zone's soak":  {given: gt.Given{soaking.MinReady(60).Pods(gt.Updated, gt.ReadyFor(time.Second))}, want: "Rolling, ZoneRecovering pod/a-0"},
+		"a pause in the zone on trial": {given: gt.Given{soaking.Paused(), b.Released()}, want: "Paused, RolloutPaused " + group.KeyPaused},
+		"a shut window": {given: gt.Given{hasty.Released().Annotate(group.KeyWindow, "Sun 09:00-10:00"), st.Noted(time.Hour, group.Because(group.OutsideWindow, "a", group.KeyWindow, ""))},
+			want: "Rolling, OutsideWindow " + group.KeyWindow},
+		"a query that fails": {given: gt.Given{a.Released().Annotate(group.KeyHealthQuery, "up"), st.Noted(time.Minute, group.Because(group.Unhealthy, "a", group.KeyHealthQuery, ""))},
+			want: "Blocked, Unhealthy " + group.KeyHealthQuery},
+		"a partition that holds": {given: gt.Given{a.Released().Annotate(group.KeyPartition, "1").Pod(1, gt.Updated)}, want: "Settled"},
+		"a decommission being called off": {given: gt.Given{a.Annotate(group.KeyDecommissionURL, "http://pod/leave"),
+			gt.Ledger(func(l *group.Ledger) { l.Decommission = group.Decommission{Pod: "a-1", Cancelling: true} })}, want: "Scaling, CancellationRunning pod/a-1"},
 
 		"an upscale that is due":     {gt.Given{mirroring}, st.Asks(3), "Scaling, StepDue spec.replicas"},
 		"new pods starting":          {gt.Given{a.Pod(1, gt.Starting)}, group.Reading{}, "Scaling, PodsNotReady pod/a-1"},
@@ -101,6 +114,26 @@ func TestEveryOrdinalIsListed(t *testing.T) {
 
 	runaway := st.Assess(group.Reading{}, gt.Zone("a", 1).Resized(2_000_000_000)).Zones[0]
 	require.Len(t, runaway.Pods, group.MaxReplicas)
+}
+
+func TestEverySettingIsShown(t *testing.T) {
+	zone := gt.Zone("a", 1).Mirroring("db")
+	require.Empty(t, st.Assess(st.Asks(1), zone).Zones[0].Rules)
+	var want []string
+	for key, value := range map[string]string{
+		group.KeyShare: "2", group.KeyRatio: "0.5", group.KeyMinReplicas: "0", group.KeyMaxReplicas: "9", group.KeyUpStep: "50%", group.KeyDownStep: "1",
+		group.KeyOwner: "enforce", group.KeyForce: "1", group.KeyMaxUnavailable: "5", group.KeyBatches: "1,25%", group.KeyPartition: "10%", group.KeyOrder: "-1",
+		group.KeyLast: "role=leader", group.KeySoak: "1h30m", group.KeyHealthQuery: "min(up) > 0", group.KeyWindow: "Mon-Fri 09:00-16:00 Europe/Berlin",
+		group.KeyProgressDeadline: "2h",
+	} {
+		zone, want = zone.Annotate(key, value), append(want, path.Base(key)+"="+value)
+	}
+	for _, key := range []string{group.KeyDecommissionURL, group.KeyAfterUpscaleURL, group.KeyBeforeRestartURL, group.KeyAfterRestartURL} {
+		zone, want = zone.Annotate(key, "http://user:secret@pod:8080/hook?token=secret"), append(want, path.Base(key)+"=/hook")
+	}
+	zone = zone.Delayed("1d").Paced("12h").Preparing().Label(group.KeyNoDownscale, "true").Label(group.KeyNoDelete, "true")
+	want = append(want, "rollout-delayed-downscale=1d", "min-time-between-zones-downscale=12h", "prepare-downscale=true", "no-downscale=true", "no-delete=true")
+	require.ElementsMatch(t, want, st.Assess(st.Asks(1), zone).Zones[0].Rules)
 }
 
 func TestTheBoardsMetrics(t *testing.T) {

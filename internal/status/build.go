@@ -35,11 +35,16 @@ func (s Snapshot) Build(reasons []*group.Reason, now time.Time) Group {
 	v := s.View
 	g := Group{Namespace: v.Namespace, Name: v.Name, Solo: v.Solo, State: s.State(reasons), Last: v.Ledger.Last, Promotion: v.Ledger.Promotion}
 	for _, r := range slices.SortedStableFunc(slices.Values(reasons), func(a, b *group.Reason) int { return cmp.Compare(weight(b), weight(a)) }) {
-		g.Reasons = append(g.Reasons, Reason{Code: r.Code, Fault: r.Code.Warning(), Zone: r.Zone, Object: r.Object, Message: r.Message,
-			Since: r.Since, Until: r.Until, Next: r.Code.Next()})
+		reason := Reason{Code: r.Code, Fault: r.Code.Warning(), Zone: r.Zone, Object: r.Object, Message: r.Message, Since: r.Since, Next: r.Code.Next()}
+		if !r.Advisory { // whose end is only that of its display
+			reason.Until = r.Until
+		}
+		g.Reasons = append(g.Reasons, reason)
 	}
 	for _, b := range v.Budgets {
-		g.Budgets = append(g.Budgets, b.Name)
+		if g.Budgets = append(g.Budgets, b.Name); b.GuardsDeletes {
+			g.GuardsDeletes = true
+		}
 	}
 	if _, at := s.NextStall(reasons); at.After(now) {
 		g.StallsAt = at
@@ -48,11 +53,27 @@ func (s Snapshot) Build(reasons []*group.Reason, now time.Time) Group {
 	for _, z := range v.Zones {
 		g.Zones = append(g.Zones, s.zone(z, census))
 	}
-	ready, _, _ := g.Totals()
-	if g.Cause = fmt.Sprintf("%s Ready in %s", group.Count(ready, "pod"), group.Count(len(v.Zones), "zone")); len(reasons) > 0 {
-		g.Cause = g.Reasons[0].Message
-	}
+	g.Cause = s.cause(g)
 	return g
+}
+
+func (s Snapshot) cause(g Group) string {
+	if len(g.Reasons) > 0 {
+		return g.Reasons[0].Message
+	}
+	ready, _, _ := g.Totals()
+	summary, kept := fmt.Sprintf("%s Ready in %s", group.Count(ready, "pod"), group.Count(len(g.Zones), "zone")), 0
+	for _, z := range s.View.Zones {
+		for _, p := range z.Members() {
+			if z.Outdated(p) && !z.Due(p) {
+				kept++
+			}
+		}
+	}
+	if kept > 0 {
+		summary += fmt.Sprintf("; %s keeps %d on an old revision", group.KeyPartition, kept)
+	}
+	return summary
 }
 
 func weight(r *group.Reason) int {
@@ -80,10 +101,15 @@ func (s Snapshot) State(reasons []*group.Reason) State {
 		return Stalled
 	case has(func(r *group.Reason) bool { return r.Code.Warning() && !r.Advisory }):
 		return Blocked
+	case anyZone(func(z *group.Zone) bool { return z.Paused && z.Tried() && z.Rolling() }) &&
+		!has(func(r *group.Reason) bool { return r.Code != group.RolloutPaused && !r.Advisory }):
+		return Paused // and with it the zones that wait for its trial
 	case s.rolling() || has(func(r *group.Reason) bool { return r.Code.Gate() }):
 		return Rolling
 	case anyZone(s.scaling):
 		return Scaling
+	case has(func(r *group.Reason) bool { return r.Code == group.ZoneRecovering }):
+		return Rolling // a trial waits for pods that are Ready to turn available
 	case !s.View.Solo && anyZone((*group.Zone).Rolling):
 		return Paused
 	case anyZone(func(z *group.Zone) bool { return !z.Whole() }):
@@ -101,7 +127,8 @@ func (s Snapshot) rolling() bool {
 
 func (s Snapshot) scaling(z *group.Zone) bool {
 	target, record := s.target(z), s.View.Ledger.Zones[z.Name]
-	return (target.Known && target.Replicas != z.Replicas) || len(z.Pods) > len(z.Members()) || growing(z) || record.Cleanup.Due()
+	return (target.Known && target.Replicas != z.Replicas) || len(z.Pods) > len(z.Members()) || growing(z) ||
+		record.Cleanup.Due() || z.PodNamed(s.View.Ledger.Decommission.Pod) != nil
 }
 
 // growing takes a zone to have been scaled up if only its highest ordinals are down, and those are starting.
@@ -116,7 +143,7 @@ func growing(z *group.Zone) bool {
 
 func (s Snapshot) zone(z *group.Zone, census *budget.Census) Zone {
 	record := s.View.Ledger.Zones[z.Name]
-	zone := Zone{Name: z.Name, Replicas: z.Replicas, Leader: z.Leader, Revision: z.UpdateRevision, Paused: z.Paused, DelayEnds: record.DelayEnds, Pods: []Pod{}}
+	zone := Zone{Name: z.Name, Replicas: z.Replicas, Leader: z.Leader, Revision: z.UpdateRevision, Paused: z.Paused, DelayEnds: record.DelayEnds, Rules: rules(z), Pods: []Pod{}}
 	if target := s.target(z); target.Known {
 		zone.Desired = &target.Replicas
 	}

@@ -48,7 +48,8 @@ func (s Snapshot) Explain(now time.Time) []*group.Reason {
 	}
 	for _, note := range v.Ledger.Notes {
 		// What the operator has found out takes the place of what the planners would have it ask or try.
-		if note.Private && note.Code != group.Stalled && v.Zone(note.Zone) != nil {
+		expired := note.Advisory && !note.Until.IsZero() && now.After(note.Until)
+		if note.Private && !expired && v.Zone(note.Zone) != nil {
 			reasons = append(slices.DeleteFunc(reasons, func(r *group.Reason) bool {
 				return r.Zone == note.Zone && (r.Code == note.Code || (r.Code.Provisional() && !note.Advisory))
 			}), new(note))

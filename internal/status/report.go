@@ -45,11 +45,13 @@ type Group struct {
 	// Reasons are in the order of their weight. A settled group can have faults that hold nothing back.
 	Reasons []Reason `json:"reasons,omitempty"`
 	// StallsAt is when the group turns Stalled if nothing moves.
-	StallsAt  time.Time       `json:"stallsAt,omitzero"`
-	Zones     []Zone          `json:"zones"`
-	Budgets   []string        `json:"budgets,omitempty"`
-	Last      group.Operation `json:"lastOperation,omitzero"`
-	Promotion group.Promotion `json:"lastPromotion,omitzero"`
+	StallsAt time.Time `json:"stallsAt,omitzero"`
+	Zones    []Zone    `json:"zones"`
+	Budgets  []string  `json:"budgets,omitempty"`
+	// GuardsDeletes means that a budget applies to direct deletes of pods too.
+	GuardsDeletes bool            `json:"guardsDeletes,omitempty"`
+	Last          group.Operation `json:"lastOperation,omitzero"`
+	Promotion     group.Promotion `json:"lastPromotion,omitzero"`
 }
 
 // Quiet reports whether there is nothing to say about the group.
@@ -94,7 +96,7 @@ type Zone struct {
 	Paused   bool   `json:"paused,omitempty"`
 	// DelayEnds is when the last of the leaving pods may go.
 	DelayEnds time.Time `json:"delayEnds,omitzero"`
-	// Rules says in words which settings shape the zone's scaling and rollouts.
+	// Rules are the settings that differ from their defaults, as name=value.
 	Rules []string `json:"rules,omitempty"`
 	Pods  []Pod    `json:"pods"`
 }

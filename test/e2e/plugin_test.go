@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -139,6 +140,43 @@ func TestRestartKeepsToTheBudget(t *testing.T) {
 	require.NoError(t, zones[0].Patch(bed.Nested("spec.updateStrategy.type", "RollingUpdate")))
 	require.Contains(t, plugin(n, cli.ExitNo, "restart", "db"), "nothing was restarted")
 	require.Empty(t, zones[0].Get().Spec.Template.Annotations)
+}
+
+func TestARestartedPodKeepsToItsHooks(t *testing.T) {
+	n := namespace(t)
+	before, after := n.App.Hook("/safe"), n.App.Hook("/synced")
+	zones := n.Group("db", 1, bed.Annotation(group.KeyBeforeRestartURL, before.URL), bed.Annotation(group.KeyAfterRestartURL, after.URL))
+	n.Start()
+	require.Contains(t, plugin(n, cli.ExitNo, "restart", zones[0].Pod(0)), "--skip-before-restart")
+
+	observer := zones.Observe()
+	restart := startPlugin(n, "restart", zones[0].Pod(0), zones[1].Pod(0), "--skip-before-restart")
+	bed.Await(t, "the second pod waits for the first to catch up", func() bool { return strings.Contains(restart.err.String(), "catching up") })
+	awaitStatus(n, "db", `Why +pod db-zone-a-0 has yet to say that it has caught up: .*202`, `before-restart-url=/safe, after-restart-url=/synced`)
+	require.Equal(t, []string{zones[0].Pod(0)}, observer.Damage().Order)
+	after.Finish(zones[0].Pod(0))
+	restart.ends(t, cli.ExitYes)
+}
+
+func TestPromotePassesOneGate(t *testing.T) {
+	n := namespace(t)
+	zones := bed.Zones{n.Zone("db", "a", 1, bed.Annotation(group.KeySoak, "1h")), n.Zone("db", "b", 1, bed.Annotation(group.KeyBeforeRestartURL, "http://pod:8080/safe"))}.Settled()
+	n.App.Intercept(bed.Answer("", http.StatusNotFound, ""))
+	operator := n.Start()
+	require.Contains(t, plugin(n, cli.ExitNo, "promote", "db"), "db stands at no gate; it is Settled")
+	zones.Deploy("app:v2")
+	awaitStatus(n, "db", `/db  Rolling\n  Why +db-zone-a soaks on revision`, `Ends +\S+ in (59|60)m`, `Next +Wait, or run kubectl echelon promote`, `zone-soak=1h`)
+	require.Contains(t, plugin(n, cli.ExitNo, "promote", "db-zone-b"), "but db-zone-a does")
+
+	operator.Kill()
+	require.Contains(t, plugin(n, cli.ExitNo, "promote", "db", "--timeout=1ms"), "it is withdrawn")
+	require.NotContains(t, zones[0].Get().Annotations, group.KeyPromote)
+	operator.Launch()
+	require.Equal(t, "statefulset/db-zone-a passed the gate Soaking; recorded for admin\n", plugin(n, cli.ExitYes, "promote", "db", "--timeout=90s"))
+	awaitStatus(n, "db", `/db  Blocked\n.*404.*\n +HookFailed in db-zone-b`, `Gate +admin promoted the rollout past Soaking in db-zone-a`)
+	require.Contains(t, plugin(n, cli.ExitYes, "promote", "db"), "statefulset/db-zone-b passed the gate BeforeRestart")
+	plugin(n, cli.ExitYes, "wait", "db")
+	require.True(t, zones.On("app:v2")())
 }
 
 func TestCanEvictForetellsTheAPIServer(t *testing.T) {

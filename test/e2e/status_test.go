@@ -166,8 +166,10 @@ func TestStatusDiagnosesScaling(t *testing.T) {
 	n.Zone("lost", "a", 1, bed.Mirror(n.Reference(bed.ReplicaTemplate, "absent")))
 	bed.Zones{n.Zone("delay", "a", 3, bed.Mirror(one), bed.Delay("1h")), n.Zone("refuse", "a", 2, bed.Mirror(one), bed.Prepare("1s"))}.Settled()
 	n.App.Intercept(bed.Answer("refuse-", http.StatusServiceUnavailable, "flushing"))
+	bed.Zones{n.Zone("ring", "a", 2, bed.Mirror(one), bed.Annotation(group.KeyDecommissionURL, n.App.Hook("/leave").URL))}.Settled()
 	n.Start()
 
+	awaitStatus(n, "ring", `/ring  Scaling\n  Why +.*pod ring-zone-a-1 is handing its data off: .*202`, `ring-zone-a-1 +being decommissioned, leaving`)
 	awaitStatus(n, "lost", `/lost  Blocked\n  Why +cannot mirror ReplicaTemplate/absent: .* does not exist; create the ReplicaTemplate`)
 	awaitStatus(n, "delay", `/delay  Scaling\n  Why +staying at 3 replicas while ReplicaTemplate/one asks for 1: pod delay-zone-a-2 waits out its delay of 1h`,
 		`Ends +\S+ in (59|60)m, at 20`, `delay-zone-a-1 to delay-zone-a-2 \(2 pods\) +leaving`, `3 → 1`)
@@ -177,6 +179,7 @@ func TestStatusDiagnosesScaling(t *testing.T) {
 	one.Scale(3)
 	plugin(n, cli.ExitYes, "wait", "refuse")
 	awaitStatus(n, "delay", `/delay  Settled  3 pods`)
+	awaitStatus(n, "ring", `/ring  Settled  3 pods`)
 }
 
 func TestStatusDiagnosesAQuotaAndAMissingRight(t *testing.T) {

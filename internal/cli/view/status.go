@@ -130,8 +130,10 @@ func (p *page) group(g status.Group) {
 	if len(g.Budgets) > 0 || g.Last.Summary != "" || !g.Promotion.At.IsZero() {
 		p.line()
 	}
-	if len(g.Budgets) > 0 {
-		p.field("Budget", Faint, strings.Join(g.Budgets, ", "))
+	if budgets := strings.Join(g.Budgets, ", "); g.GuardsDeletes {
+		p.field("Budget", Faint, budgets+"; guards deletes too")
+	} else if budgets != "" {
+		p.field("Budget", Faint, budgets)
 	}
 	if promotion := g.Promotion; !promotion.At.IsZero() {
 		passed := "at no gate"

@@ -79,9 +79,9 @@ func (p *page) remarks(z status.Zone) string {
 }
 
 func (p *page) rules(indent string, rules []string, repeated bool) {
-	text := strings.Join(rules, "; ")
+	text := strings.Join(rules, ", ")
 	if repeated {
-		text = "the same rules"
+		text = "the same settings"
 	}
 	for _, line := range p.wrap(Safe(text), width(indent)) {
 		p.line(indent, p.Paint(Faint, line))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	gt "echelon.dev/echelon/internal/grouptest"
 	"echelon.dev/echelon/internal/status"
@@ -51,8 +52,21 @@ func TestStatus(t *testing.T) {
 	quota.Reasons[0].Event = "FailedCreate at 2026-03-04T11:58:00Z: exceeded quota: small"
 	partial := reportOf(st.Assess(group.Reading{}, gt.Zone("cache", 1).Solo().Mirroring("db")))
 	partial.Warnings = []string{"You lack a right."}
+	canary := func(z gt.ZoneBuilder) gt.ZoneBuilder {
+		return z.Released().MaxUnavailable("50").Annotate(group.KeyBatches, "1,25%").Annotate(group.KeySoak, "1h").Annotate(group.KeyHealthQuery, "min(up{job=\"db\"})")
+	}
+	soaking := st.Assess(group.Reading{}, canary(a).Pods(gt.Updated), canary(b), canary(c).Annotate(group.KeyPartition, "10%"), gt.ZoneBudget(50),
+		gt.Edit(func(v *budget.View) {
+			v.Budgets[0].GuardsDeletes = true
+			v.Ledger.Promotion = group.Promotion{By: "on-call", At: gt.Ago(time.Hour), Gate: group.Unhealthy, Zone: "db-zone-a"}
+			v.Ledger.Edit("db-zone-a", func(r *group.Record) {
+				r.Release = group.Release{Set: v.Zones[0].UID, Stable: gt.Old, Revision: gt.New, HealthySince: gt.Ago(45 * time.Minute)}
+			})
+		}))
 	for name, report := range map[string]status.Report{
 		"several": st.Report(),
+		"soaking": reportOf(soaking),
+		"kept":    reportOf(st.Assess(group.Reading{}, st.Span(a.Released().Annotate(group.KeyPartition, "150"), 150, 200, gt.Updated))),
 		"empty":   reportOf(),
 		"partial": partial,
 		"stalled": reportOf(quota),

@@ -95,14 +95,14 @@ function drawZone(zone) {
       el("h3", "", zone.name, zone.paused && [" ", el("span", "state Paused", "paused")]),
       el("p", "", progress, moving && [", ", el("b", "", `${zone.replicas} → ${zone.desired}`), zone.delayEnds && [" in ", clock(zone.delayEnds, -1)]]),
       source && el("p", "faint", source)),
-    el("div", "", drawPods(zone, progress), zone.rules && el("p", "faint", zone.rules.join("; "))));
+    el("div", "", drawPods(zone, progress), zone.rules && el("p", "faint", zone.rules.join(", "))));
 }
 
 function drawBody(group) {
   const { lastOperation: last, lastPromotion: promotion } = group;
   const facts = [
     group.stallsAt && ["Stalls in ", clock(group.stallsAt, -1), " if nothing moves."],
-    group.budgets && `Budget: ${group.budgets.join(", ")}.`,
+    group.budgets && `Budget: ${group.budgets.join(", ")}${group.guardsDeletes ? "; guards deletes too" : ""}.`,
     promotion && [`${promotion.by} promoted the rollout ${promotion.gate ? `past ${promotion.gate} in ${promotion.zone}` : "at no gate"}, `, clock(promotion.at), " ago."],
     last && [`Last: ${last.summary}; took ${duration(Date.parse(last.ended) - Date.parse(last.began))}, ended `, clock(last.ended), " ago."],
   ].filter(Boolean);

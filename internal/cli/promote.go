@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/rollout"
+)
+
+func (a *app) promote() *cobra.Command {
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "promote GROUP",
+		Short: "Pass the gate at which a rollout stands, once and on the record",
+		Long: `Pass the gate at which a rollout stands, once and on the record.
+
+The gates are a soak, a health query, a window and the restart hooks. The budget is none.`,
+		Example:           "  kubectl echelon promote ingester",
+		Args:              oneName(1),
+		ValidArgsFunction: a.completion(groupsAndZones),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			v, targets, err := a.resolve(ctx, args)
+			if err != nil {
+				return err
+			}
+			z, err := v.gated(ctx, targets[0])
+			if err != nil {
+				return err
+			}
+			record, err := v.promote(ctx, z, timeout)
+			if err != nil {
+				return err
+			}
+			if record.Gate == "" {
+				a.say("the gate had opened by itself")
+			} else {
+				a.say("statefulset/%s passed the gate %s; recorded for %s", record.Zone, record.Gate, record.By)
+			}
+			return nil
+		},
+	}
+	addTimeout(cmd, &timeout, 30*time.Second)
+	return cmd
+}
+
+// gated returns the zone that stands at a gate.
+func (v *survey) gated(ctx context.Context, t target) (*group.Zone, error) {
+	if err := v.readGroups(ctx, t.key); err != nil {
+		return nil, err
+	}
+	if lacks := v.lacks(); len(lacks) > 0 {
+		return nil, fmt.Errorf("cannot tell where the rollout stands. %s", strings.Join(lacks, " "))
+	}
+	snapshot := v.snapshots(ctx, []group.Key{t.key})[0]
+	g := snapshot.Assess(time.Now())
+	// Only the plan shows every gate: in the report, a hook's failure takes the place of the gate that the hook keeps.
+	settled := *snapshot.View
+	settled.Settle(time.Now())
+	reasons := rollout.Next(rollout.Input{View: &settled, Now: time.Now()}).Reasons
+	i := slices.IndexFunc(reasons, func(r *group.Reason) bool { return r.Code.Gate() })
+	switch {
+	case i < 0:
+		return nil, no(fmt.Sprintf("%s stands at no gate; it is %s: %s", g.Name, g.State, g.Cause))
+	case t.kind != kindGroup && t.zones[0].Name != reasons[i].Zone:
+		return nil, no(fmt.Sprintf("%s stands at no gate, but %s does: %s", t.zones[0].Name, reasons[i].Zone, reasons[i].Message))
+	}
+	return snapshot.View.Zone(reasons[i].Zone), nil
+}
+
+// promote asks the operator, and waits for its record. The request is then withdrawn, so that it cannot pass a later gate.
+func (v *survey) promote(ctx context.Context, z *group.Zone, timeout time.Duration) (group.Promotion, error) {
+	review, err := v.authentication.SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if err != nil {
+		return group.Promotion{}, fmt.Errorf("asking who you are: %w", err)
+	}
+	last := func() group.Promotion { return v.guard.Peek(z.Key()).Ledger.Promotion }
+	// The operator takes only a request that is newer than its record, whose clock may have been ahead.
+	request := group.Promote{By: review.Status.UserInfo.Username, At: group.Latest(time.Now(), last().At.Add(time.Millisecond))}
+	if err := v.annotate(ctx, z, group.KeyPromote, new(request.String())); err != nil {
+		return group.Promotion{}, err
+	}
+	waiting, cancel := within(ctx, timeout)
+	defer cancel()
+	for pace := (pacer{}); waiting.Err() == nil && last().At.Before(request.At); {
+		pace.rest(waiting)
+		_ = v.guard.Reread(waiting, z.Key()) // the last read, below, reports a failure that lasts
+	}
+
+	const grace = 10 * time.Second
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), grace)
+	defer cancel()
+	if err := v.annotate(ctx, z, group.KeyPromote, nil); err != nil {
+		return group.Promotion{}, fmt.Errorf("the annotation %s is left behind: %w", group.KeyPromote, err)
+	}
+	if err := v.guard.Reread(ctx, z.Key()); err != nil {
+		return group.Promotion{}, err
+	}
+	if last().At.Before(request.At) {
+		return group.Promotion{}, no(fmt.Sprintf("%v; no operator has recorded the promotion, and it is withdrawn; check that Echelon runs, and that your clock is right", context.Cause(waiting)))
+	}
+	return last(), nil
+}

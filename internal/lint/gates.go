@@ -1,0 +1,66 @@
+package lint
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+// Settings that parse, and will not do what their author expects.
+
+func (l *Linter) checkGates(set located[statefulSet]) {
+	s, onePod := set.object, group.Amount{Value: 1}
+	warn := func(key, cause string) { l.report(Warning, CheckGate, set.Origin, "annotation %s: %s", key, cause) }
+	if s.HealthQuery != "" && s.MinReady == 0 && s.AfterRestartURL == "" {
+		warn(group.KeyHealthQuery, "spec.minReadySeconds is 0, so the query can pass before Prometheus has scraped a new pod; set that to two scrape intervals or more")
+	}
+	if s.MaxUnavailable == onePod && s.Broken(group.KeyMaxUnavailable) == nil && slices.ContainsFunc(s.Batches, func(size group.Amount) bool { return size != onePod }) {
+		warn(group.KeyBatches, "every wave is one pod, because "+group.KeyMaxUnavailable+" is 1; raise that")
+	}
+	if s.Partition == (group.Amount{Value: 100, Percent: true}) {
+		warn(group.KeyPartition, "100% keeps every pod on its revision; lower it, or pause the zone")
+	}
+	if s.Last != nil && selectsByTemplate(s.Last, s.raw.Spec.Template.Labels) {
+		warn(group.KeyLast, "it selects every pod as the template makes it; select a label that only some pods gain, such as role=leader")
+	}
+}
+
+// selectsByTemplate is false for a selector that asks about any label that pods may gain later.
+func selectsByTemplate(selector labels.Selector, template labels.Set) bool {
+	requirements, _ := selector.Requirements()
+	return selector.Matches(template) && !slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return !template.Has(r.Key()) })
+}
+
+// checkPrometheus has only a Deployment's flags to go by.
+func (l *Linter) checkPrometheus(n *namespace) {
+	for _, o := range l.operatorsOf(n) {
+		for _, set := range n.sets.sorted() {
+			if o.Kind == kindDeployment.Kind && o.flags.PrometheusURL == "" && !o.flags.DryRun && set.object.HealthQuery != "" {
+				l.report(Error, CheckGate, set.Origin, "annotation %s: the operator, %s, has no -prometheus.url, so the query holds every rollout; set that flag", group.KeyHealthQuery, o.Object())
+			}
+		}
+	}
+}
+
+func (l *Linter) checkShare(g *group.Group, z *group.Zone, origin Origin) {
+	if sharers := g.Sharers[z.Mirror.Canonical()]; len(sharers) > 0 && !z.Shares() {
+		l.report(Warning, CheckSetting, origin, "annotation %s is missing, so it takes the whole count of %s while %s takes a share; give it one too",
+			group.KeyShare, z.Mirror, sharers[0].Name)
+	}
+}
+
+// checkGuards finds the mistakes in the two labels that belong on other kinds than StatefulSets too.
+func (l *Linter) checkGuards(object *unstructured.Unstructured, origin Origin) {
+	own := object.GetLabels()
+	if object.GroupVersionKind().GroupKind() == kindBudget {
+		delete(own, group.KeyGuardDeletes)
+	}
+	for _, problem := range group.ParseSettings(own, object.GetAnnotations()).Problems {
+		if problem.Key == group.KeyNoDelete || problem.Key == group.KeyGuardDeletes {
+			l.report(Error, CheckSetting, origin, "%s", problem.Message)
+		}
+	}
+}
