@@ -1,7 +1,9 @@
 package grouptest
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -19,6 +21,12 @@ type Given []Part
 func (given Given) View() *budget.View {
 	v := &budget.View{}
 	given.addTo(v)
+	v.Sharers = map[group.Ref][]*group.Set{}
+	for _, z := range group.SortZones(slices.Concat(v.Zones, v.Outside)) {
+		if ref := z.Mirror.Canonical(); z.Shares() {
+			v.Sharers[ref] = append(v.Sharers[ref], z.Set)
+		}
+	}
 	return v
 }
 
@@ -106,6 +114,33 @@ func Grown(zone string, first int) Part {
 	return Edit(func(v *budget.View) {
 		z := v.Zone(zone)
 		v.Ledger.Edit(zone, func(r *group.Record) { r.Growth = r.Growth.Observe(z, group.Span{First: first, End: z.End()}, true) })
+	})
+}
+
+// HandingOff records that a pod has been decommissioned for an hour.
+func HandingOff(pod string) Part {
+	return Ledger(func(l *group.Ledger) {
+		l.Decommission = group.Decommission{Pod: pod, URL: HookURL, Since: Ago(time.Hour)}
+	})
+}
+
+// CatchingUp records that whichever pod replaces the first of that name has to answer its after-restart hook.
+func CatchingUp(pod string) Part {
+	return Ledger(func(l *group.Ledger) { l.CatchUps = append(l.CatchUps, group.CatchUp{Pod: pod, Replaces: UID(pod)}) })
+}
+
+// Corrupt makes the ledger unusable.
+var Corrupt Part = Edit(func(v *budget.View) { v.LedgerErr = errors.New("the ledger is corrupt") })
+
+// BudgetsForbidden makes budgets unreadable.
+var BudgetsForbidden Part = Edit(func(v *budget.View) { v.BudgetsErr = errors.New("forbidden") })
+
+// Shared changes the ledger that the first budget shares with other groups.
+func Shared(edit func(*group.Ledger)) Part {
+	return Edit(func(v *budget.View) {
+		l := v.Shared["zpdb1"]
+		edit(&l)
+		v.Shared = map[string]group.Ledger{"zpdb1": l}
 	})
 }
 

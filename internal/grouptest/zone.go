@@ -25,6 +25,8 @@ const (
 	Old, New = "v1", "v2"
 	// DelayURL is the address that Delayed sets.
 	DelayURL = "http://pod:8080/delay"
+	// HookURL is an address for any other setting that takes one.
+	HookURL = "http://pod:8080/hook"
 )
 
 // Now is the moment at which tests plan: a Wednesday, at noon in UTC.

@@ -5,35 +5,15 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	gt "echelon.dev/echelon/internal/grouptest"
 	"echelon.dev/echelon/internal/server"
 )
-
-// oneConnection is a listener in memory, so that a server runs on a simulated clock.
-type oneConnection struct {
-	waiting chan net.Conn
-	closing sync.Once
-}
-
-func (l *oneConnection) Accept() (net.Conn, error) {
-	if connection, open := <-l.waiting; open {
-		return connection, nil
-	}
-	return nil, net.ErrClosed
-}
-
-func (l *oneConnection) Close() error {
-	l.closing.Do(func() { close(l.waiting) })
-	return nil
-}
-
-func (*oneConnection) Addr() net.Addr { return &net.TCPAddr{} }
 
 // visit serves a port to one client, which has sent the text.
 type visit struct {
@@ -45,9 +25,7 @@ type visit struct {
 func newVisit(t *testing.T, port server.Port, text string) visit {
 	t.Helper()
 	ctx, stop := context.WithCancel(t.Context())
-	client, accepted := net.Pipe()
-	listener := &oneConnection{waiting: make(chan net.Conn, 1)}
-	listener.waiting <- accepted
+	client, listener := gt.Connection()
 	port.Listener, port.Log = listener, quiet
 	v := visit{client, stop, make(chan error, 1)}
 	go func() { v.served <- port.Serve(ctx) }()
@@ -122,7 +100,8 @@ func TestAClientThatStallsIsCutOff(t *testing.T) {
 }
 
 func TestAListenerThatFailsEndsThePort(t *testing.T) {
-	listener := &oneConnection{waiting: make(chan net.Conn)}
+	client, listener := gt.Connection()
+	require.NoError(t, client.Close())
 	require.NoError(t, listener.Close())
 	require.ErrorIs(t, server.Port{Listener: listener, Log: quiet}.Serve(t.Context()), net.ErrClosed)
 }
