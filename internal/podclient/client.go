@@ -106,19 +106,21 @@ func (c *Client) call(ctx context.Context, method string, set *group.Set, ordina
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	limited, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	err = c.send(ctx, method, target, set.Namespace, read)
+	err = c.send(limited, method, target, set.Namespace, read)
 	if transportErr, ok := errors.AsType[*url.Error](err); ok {
 		err = transportErr.Err
 	}
-	if err != nil && ctx.Err() != nil {
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		err = fmt.Errorf("%w in the time that was left", group.ErrNoAnswer)
+	case limited.Err() != nil:
 		err = fmt.Errorf("%w in time (-pods.client-timeout is %s)", group.ErrNoAnswer, c.timeout)
 	}
-	if err != nil {
-		return fmt.Errorf("%s %s: %w", method, group.Printable(target.Redacted()), err)
-	}
-	return nil
+	return fmt.Errorf("%s %s: %w", method, group.Printable(target.Redacted()), err)
 }
 
 func (c *Client) send(ctx context.Context, method string, target *url.URL, namespace string, read func(*http.Response) error) error {
