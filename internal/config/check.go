@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -35,6 +36,12 @@ func (m *mistakes) positive(flag string, d time.Duration) {
 	m.unless(d > 0, flag, "%s is too short; write a duration above zero, such as 5s", d)
 }
 
+// url does not repeat the address, which may hold a password.
+func (m *mistakes) url(flag, address, example string) {
+	u, err := url.Parse(address)
+	m.unless(err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "", flag, "it is no HTTP URL; write one such as %s", example)
+}
+
 // list splits at commas, and drops spaces, empty items and repeats.
 func list(text string) (items []string) {
 	for item := range strings.SplitSeq(text, ",") {
@@ -56,6 +63,9 @@ func (c *Config) complete(t *typed) error {
 	m.positive("zpdb.pod-ready-annotation-patch-timeout", c.MarkTimeout)
 	m.unless(c.PollInterval >= 0, "reconcile.interval", "%s is negative; write a duration such as 5s", c.PollInterval)
 	c.PollInterval = max(c.PollInterval, 100*time.Millisecond)
+	if c.PrometheusURL = strings.TrimSpace(c.PrometheusURL); c.PrometheusURL != "" {
+		m.url("prometheus.url", c.PrometheusURL, "http://prometheus.monitoring:9090")
+	}
 	if c.UseTracker {
 		m.name("zone-tracker.config-map-name", c.TrackerName, validation.IsDNS1123Subdomain)
 	}

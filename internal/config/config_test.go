@@ -33,8 +33,9 @@ func defaults() *config.Config {
 func TestEachFlagChangesItsOwnSetting(t *testing.T) {
 	type C = config.Config
 	for args, change := range map[string]func(*C){
-		"":                                    func(*C) {},
-		"--log.format JSON -log.level=debug":  func(c *C) { c.LogFormat, c.LogLevel = "json", slog.LevelDebug },
+		"":                                   func(*C) {},
+		"--log.format JSON -log.level=debug": func(c *C) { c.LogFormat, c.LogLevel = "json", slog.LevelDebug },
+		"-prometheus.url=https://mimir/prometheus": func(c *C) { c.PrometheusURL = "https://mimir/prometheus" },
 		"-dry-run":                            func(c *C) { c.DryRun = true },
 		"-leader-elect":                       func(c *C) { c.LeaderElect = true },
 		"-server.port=80 -server.address=::1": func(c *C) { c.Port, c.Address = 80, "::1" },
@@ -119,6 +120,8 @@ func TestInvalidConfigurationNamesTheFlag(t *testing.T) {
 		{"", "-kubernetes.cluster-domain="},
 		{"", "-kubernetes.cluster-domain=other.example/"},
 		{"-kubernetes.client-qps=1", "-kubernetes.client-burst=0"},
+		{"", "-prometheus.url=prometheus:9090"},
+		{"", "-prometheus.url=http://"},
 		{"", "-log.format=xml"},
 		{"", "-log.level=loud"},
 		{"", "-server.port=65536"},

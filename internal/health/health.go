@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"math"
 	"net/http"
-	"net/url"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/api"
@@ -30,11 +28,8 @@ type Prometheus struct{ api promv1.API }
 
 // New takes the value of -prometheus.url. If that is empty, every query fails and says so.
 func New(address string, transport http.RoundTripper) (*Prometheus, error) {
-	if address = strings.TrimSpace(address); address == "" {
+	if address == "" {
 		return &Prometheus{}, nil
-	}
-	if u, err := url.Parse(address); err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
-		return nil, errors.New("-prometheus.url is no HTTP URL; write one such as http://prometheus.monitoring:9090")
 	}
 	client, err := api.NewClient(api.Config{Address: address, RoundTripper: limited{transport}})
 	return &Prometheus{promv1.NewAPI(client)}, err

@@ -1,0 +1,103 @@
+package health_test
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/health"
+	"echelon.dev/echelon/internal/telemetry"
+)
+
+const query = `min(up{job="db"} + 0)`
+
+func check(t *testing.T, transport telemetry.Transport) error {
+	t.Helper()
+	prometheus, err := health.New("http://admin:"+"swordfish@localhost/prometheus", transport)
+	require.NoError(t, err)
+	return prometheus.Check(t.Context(), query)
+}
+
+func result(kind, json string) string {
+	return `{"status": "success", "data": {"resultType": "` + kind + `", "result": ` + json + `}}`
+}
+
+func vector(values ...string) string {
+	for i, value := range values {
+		values[i] = `{"metric": {"pod": "a-` + string(rune('0'+i)) + `"}, "value": [1, "` + value + `"]}`
+	}
+	return result("vector", "["+strings.Join(values, ",")+"]")
+}
+
+func TestWhatAResultMeans(t *testing.T) {
+	for name, tc := range map[string]struct {
+		status int
+		body   string
+		// answer tells ill health from the lack of an answer.
+		answer bool
+		says   string
+	}{
+		"every sample is non-zero": {200, vector("1", "-0.5", "+Inf"), true, ""},
+		"a scalar is":              {200, result("scalar", `[1, "2"]`), true, ""},
+		"one sample is zero":       {200, vector("1", "0"), true, `it returns 0 for {pod="a-1"}`},
+		"one is no number":         {200, vector("NaN"), true, "it returns NaN"},
+		"a scalar is zero":         {200, result("scalar", `[1, "0"]`), true, "it returns 0"},
+		"there is no sample":       {200, vector(), true, "no sample"},
+
+		"it is a range":       {200, result("matrix", `[]`), false, "min_over_time"},
+		"the query is wrong":  {400, `{"status": "error", "errorType": "bad_data", "error": "unclosed\nparenthesis"}`, false, `unclosed\nparenthesis`},
+		"the server fails":    {502, `Bad Gateway`, false, "502"},
+		"it is a login page":  {200, `<html>`, false, "asking Prometheus failed"},
+		"it has no data":      {200, `{"status": "success"}`, false, "neither an instant vector nor a scalar"},
+		"it is far too large": {200, vector("1") + strings.Repeat(" ", health.MaxReply), false, "larger than 4 MiB"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			err := check(t, func(r *http.Request) (*http.Response, error) {
+				require.Equal(t, "/prometheus/api/v1/query", r.URL.Path)
+				require.Equal(t, query, r.FormValue("query"))
+				reply := httptest.NewRecorder()
+				reply.WriteHeader(tc.status)
+				_, _ = io.WriteString(reply, tc.body)
+				return reply.Result(), nil
+			})
+			if tc.says == "" {
+				require.NoError(t, err)
+				return
+			}
+			require.ErrorContains(t, err, tc.says)
+			require.Equal(t, tc.answer, errors.Is(err, group.ErrNotYet))
+		})
+	}
+}
+
+func TestAPrometheusThatHangsCostsOneTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		err := check(t, func(r *http.Request) (*http.Response, error) {
+			<-r.Context().Done()
+			return nil, r.Context().Err()
+		})
+		require.EqualError(t, err, "no answer came from Prometheus within 10s")
+		require.Equal(t, health.Timeout, time.Since(began))
+	})
+}
+
+func TestAFailureHidesThePassword(t *testing.T) {
+	err := check(t, func(*http.Request) (*http.Response, error) { return nil, errors.New("connection refused") })
+	require.ErrorContains(t, err, "connection refused")
+	require.NotContains(t, err.Error(), "swordfish")
+}
+
+func TestWithoutAPrometheusEveryQueryNamesTheFlag(t *testing.T) {
+	prometheus, err := health.New("", nil)
+	require.NoError(t, err)
+	require.ErrorContains(t, prometheus.Check(t.Context(), query), "-prometheus.url")
+}
