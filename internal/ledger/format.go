@@ -111,7 +111,7 @@ func (d *document) validate() error {
 		for _, span := range r.Growth.Unborn {
 			bounds = append(bounds, span.First, span.End-1)
 		}
-		for _, ordinals := range [][]int{r.Delayed.Ordinals, r.Shutdown.Ordinals, bounds} {
+		for _, ordinals := range [][]int{r.Delayed.Ordinals, r.Recalled.Ordinals, r.Shutdown.Ordinals, bounds} {
 			for i, ordinal := range ordinals {
 				if ordinal < 0 || (i > 0 && ordinal < ordinals[i-1]) {
 					return fmt.Errorf("the ordinals of %s do not ascend", zone)

@@ -32,6 +32,7 @@ var unreadable = map[string]struct {
 	"a time that is none":               {holding(`{"version": 1, "claims": [{"at": "noon"}]}`), "corrupt"},
 	"a claim without a time":            {holding(`{"version": 1, "claims": [{"pod": "a-0", "uid": "u", "cause": "eviction"}]}`), "claim on a-0"},
 	"prepared pods out of order":        {holding(`{"version": 1, "zones": {"a": {"delayed": {"ordinals": [2, 1]}}}}`), "do not ascend"},
+	"recalled pods out of order":        {holding(`{"version": 1, "zones": {"a": {"recalled": {"ordinals": [2, 1]}}}}`), "do not ascend"},
 	"a negative ordinal":                {holding(`{"version": 1, "zones": {"a": {"shutdown": {"ordinals": [-1]}}}}`), "do not ascend"},
 	"a span that ends before it begins": {holding(`{"version": 1, "zones": {"a": {"growth": {"unborn": [{"first": 5, "end": 3}]}}}}`), "do not ascend"},
 }
