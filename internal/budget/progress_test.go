@@ -1,0 +1,94 @@
+package budget_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+func TestWhenAPodMayBeginToHandItsDataOff(t *testing.T) {
+	for name, tc := range map[string]struct {
+		given gt.Given
+		want  string
+	}{
+		"all is well":                      {gt.Given{a, b}, ""},
+		"a budget of 0 is about evictions": {gt.Given{a, b, gt.ZoneBudget(0)}, ""},
+		"another pod is at it":             {gt.Given{a, b, gt.HandingOff("b-2")}, "OtherZoneScalingDown pod/b-2"},
+		"or one of another group": {gt.Given{a, foreign, gt.ZoneBudget(1), gt.Shared(func(l *group.Ledger) { l.Decommission.Pod = "x-2" })},
+			"OtherZoneScalingDown pod/x-2"},
+		"another zone is down":            {gt.Given{a, b.Missing(0)}, "OtherZoneDown pod/b-0"},
+		"another zone has just shrunk":    {gt.Given{a, b.Paced("1h").Downscaled(0)}, "PauseBetweenZones statefulset/b"},
+		"a rollout has reserved its turn": {gt.Given{a, b, gt.Reserved(group.Restart, "a", time.Minute)}, "GivingWay statefulset/a"},
+		"the pod is missing":              {gt.Given{a.Missing(2).MaxUnavailable("3"), b}, "ZoneRecovering pod/a-2"},
+		"the pod is merely not Ready":     {gt.Given{a.Pod(2, gt.NotReady), b}, ""},
+		"the last one has yet to leave":   {gt.Given{a.Resized(2), b}, "ZoneRecovering pod/a-2"},
+		"max-unavailable is spent":        {gt.Given{a.Missing(0), b}, "ZoneRecovering pod/a-0"},
+		"max-unavailable has room":        {gt.Given{a.Missing(0).MaxUnavailable("2"), b}, ""},
+		"but the budget has none":         {gt.Given{a.Missing(0).MaxUnavailable("2"), b, gt.ZoneBudget(1)}, "BudgetExhausted pod/a-0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			v := tc.given.View()
+			require.Equal(t, tc.want, gt.Brief(v.MayDecommission(v.Zone("a"), gt.Now)))
+		})
+	}
+}
+
+func TestOnlyThePodThatHasHandedOffLeavesWhileAnotherZoneIsDown(t *testing.T) {
+	v := gt.Given{a.Preparing(), b.Missing(0), gt.HandingOff("a-2")}.View()
+	for to, want := range map[int]string{2: "", 1: "OtherZoneDown pod/b-0"} {
+		_, refusal := v.MayShrink(v.Zone("a"), budget.Shrink{To: to, Paced: true}, gt.Now)
+		require.Equal(t, want, gt.Brief(refusal))
+	}
+}
+
+func TestASharedLedgerFollowsTheGroupsDecommission(t *testing.T) {
+	shared := func(pod string, age time.Duration) gt.Part {
+		return gt.Shared(func(l *group.Ledger) { l.Decommission = group.Decommission{Pod: pod, Since: gt.Ago(age)} })
+	}
+	for name, tc := range map[string]struct {
+		given gt.Given
+		want  string
+	}{
+		"it learns of one that it missed":             {gt.Given{shared("", 0), gt.HandingOff("a-2")}, "a-2"},
+		"it keeps one that may be half written":       {gt.Given{shared("a-2", time.Second)}, "a-2"},
+		"it drops that once the write cannot land":    {gt.Given{shared("a-2", time.Minute)}, ""},
+		"it keeps another group's for as long as any": {gt.Given{shared("x-2", time.Hour)}, "x-2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			v := gt.Given{a, foreign, gt.ZoneBudget(1), tc.given}.View()
+			v.Settle(gt.Now)
+			require.Equal(t, tc.want, v.Shared["zpdb1"].Decommission.Pod)
+		})
+	}
+	v := gt.Given{a, foreign, gt.HandingOff("a-2"), shared("x-2", 0)}.View()
+	v.SetDecommission(group.Decommission{})
+	require.Zero(t, v.Ledger)
+	require.Equal(t, "x-2", v.Shared["zpdb1"].Decommission.Pod, "ending its own leaves another group's alone")
+}
+
+func TestAReplacementCountsAsDownUntilItHasCaughtUp(t *testing.T) {
+	hooked := a.Annotate(group.KeyAfterRestartURL, gt.HookURL)
+	v := gt.Given{hooked, b, gt.ZoneBudget(1)}.View()
+	replace := func() {
+		hooked = hooked.Pod(0, gt.Replaced)
+		v.Zones[0] = hooked.Build()
+		v.Settle(gt.In(time.Hour))
+	}
+	v.Claim(group.Eviction, gt.Now, v.Zones[0].Pod(0))
+	replace()
+	require.ErrorContains(t, evict(v, "b-0").Refusal, "pod a-0 is catching up")
+
+	// Its yes arrives while it is being evicted in turn, and must not serve the next pod.
+	v.Claim(group.Eviction, gt.Now, v.Zones[0].Pod(0))
+	v.CaughtUp(v.Zones[0].Pod(0))
+	replace()
+	require.ErrorContains(t, evict(v, "b-0").Refusal, "pod a-0 is catching up")
+
+	v.CaughtUp(v.Zones[0].Pod(0))
+	require.Zero(t, v.Ledger)
+}

@@ -1,0 +1,98 @@
+package budget_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+func TestWhatALiveListSettles(t *testing.T) {
+	const lapsed, almost = 45 * time.Second, 45*time.Second - 1
+	hooked := a.Annotate(group.KeyAfterRestartURL, gt.HookURL)
+	prepared := func(ordinals ...int) gt.Part {
+		return gt.Recorded("a", func(r *group.Record) {
+			r.Shutdown, r.Delayed = r.Shutdown.With(gt.HookURL, ordinals), r.Delayed.With(gt.DelayURL, ordinals)
+		})
+	}
+	downscaled := func(ago time.Duration) gt.Part {
+		return gt.Recorded("a", func(r *group.Record) { r.LastDownscale = gt.Ago(ago) })
+	}
+	const stays, goes = true, false
+	for name, tc := range map[string]struct {
+		zone  gt.ZoneBuilder
+		entry gt.Part
+		stays bool
+	}{
+		"a restart's claim outlasts any time":   {a, gt.Claimed(group.Restart, "a-0", time.Hour), stays},
+		"and the pod's termination":             {a.Pod(0, gt.Terminating), gt.Claimed(group.Restart, "a-0", time.Hour), stays},
+		"it goes with the pod":                  {a.Missing(0), gt.Claimed(group.Restart, "a-0", 0), goes},
+		"or with its UID":                       {a.Pod(0, gt.Replaced), gt.Claimed(group.Restart, "a-0", 0), goes},
+		"an eviction's claim stays for 45 s":    {a, gt.Claimed(group.Eviction, "a-0", almost), stays},
+		"and no longer":                         {a, gt.Claimed(group.Eviction, "a-0", lapsed), goes},
+		"a claim in a zone out of sight stays":  {a, gt.Claimed(group.Restart, "b-0", almost), stays},
+		"until it lapses":                       {a, gt.Claimed(group.Restart, "b-0", lapsed), goes},
+		"an intent stays while it can land":     {a, gt.Intended("a", 3, 2, almost), stays},
+		"it is lost when it lapses":             {a, gt.Intended("a", 3, 2, lapsed), goes},
+		"or when another write got there first": {a.Resized(4), gt.Intended("a", 3, 2, 0), goes},
+		"or when the StatefulSet is another":    {a.Resized(2).Recreated(), gt.Intended("a", 3, 2, 0), goes},
+		"prepared pods are listed while wanted": {a.Missing(2), prepared(2), stays},
+		"and while they exist":                  {a.Resized(2), prepared(2), stays},
+		"and while their StatefulSet is away":   {b, prepared(2), stays},
+		"but not once they have left":           {a.Resized(2).Missing(2), prepared(2), goes},
+		"the last downscale stays":              {a, downscaled(1000 * time.Hour), stays},
+		"but not that of a zone that has left":  {b, downscaled(0), goes},
+		"a reservation runs out":                {a, gt.Reserved(group.Restart, "a", 0), goes},
+		"a decommission outlasts its pod":       {a.Missing(2), gt.HandingOff("a-2"), stays},
+		"and the write that removes it":         {a.Resized(2), gt.HandingOff("a-2"), stays},
+		"but not both":                          {a.Resized(2).Missing(2), gt.HandingOff("a-2"), goes},
+		"a catch-up awaits the next pod":        {hooked.Missing(0), gt.CatchingUp("a-0"), stays},
+		"and that pod's answer":                 {hooked.Pod(0, gt.Replaced), gt.CatchingUp("a-0"), stays},
+		"even if the URL is mistyped":           {hooked.Annotate(group.KeyAfterRestartURL, "oops").Pod(0, gt.Replaced), gt.CatchingUp("a-0"), stays},
+		"it goes with the annotation":           {a.Pod(0, gt.Replaced), gt.CatchingUp("a-0"), goes},
+		"or when the restart was withdrawn":     {hooked, gt.CatchingUp("a-0"), goes},
+		"but not while that is under way":       {hooked, gt.Given{gt.CatchingUp("a-0"), gt.Claimed(group.Restart, "a-0", 0)}, stays},
+	} {
+		t.Run(name, func(t *testing.T) {
+			before := gt.Given{tc.zone, tc.entry}.View()
+			after := *before
+			after.Settle(gt.Now)
+			require.Equal(t, gt.Given{tc.zone, tc.entry}.View().Ledger, before.Ledger, "a copy is not affected")
+			if tc.stays {
+				require.Equal(t, before.Ledger, after.Ledger)
+			} else {
+				require.Zero(t, after.Ledger)
+			}
+		})
+	}
+}
+
+func TestAStoredIntentStartsThePauseNoEarlierThanItsWrite(t *testing.T) {
+	for age, want := range map[time.Duration]time.Time{time.Second: gt.Now, time.Hour: gt.Ago(time.Hour - 45*time.Second)} {
+		v := gt.Given{a.Paced("1h").Resized(2), gt.Intended("a", 3, 2, age)}.View()
+		v.Settle(gt.Now)
+		require.Equal(t, group.Record{LastDownscale: want, Unpublished: true}, v.Ledger.Zones["a"])
+	}
+}
+
+func TestARefusalFromTheCacheRestsOnNothingThatMayBeOver(t *testing.T) {
+	v := gt.Given{a, gt.Claimed(group.Restart, "a-0", time.Minute), gt.Claimed(group.Restart, "a-1", time.Second), gt.HandingOff("a-2")}.View()
+	v.Forget(gt.Now)
+	v.ForgetProgress()
+	require.Equal(t, group.Ledger{Claims: []group.Claim{gt.Claim(group.Restart, "a-1", time.Second)}}, v.Ledger)
+}
+
+func TestTheNextLapse(t *testing.T) {
+	for want, entry := range map[time.Time]gt.Part{
+		{}:                      gt.Claimed(group.Restart, "a-0", time.Hour),
+		gt.In(40 * time.Second): gt.Claimed(group.Eviction, "a-0", 5*time.Second),
+		gt.In(30 * time.Second): gt.Given{gt.Intended("a", 3, 2, 15*time.Second), gt.Reserved(group.Restart, "a", time.Minute)},
+		gt.In(20 * time.Second): gt.Recorded("a", func(r *group.Record) { r.UndoUntil = gt.In(20 * time.Second) }),
+		gt.In(10 * time.Second): gt.Shared(func(l *group.Ledger) { l.Turn.Until = gt.In(10 * time.Second) }),
+	} {
+		require.Equal(t, want, gt.Given{a, entry}.View().NextLapse(gt.Now))
+	}
+}

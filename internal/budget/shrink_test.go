@@ -1,0 +1,116 @@
+package budget_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+func TestWhenAZoneMayShrink(t *testing.T) {
+	guarded, hourly := a.Preparing(), b.Paced("1h")
+	tracked := func(entry budget.Tracked) gt.Part {
+		return gt.Edit(func(v *budget.View) { v.Tracker = map[string]budget.Tracked{"b": entry} })
+	}
+	const pause, unknown, busy = "PauseBetweenZones statefulset/b", "InvalidSetting statefulset/b", "OtherZoneScalingDown statefulset/b"
+	// Each row has the answer to a person, and to Echelon itself.
+	for name, tc := range map[string]struct {
+		given           gt.Given
+		person, echelon string
+	}{
+		"all is well":                          {gt.Given{guarded, b}, "", ""},
+		"no-downscale is on":                   {gt.Given{a.Label(group.KeyNoDownscale, "true")}, "DownscaleForbidden " + group.KeyNoDownscale, "DownscaleForbidden " + group.KeyNoDownscale},
+		"or seems meant to be":                 {gt.Given{a.Label(group.KeyNoDownscale, "True")}, "InvalidSetting " + group.KeyNoDownscale + "=True", "InvalidSetting " + group.KeyNoDownscale + "=True"},
+		"the pods cannot be called":            {gt.Given{guarded.Annotate(group.KeyPreparePort, "")}, "InvalidSetting " + group.KeyPreparePort + "=", "InvalidSetting " + group.KeyPreparePort + "="},
+		"the ledger is corrupt":                {gt.Given{guarded, gt.Corrupt}, "LedgerUnusable ledger", "LedgerUnusable ledger"},
+		"too many pods would leave":            {gt.Given{guarded.Resized(20_000)}, "TooManyReplicas spec.replicas", "TooManyReplicas spec.replicas"},
+		"an earlier downscale is being undone": {gt.Given{guarded, gt.Recorded("a", func(r *group.Record) { r.UndoUntil = gt.In(1) })}, "CancellationRunning statefulset/a", "CancellationRunning statefulset/a"},
+
+		"another zone shrank within its pause":  {gt.Given{guarded, hourly.Downscaled(59 * time.Minute)}, pause, pause},
+		"that pause is over":                    {gt.Given{guarded, hourly.Downscaled(61 * time.Minute)}, "", ""},
+		"without the label only Echelon pauses": {gt.Given{a, hourly.Downscaled(0)}, "", pause},
+		"only Echelon heeds the zone's own too": {gt.Given{guarded.Paced("2h"), hourly.Downscaled(90 * time.Minute)}, "", pause},
+		"a zone does not wait for itself":       {gt.Given{guarded.Paced("1h").Downscaled(0), hourly}, "", ""},
+		"no zone has a pause":                   {gt.Given{guarded, b.Downscaled(0)}, "", ""},
+		"only the tracker knows of it":          {gt.Given{guarded, hourly, tracked(budget.Tracked{At: gt.Now})}, pause, pause},
+		"only the ledger knows of it":           {gt.Given{guarded, hourly, gt.Recorded("b", func(r *group.Record) { r.LastDownscale = gt.Now })}, pause, pause},
+		"its timestamp is bad":                  {gt.Given{guarded, b.Annotate(group.KeyLastDownscale, "noon")}, unknown, unknown},
+		"its entry in the tracker is bad":       {gt.Given{guarded, hourly, tracked(budget.Tracked{Err: errors.New("no JSON")})}, unknown, unknown},
+		"its pause is bad":                      {gt.Given{guarded, b.Paced("long").Downscaled(1000 * time.Hour)}, unknown, unknown},
+		"which is no matter if it never shrank": {gt.Given{guarded, b.Paced("long")}, "", ""},
+		"it is shrinking this instant":          {gt.Given{guarded, b, gt.Intended("b", 3, 2, 0)}, busy, busy},
+		"which only a label makes a matter":     {gt.Given{a, b, gt.Intended("b", 3, 2, 0)}, "", ""},
+
+		"another zone is down":               {gt.Given{guarded, b.Missing(1)}, "OtherZoneDown pod/b-1", "OtherZoneDown pod/b-1"},
+		"or is about to be":                  {gt.Given{guarded, b, gt.Claimed(group.Restart, "b-1", 0)}, "OtherZoneDown pod/b-1", "OtherZoneDown pod/b-1"},
+		"or one under the same budget is":    {gt.Given{guarded, foreign.Missing(1), gt.ZoneBudget(1)}, "OtherZoneDown pod/x-1", "OtherZoneDown pod/x-1"},
+		"another zone has yet to roll":       {gt.Given{guarded, b.Released()}, "OtherZoneRolling statefulset/b", "OtherZoneRolling statefulset/b"},
+		"only its partition has":             {gt.Given{guarded, b.Released().Annotate(group.KeyPartition, "100%")}, "", ""},
+		"the zone itself is down and rolls":  {gt.Given{guarded.Released().Missing(0), b}, "", ""},
+		"an unguarded zone looks at no pods": {gt.Given{a, b.Released().Missing(1)}, "", ""},
+		"a rollout has reserved its turn":    {gt.Given{guarded, b, gt.Reserved(group.Restart, "a", time.Minute)}, "GivingWay statefulset/a", "GivingWay statefulset/a"},
+		"after this write was claimed":       {gt.Given{guarded, b, gt.Intended("a", 3, 1, 0), gt.Reserved(group.Restart, "a", time.Minute)}, "", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for paced, want := range map[bool]string{false: tc.person, true: tc.echelon} {
+				v := tc.given.View()
+				leaving, refusal := v.MayShrink(v.Zone("a"), budget.Shrink{To: 1, Paced: paced}, gt.Now)
+				require.Equal(t, want, gt.Brief(refusal), "paced: %t", paced)
+				if want == "" {
+					require.Equal(t, []int{1, 2}, leaving)
+				}
+			}
+		})
+	}
+}
+
+func TestThePauseSaysWhenItEnds(t *testing.T) {
+	v := gt.Given{a.Preparing(), b.Paced("1h").Downscaled(20 * time.Minute)}.View()
+	_, refusal := v.MayShrink(v.Zone("a"), budget.Shrink{To: 2}, gt.Now)
+	require.Equal(t, gt.In(40*time.Minute), refusal.Until)
+	require.Contains(t, refusal.Message, "2026-03-04T12:40:00Z")
+}
+
+func TestPodsThatNeverStartedWaitForNoZoneAndMakeNoneWait(t *testing.T) {
+	runaway := a.Preparing().Paced("1h").Resized(50).Pod(3, gt.Pending)
+	v := gt.Given{runaway, b.Paced("1h").Downscaled(0).Missing(0), gt.Grown("a", 3)}.View()
+	z := v.Zone("a")
+	leaving, refusal := v.MayShrink(z, budget.Shrink{To: 3}, gt.Now)
+	require.Nil(t, refusal)
+	require.Empty(t, leaving)
+	_, refusal = v.MayShrink(z, budget.Shrink{To: 2}, gt.Now)
+	require.NotNil(t, refusal)
+
+	v.Intend("undo", z, 3, leaving, gt.Now)
+	v.Zones[0] = runaway.Resized(3).Missing(3).Build()
+	v.Settle(gt.Now)
+	require.Zero(t, v.Ledger.Zones["a"].LastDownscale)
+}
+
+func TestAnIntentCoversItsPodsUntilItIsAbandoned(t *testing.T) {
+	v := gt.Given{a.Preparing().From(10), b, foreign, gt.ZoneBudget(3), gt.Shared(func(*group.Ledger) {})}.View()
+	z := v.Zone("a")
+	require.Equal(t, []string{"zpdb1"}, v.Spanning())
+	for range 2 {
+		v.Intend("one", z, 1, []int{11, 12}, gt.Now)
+	}
+	v.Intend("two", z, 2, []int{12}, gt.Now)
+	require.Len(t, v.Ledger.Zones["a"].Intents, 2, "a hook that repeats claims once")
+	require.Zero(t, v.Stranded(z))
+	require.Equal(t, "OtherZoneDown pod/a-11", gt.Brief(evict(v, "b-0").Refusal))
+
+	otherGroup := gt.Given{foreign, a.From(10), gt.ZoneBudget(3)}.View()
+	otherGroup.Shared = v.Shared
+	require.Equal(t, "OtherZoneDown pod/a-11", gt.Brief(evict(otherGroup, "x-0").Refusal))
+
+	v.Abandon("one", "a")
+	require.Equal(t, group.Prepared{URL: "http://pod:8080/prepare", Ordinals: []int{11}}, v.Stranded(z))
+	v.Abandon("two", "a")
+	require.Equal(t, []int{11, 12}, v.Stranded(z).Ordinals)
+	require.Equal(t, []int{11}, v.Stranded(a.From(10).Resized(2).Build()).Ordinals, "a pod that is on its way out is not called back")
+}

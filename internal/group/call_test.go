@@ -1,0 +1,82 @@
+package group_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+func TestWhenACallIsDue(t *testing.T) {
+	z := plain.Build()
+	post, undo := group.RequestTo(z, 0, gt.HookURL, false), group.RequestTo(z, 0, gt.HookURL, true)
+	after := func(last group.Call, request group.Request, outcomes ...error) group.Call {
+		for _, outcome := range outcomes {
+			last = gt.Call(last, request, time.Time{}, outcome, gt.Now)
+		}
+		return last
+	}
+	none, broken, notYet := group.Call{}, gt.ErrBroken, group.ErrNotYet
+	answered, unanswered := after(none, post, nil), after(none, post, group.ErrNoAnswer)
+	for name, tc := range map[string]struct {
+		call    group.Call
+		request group.Request
+		since   time.Time
+		done    bool
+		at      time.Time
+	}{
+		"the first is due now":                 {call: none, request: post, at: gt.Now},
+		"a yes stands":                         {call: answered, request: post, since: gt.Now, done: true},
+		"unless it is too old":                 {call: answered, request: post, since: gt.In(1), at: gt.Now},
+		"or the pod was replaced":              {call: answered, request: group.RequestTo(plain.Pod(0, gt.Replaced).Build(), 0, gt.HookURL, false), at: gt.Now},
+		"or the pod restarted":                 {call: answered, request: group.RequestTo(plain.Pod(0, gt.ReadyFor(0)).Build(), 0, gt.HookURL, false), at: gt.Now},
+		"none is made while one is under way":  {call: after(none, post, gt.ErrHangs), request: undo},
+		"failures back off":                    {call: after(none, post, broken, broken, broken), request: post, at: gt.In(4 * time.Second)},
+		"a success ends that":                  {call: after(none, post, broken, broken, nil, broken), request: post, at: gt.In(time.Second)},
+		"a pod at work is asked every 5 s":     {call: after(none, post, notYet, notYet, notYet, notYet, notYet), request: post, at: gt.In(5 * time.Second)},
+		"a failure does not delay its undoing": {call: after(none, post, broken), request: undo, at: gt.Now},
+
+		"undoing a call that may still land is repeated later": {call: after(unanswered, undo, nil), request: undo, at: gt.In(45 * time.Second)},
+		"and is done then":                      {call: gt.Call(after(unanswered, undo, nil), undo, time.Time{}, nil, gt.In(45*time.Second)), request: undo, done: true},
+		"repeating such a call is done at once": {call: after(unanswered, post, nil), request: post, done: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			done, at := tc.call.Next(tc.request, tc.since, gt.Now)
+			require.Equal(t, tc.done, done)
+			require.Equal(t, tc.at, at)
+		})
+	}
+}
+
+func TestNoMoreThan32CallsAreUnderWay(t *testing.T) {
+	z := gt.Zone("a", 50).Build()
+	asker := group.NewAsker(group.Calls{{Zone: "b"}: {Pending: true}}, gt.Now)
+	for ordinal := range 100 {
+		require.Zero(t, asker.Pod(group.KeyBeforeRestartURL, z, ordinal/2, gt.HookURL))
+	}
+	require.Len(t, asker.Due, 31)
+	require.Equal(t, 30, asker.Due[30].Ordinal, "a pod is called once, however often a plan asks")
+}
+
+func TestAYesServesOnlyThePlanThatAskedForIt(t *testing.T) {
+	var caller gt.Caller
+	ask := func(a *group.Asker) { a.Pod(group.KeyBeforeRestartURL, plain.Build(), 0, gt.HookURL) }
+	calls := func(after time.Duration, plan func(*group.Asker)) int {
+		caller.Plan(gt.In(after), plan)
+		return len(caller.Made)
+	}
+	require.Equal(t, 1, calls(0, ask))
+	require.Equal(t, 0, calls(group.AnswerLife, ask))
+	require.Equal(t, 1, calls(group.AnswerLife+1, ask))
+	require.Equal(t, 0, calls(group.AnswerLife+1, func(*group.Asker) {}))
+	require.Equal(t, 1, calls(group.AnswerLife+1, ask))
+}
+
+func TestOnlyAnImproperAnswerIsAFault(t *testing.T) {
+	for err, want := range map[error]group.Code{nil: group.BeforeRestart, group.ErrNotYet: group.BeforeRestart, gt.ErrBroken: group.HookFailed, group.ErrNoAnswer: group.HookFailed} {
+		require.Equal(t, string(want)+" pod/a-1", gt.Brief(group.Answer{Err: err}.Reason(group.BeforeRestart, plain.Build(), 1, "is asked")))
+	}
+}

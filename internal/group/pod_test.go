@@ -1,0 +1,73 @@
+package group_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+func podThatIs(states ...gt.PodState) *group.Pod { return plain.Pod(0, states...).Build().Pod(0) }
+
+func TestWhatAPodsStatusMeans(t *testing.T) {
+	waiting := func(reason string) []corev1.ContainerStatus {
+		return []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}}
+	}
+	pendingWith := func(init, containers []corev1.ContainerStatus) *group.Pod {
+		return podThatIs(gt.Pending, func(p *corev1.Pod) { p.Status.InitContainerStatuses, p.Status.ContainerStatuses = init, containers })
+	}
+	running := plain.PodObject(0).Status.ContainerStatuses
+	type meaning struct {
+		state            string
+		up, ran, failing bool
+	}
+	for name, tc := range map[string]struct {
+		pod  *group.Pod
+		want meaning
+	}{
+		"healthy":                       {podThatIs(), meaning{state: "Ready", up: true, ran: true}},
+		"terminating, and still Ready":  {podThatIs(gt.Terminating), meaning{state: "terminating", ran: true}},
+		"running, with Ready false":     {podThatIs(gt.NotReady), meaning{state: "not Ready", ran: true}},
+		"on a node that is lost":        {podThatIs(func(p *corev1.Pod) { p.Status.Conditions[0].Status = corev1.ConditionUnknown }), meaning{state: "not Ready", ran: true}},
+		"crash-looping":                 {podThatIs(gt.Crashing), meaning{state: "in CrashLoopBackOff", ran: true, failing: true}},
+		"failed":                        {podThatIs(gt.Finished), meaning{state: "Failed", ran: true}},
+		"unscheduled":                   {podThatIs(gt.Pending), meaning{state: "Pending"}},
+		"failing to pull":               {pendingWith(nil, waiting("ImagePullBackOff")), meaning{state: "in ImagePullBackOff", failing: true}},
+		"crashing in an init container": {pendingWith(waiting("CrashLoopBackOff"), waiting("PodInitializing")), meaning{state: "in CrashLoopBackOff", failing: true}},
+		"Pending, with one container running": {pendingWith(nil, append(waiting("ContainerCreating"), running...)),
+			meaning{state: "in ContainerCreating", ran: true}},
+		"Pending again after a reboot": {pendingWith(nil, []corev1.ContainerStatus{{RestartCount: 1}}), meaning{state: "Pending", ran: true}},
+	} {
+		require.Equal(t, tc.want, meaning{tc.pod.State(), tc.pod.Up(), tc.pod.Ran, tc.pod.Failing()}, name)
+	}
+}
+
+func TestAPodThatIsStartingHasNotBeenReady(t *testing.T) {
+	require.True(t, podThatIs(gt.NotReady).WasReady())
+	require.False(t, podThatIs(gt.Starting).WasReady())
+	require.False(t, podThatIs(gt.Pending).WasReady())
+}
+
+func TestOnlyAStatefulSetThatControlsAPodOwnsIt(t *testing.T) {
+	require.Equal(t, plain.Build().UID, podThatIs().Owner)
+	for name, state := range map[string]gt.PodState{
+		"an orphan":                  func(p *corev1.Pod) { p.OwnerReferences = nil },
+		"an owner without control":   func(p *corev1.Pod) { p.OwnerReferences[0].Controller = nil },
+		"a ReplicaSet":               func(p *corev1.Pod) { p.OwnerReferences[0].Kind = "ReplicaSet" },
+		"a kind of the same name":    func(p *corev1.Pod) { p.OwnerReferences[0].APIVersion = "apps.kruise.io/v1beta1" },
+		"a name without its ordinal": func(p *corev1.Pod) { p.Name = "a-debug" },
+	} {
+		require.Empty(t, group.PodOf(plain.Pod(0, state).PodObject(0)).Owner, name)
+	}
+}
+
+func TestReadyTime(t *testing.T) {
+	require.False(t, podThatIs().Marked)
+	require.Equal(t, gt.Now, podThatIs(gt.Marked("2026-03-04T12:00:00Z")).MarkedAt)
+	bad := podThatIs(gt.Marked("noon"))
+	require.True(t, bad.Marked)
+	require.Zero(t, bad.MarkedAt)
+}

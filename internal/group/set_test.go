@@ -1,0 +1,66 @@
+package group_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+func TestASetWithoutAGroupIsNotTheGroupOfItsName(t *testing.T) {
+	require.Equal(t, group.Key{Namespace: "prod", Name: "db"}, plain.Build().Key())
+	require.Equal(t, group.Key{Namespace: "prod", Name: "db", Solo: true}, gt.Zone("db", 1).Solo().Build().Key())
+}
+
+func TestUnsetReplicasAreOne(t *testing.T) {
+	require.Equal(t, 1, group.SetOf(&appsv1.StatefulSet{}).Replicas)
+}
+
+func TestWhichChangesSpoilAPlan(t *testing.T) {
+	base := mirroring.Annotate(group.KeyForce, "2").Annotate(group.KeyLast, "role=leader").Annotate(group.KeyWindow, "09:00-10:00 Europe/Berlin")
+	for name, tc := range map[string]struct {
+		changed gt.ZoneBuilder
+		same    bool
+	}{
+		"nothing":                    {base, true},
+		"its status":                 {base.Released().Missing(0), true},
+		"someone else's annotation":  {base.Annotate("example.com/note", "hello"), true},
+		"the published downscale":    {base.Downscaled(0), true},
+		"a request to promote":       {base.Annotate(group.KeyPromote, group.Promote{At: gt.Now}.String()), true},
+		"its spec":                   {base.Resized(3), false},
+		"a setting":                  {base.Annotate(group.KeyForce, "3"), false},
+		"a label that budgets match": {base.Label("tier", "hot"), false},
+		"its deletion":               {base.Deleting(), false},
+		"its recreation":             {base.Recreated(), false},
+	} {
+		require.Equal(t, tc.same, base.Build().SameSpec(tc.changed.Build().Set), name)
+	}
+}
+
+func TestWhoScaledASet(t *testing.T) {
+	owns := func(manager, subresource, fields string) metav1.ManagedFieldsEntry {
+		return metav1.ManagedFieldsEntry{Manager: manager, Subresource: subresource, FieldsV1: metav1.NewFieldsV1(fields)}
+	}
+	const replicas = `{"f:spec": {"f:replicas": {}}}`
+	for want, entries := range map[string][]metav1.ManagedFieldsEntry{
+		"":        {owns("helm", "", `{"f:spec": {"f:template": {}}}`), owns("controller", "status", `{"f:status": {"f:replicas": {}}}`), {Manager: "empty"}},
+		"kubectl": {owns("kubectl", "scale", replicas), owns("helm", "", `{"f:spec": {"f:template": {}}}`)},
+		"echelon": {owns("echelon", "", replicas), owns("flux", "", replicas)},
+	} {
+		require.Equal(t, want, mirroring.Edit(func(s *appsv1.StatefulSet) { s.ManagedFields = entries }).Build().ScaledBy)
+	}
+}
+
+func TestASelectorNeedsEveryOneOfItsLabels(t *testing.T) {
+	labels := map[string]string{"app": "db", "zone": "a"}
+	object := group.LabelsOf(labels)
+	require.Equal(t, labels, object.Map())
+	require.True(t, group.LabelsOf(nil).Selects(object))
+	require.True(t, group.LabelsOf(map[string]string{"zone": "a"}).Selects(object))
+	require.False(t, group.LabelsOf(map[string]string{"app": "db", "zone": "b"}).Selects(object))
+	require.False(t, group.LabelsOf(map[string]string{"tier": ""}).Selects(object))
+}
