@@ -1,0 +1,116 @@
+package mirror_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+	"echelon.dev/echelon/internal/mirror"
+)
+
+func ring(z gt.ZoneBuilder) gt.ZoneBuilder { return z.Annotate(group.KeyDecommissionURL, gt.HookURL) }
+
+const (
+	handOff    = "decommission-url a-2"
+	callOff    = "cancel " + handOff
+	handingOff = "a: Decommissioning pod/a-2"
+	callingOff = "a: CancellationRunning pod/a-2"
+)
+
+// decommissioning has a-2 moving its data.
+func decommissioning(t *testing.T) *operator {
+	t.Helper()
+	o := newOperator(t, gt.Given{ring(a)}, asks(1))
+	o.Replies[handOff] = group.ErrNotYet
+	o.expect(0, handOff, handingOff)
+	return o
+}
+
+func TestTheFirstPassOfADecommission(t *testing.T) {
+	stories{
+		"one pod goes, of one zone":               {gt.Given{ring(a), ring(b)}, asks(1), []string{handOff, "a to 2", "b: OtherZoneScalingDown pod/a-2"}},
+		"none while another zone is down":         {gt.Given{ring(a), gt.Zone("b", 3).Missing(0)}, asks(1), []string{"a: OtherZoneDown pod/b-0"}},
+		"a pod that never started has none":       {gt.Given{ring(a).Resized(9), gt.Grown("a", 3)}, asks(3), []string{"a to 3"}},
+		"force asks for one by hand":              {gt.Given{ring(gt.Zone("a", 3)).Annotate(group.KeyForce, "1")}, group.Reading{}, []string{handOff, "a to 2"}},
+		"the delay comes first":                   {gt.Given{ring(delayed)}, asks(2), []string{"DELETE a-0", "DELETE a-1", "POST a-2", waiting}},
+		"an unreadable reference calls none off":  {gt.Given{ring(a), gt.HandingOff("a-2")}, unreadable, []string{"a: ReferenceUnreadable " + reference}},
+		"nor does a write that may still land":    {gt.Given{ring(a), gt.HandingOff("a-2"), gt.Intended("a", 3, 2, 0)}, asks(3), []string{callingOff}},
+		"a pod that is leaving is not taken back": {gt.Given{ring(a).Resized(2), gt.HandingOff("a-2")}, asks(3), []string{handingOff}},
+	}.run(t)
+}
+
+func TestPodsHandTheirDataOffOneAfterTheOther(t *testing.T) {
+	o := decommissioning(t)
+	began := o.now
+	o.restart()
+	o.expect(3*time.Hour, handOff, handingOff)
+	require.Equal(t, began, o.steps[0].Reasons[0].Since)
+
+	o.Replies[handOff] = gt.ErrBroken
+	o.expect(time.Minute, handOff, "a: HookFailed pod/a-2")
+	clear(o.Replies)
+	o.expect(time.Minute, handOff, "a to 2")
+
+	o.replace(ring(a).Resized(2).Pod(2, gt.Terminating))
+	o.expect(time.Second, "a: OtherZoneScalingDown pod/a-2")
+	o.replace(ring(a).Resized(2).Missing(2))
+	o.expect(time.Second, "decommission-url a-1", "a to 1")
+}
+
+func TestADecommissionThatIsCalledOffCountsUntilThePodAgrees(t *testing.T) {
+	o := decommissioning(t)
+	o.read(asks(3))
+	o.Replies[callOff] = group.ErrNotYet
+	o.expect(0, callOff, callingOff)
+	o.Replies[callOff] = gt.ErrBroken
+	o.expect(time.Minute, callOff, "a: CancelFailed pod/a-2")
+	require.Equal(t, "a-2", o.view.Ledger.Decommission.Pod)
+	clear(o.Replies)
+	o.expect(time.Minute, callOff)
+	require.Zero(t, o.view.Ledger)
+}
+
+func TestRemovingTheAnnotationEndsADecommissionThatThePodWillNotCallOff(t *testing.T) {
+	o := decommissioning(t)
+	o.read(asks(3))
+	o.replace(a)
+	o.Replies[callOff] = gt.ErrBroken
+	o.expect(0, callOff)
+	require.Zero(t, o.view.Ledger)
+}
+
+func TestAYesFromBeforeAChangeOfMindRemovesNoPod(t *testing.T) {
+	o := newOperator(t, gt.Given{ring(a)}, asks(2))
+	o.expect(0, handOff, "a to 2")
+	removal, z := o.steps[0], o.view.Zones[0]
+	require.True(t, removal.Holds(&o.view.Group, z, []int{2}, asks(2)))
+
+	o.Replies[callOff], o.Replies[handOff] = group.ErrNotYet, group.ErrNotYet
+	o.read(asks(3))
+	o.expect(0, callOff, callingOff)
+	require.False(t, removal.Holds(&o.view.Group, z, []int{2}, asks(2)))
+	o.read(asks(2))
+	o.expect(0, handOff, handingOff)
+	require.False(t, removal.Holds(&o.view.Group, z, []int{2}, asks(2)))
+}
+
+func TestNoYesCountsWhileAnotherProcessesCallMayLand(t *testing.T) {
+	o := newOperator(t, gt.Given{ring(a), gt.HandingOff("a-2")}, asks(2))
+	o.quiet = o.now.Add(10 * time.Second)
+	o.expect(0, handOff, handingOff)
+	require.Equal(t, o.quiet, o.steps[0].Wake)
+	o.expect(10*time.Second, handOff, "a to 2")
+}
+
+func TestADecommissionBeginsOnlyIfTheClusterStillAgrees(t *testing.T) {
+	step := mirror.Plan(mirror.Input{View: gt.Given{ring(a), b}.View(), Readings: map[string]group.Reading{"a": asks(2)}, Now: gt.Now})[0]
+	require.Equal(t, mirror.Begin, step.Move)
+	require.True(t, step.Record(gt.Given{ring(a), b}.View(), asks(2), gt.Now))
+	require.False(t, step.Record(gt.Given{ring(a), b}.View(), asks(3), gt.Now), "the reference rose")
+	require.False(t, step.Record(gt.Given{ring(a).Resized(4), b}.View(), asks(2), gt.Now), "the zone grew")
+	require.False(t, step.Record(gt.Given{ring(a), b.Missing(0)}.View(), asks(2), gt.Now), "another zone went down")
+	require.False(t, step.Record(gt.Given{ring(a), b, gt.HandingOff("b-2")}.View(), asks(2), gt.Now), "another replica was first")
+}

@@ -1,0 +1,144 @@
+package mirror_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+var delayed = a.Delayed("10m")
+
+const waiting = "a: DownscaleDelayed pod/a-2"
+
+// delaying has just begun the delay of a-1 and a-2.
+func delaying(t *testing.T) *operator {
+	t.Helper()
+	o := newOperator(t, gt.Given{delayed}, asks(1))
+	o.expect(0, "DELETE a-0", "POST a-1", "POST a-2", waiting)
+	return o
+}
+
+func TestTheFirstPassOfADelayedZone(t *testing.T) {
+	listed := gt.Recorded("a", func(r *group.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
+	stories{
+		"at its target it cancels what another operator began": {gt.Given{delayed}, asks(3), []string{"DELETE a-0", "DELETE a-1", "DELETE a-2"}},
+		"it grows without waiting":                             {gt.Given{mirroring("a", 1).Delayed("10m")}, asks(2), []string{"DELETE a-0", "a to 2"}},
+		"ordinals may start above 0":                           {gt.Given{delayed.From(8)}, asks(2), []string{"DELETE a-8", "DELETE a-9", "POST a-10", "a: DownscaleDelayed pod/a-10"}},
+		"a forced count is delayed too":                        {gt.Given{delayed.Annotate(group.KeyForce, "2")}, asks(9), []string{"DELETE a-0", "DELETE a-1", "POST a-2", waiting}},
+		"a step prepares only its own pods":                    {gt.Given{delayed.Annotate(group.KeyDownStep, "1")}, asks(0), []string{"DELETE a-0", "DELETE a-1", "POST a-2", waiting}},
+		"a pod that never started needs no delay":              {gt.Given{delayed.Pods(gt.Pending), gt.Grown("a", 0)}, asks(0), []string{"a to 0"}},
+		"one that is Pending again does":                       {gt.Given{delayed.Pods(gt.Pending)}, asks(2), []string{"POST a-2", waiting}},
+		"an unreadable reference cancels nothing":              {gt.Given{delayed, listed}, unreadable, []string{"a: ReferenceUnreadable " + reference}},
+		"nor is a pod cancelled that a write may yet remove":   {gt.Given{a, listed, gt.Intended("a", 3, 2, 0)}, asks(3), nil},
+		"removing the annotations cancels on the old URL":      {gt.Given{a, listed}, asks(3), []string{"DELETE a-2"}},
+		"so does removing the reference":                       {gt.Given{gt.Zone("a", 3), listed}, group.Reading{}, []string{"DELETE a-2"}},
+		"no-downscale puts the pods back": {gt.Given{a.Label(group.KeyNoDownscale, "true"), listed}, asks(2),
+			[]string{"DELETE a-2", "a: DownscaleForbidden " + group.KeyNoDownscale}},
+	}.run(t)
+}
+
+func TestADelayIsServedInFullAndConfirmedAtItsEnd(t *testing.T) {
+	o := delaying(t)
+	require.Equal(t, gt.In(10*time.Minute+time.Second), o.steps[0].Wake)
+	require.Equal(t, o.steps[0].Wake, o.steps[0].Reasons[0].Until)
+	o.expect(10*time.Minute, waiting)
+	o.expect(time.Second, "POST a-1", "POST a-2", "a to 1")
+}
+
+func TestADelayRunsOnThePodsOwnClock(t *testing.T) {
+	t.Run("it survives a restart of the operator", func(t *testing.T) {
+		o := delaying(t)
+		o.now = gt.In(9 * time.Minute)
+		o.restart()
+		o.expect(0, "DELETE a-0", "POST a-1", "POST a-2", waiting)
+		o.expect(61*time.Second, "POST a-1", "POST a-2", "a to 1")
+	})
+	t.Run("it begins again for a pod that forgot unseen", func(t *testing.T) {
+		o := delaying(t)
+		delete(o.prepared, "a-2")
+		o.expect(11*time.Minute, "POST a-1", "POST a-2", waiting)
+	})
+	t.Run("a pod that is replaced is prepared again at once", func(t *testing.T) {
+		o := delaying(t)
+		o.replace(delayed.Pod(1, gt.Replaced))
+		delete(o.prepared, "a-1")
+		o.expect(5*time.Minute, "POST a-1", waiting)
+		o.expect(6*time.Minute, "POST a-2", "a to 2")
+	})
+}
+
+func TestOnlyTheUnbrokenRunFromTheTopIsRemoved(t *testing.T) {
+	o := newOperator(t, gt.Given{mirroring("a", 4).Delayed("10m")}, asks(0))
+	o.prepared = map[string]time.Time{"a-0": gt.Ago(time.Hour), "a-2": gt.Ago(time.Hour), "a-3": gt.Ago(time.Hour)}
+	require.Contains(t, o.pass(), "a to 2")
+	require.Equal(t, gt.In(10*time.Minute+time.Second), o.steps[0].DelayEnds)
+}
+
+func TestAReversedDownscaleIsUndoneOnceOnEveryPod(t *testing.T) {
+	o := delaying(t)
+	o.read(asks(2))
+	o.expect(0, "DELETE a-0", "DELETE a-1", "POST a-2", waiting)
+	o.read(asks(3))
+	o.Replies["DELETE a-2"] = gt.ErrBroken
+	o.expect(0, "DELETE a-0", "DELETE a-1", "DELETE a-2", "a: CancelFailed pod/a-2")
+	require.Equal(t, []int{2}, o.view.Ledger.Zones["a"].Delayed.Ordinals)
+
+	clear(o.Replies)
+	o.expect(time.Second, "DELETE a-2")
+	require.Empty(t, o.prepared)
+	require.Zero(t, o.view.Ledger)
+	o.expect(time.Hour)
+}
+
+func TestACancellationThatHasBegunIsFinishedBeforeTheDelayStartsAgain(t *testing.T) {
+	o := delaying(t)
+	o.Replies["DELETE a-2"] = gt.ErrBroken
+	o.read(asks(3))
+	o.pass()
+	o.read(asks(2))
+	o.expect(time.Hour, "DELETE a-0", "DELETE a-1", "DELETE a-2", "a: CancelFailed pod/a-2", "a: CancellationRunning statefulset/a")
+	clear(o.Replies)
+	o.expect(time.Minute, "DELETE a-2", "POST a-2", waiting)
+}
+
+func TestOnePodThatFailsHoldsItsZoneAndNoOther(t *testing.T) {
+	o := newOperator(t, gt.Given{delayed, b}, asks(1))
+	o.prepared["a-2"], o.Replies["POST a-1"] = gt.Ago(time.Hour), gt.ErrBroken
+	o.expect(0, "DELETE a-0", "POST a-1", "POST a-2", "a: PrepareFailed pod/a-1", "b to 1")
+	require.Equal(t, o.now.Add(time.Second), o.steps[0].Wake)
+	o.expect(time.Second, "POST a-1", "a: PrepareFailed pod/a-1", "b to 1")
+}
+
+func TestAPodIsNotCancelledWhileItIsBeingPrepared(t *testing.T) {
+	o := newOperator(t, gt.Given{delayed}, asks(2))
+	o.Replies["POST a-2"] = gt.ErrHangs
+	o.expect(0, "DELETE a-0", "DELETE a-1", "POST a-2", "a: PreparingPods statefulset/a")
+	o.read(asks(3))
+	require.NotContains(t, o.pass(), "DELETE a-2")
+	require.True(t, o.view.Ledger.Zones["a"].Delayed.Lists(2))
+}
+
+func TestAPodThatDidNotAnswerIsCancelledAgainOnceItsCallCannotLand(t *testing.T) {
+	o := newOperator(t, gt.Given{delayed}, asks(2))
+	o.Replies["POST a-2"] = group.ErrNoAnswer
+	o.pass()
+	o.read(asks(3))
+	require.Contains(t, o.pass(), "DELETE a-2")
+	o.prepared["a-2"] = o.now
+	o.expect(group.ClaimLifetime, "DELETE a-2")
+	require.Empty(t, o.prepared)
+	require.Zero(t, o.view.Ledger)
+}
+
+func TestNoMoreThan32PodsArePreparedAtOnce(t *testing.T) {
+	o := newOperator(t, gt.Given{mirroring("a", 100).Delayed("10m")}, asks(0))
+	for _, pod := range o.view.Zones[0].Pods {
+		o.Replies["POST "+pod.Name] = gt.ErrHangs
+	}
+	o.pass()
+	require.Len(t, o.progress["a"].Calls, 32)
+}

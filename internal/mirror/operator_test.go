@@ -1,0 +1,157 @@
+package mirror_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+	"echelon.dev/echelon/internal/mirror"
+)
+
+// mirroring is a zone that mirrors the one reference of these tests.
+func mirroring(name string, replicas int) gt.ZoneBuilder {
+	return gt.Zone(name, replicas).Mirroring("fleet")
+}
+
+var a, b, c = mirroring("a", 3), mirroring("b", 3), mirroring("c", 3)
+
+func asks(replicas int) group.Reading { return group.Reading{Known: true, Replicas: replicas} }
+
+// operator carries plans out as far as calls and the ledger go. Writes of replicas it only reports.
+type operator struct {
+	gt.Caller
+	t          *testing.T
+	view       *budget.View
+	reading    group.Reading
+	now, quiet time.Time
+	progress   map[string]mirror.Progress
+	// prepared is the pods' own memory of when their delay began.
+	prepared map[string]time.Time
+	steps    []mirror.Step
+}
+
+func newOperator(t *testing.T, given gt.Given, reading group.Reading) *operator {
+	t.Helper()
+	o := &operator{t: t, view: given.View(), now: gt.Now, prepared: map[string]time.Time{}}
+	o.Replies = gt.Replies{}
+	o.restart()
+	o.read(reading)
+	return o
+}
+
+// restart loses all that is not in the cluster.
+func (o *operator) restart() {
+	o.Caller, o.progress = gt.Caller{Replies: o.Replies}, map[string]mirror.Progress{}
+	for _, z := range o.view.Zones {
+		o.progress[z.Name] = mirror.Progress{Calls: map[int]group.Call{}, Epoch: o.now}
+	}
+}
+
+func (o *operator) read(reading group.Reading) {
+	o.reading, o.now = reading, o.now.Add(time.Millisecond)
+	for name, progress := range o.progress {
+		progress.Epoch = o.now
+		o.progress[name] = progress
+	}
+}
+
+func (o *operator) replace(zone gt.ZoneBuilder) {
+	z := zone.Build()
+	o.view.Zones[slices.Index(o.view.Zones, o.view.Zone(z.Name))] = z
+	o.view.Settle(o.now)
+}
+
+// pass plans until nothing is left to do at this moment. It returns the calls that
+// were made, like "POST a-2", and then the last plan's writes and reasons.
+func (o *operator) pass() (story []string) {
+	readings := map[string]group.Reading{}
+	for _, z := range o.view.Zones {
+		readings[z.Name] = o.reading
+	}
+	for again, rounds := true, 0; again; rounds++ {
+		require.Less(o.t, rounds, 100, "the plan does not come to rest")
+		o.Plan(o.now, func(asker *group.Asker) {
+			o.steps = mirror.Plan(mirror.Input{View: o.view, Readings: readings, Progress: o.progress, Asker: asker, Quiet: o.quiet, Now: o.now})
+		})
+		before, told := *o.view, len(story)
+		story = append(story, o.Made...)
+		for _, step := range o.steps {
+			cancel := step.Book(o.view, o.now)
+			o.record(step)
+			story = slices.Concat(story, o.call(step, "DELETE", cancel), o.call(step, "POST", step.Prepare))
+		}
+		again = len(story) > told || !o.view.SameLedgers(&before)
+	}
+	for _, step := range o.steps {
+		if step.Replicas != step.Zone.Replicas {
+			story = append(story, fmt.Sprintf("%s to %d", step.Zone.Name, step.Replicas))
+		}
+		for _, reason := range step.Reasons {
+			story = append(story, reason.Zone+": "+gt.Brief(reason))
+		}
+	}
+	return story
+}
+
+func (o *operator) record(step mirror.Step) {
+	name := step.Zone.Name
+	o.view.Ledger.Edit(name, func(r *group.Record) { r.Cleanup = step.Cleanup })
+	if step.Move != mirror.Stay {
+		require.True(o.t, step.Record(o.view, o.reading, o.now))
+	}
+	progress := o.progress[name]
+	if !step.Recheck {
+		progress.Recheck = time.Time{}
+	} else if progress.Recheck.IsZero() {
+		progress.Recheck = o.now
+	}
+	o.progress[name] = progress
+}
+
+func (o *operator) call(step mirror.Step, method string, ordinals []int) (made []string) {
+	z, cancel := step.Zone, method == "DELETE"
+	for _, ordinal := range slices.Sorted(slices.Values(ordinals)) {
+		pod := z.PodName(ordinal)
+		require.True(o.t, cancel || o.view.Ledger.Zones[z.Name].Delayed.Lists(ordinal), "%s is prepared before the ledger lists it", pod)
+		outcome, since := o.Replies[method+" "+pod], time.Time{}
+		switch {
+		case outcome != nil:
+		case cancel:
+			delete(o.prepared, pod)
+		default:
+			since = group.Earliest(o.prepared[pod], o.now.Truncate(time.Second))
+			o.prepared[pod] = since
+		}
+		calls := o.progress[z.Name].Calls
+		calls[ordinal] = gt.Call(calls[ordinal], group.RequestTo(z, ordinal, step.URL, cancel), since, outcome, o.now)
+		made = append(made, method+" "+pod)
+	}
+	return made
+}
+
+// expect lets time pass and then requires the story of one pass.
+func (o *operator) expect(after time.Duration, story ...string) {
+	o.t.Helper()
+	o.now = o.now.Add(after)
+	require.Equal(o.t, story, o.pass())
+}
+
+// stories checks the first pass of each row.
+type stories map[string]struct {
+	given   gt.Given
+	reading group.Reading
+	want    []string
+}
+
+func (rows stories) run(t *testing.T) {
+	t.Helper()
+	for name, tc := range rows {
+		t.Run(name, func(t *testing.T) { newOperator(t, tc.given, tc.reading).expect(0, tc.want...) })
+	}
+}

@@ -1,0 +1,73 @@
+package mirror_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+	"echelon.dev/echelon/internal/mirror"
+)
+
+func targetOf(zone gt.ZoneBuilder, reading group.Reading) (*group.Zone, mirror.Target) {
+	v := gt.Given{zone}.View()
+	target, _ := mirror.TargetOf(&v.Group, v.Zones[0], reading)
+	return v.Zones[0], target
+}
+
+func TestSomeoneElsesWriteOfReplicas(t *testing.T) {
+	owner := func(z gt.ZoneBuilder, value string) gt.ZoneBuilder { return z.Annotate(group.KeyOwner, value) }
+	const passes, warned, kept = "passes", "warned", "kept"
+	for name, tc := range map[string]struct {
+		zone       gt.ZoneBuilder
+		reading    group.Reading
+		to         int
+		want, says string
+	}{
+		"a zone that people scale":              {gt.Zone("a", 3), group.Reading{}, 0, passes, ""},
+		"the count that is planned":             {owner(a, "enforce"), asks(5), 5, passes, ""},
+		"another count":                         {a, asks(3), 0, warned, "ReplicaTemplate/fleet asks for 3"},
+		"another count, under enforce":          {owner(a, "enforce"), asks(3), 5, kept, "keeps a at 3 replicas"},
+		"the next step":                         {owner(a, "enforce").Annotate(group.KeyUpStep, "2"), asks(9), 5, passes, ""},
+		"more than a step":                      {owner(a, "enforce").Annotate(group.KeyUpStep, "2"), asks(9), 9, kept, "goes to 5"},
+		"an unknown target":                     {a, unreadable, 5, passes, ""},
+		"an unknown target, under enforce":      {owner(a, "enforce"), unreadable, 5, kept, "unknown"},
+		"a manifest with 0 would skip a delay":  {delayed, asks(3), 0, kept, "would skip its delay"},
+		"so would the planned count":            {delayed, asks(2), 2, kept, "would skip its delay"},
+		"also while the target is unknown":      {delayed, unreadable, 0, kept, "would skip its delay"},
+		"or the delay is mistyped":              {a.Delayed("1 hour"), asks(3), 0, kept, "would skip its delay"},
+		"or the reference is":                   {delayed.Annotate(group.KeyMirrorKind, ""), asks(3), 0, kept, "would skip its delay"},
+		"warn lets even that through":           {owner(delayed, "warn"), asks(3), 0, warned, "would skip its delay"},
+		"an increase skips nothing":             {delayed, asks(3), 5, warned, "asks for 3"},
+		"a decommission is kept without a plan": {ring(gt.Zone("a", 3)), group.Reading{}, 2, kept, group.KeyForce},
+		"where an increase is free":             {ring(gt.Zone("a", 3)), group.Reading{}, 5, passes, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			z, target := targetOf(tc.zone, tc.reading)
+			ruling := mirror.Rule(z, target, tc.to, tc.to < z.Replicas)
+			require.Equal(t, tc.want == kept, ruling.Keep)
+			require.Equal(t, tc.want == passes, ruling.Warning == "")
+			require.Contains(t, ruling.Warning, tc.says)
+			require.True(t, tc.want == passes || mirror.Owned(&z.Settings))
+		})
+	}
+}
+
+func TestRemovingPodsThatNeverStartedSkipsNoDelay(t *testing.T) {
+	z, target := targetOf(delayed.Resized(9), asks(3))
+	require.Zero(t, mirror.Rule(z, target, 3, false))
+}
+
+func TestACompetingFieldManagerIsNamed(t *testing.T) {
+	z, target := targetOf(a, asks(5))
+	z.ScaledBy = "helm"
+	contested := mirror.Contested(z, 5, target)
+	require.ErrorContains(t, contested, `"helm" set spec.replicas from 5 to 3`)
+	require.True(t, contested.Advisory)
+	require.Nil(t, mirror.Contested(z, 3, target), "nothing was changed")
+	require.Nil(t, mirror.Contested(z, 5, mirror.Target{Known: true, Replicas: 3}), "it agrees with the plan")
+	require.Nil(t, mirror.Contested(z, 5, mirror.Target{}), "there is no plan")
+	z.ScaledBy = group.FieldManager
+	require.Nil(t, mirror.Contested(z, 5, target))
+}

@@ -1,0 +1,166 @@
+package rollout_test
+
+import (
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+var (
+	wide   = a.MaxUnavailable("100%")
+	closed = a.Annotate(group.KeyWindow, "Mon-Fri 22:00-04:00 Europe/Berlin")
+	asking = wide.Annotate(group.KeyBeforeRestartURL, gt.HookURL)
+	synced = a.Annotate(group.KeyAfterRestartURL, gt.HookURL)
+)
+
+const outside = "a: OutsideWindow " + group.KeyWindow
+
+// waves rolls a zone to its end, with pods that are Ready at once, and returns the size of each wave.
+func waves(t *testing.T, zone gt.ZoneBuilder) (sizes []int) {
+	t.Helper()
+	o := newOperator(t, gt.Given{zone})
+	for o.pass(); len(o.wave()) > 0; o.pass() {
+		sizes = append(sizes, len(o.wave()))
+		for _, pod := range o.wave() {
+			zone = zone.Pod(pod.Ordinal, gt.Updated)
+		}
+		o.replace(zone)
+	}
+	return sizes
+}
+
+func TestBatchesGrowAsListed(t *testing.T) {
+	twenty := released("a", 20).MaxUnavailable("100%")
+	require.Equal(t, []int{1, 5, 14}, waves(t, twenty.Annotate(group.KeyBatches, "1,25%,100%")))
+	require.Equal(t, []int{1, 8, 8, 3}, waves(t, twenty.Annotate(group.KeyBatches, "1,8")), "the last repeats")
+	require.Equal(t, []int{1, 5, 7, 7}, waves(t, twenty.Annotate(group.KeyBatches, "1,25%,100%").MaxUnavailable("7")))
+	require.Equal(t, []int{1, 4}, waves(t, twenty.Annotate(group.KeyBatches, "1,100%").Annotate(group.KeyPartition, "75%")))
+}
+
+func TestAnyBatchesRestartEveryPodOnceAndKeepTheirSizes(t *testing.T) {
+	gt.ForSeeds(t, 60, func(t *testing.T, r *rand.Rand) {
+		size, limit, kept := 1+r.IntN(12), 1+r.IntN(6), r.IntN(3)
+		batches := []int{1 + r.IntN(2), 1 + r.IntN(5), 1 + r.IntN(8)}[:1+r.IntN(3)]
+		var typed []string
+		var want []int
+		for _, batch := range batches {
+			typed = append(typed, strconv.Itoa(batch))
+		}
+		for left := size - kept; left > 0; left -= want[len(want)-1] {
+			want = append(want, min(left, limit, batches[min(len(want), len(batches)-1)]))
+		}
+		require.Equal(t, want, waves(t, released("a", size).From(r.IntN(12)).MaxUnavailable(strconv.Itoa(limit)).
+			Annotate(group.KeyBatches, strings.Join(typed, ",")).Annotate(group.KeyPartition, strconv.Itoa(kept))))
+	})
+}
+
+func TestBatchesPartitionsAndOrder(t *testing.T) {
+	canary, kept := wide.Annotate(group.KeyBatches, "1,100%"), wide.Annotate(group.KeyPartition, "2")
+	led := wide.Annotate(group.KeyLast, "role=leader").Pod(0, gt.Labelled("role", "leader"))
+	stories{
+		"a wave waits until the last is available": {gt.Given{canary.MinReady(60).Pod(0, gt.Updated, gt.ReadyFor(0))}, []string{"a: ZoneRecovering pod/a-0"}},
+		"a canary that crashes costs one pod":      {gt.Given{canary.Pod(0, gt.Updated, gt.Crashing), b}, []string{"a: PodFailing pod/a-0"}},
+		"a new revision starts from the canary":    {gt.Given{canary.Pod(0, gt.Updated).Pod(1, gt.Updated).Revisions(gt.Old, "v3")}, []string{"restart a-0"}},
+		"a pod that is down serves as the canary":  {gt.Given{canary.Pod(2, gt.NotReady)}, []string{"restart a-2"}},
+
+		"a partition keeps the lowest ordinals":  {gt.Given{kept}, []string{"restart a-2"}},
+		"it lets the next zone start":            {gt.Given{kept.Pod(2, gt.Updated), b}, []string{"restart b-0"}},
+		"it counts when one of its pods is down": {gt.Given{kept.Pod(2, gt.Updated).Pod(0, gt.NotReady), b}, []string{"b: OtherZoneDown pod/a-0"}},
+
+		"zones roll in their order":                 {gt.Given{a.Annotate(group.KeyOrder, "10"), b.Annotate(group.KeyOrder, "9")}, []string{"restart b-0"}},
+		"and then by name":                          {gt.Given{a.Annotate(group.KeyOrder, "1"), c, b}, []string{"restart b-0"}},
+		"a later zone that is down keeps its place": {gt.Given{a, b.Annotate(group.KeyOrder, "1").MaxUnavailable("3").Missing(2)}, []string{"b: ZoneRecovering pod/b-2"}},
+		"and does not overtake a canary":            {gt.Given{canary, b.MaxUnavailable("3").Pod(2, gt.NotReady)}, []string{"restart b-2"}},
+
+		"the leader goes last":               {gt.Given{led}, []string{"restart a-1 a-2"}},
+		"not before the others are back":     {gt.Given{led.Pod(1, gt.Updated).Pod(2, gt.Updated, gt.Starting)}, []string{"a: ZoneRecovering pod/a-2"}},
+		"but then":                           {gt.Given{led.Pod(1, gt.Updated).Pod(2, gt.Updated)}, []string{"restart a-0"}},
+		"a leader that is down goes at once": {gt.Given{led.MaxUnavailable("1").Pod(0, gt.Crashing)}, []string{"restart a-0"}},
+
+		"a mistyped gate holds every zone": {gt.Given{a, b.Annotate(group.KeySoak, "an hour")}, nil},
+	}.run(t)
+}
+
+func TestNoGateKeepsAPodThatIsDownFromBeingReplaced(t *testing.T) {
+	gated := closed.MaxUnavailable("100%").Annotate(group.KeySoak, "1h").Annotate(group.KeyHealthQuery, "up").Annotate(group.KeyBatches, "1").
+		Annotate(group.KeyBeforeRestartURL, gt.HookURL)
+	for _, zone := range []gt.ZoneBuilder{gated, gated.Annotate(group.KeyWindow, ""), gated.Annotate(group.KeyWindow, "never")} {
+		o := newOperator(t, gt.Given{zone.Pod(1, gt.NotReady)})
+		o.Replies = gt.Replies{"health-query a": gt.ErrBroken, "before-restart-url a-1": gt.ErrBroken}
+		require.Contains(t, o.pass(), "restart a-1")
+	}
+}
+
+func TestWavesStartOnlyInsideTheWindow(t *testing.T) {
+	o := newOperator(t, gt.Given{closed, b})
+	o.expect(0, outside)
+	require.Equal(t, gt.In(9*time.Hour), o.wake)
+	require.Equal(t, o.wake, o.plan.Reasons[0].Until)
+	o.expect(9*time.Hour, "restart a-0")
+
+	o.replace(closed.Pod(0, gt.Updated))
+	o.expect(6*time.Hour-time.Second, "restart a-1")
+	o.replace(closed.Pod(0, gt.Updated).Pod(1, gt.Updated))
+	o.expect(time.Second, outside)
+}
+
+func TestOnlyPodsThatSayItIsSafeAreRestarted(t *testing.T) {
+	calls := []string{"before-restart-url a-0", "before-restart-url a-1", "before-restart-url a-2"}
+	all := func(outcome error) gt.Replies {
+		return gt.Replies{calls[0]: outcome, calls[1]: outcome, calls[2]: outcome}
+	}
+	for name, tc := range map[string]struct {
+		replies gt.Replies
+		want    string
+	}{
+		"all do":             {nil, "restart a-0 a-1 a-2"},
+		"one does not":       {gt.Replies{calls[1]: group.ErrNotYet}, "restart a-0 a-2"},
+		"one has yet to say": {gt.Replies{calls[1]: gt.ErrHangs}, "a: BeforeRestart pod/a-1"},
+		"none does":          {all(group.ErrNotYet), "a: BeforeRestart pod/a-0"},
+		"the URL is wrong":   {all(gt.ErrBroken), "a: HookFailed pod/a-0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := newOperator(t, gt.Given{asking})
+			o.Replies = tc.replies
+			o.expect(0, append(calls, tc.want)...)
+		})
+	}
+}
+
+func TestAPodIsAskedOnlyWhenItCouldGoAndUntilItAgrees(t *testing.T) {
+	o := newOperator(t, gt.Given{asking.MaxUnavailable("1"), gt.Zone("b", 3).Missing(0)})
+	o.expect(0, "a: OtherZoneDown pod/b-0")
+	o.replace(gt.Zone("b", 3))
+	o.Replies["before-restart-url a-0"] = group.ErrNotYet
+	o.expect(0, "before-restart-url a-0", "a: BeforeRestart pod/a-0")
+	require.Empty(t, o.in.View.Ledger.Claims)
+	clear(o.Replies)
+	o.expect(o.wake.Sub(gt.Now), "before-restart-url a-0", "restart a-0")
+}
+
+func TestTheRolloutWaitsForAReplacementToCatchUp(t *testing.T) {
+	const ask = "after-restart-url a-0"
+	o := newOperator(t, gt.Given{synced, b})
+	o.Replies[ask] = group.ErrNotYet
+	o.expect(0, "restart a-0")
+	o.replace(synced.Pod(0, gt.Updated, gt.Starting))
+	o.expect(time.Second, "a: ZoneRecovering pod/a-0")
+	o.replace(synced.Pod(0, gt.Updated))
+	o.restart()
+	o.expect(time.Hour, ask, "a: AfterRestart pod/a-0")
+	clear(o.Replies)
+	o.expect(time.Second, ask, "restart a-1")
+}
+
+func TestAReplacementThatNeverCatchesUpIsReplacedByARevert(t *testing.T) {
+	o := newOperator(t, gt.Given{synced.Revisions(gt.Old, gt.Old).Pod(0, gt.Updated), gt.CatchingUp("a-0")})
+	o.Replies["after-restart-url a-0"] = gt.ErrBroken
+	require.Contains(t, o.pass(), "restart a-0")
+}

@@ -1,0 +1,105 @@
+package rollout_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+	"echelon.dev/echelon/internal/rollout"
+)
+
+func released(name string, replicas int) gt.ZoneBuilder { return gt.Zone(name, replicas).Released() }
+
+var a, b, c = released("a", 3), released("b", 3), released("c", 3)
+
+// operator carries plans out as far as calls and the ledger go. Restarts it only reports.
+type operator struct {
+	gt.Caller
+	t    *testing.T
+	in   rollout.Input
+	plan rollout.Plan
+	// wake is when the plan or one of its calls is next due.
+	wake time.Time
+}
+
+func newOperator(t *testing.T, given gt.Given) *operator {
+	t.Helper()
+	return &operator{Caller: gt.Caller{Replies: gt.Replies{}}, t: t, in: rollout.Input{View: given.View(), Now: gt.Now}}
+}
+
+// restart loses all that is not in the cluster.
+func (o *operator) restart() { o.Caller = gt.Caller{Replies: o.Replies} }
+
+func (o *operator) replace(zone gt.ZoneBuilder) {
+	v, z := o.in.View, zone.Build()
+	v.Zones[slices.Index(v.Zones, v.Zone(z.Name))] = z
+}
+
+// pass returns the calls that were made, and then the plan's promotion, restarts, completions and reasons.
+func (o *operator) pass() (story []string) {
+	v := o.in.View
+	v.Settle(o.in.Now)
+	var promoted *group.Reason
+	calls := o.Plan(o.in.Now, func(asker *group.Asker) {
+		before := *v
+		o.in.Asker = asker
+		o.plan = rollout.Next(o.in)
+		require.True(o.t, v.SameLedgers(&before), "planning changes nothing")
+		if o.plan.Record(o.in); o.plan.Promoted != nil {
+			promoted = o.plan.Promoted
+		}
+	})
+	o.wake, story = group.Earliest(calls, o.plan.Wake), o.Made
+	if promoted != nil {
+		story = append(story, promoted.Message)
+	}
+	if wave := o.wave(); len(wave) > 0 {
+		story = append(story, "restart")
+		for _, pod := range wave {
+			story[len(story)-1] += " " + pod.Name
+			require.Contains(o.t, v.Ledger.Claims, group.Claim{Pod: pod.Name, UID: pod.UID, Cause: group.Restart, At: o.in.Now})
+		}
+	}
+	for _, z := range o.plan.Complete {
+		story = append(story, "complete "+z.Name)
+	}
+	for _, reason := range o.plan.Reasons {
+		story = append(story, reason.Zone+": "+gt.Brief(reason))
+	}
+	return story
+}
+
+func (o *operator) wave() (pods []*group.Pod) {
+	for _, restart := range o.plan.Restart {
+		pods = append(pods, restart.Pod)
+	}
+	return pods
+}
+
+// expect lets time pass and then requires the story of one pass.
+func (o *operator) expect(after time.Duration, story ...string) {
+	o.t.Helper()
+	o.in.Now = o.in.Now.Add(after)
+	require.Equal(o.t, story, o.pass())
+}
+
+// stories checks the first pass of each row.
+type stories map[string]struct {
+	given gt.Given
+	want  []string
+}
+
+func (rows stories) run(t *testing.T) {
+	t.Helper()
+	for name, tc := range rows {
+		t.Run(name, func(t *testing.T) { newOperator(t, tc.given).expect(0, tc.want...) })
+	}
+}
+
+// delayedBudget keeps the copies of a partition ten minutes apart.
+var delayedBudget = gt.Budget(budget.Spec{PodNamePartitionRegex: gt.ByOrdinal, CrossZoneEvictionDelay: "10m"})

@@ -1,0 +1,150 @@
+package rollout_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+var (
+	soaked  = done.Annotate(group.KeySoak, "1h")
+	queried = a.Annotate(group.KeyHealthQuery, "up")
+)
+
+const (
+	query     = "health-query a"
+	soaking   = "a: Soaking " + group.KeySoak
+	unhealthy = "a: Unhealthy " + group.KeyHealthQuery
+)
+
+func TestWhichZonesSoak(t *testing.T) {
+	stories{
+		"not one that was settled when it got the annotation": {gt.Given{gt.Zone("a", 3).Annotate(group.KeySoak, "1h"), b}, []string{"restart b-0"}},
+		"not one without pods":                                {gt.Given{released("a", 0).Annotate(group.KeySoak, "1h"), b}, []string{"restart b-0", "complete a"}},
+		"one that is done but for its partition":              {gt.Given{a.Annotate(group.KeySoak, "1h").Annotate(group.KeyPartition, "2").Pod(2, gt.Updated), b}, []string{soaking}},
+		"the last one too, before it is complete":             {gt.Given{soaked}, []string{soaking}},
+		"a soak holds no zone before it":                      {gt.Given{soaked.Annotate(group.KeyOrder, "1"), b}, []string{"restart b-0", soaking}},
+		"nor a pod that is down":                              {gt.Given{soaked, b.MaxUnavailable("3").Pod(1, gt.NotReady)}, []string{"restart b-1", soaking}},
+		"pausing a zone does not skip its soak": {gt.Given{a.Annotate(group.KeySoak, "1h").Pod(0, gt.Updated).Paused(), b},
+			[]string{"a: RolloutPaused " + group.KeyPaused}},
+	}.run(t)
+}
+
+func TestASoakIsNeitherSkippedNorRepeatedByARestart(t *testing.T) {
+	o := newOperator(t, gt.Given{soaked, b})
+	o.expect(0, soaking)
+	require.Equal(t, gt.In(time.Hour), o.wake)
+	o.restart()
+	o.expect(time.Hour-time.Second, soaking)
+	require.Equal(t, gt.Now, o.plan.Reasons[0].Since)
+	o.expect(time.Second, "restart b-0", "complete a")
+
+	o.restart()
+	o.replace(soaked.Pod(0, gt.ReadyFor(-time.Hour)))
+	o.replace(b.Pod(0, gt.Updated))
+	o.expect(time.Second, "restart b-1", "complete a")
+}
+
+func TestASoakBeginsAgain(t *testing.T) {
+	for name, disturb := range map[string]func(*operator){
+		"after a pod was down": func(o *operator) {
+			o.replace(soaked.Missing(1))
+			o.expect(0, "a: ZoneRecovering pod/a-1")
+			o.replace(soaked)
+		},
+		"after a pod was down unseen": func(o *operator) { o.replace(soaked.Pod(1, gt.ReadyFor(-20*time.Minute))) },
+		"for a new revision":          func(o *operator) { o.replace(soaked.Revisions(gt.Old, "v3").Pods(gt.On("v3"))) },
+		"for a new StatefulSet":       func(o *operator) { o.replace(soaked.Recreated()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := newOperator(t, gt.Given{soaked, b})
+			o.expect(0, soaking)
+			o.in.Now = gt.In(30 * time.Minute)
+			disturb(o)
+			o.expect(0, soaking)
+			require.Equal(t, gt.In(90*time.Minute), o.wake)
+		})
+	}
+}
+
+func TestTheQueryIsAskedBeforeEachWaveAndAfterTheLast(t *testing.T) {
+	zone := queried.MaxUnavailable("3").Annotate(group.KeyBatches, "1,2")
+	o := newOperator(t, gt.Given{zone, b})
+	o.expect(0, query, "restart a-0")
+	o.replace(zone.Pod(0, gt.Updated))
+	o.expect(time.Second, query, "restart a-1 a-2")
+	o.replace(zone.Pods(gt.Updated))
+	o.expect(time.Second, query, "restart b-0", "complete a")
+}
+
+func TestAnythingButAYesFromTheQueryHoldsTheRollout(t *testing.T) {
+	for outcome, want := range map[error]string{
+		group.ErrNotYet: unhealthy, gt.ErrBroken: unhealthy, group.ErrNoAnswer: unhealthy, gt.ErrHangs: "a: CheckingHealth " + group.KeyHealthQuery,
+	} {
+		for _, zone := range []gt.ZoneBuilder{queried, queried.Pod(0, gt.Updated), queried.Pods(gt.Updated)} {
+			o := newOperator(t, gt.Given{zone, b})
+			o.Replies[query] = outcome
+			o.expect(0, query, want)
+		}
+	}
+}
+
+func TestTheQueryHasToPassThroughTheWholeSoak(t *testing.T) {
+	o := newOperator(t, gt.Given{soaked.Annotate(group.KeyHealthQuery, "up"), b})
+	o.expect(0, query, soaking)
+	require.WithinRange(t, o.wake, gt.In(time.Second), gt.In(time.Minute))
+	o.Replies[query] = group.ErrNotYet
+	o.expect(59*time.Minute, query, unhealthy)
+	clear(o.Replies)
+	o.expect(time.Minute, query, soaking)
+	o.expect(time.Hour-time.Second, query, soaking)
+	o.expect(time.Second, query, "restart b-0", "complete a")
+}
+
+// failing has a canary, a-1, that is Ready and fails the query.
+func failing(t *testing.T) (*operator, gt.ZoneBuilder) {
+	t.Helper()
+	zone := queried.Pod(1, gt.Updated)
+	o := newOperator(t, gt.Given{zone, b})
+	o.Replies[query] = group.ErrNotYet
+	o.expect(0, query, unhealthy)
+	return o, zone
+}
+
+func TestARevertHealsACanaryThatFailsItsQuery(t *testing.T) {
+	o, zone := failing(t)
+	o.replace(zone.Revisions(gt.Old, gt.Old))
+	o.replace(gt.Zone("b", 3))
+	o.expect(time.Minute, "restart a-1")
+	o.replace(queried.Revisions(gt.Old, gt.Old))
+	o.expect(time.Minute)
+}
+
+func TestAFixThatFailsTooCostsNoSecondPod(t *testing.T) {
+	o, zone := failing(t)
+	zone = zone.Revisions(gt.Old, "v3")
+	o.replace(zone)
+	o.expect(time.Minute, query, "restart a-1")
+	o.replace(zone.Pod(1, gt.Replaced, gt.On("v3")))
+	o.expect(time.Minute, query, unhealthy)
+	clear(o.Replies)
+	o.expect(time.Minute, query, "restart a-0")
+}
+
+func TestAFailingQueryDoesNotPreventGoingBackFromARevisionThatPassed(t *testing.T) {
+	zone := queried.Pods(gt.Updated)
+	o := newOperator(t, gt.Given{zone})
+	o.expect(0, query, "complete a")
+	o.Replies[query] = group.ErrNotYet
+	o.replace(zone.Revisions(gt.New, gt.Old))
+	o.expect(time.Hour, "restart a-0")
+	o.replace(queried.Revisions(gt.New, gt.Old))
+	o.expect(time.Minute, "complete a")
+
+	o.replace(queried)
+	o.expect(time.Hour, query, unhealthy)
+}
