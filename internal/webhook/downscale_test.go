@@ -1,0 +1,149 @@
+package webhook
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"echelon.dev/echelon/internal/group"
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+var (
+	fixed        = plain.Label(group.KeyNoDownscale, "true")
+	errForbidden = apierrors.NewForbidden(appsv1.Resource("statefulsets"), "a", errors.New("no"))
+)
+
+func TestNoDownscale(t *testing.T) {
+	const denied = "^denied 0: downscale of statefulsets prod/a from 3 to [02] replicas is not allowed: "
+	unset := fixed.Edit(func(s *appsv1.StatefulSet) { s.Spec.Replicas = nil })
+	for name, tc := range map[string]struct {
+		request *Request
+		readErr error
+		want    string
+	}{
+		"a decrease is denied":             {update(t, fixed, 2), nil, denied + ".*remove the label"},
+		"also in a dry run":                {with(update(t, fixed, 2), dry), nil, denied},
+		"also if it removes the label":     {change(t, "a", fixed.StatefulSet(), plain.Resized(2).StatefulSet()), nil, denied},
+		"also if the label is in capitals": {update(t, plain.Label(group.KeyNoDownscale, "True"), 2), nil, denied + ".*lower case"},
+		"also to zero through /scale":      {scale(t, "a", 3, 0), nil, denied},
+		"also of another kind":             {with(update(t, fixed, 2), func(r *Request) { r.Resource.Resource = "deployments" }), nil, "^denied 0: downscale of deployments"},
+		"an increase passes":               {update(t, fixed, 4), nil, allowed},
+		"so does the same count":           {update(t, fixed, 3), nil, allowed},
+		"and a decrease that adds it":      {change(t, "a", plain.StatefulSet(), fixed.Resized(2).StatefulSet()), nil, allowed},
+		"and a write of the status":        {with(update(t, fixed, 2), func(r *Request) { r.SubResource = "status" }), nil, allowed},
+		"unset replicas get a warning":     {change(t, "a", fixed.StatefulSet(), unset.StatefulSet()), nil, "^allowed: .*unset"},
+		"so does an undecodable object":    {change(t, "a", "text", "text"), nil, "^allowed: .*cannot read"},
+		"and a parent that is forbidden":   {scale(t, "a", 3, 2), errForbidden, "^allowed: .*grant it get on statefulsets.apps"},
+		"any other failure refuses":        {scale(t, "a", 3, 2), gt.ErrBroken, denied + ".*try again"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(gt.Given{fixed})
+			s.readErr = tc.readErr
+			require.Regexp(t, tc.want, s.ask(t, "no-downscale", tc.request))
+		})
+	}
+}
+
+func TestAnAdmittedDownscalePreparesItsPodsAndHoldsOtherZones(t *testing.T) {
+	for _, request := range []*Request{update(t, guardedZone, 1), scale(t, "a", 3, 1)} {
+		s := newSite(gt.Given{guardedZone, other.Preparing()})
+		require.Regexp(t, allowed, s.ask(t, "prepare-downscale", request))
+		require.Regexp(t, "^denied 0: .* prod/b from 3 to 2 .*a is being scaled down", s.ask(t, "prepare-downscale", update(t, other.Preparing(), 2)))
+		require.Equal(t, []string{"POST a-1", "POST a-2"}, s.calls)
+	}
+}
+
+func TestAPodThatCannotBePreparedDeniesTheDownscaleAndIsLeftToBeUndone(t *testing.T) {
+	s := newSite(gt.Given{guardedZone})
+	s.refusing = "a-2"
+	require.Regexp(t, "^denied 0: .*pod a-2 could not be prepared: status 500", s.ask(t, "prepare-downscale", update(t, guardedZone, 2)))
+	require.Empty(t, s.ledger().Zones["a"].Intents, "it holds no other zone")
+
+	_, err := s.Guard.Undo(t.Context(), s.view.Key, "a")
+	require.NoError(t, err)
+	require.Equal(t, []string{"DELETE a-2", "POST a-2"}, s.calls)
+	require.Zero(t, s.ledger())
+}
+
+func TestReviewsThatPrepareNoPod(t *testing.T) {
+	to2 := func() *Request { return update(t, guardedZone, 2) }
+	stale := guardedZone.Resized(2).Edit(func(s *appsv1.StatefulSet) { s.ResourceVersion = "0" })
+	pathless := guardedZone.Annotate(group.KeyPreparePath, "")
+	for name, tc := range map[string]struct {
+		given   gt.Given
+		request *Request
+		want    string
+	}{
+		"an increase":                   {gt.Given{guardedZone}, update(t, guardedZone, 4), allowed},
+		"a set without the label":       {gt.Given{plain, other.Missing(0)}, update(t, plain, 2), allowed},
+		"another kind":                  {gt.Given{guardedZone}, with(to2(), func(r *Request) { r.Resource.Resource = "deployments" }), "^allowed: .*only the pods of"},
+		"a dry run":                     {gt.Given{guardedZone}, with(to2(), dry), allowed},
+		"which gets the real verdict":   {gt.Given{guardedZone, other.Missing(0)}, with(to2(), dry), "^denied 0: .*pod b-0 is missing; try again"},
+		"a count below zero":            {gt.Given{guardedZone}, update(t, guardedZone, -1), allowed},
+		"a set without a path":          {gt.Given{pathless}, update(t, pathless, 2), "^denied 0: .*http-path is missing"},
+		"a namespace that is not ours":  {gt.Given{guardedZone}, with(to2(), elsewhere), "^denied 0: .*-kubernetes.namespace"},
+		"a write on an old version":     {gt.Given{guardedZone}, change(t, "a", guardedZone.StatefulSet(), stale.StatefulSet()), "^denied 409"},
+		"an old object of another size": {gt.Given{guardedZone.Resized(5)}, to2(), "^denied 409"},
+		"or with another address":       {gt.Given{guardedZone}, update(t, guardedZone.Annotate(group.KeyPreparePort, "9"), 2), "^denied 409"},
+		"or of another StatefulSet":     {gt.Given{guardedZone.Recreated()}, to2(), "^denied 409"},
+		"a Scale of another size":       {gt.Given{guardedZone}, scale(t, "a", 5, 2), "^denied 409"},
+		"a Scale of no StatefulSet":     {gt.Given{guardedZone}, scale(t, "z", 3, 2), "^denied 0: .*does not exist"},
+		"a change of the first ordinal": {gt.Given{guardedZone}, change(t, "a", guardedZone.StatefulSet(), guardedZone.From(1).Resized(2).StatefulSet()), "^denied 0: .*one at a time"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(tc.given)
+			require.Regexp(t, tc.want, s.ask(t, "prepare-downscale", tc.request))
+			require.Empty(t, s.calls)
+			require.Zero(t, s.ledger())
+		})
+	}
+}
+
+func TestADownscaleThatCannotBeCheckedIsDenied(t *testing.T) {
+	for _, request := range []*Request{update(t, guardedZone, 2), scale(t, "a", 3, 2)} {
+		s := newSite(gt.Given{guardedZone})
+		s.readErr = gt.ErrBroken
+		require.Regexp(t, "^denied 0: .*status 500; try again", s.ask(t, "prepare-downscale", request))
+		require.Empty(t, s.calls)
+	}
+}
+
+func TestWritesOfReplicasThatEchelonOwns(t *testing.T) {
+	mirroring := plain.Mirroring("fleet")
+	delayed := mirroring.Delayed("1h")
+	runaway := delayed.Resized(9)
+	own := func(r *Request) { r.Options = raw(t, metav1.UpdateOptions{FieldManager: group.FieldManager}) }
+	intended := gt.Recorded("a", func(r *group.Record) {
+		r.Intents = []group.Intent{{UID: plain.StatefulSet().UID, Generation: 1, From: 3, To: 2, At: time.Now()}}
+	})
+	const kept = `^patched \[{"op":"add","path":"/spec/replicas","value":3}\]: Echelon keeps a at 3 replicas`
+	for name, tc := range map[string]struct {
+		given   gt.Given
+		request *Request
+		want    string
+	}{
+		"a manifest with 0 keeps the pods":     {gt.Given{delayed}, update(t, delayed, 0), kept},
+		"so does /scale":                       {gt.Given{delayed}, scale(t, "a", 3, 0), kept},
+		"and no pod is prepared":               {gt.Given{delayed.Preparing()}, update(t, delayed.Preparing(), 0), kept},
+		"without a delay it only warns":        {gt.Given{mirroring}, update(t, mirroring, 0), "^allowed: .*asks for 3"},
+		"an increase only warns":               {gt.Given{delayed}, scale(t, "a", 3, 5), "^allowed: .*asks for 3"},
+		"a write of something else passes":     {gt.Given{delayed}, update(t, delayed, 3), allowed},
+		"pods that never started may go":       {gt.Given{runaway, gt.Grown("a", 3)}, update(t, runaway, 3), allowed},
+		"Echelon's own increase passes":        {gt.Given{delayed}, with(update(t, delayed, 5), own), allowed},
+		"and the decrease that it has claimed": {gt.Given{delayed, intended}, with(update(t, delayed, 2), own), allowed},
+		"but its name alone is not enough":     {gt.Given{delayed, intended}, with(update(t, delayed, 0), own), kept},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(tc.given)
+			s.reading = group.Reading{Known: true, Replicas: 3}
+			require.Regexp(t, tc.want, s.ask(t, "prepare-downscale", tc.request))
+			require.Empty(t, s.calls)
+		})
+	}
+}

@@ -1,0 +1,33 @@
+package webhook
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	gt "echelon.dev/echelon/internal/grouptest"
+)
+
+func TestBudgetsAreValidated(t *testing.T) {
+	ask := func(spec string) string {
+		return newSite(nil).ask(t, "zpdb-validation", &Request{Operation: "CREATE", Namespace: "prod", Name: "db",
+			Object: runtime.RawExtension{Raw: []byte(`{"spec": {"selector": {"matchLabels": {}}` + spec + `}}`)}})
+	}
+	require.Regexp(t, allowed, ask(``))
+	require.Regexp(t, "^denied 400: ZoneAwarePodDisruptionBudget prod/db is invalid: spec.maxUnavailable: -1", ask(`, "maxUnavailable": -1`))
+	require.Regexp(t, allowed, newSite(nil).ask(t, "zpdb-validation", &Request{Operation: "DELETE"}))
+}
+
+func TestShadowModeAdmitsEverythingAndChangesNothing(t *testing.T) {
+	delayed := gt.Zone("c", 3).Mirroring("fleet").Delayed("1h")
+	s := newSite(gt.Given{guardedZone.Missing(2), other, delayed, gt.ZoneBudget(2)})
+	s.Shadow = true
+	require.Regexp(t, allowed, s.ask(t, "pod-eviction", eviction("a-0")))
+	require.Regexp(t, allowed, s.ask(t, "prepare-downscale", update(t, guardedZone, 1)))
+	require.Regexp(t, "^allowed: .*would deny this: eviction of pod prod/b-0", s.ask(t, "pod-eviction", eviction("b-0")))
+	require.Regexp(t, "^allowed: .*would deny this: downscale", s.ask(t, "no-downscale", update(t, fixed, 1)))
+	require.Regexp(t, "^allowed: .*would answer: Echelon keeps c at 3", s.ask(t, "prepare-downscale", update(t, delayed, 0)))
+	require.Empty(t, s.calls)
+	require.Zero(t, s.ledger())
+}
