@@ -101,13 +101,13 @@ func handshake(t *testing.T, config *tls.Config, server contents, client *tls.Ce
 // clientNamed is a client's certificate that is its own CA.
 func clientNamed(t *testing.T, name string) (*tls.Certificate, *x509.CertPool) {
 	t.Helper()
-	key, err := weakLeafKey()
+	k, err := weakKeys()
 	require.NoError(t, err)
-	own, err := cert.NewSelfSignedCACert(cert.Config{CommonName: name}, key)
+	own, err := cert.NewSelfSignedCACert(cert.Config{CommonName: name}, k.leaf)
 	require.NoError(t, err)
 	pool := x509.NewCertPool()
 	pool.AddCert(own)
-	return &tls.Certificate{Certificate: [][]byte{own.Raw}, PrivateKey: key}, pool
+	return &tls.Certificate{Certificate: [][]byte{own.Raw}, PrivateKey: k.leaf}, pool
 }
 
 func TestClientCertificates(t *testing.T) {

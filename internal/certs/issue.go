@@ -28,12 +28,12 @@ type Subject struct {
 // keys are made apart from the certificate, since that can take seconds.
 type keys struct{ ca, leaf *rsa.PrivateKey }
 
-func newKeys() (*keys, error) {
+func newKeys(bits int) (*keys, error) {
 	k := &keys{}
 	var making errgroup.Group
 	for _, key := range []**rsa.PrivateKey{&k.ca, &k.leaf} {
 		making.Go(func() (err error) {
-			*key, err = rsa.GenerateKey(rand.Reader, keyBits)
+			*key, err = rsa.GenerateKey(rand.Reader, bits)
 			return err
 		})
 	}

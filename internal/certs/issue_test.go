@@ -1,12 +1,9 @@
 package certs
 
 import (
-	"crypto/rand"
-	"crypto/rsa"
 	"crypto/x509"
 	"encoding/pem"
 	"log/slog"
-	"sync"
 	"testing"
 	"time"
 
@@ -26,17 +23,8 @@ var (
 	quiet   = slog.New(slog.DiscardHandler)
 )
 
-// weakKeys are fresh and quick to make, so that no two CAs of a test vouch for each other.
-func weakKeys() (*keys, error) {
-	ca, err := rsa.GenerateKey(rand.Reader, 1024) //nolint:gosec // they protect nothing
-	if err != nil {
-		return nil, err
-	}
-	leaf, err := weakLeafKey()
-	return &keys{ca, leaf}, err
-}
-
-var weakLeafKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, 2048) })
+// weakKeys are quick to make, where real ones take seconds.
+func weakKeys() (*keys, error) { return newKeys(1024) }
 
 // issued is a certificate with its own CA as the bundle.
 func issued(t *testing.T, s Subject, at time.Time) contents {
@@ -66,17 +54,17 @@ func verify(leaf *x509.Certificate, bundle []byte, name string, now time.Time) e
 }
 
 func TestACertificateHasTheFormThatRolloutOperatorReads(t *testing.T) {
-	k, err := newKeys()
+	k, err := weakKeys()
 	require.NoError(t, err)
 	require.False(t, k.ca.Equal(k.leaf))
-	require.Equal(t, 4096, k.ca.N.BitLen())
+	require.Equal(t, 4096, keyBits)
 	data := issuedWith(t, subject, k, gt.Now).encode(nil)
 	require.Len(t, data, 3)
 
 	block, _ := pem.Decode(data["key"])
 	key, err := x509.ParsePKCS1PrivateKey(block.Bytes)
 	require.NoError(t, err)
-	require.Equal(t, 4096, key.N.BitLen())
+	require.True(t, k.leaf.Equal(key))
 
 	leaves, err := cert.ParseCertsPEM(data["cert"])
 	require.NoError(t, err)

@@ -113,7 +113,7 @@ func (s *SelfSigned) takeKeys() (*keys, error) {
 	if s.makeKeys != nil {
 		return s.makeKeys()
 	}
-	return newKeys()
+	return newKeys(keyBits)
 }
 
 // inject brings the due time forward when the bundle has just reached every configuration.

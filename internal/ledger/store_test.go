@@ -43,7 +43,7 @@ func TestAnUnreadableLedgerIsNeverOverwritten(t *testing.T) {
 		})
 	}
 	t.Run("binary data", func(t *testing.T) {
-		c := copyOf(id, &corev1.ConfigMap{BinaryData: map[string][]byte{"logo": {1}}})
+		c := copyOf(id, &corev1.ConfigMap{BinaryData: map[string][]byte{"logo": {1}}}, "", group.Ledger{})
 		require.ErrorIs(t, NewStore(expect(t).in, &rights{}, true).Swap(t.Context(), c, claimed), ErrUnreadable)
 	})
 }
