@@ -32,7 +32,7 @@ func untilRolled(n *bed.Namespace, zones bed.Zones, image string, wave int) time
 		}
 		ready, deleted := map[string]bool{}, 0
 		for len(ready) < len(zones)*size {
-			for ; deleted-len(ready) < wave && deleted < (len(ready)/size+1)*size; deleted++ {
+			for ; wave > 0 && deleted-len(ready) < wave && deleted < (len(ready)/size+1)*size; deleted++ {
 				require.NoError(n.T, pods.Delete(n.T.Context(), zones[deleted/size].Pod(deleted%size), metav1.DeleteOptions{}))
 			}
 			pod, open := (<-changes.ResultChan()).Object.(*corev1.Pod)
