@@ -131,14 +131,15 @@ func (s Snapshot) scaling(z *group.Zone) bool {
 		record.Cleanup.Due() || z.PodNamed(s.View.Ledger.Decommission.Pod) != nil
 }
 
-// growing takes a zone to have been scaled up if only its highest ordinals are down, and those are starting.
+// growing takes a zone to have been scaled up if it lacks pods, or if those that are down are starting
+// and no higher ordinal is much older. Pods are created and turn Ready in any order.
 func growing(z *group.Zone) bool {
+	const together = time.Minute
 	members := z.Members()
-	up := slices.IndexFunc(members, func(p *group.Pod) bool { return !p.Up() })
-	if up < 0 {
-		return z.Missing() > 0 && z.FirstMissing() == z.Start+len(members)
-	}
-	return !slices.ContainsFunc(members[up:], func(p *group.Pod) bool { return p.Ready || p.Terminating || p.WasReady() })
+	first := slices.IndexFunc(members, func(p *group.Pod) bool { return !p.Up() })
+	return z.Missing() > 0 || (first >= 0 && !slices.ContainsFunc(members[first:], func(p *group.Pod) bool {
+		return p.Terminating || (!p.Ready && p.WasReady()) || p.Created.Before(members[first].Created.Add(-together))
+	}))
 }
 
 func (s Snapshot) zone(z *group.Zone, census *budget.Census) Zone {

@@ -139,6 +139,10 @@ func TestStatusDiagnosesRollouts(t *testing.T) {
 	} {
 		bed.Await(t, series, func() bool { return operator.Metric(series) == want })
 	}
+	for path, part := range map[string]string{"/status": "<title>Echelon", "/status/": "<title>Echelon", "/status/page.js": "status.json"} {
+		_, body := operator.Get(path)
+		require.Contains(t, body, part)
+	}
 	_, served := operator.Get("/status.json")
 	asked := decodeReport(t, plugin(n, cli.ExitYes, "status", "-o", "json"))
 	require.Len(t, asked.Groups, 3)
@@ -197,7 +201,7 @@ func TestStatusDiagnosesAQuotaAndAMissingRight(t *testing.T) {
 	operator.Kill() // so as not to wait for its next access review
 	operator.Launch()
 	bed.Await(t, "the zone grows", zones.At(3))
-	awaitStatus(n, "db", `/db  Stalled\n  Why +no progress for over 2s: .*pod db-zone-a-2 is missing\n.*\n  Event +FailedCreate at .*exceeded quota: small`)
+	awaitStatus(n, "db", `/db  Stalled\n  Why +no progress for over 2s: .*pod db-zone-a-[12] is missing\n.*\n  Event +FailedCreate at .*exceeded quota: small`)
 	bed.Await(t, "the stall is a metric", func() bool { return operator.Metric(groupSeries(n, "group_state", "db", `state="Stalled"`)) == 1 })
 }
 

@@ -1,0 +1,29 @@
+package status_test
+
+import (
+	"os"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+func TestEveryCodeHasATroubleshootingEntry(t *testing.T) {
+	page, err := os.ReadFile("../../docs/troubleshooting.md")
+	require.NoError(t, err)
+	var entries []group.Code
+	section := ""
+	for _, match := range regexp.MustCompile(`(?m)^(###?) (\w+)\n\n[^#\s]`).FindAllStringSubmatch(string(page), -1) {
+		if match[1] == "##" {
+			section = match[2]
+			continue
+		}
+		code := group.Code(match[2])
+		entries = append(entries, code)
+		require.Equal(t, code.Warning(), section == "Faults", "%s is under %s", code, section)
+		require.Equal(t, code.Next() == "", section == "Changes", "%s is under %s", code, section)
+	}
+	require.ElementsMatch(t, group.Codes(), entries)
+}
