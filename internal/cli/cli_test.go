@@ -38,6 +38,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		"pause":                  "pause takes the names of groups or zones",
 		"pause db -A":            "unknown shorthand flag",
 		"can-evict prod/db-0":    "give the namespace with -n",
+		"can-evict node":         "lacks a name",
 		"can-evict sts/db":       "can-evict takes pods or nodes",
 		"lint -f -":              "found no Kubernetes object in -",
 		"status":                 "listing StatefulSets: ",

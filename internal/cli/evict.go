@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -58,6 +59,8 @@ func (s *session) evictees(ctx context.Context, arg, drained string) ([]*corev1.
 	switch {
 	case err != nil:
 		return nil, err
+	case name == "" || (k == "" && kinds[name] != ""):
+		return nil, fmt.Errorf("%q lacks a name; write pod NAME or node NAME", group.Clip(arg))
 	case k == kindGroup || k == kindZone:
 		return nil, fmt.Errorf("%s: can-evict takes pods or nodes", group.Clip(arg))
 	case k != kindNode:
@@ -75,6 +78,11 @@ func (s *session) evictees(ctx context.Context, arg, drained string) ([]*corev1.
 	if apierrors.IsForbidden(err) && drained == "" {
 		err = fmt.Errorf("%w; give -n to ask about one namespace", err)
 	}
+	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int {
+		aSet, aOrdinal, _ := group.SplitPodName(a.Name)
+		bSet, bOrdinal, _ := group.SplitPodName(b.Name)
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(aSet, bSet), cmp.Compare(aOrdinal, bOrdinal))
+	})
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		owner := metav1.GetControllerOfNoCopy(pod)
 		return pod.Annotations[corev1.MirrorPodAnnotationKey] != "" || (owner != nil && owner.Kind == "DaemonSet")

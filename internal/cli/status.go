@@ -37,6 +37,8 @@ func (a *app) status() *cobra.Command {
 				return err
 			case watch:
 				return a.watch(cmd.Context(), s, joinKind(args), report)
+			case len(report.Groups) == 0 && s.namespace != "":
+				a.note("Looked in namespace %s; -n names another, and -A takes all.", s.namespace)
 			}
 			return show(a, report, view.Status)
 		},
@@ -102,6 +104,7 @@ func (a *app) printNext(report status.Report, first bool) error {
 func (s screen) redraw(w io.Writer, report status.Report, first bool) error {
 	const home, clearLine, clearBelow, noWrap, wrap = "\x1b[H", "\x1b[K", "\x1b[J", "\x1b[?7l", "\x1b[?7h"
 	var text strings.Builder
+	s.Width-- // clearing the rest of a full line would take its last character
 	if err := view.Status(&text, report, s.Style); err != nil {
 		return err
 	}
