@@ -81,20 +81,46 @@ func (c *Cluster) watchSets(ctx context.Context, scope string, synced func(), br
 	}.Run(ctx, c.Rights)
 }
 
+// seenPod keeps only the name of a pod that no StatefulSet owns, since a first list can hold very many.
+type seenPod struct {
+	namespace, name string
+	owned           *group.Pod
+}
+
+func trimPod(pod *corev1.Pod) seenPod {
+	p := seenPod{namespace: pod.Namespace, name: pod.Name}
+	if group.OwnerOf(pod) != "" {
+		p.owned = group.PodOf(pod)
+	}
+	return p
+}
+
 func (c *Cluster) watchPods(ctx context.Context, scope string, synced func(), broken func(error)) {
-	kube.Watch[*corev1.Pod, *group.Pod]{
+	remove := func(p seenPod) { c.RemovePod(&group.Pod{Namespace: p.namespace, Name: p.name}) }
+	kube.Watch[*corev1.Pod, seenPod]{
 		Source:  kube.From(c.Core.Pods(scope), appsv1.StatefulSetPodNameLabel),
 		Right:   kube.Right{Verbs: "list watch", Resource: "pods", Namespace: scope},
 		Without: essential,
-		Trim: func(pod *corev1.Pod) *group.Pod {
-			if group.OwnerOf(pod) == "" {
-				return &group.Pod{Namespace: pod.Namespace, Name: pod.Name}
+		Trim:    trimPod,
+		Put: func(p seenPod) {
+			if p.owned != nil {
+				c.PutPod(p.owned)
+			} else {
+				remove(p)
 			}
-			return group.PodOf(pod)
 		},
-		Put: c.PutPod, Remove: c.RemovePod,
-		Replace: func(all []*group.Pod) { c.ReplacePods(scope, all); synced() },
-		Broken:  broken,
+		Remove: remove,
+		Replace: func(all []seenPod) {
+			var owned []*group.Pod
+			for _, p := range all {
+				if p.owned != nil {
+					owned = append(owned, p.owned)
+				}
+			}
+			c.ReplacePods(scope, owned)
+			synced()
+		},
+		Broken: broken,
 	}.Run(ctx, c.Rights)
 }
 

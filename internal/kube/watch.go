@@ -18,7 +18,7 @@ import (
 
 // pageSize bounds how many whole objects are in memory while a server that
 // cannot stream a list is read.
-const pageSize = 250
+const pageSize = 100
 
 // Source lists and watches one resource.
 type Source struct {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime/debug"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -90,7 +91,9 @@ func (o *operator) serve(starting, life context.Context, support *errgroup.Group
 		return err
 	}
 	support.Go(func() error {
-		o.cluster.Watch(life, o.Kubernetes.Namespaces, o.layer, o.registry, func() { close(o.synced) })
+		// The first lists are nearly all garbage, and would set the peak of the process's memory.
+		usual := debug.SetGCPercent(30)
+		o.cluster.Watch(life, o.Kubernetes.Namespaces, o.layer, o.registry, func() { debug.SetGCPercent(usual); close(o.synced) })
 		return nil
 	})
 	if !o.TLS.Enabled {
