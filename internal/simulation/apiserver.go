@@ -111,8 +111,10 @@ func (w *world) storeScale(r *scaleRequest) {
 			what = "scales down"
 		}
 		w.count(r.actor(), what, z.name+" to "+strconv.Itoa(r.to))
-		w.checkScale(r)
-		w.noteGrowth(z, r.to)
+		if w.checkScale(r); w.violation != nil {
+			return // the count may be more than the model has room for
+		}
+		w.noteGrowth(r)
 		w.editSet(z, func(s *set) { s.replicas, s.contested = r.to, r.by == nil && z.managed() })
 	}
 	r.reply(nil)

@@ -81,9 +81,6 @@ func (t *trialRecord) prove(r revision) {
 // checkRestart runs just before the operator deletes a pod.
 func (w *world) checkRestart(s *slot, d decision) {
 	z, revision := s.zone, s.pod.revision
-	if !z.maybe(d.began, func(spec specState, _ podStates) bool { return spec.update != revision && !spec.paused }) {
-		w.violate(Due, "%s restarts, though it is up to date or its zone is paused", s.name)
-	}
 	if w.afterRestart && s.pod.created.After(w.began) {
 		// The operator cannot know that a replacement has caught up until it has stored the answer.
 		s.outage.ended = w.now
@@ -97,6 +94,9 @@ func (w *world) checkRestart(s *slot, d decision) {
 		w.checkGates(s, d)
 	}
 	w.checkBudget(d, s)
+	if !z.maybe(d.began, func(spec specState, _ podStates) bool { return spec.update != revision && !spec.paused }) {
+		w.violate(Due, "%s restarts, though it is up to date or its zone is paused", s.name)
+	}
 	w.await(s)
 }
 

@@ -113,9 +113,12 @@ func (w *world) uncleaned(z *zone) *Violation {
 	return nil
 }
 
-// noteGrowth runs before a count is stored. A group's first ledger holds the sizes that growth is measured from.
-func (w *world) noteGrowth(z *zone, to int) {
-	if to > w.size && !z.specs.ever(time.Time{}, func(spec specState) bool { return spec.replicas > w.size }) {
-		z.grewWatched = strings.Contains(w.configMaps[ledger.OfGroup(z.key()).Name].data[ledger.DataKey], `"cleanup"`)
+// noteGrowth runs before a count is stored. Growth is measured from the size that the operator
+// has stored for the zone, which it does before its own first upscale unless a fault prevents that.
+func (w *world) noteGrowth(r *scaleRequest) {
+	z := r.zone
+	if r.to > w.size && !z.specs.ever(time.Time{}, func(spec specState) bool { return spec.replicas > w.size }) {
+		unhindered := r.by != nil && w.faultRate == 0 && r.by.thaw.IsZero()
+		z.grewWatched = unhindered || strings.Contains(w.configMaps[ledger.OfGroup(z.key()).Name].data[ledger.DataKey], `"cleanup"`)
 	}
 }

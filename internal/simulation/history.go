@@ -16,6 +16,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"echelon.dev/echelon/internal/group"
 )
 
 const (
@@ -58,6 +60,7 @@ type world struct {
 	scheduler
 	dice
 	without Safeguard
+	hides   bool // a setting that the scenario has
 
 	objects
 	processes []*process
@@ -96,6 +99,9 @@ func (h History) Run(t *testing.T) (outcome Outcome) {
 func (w *world) play() {
 	w.startClock()
 	w.populate()
+	if w.without.isSetting() && !w.hides && (w.without != group.KeyGuardDeletes || !w.guardDeletes) {
+		return
+	}
 	for range w.replicas {
 		w.start()
 	}

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"strings"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/cluster"
@@ -10,6 +11,7 @@ import (
 )
 
 // Safeguard is a mechanism that a history can go without, to show that the checks notice.
+// Besides those below, the key of any setting is one: the operator is not shown that setting.
 type Safeguard string
 
 const (
@@ -32,3 +34,5 @@ func (c unconfirmed) Live(_ context.Context, key group.Key) (*budget.View, error
 type neverUndone struct{ *podclient.Client }
 
 func (neverUndone) Cancel(context.Context, *group.Set, int, string) error { return nil }
+
+func (s Safeguard) isSetting() bool { return strings.Contains(string(s), "/") }

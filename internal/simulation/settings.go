@@ -115,6 +115,10 @@ func (w *world) describe(z *zone) {
 	} else {
 		w.describePacing(z, annotations)
 	}
+	for _, shown := range []settings{labels, annotations} {
+		w.hides = w.hides || shown[string(w.without)] != ""
+		delete(shown, string(w.without))
+	}
 }
 
 func (w *world) describeSizing(annotations settings) {

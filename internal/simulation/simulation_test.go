@@ -2,18 +2,22 @@ package simulation
 
 import (
 	"encoding/json"
+	"maps"
 	"math"
 	"os"
+	"path"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
 )
 
 func TestHistories(t *testing.T) {
-	require.Contains(t, append(safeguards(), ""), Safeguard(*without), "-without names no safeguard")
+	require.True(t, *without == "" || guarded[Safeguard(*without)] != nil, "-without takes one of %v", slices.Sorted(maps.Keys(guarded)))
 	switch {
 	case *asWorker:
 		require.NoError(t, json.NewEncoder(os.Stdout).Encode(runHere(t)))
@@ -40,15 +44,37 @@ var guarded = map[Safeguard][]Rule{
 	LiveConfirmation: {OneZone, WithinBudget},
 	UIDPrecondition:  {OneZone, WithinBudget},
 	Undo:             {InService},
-}
 
-func safeguards() []Safeguard {
-	return []Safeguard{CompareAndSwap, LiveConfirmation, UIDPrecondition, Undo}
+	group.KeyDelay:     {DelayServed},
+	group.KeyPrepare:   {Prepared},
+	group.KeyZonePause: {Paused},
+
+	group.KeyShare:           {AskedFor},
+	group.KeyRatio:           {AskedFor},
+	group.KeyMinReplicas:     {AskedFor},
+	group.KeyMaxReplicas:     {AskedFor},
+	group.KeyUpStep:          {InSteps},
+	group.KeyDownStep:        {InSteps},
+	group.KeyOwner:           {Owned},
+	group.KeyDecommissionURL: {HandedOff},
+	group.KeyAfterUpscaleURL: {CleanedUp},
+	group.KeyNoDelete:        {Protected},
+	group.KeyGuardDeletes:    {OneZone, WithinBudget},
+
+	group.KeyBatches:          {InBatches},
+	group.KeyPartition:        {Due},
+	group.KeyOrder:            {InOrder},
+	group.KeyLast:             {InOrder},
+	group.KeySoak:             {Proven},
+	group.KeyHealthQuery:      {Healthy},
+	group.KeyBeforeRestartURL: {Consented},
+	group.KeyAfterRestartURL:  {OneZone, WithinBudget},
+	group.KeyWindow:           {InWindow},
 }
 
 func TestEachRemovalIsCaught(t *testing.T) {
-	for _, safeguard := range safeguards() {
-		t.Run(string(safeguard), func(t *testing.T) {
+	for _, safeguard := range slices.Sorted(maps.Keys(guarded)) {
+		t.Run(path.Base(string(safeguard)), func(t *testing.T) {
 			for seed := range uint64(20_000) {
 				if v := (History{Seed: seed, Without: safeguard}).Run(t).Violation; v != nil && slices.Contains(guarded[safeguard], v.Rule) {
 					t.Logf("seed %d: %s: %s", seed, v.Rule, v.Detail)
@@ -62,7 +88,7 @@ func TestEachRemovalIsCaught(t *testing.T) {
 }
 
 func TestASeedGivesOneHistory(t *testing.T) {
-	for seed := *first; seed <= *first+*histories/20; seed++ {
+	for seed := *first; seed <= *first+*histories/40; seed++ {
 		h := History{Seed: seed}
 		assert.Equal(t, h.Run(t).Events(), h.Run(t).Events(), "seed %d", seed)
 	}

@@ -49,7 +49,7 @@ func (w *world) storedBudget() cluster.StoredBudget {
 	if err != nil {
 		panic(err)
 	}
-	b.GuardsDeletes = w.guardDeletes
+	b.GuardsDeletes = w.guardDeletes && w.without != group.KeyGuardDeletes
 	return cluster.StoredBudget{Namespace: namespace, Name: b.Name, UID: "budget", Generation: 1, Selector: b.Selector, Budget: b}
 }
 
