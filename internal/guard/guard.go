@@ -6,7 +6,6 @@ package guard
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"reflect"
 	"slices"
 	"sync"
@@ -14,7 +13,6 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
-	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
 )
 
@@ -46,6 +44,8 @@ type Guard struct {
 	Pods    Pods
 	// Changed is called for each group that a change of a ledger concerns. It must not block.
 	Changed func(group.Key)
+	// Pacer is optional.
+	Pacer Pacer
 
 	locks locks
 	// confirmed holds when each group's ledgers were last read for a transaction.
@@ -93,7 +93,7 @@ func (g *Guard) Peek(key group.Key) *budget.View {
 func (g *Guard) Reread(ctx context.Context, key group.Key) error {
 	v := g.Cluster.View(key)
 	ids := ledgerIDs(v)
-	unlock, err := g.locks.acquire(ctx, ids)
+	unlock, err := g.pacer().Acquire(ctx, ids)
 	if err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ type Transaction struct {
 // Transact runs a transaction, again after each conflict, and returns the view that it stored.
 func (g *Guard) Transact(ctx context.Context, t Transaction) (v *budget.View, err error) {
 	ids := ledgerIDs(g.Cluster.View(t.Key))
-	err = retry(ctx, func() (err error) {
+	err = g.retry(ctx, func() (err error) {
 		if v, err = g.attempt(ctx, t, ids); v != nil {
 			ids = ledgerIDs(v)
 		}
@@ -154,18 +154,18 @@ func (g *Guard) Transact(ctx context.Context, t Transaction) (v *budget.View, er
 	return v, err
 }
 
-func retry(ctx context.Context, attempt func() error) error {
+func (g *Guard) retry(ctx context.Context, attempt func() error) error {
 	const attempts = 12
 	for n := 1; ; n++ {
 		if err := attempt(); !errors.Is(err, ledger.ErrConflict) || n == attempts {
 			return err
 		}
-		kube.Sleep(ctx, rand.N(time.Duration(n*n)*2*time.Millisecond), nil) //nolint:gosec // jitter
+		g.pacer().Pause(ctx, time.Duration(n*n)*2*time.Millisecond)
 	}
 }
 
 func (g *Guard) attempt(ctx context.Context, t Transaction, ids []ledger.ID) (*budget.View, error) {
-	unlock, err := g.locks.acquire(ctx, ids)
+	unlock, err := g.pacer().Acquire(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
@@ -205,10 +205,10 @@ func (g *Guard) attempt(ctx context.Context, t Transaction, ids []ledger.ID) (*b
 
 // Amend edits a group's ledgers without confirming anything, for changes that let no pod go down.
 func (g *Guard) Amend(ctx context.Context, key group.Key, edit func(v *budget.View)) error {
-	return retry(ctx, func() error {
+	return g.retry(ctx, func() error {
 		v := g.Cluster.View(key)
 		ids := ledgerIDs(v)
-		unlock, err := g.locks.acquire(ctx, ids)
+		unlock, err := g.pacer().Acquire(ctx, ids)
 		if err != nil {
 			return err
 		}

@@ -3,13 +3,31 @@ package guard
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"sync"
+	"time"
 
+	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
 )
 
-// locks queues this process's transactions on a ledger. That only saves
+// Pacer decides when this process's transactions run. That only saves
 // conflicts: safety comes from the compare-and-swap.
+type Pacer interface {
+	// Acquire waits until no other transaction has any of the ledgers.
+	Acquire(ctx context.Context, ids []ledger.ID) (release func(), err error)
+	// Pause waits for a random time below the limit.
+	Pause(ctx context.Context, limit time.Duration)
+}
+
+func (g *Guard) pacer() Pacer {
+	if g.Pacer != nil {
+		return g.Pacer
+	}
+	return &g.locks
+}
+
+// locks is the Pacer that leaves the order to the runtime.
 type locks struct {
 	mu   sync.Mutex
 	held map[ledger.ID]*lock
@@ -20,7 +38,7 @@ type lock struct {
 	users int
 }
 
-func (l *locks) acquire(ctx context.Context, ids []ledger.ID) (release func(), err error) {
+func (l *locks) Acquire(ctx context.Context, ids []ledger.ID) (release func(), err error) {
 	if len(ids) == 0 {
 		return func() {}, nil
 	}
@@ -36,12 +54,16 @@ func (l *locks) acquire(ctx context.Context, ids []ledger.ID) (release func(), e
 		<-held.token
 		l.use(id, -1)
 	}
-	releaseRest, err := l.acquire(ctx, ids[1:])
+	releaseRest, err := l.Acquire(ctx, ids[1:])
 	if err != nil {
 		releaseFirst()
 		return nil, err
 	}
 	return func() { releaseRest(); releaseFirst() }, nil
+}
+
+func (*locks) Pause(ctx context.Context, limit time.Duration) {
+	kube.Sleep(ctx, rand.N(limit), nil) //nolint:gosec // jitter
 }
 
 func (l *locks) use(id ledger.ID, change int) *lock {
