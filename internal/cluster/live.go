@@ -27,6 +27,10 @@ func (c *Cluster) Live(ctx context.Context, key group.Key) (*budget.View, error)
 	for range 3 {
 		setQueries, podQuery := setQueries(assumed), podQuery(assumed)
 		live, err := c.list(ctx, key, setQueries, podQuery)
+		if err != nil && ctx.Err() != nil {
+			// Every list fails then, and the first to notice should not decide the wording.
+			return nil, fmt.Errorf("listing the StatefulSets and pods of %s: %w", key.Name, ctx.Err())
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -89,13 +90,13 @@ func (p *pass) restart(ctx context.Context, wave []rollout.Restart, claimed time
 	deletes.SetLimit(group.CallsAtOnce)
 	for i, restart := range wave {
 		deletes.Go(func() error {
-			if errs[i] = p.Cluster.DeletePod(ctx, restart.Pod); errors.Is(errs[i], cluster.ErrChanged) {
-				return nil // it is gone already
-			}
-			return errs[i]
+			errs[i] = p.Cluster.DeletePod(ctx, restart.Pod)
+			return nil
 		})
 	}
-	err := deletes.Wait()
+	_ = deletes.Wait()
+	// A pod that has changed is gone already.
+	err := cmp.Or(slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return errors.Is(err, cluster.ErrChanged) })...)
 	r := &p.m.rollout
 	r.waitingSince, r.lastZone, r.hasTurn = time.Now(), wave[0].Zone.Name, false
 	if r.restart.end(err, r.lastZone, "deleting a pod", restartBackoff); err != nil {
