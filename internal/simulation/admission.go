@@ -86,6 +86,9 @@ func (w *world) review(r *review, sent time.Time, next func(error)) {
 	}
 	w.after(webhookTimeout, func() { end(errWebhook) })
 	p.after(w.moment(), func() {
+		if over {
+			return
+		}
 		go func() {
 			ctx, cancel := context.WithTimeout(ctx, webhookTimeout*9/10)
 			defer cancel()

@@ -72,8 +72,6 @@ func (p *process) ask(ctx context.Context, c *call) error {
 		return err
 	}
 	c.from, c.done = p, make(chan struct{})
-	p.calls.Add(1)
-	defer p.calls.Add(-1)
 	p.w.post(letter{p, c.verb, c.object, func() {
 		p.whenRunning(func() {
 			if ctx.Err() == nil {
@@ -81,9 +79,19 @@ func (p *process) ask(ctx context.Context, c *call) error {
 			}
 		})
 	}})
+	if err := p.await(ctx, c.done); err != nil {
+		return err
+	}
+	return c.err
+}
+
+// await parks the calling goroutine until the scheduler closes a channel.
+func (p *process) await(ctx context.Context, done <-chan struct{}) error {
+	p.parked.Add(1)
+	defer p.parked.Add(-1)
 	select {
-	case <-c.done:
-		return c.err
+	case <-done:
+		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-p.killed:
@@ -179,7 +187,7 @@ func (c *call) deliver(err error) {
 		}
 		c.answered, c.err = true, err
 		close(c.done)
-		if c.verb == storeConfigMap && (apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)) {
+		if c.object == trackerName && (apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)) {
 			c.from.w.coverJitter()
 		}
 	})

@@ -46,5 +46,5 @@ func (w *world) checkReasons() {
 
 func (p *process) idle() bool {
 	behind := slices.ContainsFunc(p.watches.all(), func(wt *watch) bool { return !wt.current() })
-	return !p.dead && !p.frozen() && !behind && p.calls.Load() == 0 && p.queue.empty()
+	return !p.dead && !p.frozen() && !behind && p.parked.Load() == 0 && p.queue.empty()
 }

@@ -227,10 +227,7 @@ func (c metadataClient) List(ctx context.Context, options metav1.ListOptions) (*
 	})
 }
 
-const (
-	trackerName    = "zone-tracker"
-	storeConfigMap = "store configmap"
-)
+const trackerName = "zone-tracker"
 
 type configMap struct {
 	version int
@@ -270,7 +267,7 @@ func (c configMapClient) Update(ctx context.Context, object *corev1.ConfigMap, _
 
 func (c configMapClient) store(ctx context.Context, object *corev1.ConfigMap, version string, conflict error) (*corev1.ConfigMap, error) {
 	p, w, name, data := c.p, c.p.w, object.Name, shiftData(object.Data, c.p.skew)
-	return request(ctx, p, apiWrite, storeConfigMap, name, func(*call) (*corev1.ConfigMap, error) {
+	return request(ctx, p, apiWrite, "store configmap", name, func(*call) (*corev1.ConfigMap, error) {
 		if stale(version, w.configMaps[name].version) && w.without != CompareAndSwap {
 			w.count(p.name, "meets a conflict on", name)
 			return nil, conflict

@@ -52,7 +52,7 @@ type process struct {
 	life   context.Context //nolint:containedctx // bounds the reviews that it is asked for
 	stop   context.CancelFunc
 	killed <-chan struct{}
-	calls  atomic.Int32 // that are parked, or have yet to begin
+	parked atomic.Int32 // goroutines that wait for the scheduler
 
 	dead    bool
 	thaw    time.Time
@@ -88,7 +88,8 @@ func (p *process) assemble() {
 	configMaps := func(string) ledger.ConfigMaps { return configMapClient{p} }
 	pods := podclient.New(podTransport{p}, "cluster.local", podTimeout)
 
-	g := &guard.Guard{Cluster: c, Ledgers: ledger.NewStore(configMaps, c.Rights, w.replicas == 1), Pods: pods, Changed: p.queue.Add}
+	g := &guard.Guard{Cluster: c, Ledgers: ledger.NewStore(configMaps, c.Rights, w.replicas == 1), Pods: pods, Changed: p.queue.Add,
+		Pacer: &pacer{p: p}}
 	if w.tracker {
 		g.Tracker = ledger.NewTracker(configMaps, trackerName)
 	}
@@ -111,14 +112,9 @@ func (p *process) assemble() {
 // spawn starts a pass's background work when the scheduler says so, or at the replica's death so that it can end.
 func (p *process) spawn(work func()) {
 	begin := make(chan struct{})
-	p.calls.Add(1)
 	p.w.post(letter{p, "spawn", "", func() { p.after(p.w.instant(), func() { close(begin) }) }})
 	go func() {
-		select {
-		case <-begin:
-		case <-p.killed:
-		}
-		p.calls.Add(-1)
+		_ = p.await(p.life, begin)
 		work()
 	}()
 }

@@ -12,9 +12,9 @@ import (
 // maxSteps ends a history in which the operator spins.
 const maxSteps = 100_000
 
-// jitterCover outlasts the random pause that the operator takes after a
+// jitterCover outlasts the random pause that the zone tracker takes after a
 // conflict. Nothing else happens meanwhile, so its length leaves no mark.
-const jitterCover = 250 * time.Millisecond
+const jitterCover = 20 * time.Millisecond
 
 // scheduler orders what happens next by virtual time.
 type scheduler struct {
