@@ -172,18 +172,30 @@ func (o Outage) plus(other Outage) Outage {
 // Zone counts a zone's pods that are down or missing.
 func (c *Census) Zone(z *group.Zone) Outage {
 	outage, counted := c.outages[z]
-	if counted {
-		return outage
+	if !counted {
+		outage = c.count(z, nil)
+		c.outages[z] = outage
 	}
+	return outage
+}
+
+// beside counts what is down in a zone apart from one pod.
+func (c *Census) beside(z *group.Zone, p *group.Pod) Outage {
+	if c.Down(z, p) {
+		return c.count(z, p)
+	}
+	return c.Zone(z)
+}
+
+func (c *Census) count(z *group.Zone, except *group.Pod) (outage Outage) {
 	for _, p := range z.Pods {
-		if o, down := c.Inspect(z, p); down {
+		if o, down := c.Inspect(z, p); down && p != except {
 			outage = outage.plus(o)
 		}
 	}
 	if n := z.Missing(); n > 0 {
 		outage = outage.plus(Outage{Zone: z.Name, Count: n, Pod: z.PodName(z.FirstMissing()), State: "missing"})
 	}
-	c.outages[z] = outage
 	return outage
 }
 

@@ -34,13 +34,10 @@ func (v *View) MayDecommission(z *group.Zone, now time.Time) *group.Reason {
 		}
 	}
 	census, pod := v.Census(group.Downscale, now), z.Pod(top)
-	outage := census.Zone(z)
 	if pod == nil || pod.Terminating {
-		return outage.Reason(group.ZoneRecovering, z.Name, fmt.Sprintf("pod %s has to run to hand its data off", z.PodName(top)))
+		return census.Zone(z).Reason(group.ZoneRecovering, z.Name, fmt.Sprintf("pod %s has to run to hand its data off", z.PodName(top)))
 	}
-	if census.Down(z, pod) {
-		outage.Count--
-	}
+	outage := census.beside(z, pod)
 	if limit := z.MaxUnavailable.Of(z.Replicas); outage.Count >= limit {
 		return outage.Reason(group.ZoneRecovering, z.Name, fmt.Sprintf("a pod that is decommissioned counts as down, and %s allows %d", group.KeyMaxUnavailable, limit))
 	}

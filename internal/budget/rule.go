@@ -107,11 +107,7 @@ func (c *Census) admitToZone(b *Budget, allowance int, zones []*group.Zone, z *g
 		return Later(outage.Reason(group.OtherZoneDown, z.Name,
 			fmt.Sprintf("%s lets one zone be down at a time, and %s has %s down", b, outage.Zone, group.Count(outage.Count, "pod"))))
 	}
-	outage := c.Zone(z)
-	if c.Down(z, p) {
-		outage.Count--
-	}
-	if outage.Count >= allowance {
+	if outage := c.beside(z, p); outage.Count >= allowance {
 		return Later(outage.Reason(group.BudgetExhausted, z.Name,
 			fmt.Sprintf("%s allows %s down in a zone, and %s has %d down", b, group.Count(allowance, "pod"), z.Name, outage.Count)))
 	}
