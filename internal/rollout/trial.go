@@ -41,6 +41,9 @@ func (p *planner) release(z *group.Zone) group.Release {
 		r = group.Release{Set: z.UID, Stable: z.CurrentRevision}
 	}
 	if r.Revision != z.UpdateRevision {
+		if r.Passed {
+			r = stabilised(r) // a partition kept it from being concluded
+		}
 		r = group.Release{Set: z.UID, Stable: r.Stable, Previous: r.Previous, Revision: z.UpdateRevision}
 	}
 	return r
@@ -57,14 +60,22 @@ func concluded(z *group.Zone, r group.Release) group.Release {
 	if !r.Passed || slices.ContainsFunc(z.Members(), z.Outdated) {
 		return r
 	}
+	return stabilised(r)
+}
+
+func stabilised(r group.Release) group.Release {
 	if r.Revision == r.Previous {
 		r.Stable = "" // it was backed out of, and must not pass for a safe one to go back to
 	}
-	return group.Release{Set: z.UID, Stable: r.Revision, Previous: r.Stable}
+	return group.Release{Set: r.Set, Stable: r.Revision, Previous: r.Stable}
 }
 
 // reverting reports whether the zone goes back to a revision that has passed. A failing query must not prevent that.
-func reverting(r group.Release) bool { return r.Revision == r.Stable || r.Revision == r.Previous }
+func reverting(r group.Release) bool { return proven(r, r.Revision) }
+
+func proven(r group.Release, revision string) bool {
+	return revision == r.Stable || revision == r.Previous
+}
 
 // soak reports whether the zone has been available and healthy for long enough.
 func (p *planner) soak(z *group.Zone, r *group.Release) bool {
@@ -130,8 +141,7 @@ func healthReason(z *group.Zone, health group.Answer) *group.Reason {
 // healthy returns the pods of a wave that the health query lets go.
 func (p *planner) healthy(z *group.Zone, wave []*group.Pod) []*group.Pod {
 	r := p.release(z)
-	suspect := func(pod *group.Pod) bool { return pod.Revision != r.Stable }
-	suspects := slices.DeleteFunc(slices.Clone(wave), func(pod *group.Pod) bool { return !suspect(pod) })
+	suspects := slices.DeleteFunc(slices.Clone(wave), func(pod *group.Pod) bool { return proven(r, pod.Revision) })
 	switch {
 	case z.HealthQuery == "" || len(wave) == 0 || reverting(r) || p.promoted(z, group.Unhealthy):
 		return wave

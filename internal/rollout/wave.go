@@ -57,7 +57,7 @@ func (p *planner) choose(z *group.Zone, candidates []*group.Pod) (wave []*group.
 		switch {
 		case p.isClaimed(pod):
 			return 0
-		case z.Tried() && pod.Revision != p.release(z).Stable:
+		case z.Tried() && !proven(p.release(z), pod.Revision):
 			return 1 // on a revision that has not passed
 		}
 		return 2
