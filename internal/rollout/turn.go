@@ -46,7 +46,10 @@ func (p *planner) reserve(due, down []*group.Zone) {
 	}
 	for _, z := range down {
 		// Holding evictions back cannot help while something else keeps a zone down.
-		if outage := p.census.Zone(z); outage.Failing || (!outage.Since.IsZero() && p.Now.Sub(outage.Since) > rolloutTurn) {
+		if slices.ContainsFunc(z.Pods, func(pod *group.Pod) bool {
+			outage, _ := p.census.Inspect(z, pod)
+			return outage.Failing || (!outage.Since.IsZero() && p.Now.Sub(outage.Since) > rolloutTurn)
+		}) {
 			return
 		}
 	}
