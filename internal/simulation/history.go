@@ -16,8 +16,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"echelon.dev/echelon/internal/group"
 )
 
 const (
@@ -99,7 +97,7 @@ func (h History) Run(t *testing.T) (outcome Outcome) {
 func (w *world) play() {
 	w.startClock()
 	w.populate()
-	if w.without.isSetting() && !w.hides && (w.without != group.KeyGuardDeletes || !w.guardDeletes) {
+	if w.without.isSetting() && !w.hides {
 		return
 	}
 	for range w.replicas {

@@ -115,6 +115,7 @@ func (w *world) describe(z *zone) {
 	} else {
 		w.describePacing(z, annotations)
 	}
+	w.hides = w.hides || (w.guardDeletes && w.without == group.KeyGuardDeletes)
 	for _, shown := range []settings{labels, annotations} {
 		w.hides = w.hides || shown[string(w.without)] != ""
 		delete(shown, string(w.without))

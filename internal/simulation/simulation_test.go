@@ -33,9 +33,24 @@ func TestHistories(t *testing.T) {
 		for _, failure := range r.Failures {
 			t.Error(failure)
 		}
+		if r.Histories >= 2000 && *without == "" {
+			assert.Subset(t, slices.Collect(maps.Keys(r.Tally)), expected(), "some things no longer happen in any history")
+		}
 		t.Logf("%d histories from seed %d in %s, %d failing, %.2f ms of CPU each", r.Histories, *first,
 			time.Since(began).Round(time.Second), len(r.Failures), r.cpu.Seconds()*1000/float64(r.Histories))
 	}
+}
+
+// expected lists what has to happen for a pass to mean something.
+func expected() []string {
+	all := []string{"restarts", "evicts", "scales up", "scales down", "serves a delay", "cancels the delay of", "undoes the preparation of",
+		"begins the decommission of", "calls off the decommission of", "has the health query fail for", "is kept from scaling",
+		"meets a conflict on", "fails a UID precondition on", "does not store an admitted write to", "has a watch lag:", "has a watch break:",
+		"freezes", "loses the lease", "pod fails", "releases an image that crashes", "reverts", "is silent through a resync"}
+	for _, fault := range faultsOf[apiWrite] {
+		all = append(all, string(fault))
+	}
+	return all
 }
 
 // guarded holds the rules that each safeguard is there for.

@@ -1,0 +1,65 @@
+package simulation
+
+import (
+	"context"
+	"maps"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"echelon.dev/echelon/internal/ledger"
+)
+
+const trackerName = "zone-tracker"
+
+type configMap struct {
+	version int
+	data    map[string]string
+}
+
+func (m configMap) render(name string, skew time.Duration) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: strconv.Itoa(m.version)}, Data: shiftData(m.data, -skew)}
+}
+
+func shiftData(data map[string]string, by time.Duration) map[string]string {
+	shifted := maps.Clone(data)
+	for key, text := range data {
+		shifted[key] = shiftTimes(text, by)
+	}
+	return shifted
+}
+
+type configMapClient struct{ p *process }
+
+func (c configMapClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.ConfigMap, error) {
+	return read(ctx, c.p, "get configmap", name, func() (*corev1.ConfigMap, error) {
+		if stored, exists := c.p.w.configMaps[name]; exists {
+			return stored.render(name, c.p.skew), nil
+		}
+		return nil, errNotFound
+	})
+}
+
+func (c configMapClient) Create(ctx context.Context, object *corev1.ConfigMap, _ metav1.CreateOptions) (*corev1.ConfigMap, error) {
+	return c.store(ctx, object, "0", apierrors.NewAlreadyExists(corev1.Resource("configmaps"), object.Name))
+}
+
+func (c configMapClient) Update(ctx context.Context, object *corev1.ConfigMap, _ metav1.UpdateOptions) (*corev1.ConfigMap, error) {
+	return c.store(ctx, object, object.ResourceVersion, errConflict)
+}
+
+func (c configMapClient) store(ctx context.Context, object *corev1.ConfigMap, version string, conflict error) (*corev1.ConfigMap, error) {
+	p, w, name, data := c.p, c.p.w, object.Name, shiftData(object.Data, c.p.skew)
+	return request(ctx, p, apiWrite, "store configmap", name, func(*call) (*corev1.ConfigMap, error) {
+		if stale(version, w.configMaps[name].version) && w.without != CompareAndSwap {
+			w.count(p.name, "meets a conflict on", name)
+			return nil, conflict
+		}
+		w.configMaps[name] = configMap{w.nextVersion(), data}
+		w.noteDetail(p.name, "stores", name, data[ledger.DataKey])
+		return w.configMaps[name].render(name, p.skew), nil
+	})
+}

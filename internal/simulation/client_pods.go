@@ -1,0 +1,116 @@
+package simulation
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"echelon.dev/echelon/internal/group"
+)
+
+type coreClient struct {
+	coreclient.CoreV1Interface
+	p *process
+}
+
+func (c coreClient) Pods(string) coreclient.PodInterface { return podClient{p: c.p} }
+
+var coreContent = rest.ClientContentConfig{ContentType: runtime.ContentTypeJSON, GroupVersion: corev1.SchemeGroupVersion,
+	Negotiator: runtime.NewClientNegotiator(scheme.Codecs.WithoutConversion(), corev1.SchemeGroupVersion)}
+
+// RESTClient serves the deletion of pods.
+func (c coreClient) RESTClient() rest.Interface {
+	client, err := rest.NewRESTClient(&url.URL{Scheme: "http", Host: "api"}, "/api/v1", coreContent, nil, &http.Client{Transport: podClient{p: c.p}})
+	if err != nil {
+		panic(err)
+	}
+	return client
+}
+
+type podClient struct {
+	coreclient.PodInterface
+	p *process
+}
+
+func (c podClient) RoundTrip(r *http.Request) (*http.Response, error) {
+	var options metav1.DeleteOptions
+	if err := json.NewDecoder(r.Body).Decode(&options); err != nil {
+		return nil, err
+	}
+	var uid *types.UID
+	if options.Preconditions != nil {
+		uid = options.Preconditions.UID
+	}
+	p, name := c.p, path.Base(r.URL.Path)
+	began := p.queue.state(p.w.slotNamed(name).zone.key()).began
+	if err := p.ask(r.Context(), &call{kind: apiWrite, verb: "delete", object: name, serve: func(c *call) {
+		p.w.deletePod(p.w.slotNamed(name), uid, decision{cause: restart, by: p, began: began, made: c.sent}, c.reply)
+	}}); err != nil {
+		return nil, err
+	}
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+}
+
+func (c podClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.Pod, error) {
+	return read(ctx, c.p, "get pod", name, func() (*corev1.Pod, error) {
+		if s := c.p.w.slotNamed(name); s.pod != nil {
+			return s.pod.render(c.p.skew), nil
+		}
+		return nil, errNotFound
+	})
+}
+
+func (c podClient) Patch(ctx context.Context, name string, _ types.PatchType, body []byte, _ metav1.PatchOptions, _ ...string) (*corev1.Pod, error) {
+	var patch mergePatch
+	if err := json.Unmarshal(body, &patch); err != nil {
+		return nil, err
+	}
+	return request(ctx, c.p, apiWrite, "annotate", name, func(*call) (*corev1.Pod, error) {
+		s := c.p.w.slotNamed(name)
+		switch {
+		case s.pod == nil:
+			return nil, errNotFound
+		case stale(patch.Metadata.ResourceVersion, s.pod.version):
+			return nil, errConflict
+		}
+		c.p.w.editPod(s, "has its ready-time written", func(p *pod) { p.readyTime = patch.annotation(group.KeyReadyTime, c.p.skew) })
+		return s.pod.render(c.p.skew), nil
+	})
+}
+
+type metadataClient struct {
+	metadata.ResourceInterface
+	p *process
+}
+
+func (c metadataClient) Resource(schema.GroupVersionResource) metadata.Getter { return c }
+func (c metadataClient) Namespace(string) metadata.ResourceInterface          { return c }
+
+// List understands a selector that names zones.
+func (c metadataClient) List(ctx context.Context, options metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+	p, asked := c.p, time.Now()
+	return read(ctx, p, "list pods", options.LabelSelector, func() (*metav1.PartialObjectMetadataList, error) {
+		p.lookups = append(p.lookups, asked)
+		list := &metav1.PartialObjectMetadataList{Items: make([]metav1.PartialObjectMetadata, 0, p.w.zoneCount*p.w.size)}
+		for s := range p.w.slots {
+			if s.pod != nil && strings.Contains(options.LabelSelector, s.zone.name) {
+				list.Items = append(list.Items, metav1.PartialObjectMetadata{ObjectMeta: s.pod.metadata()})
+			}
+		}
+		return list, nil
+	})
+}
