@@ -105,6 +105,7 @@ func TestADirectoryIsSearched(t *testing.T) {
 func FuzzRead(f *testing.F) {
 	f.Add(strings.Join(list{follower, zoneB, service, selected, zpdb("db", ""), pdb("db", "minAvailable: 1"), hpa("apps/v1", "StatefulSet", "db-a"), installation("", "")}, "\n---\n"))
 	f.Fuzz(func(t *testing.T, text string) {
-		require.Equal(t, run(t, text), run(t, text), "the same input gives the same findings")
+		first, second := run(t, text), run(t, text)
+		require.Equal(t, first, second, "the same input gives the same findings")
 	})
 }

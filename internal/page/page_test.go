@@ -121,7 +121,7 @@ func TestInChromium(t *testing.T) {
 	b := open(t)
 	for _, test := range []struct {
 		name string
-		run  func(*testing.T, *tab)
+		run  func(*tab)
 	}{
 		{"it shows and follows a report", showsAndFollows},
 		{"it reads in light, in dark and without colour", readsInEveryScheme},
@@ -130,40 +130,40 @@ func TestInChromium(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			b.t = t
-			test.run(t, b)
+			test.run(b)
 		})
 	}
 }
 
-func showsAndFollows(t *testing.T, b *tab) {
+func showsAndFollows(b *tab) {
 	report := statustest.Report()
 	b.serve(report)
 	b.do(chromedp.Navigate(b.address + "/"))
 	b.awaitText("is in CrashLoopBackOff")
-	require.Equal(t, []string{"prod/ingester", "prod/store-gateway", "prod/compactor"}, eval[[]string](b, `[...document.querySelectorAll("h2")].map((h) => h.innerText)`))
-	require.Equal(t, "1 Blocked · Echelon", eval[string](b, "document.title"))
-	require.Equal(t, 1, b.count("main .pod.Failing"))
-	require.Regexp(t, `ends in 4[12]m`, eval[string](b, "document.body.innerText"), "the countdown goes by the operator's clock")
-	require.Empty(t, eval[[]string](b, `performance.getEntriesByType("resource").map((r) => r.name).filter((name) => !name.startsWith(location.href))`))
+	require.Equal(b.t, []string{"prod/ingester", "prod/store-gateway", "prod/compactor"}, eval[[]string](b, `[...document.querySelectorAll("h2")].map((h) => h.innerText)`))
+	require.Equal(b.t, "1 Blocked · Echelon", eval[string](b, "document.title"))
+	require.Equal(b.t, 1, b.count("main .pod.Failing"))
+	require.Regexp(b.t, `ends in 4[12]m`, eval[string](b, "document.body.innerText"), "the countdown goes by the operator's clock")
+	require.Empty(b.t, eval[[]string](b, `performance.getEntriesByType("resource").map((r) => r.name).filter((name) => !name.startsWith(location.href))`))
 
 	b.do(chromedp.Click(chromedp.CSS("details.Settled summary")))
 	b.await(`!document.querySelector("details.Settled .body")`)
 	b.report.Store(nil)
 	b.awaitText("The operator does not answer (HTTP 502). This is its report of")
-	require.Equal(t, 3, b.count("details"))
+	require.Equal(b.t, 3, b.count("details"))
 
 	report.Groups, report.Warnings = slices.DeleteFunc(report.Groups, func(g status.Group) bool { return g.State == status.Blocked }), []string{"It runs with -dry-run."}
 	b.serve(report)
 	b.awaitText("It runs with -dry-run.")
-	require.NotContains(t, eval[string](b, "document.body.innerText"), "does not answer")
-	require.Equal(t, 2, b.count("details"))
-	require.Equal(t, 1, b.count("details.Settled:not([open]) summary:focus"), "an update keeps the focus, and what was closed")
+	require.NotContains(b.t, eval[string](b, "document.body.innerText"), "does not answer")
+	require.Equal(b.t, 2, b.count("details"))
+	require.Equal(b.t, 1, b.count("details.Settled:not([open]) summary:focus"), "an update keeps the focus, and what was closed")
 
 	b.serve(status.NewReport(nil, report.Time))
 	b.awaitText("No StatefulSet has the label")
 }
 
-func readsInEveryScheme(t *testing.T, b *tab) {
+func readsInEveryScheme(b *tab) {
 	b.serve(statustest.Report())
 	b.do(chromedp.Navigate(b.address))
 	b.awaitText("is in CrashLoopBackOff")
@@ -173,14 +173,14 @@ func readsInEveryScheme(t *testing.T, b *tab) {
 		backgrounds[eval[string](b, "getComputedStyle(document.body).backgroundColor")] = true
 		b.look(scheme, chromedp.FullScreenshot(100))
 	}
-	require.Len(t, backgrounds, 2)
+	require.Len(b.t, backgrounds, 2)
 
 	b.emulate("forced-colors", "active")
 	shapes := eval[[]string](b, `[...document.querySelectorAll("#legend .pod")].map((pod) => {
 		const style = getComputedStyle(pod);
 		return [style.borderStyle, style.backgroundColor === style.borderColor, getComputedStyle(pod, "::before").content].join();
 	})`)
-	require.Len(t, slices.Compact(slices.Sorted(slices.Values(shapes))), 7, "no two kinds of pod differ in colour alone: %q", shapes)
+	require.Len(b.t, slices.Compact(slices.Sorted(slices.Values(shapes))), 7, "no two kinds of pod differ in colour alone: %q", shapes)
 	b.look("no-colour", chromedp.FullScreenshot(100))
 
 	b.emulate("prefers-color-scheme", "light")
@@ -189,23 +189,23 @@ func readsInEveryScheme(t *testing.T, b *tab) {
 	b.do(chromedp.EmulateViewport(1100, 600))
 }
 
-func keepsTextText(t *testing.T, b *tab) {
+func keepsTextText(b *tab) {
 	const markup = `"><img src=x onerror=alert(1)><b id=made>`
 	text, err := json.Marshal(statustest.Report())
-	require.NoError(t, err)
+	require.NoError(b.t, err)
 	quoted, err := json.Marshal(markup + strings.Repeat("x", 300))
-	require.NoError(t, err)
+	require.NoError(b.t, err)
 	inner := string(quoted[1 : len(quoted)-1])
 	hostile := []byte(strings.NewReplacer("ingester", inner, "CrashLoopBackOff", inner, "store-gateway", "b"+inner, "prod", inner).Replace(string(text)))
 	b.report.Store(&hostile)
 	b.do(chromedp.Navigate(b.address + "?filter=%22%3E%3Cimg"))
 	b.awaitText(markup)
-	require.Zero(t, b.count("img, #made"))
-	require.Equal(t, `"><img`, eval[string](b, `document.getElementById("filter").value`))
+	require.Zero(b.t, b.count("img, #made"))
+	require.Equal(b.t, `"><img`, eval[string](b, `document.getElementById("filter").value`))
 	b.look("markup", chromedp.CaptureScreenshot())
 }
 
-func scales(t *testing.T, b *tab) {
+func scales(b *tab) {
 	var groups []status.Group
 	for i := range 100 {
 		a, z, c := statustest.Zones(fmt.Sprint("tenant-", i), 200)
@@ -217,8 +217,8 @@ func scales(t *testing.T, b *tab) {
 	b.serve(status.NewReport(groups, gt.Now))
 	b.do(chromedp.Navigate(b.address))
 	b.awaitText("90 Settled")
-	require.Equal(t, 100, b.count("details"))
-	require.Equal(t, 8*600, b.count("main .pod"), "only the first groups in trouble are open")
+	require.Equal(b.t, 100, b.count("details"))
+	require.Equal(b.t, 8*600, b.count("main .pod"), "only the first groups in trouble are open")
 	b.look("large", chromedp.CaptureScreenshot())
 
 	b.do(chromedp.SendKeys(chromedp.CSS("#filter"), "Settled"))
@@ -226,7 +226,7 @@ func scales(t *testing.T, b *tab) {
 	b.look("list", chromedp.CaptureScreenshot())
 	b.do(chromedp.Click(chromedp.CSS("details:last-child summary")))
 	b.await(`document.querySelectorAll("main .pod").length === 600`)
-	require.Equal(t, "?filter=Settled", eval[string](b, "location.search"))
+	require.Equal(b.t, "?filter=Settled", eval[string](b, "location.search"))
 }
 
 func TestItServesOnlyThePage(t *testing.T) {
