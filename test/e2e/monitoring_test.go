@@ -132,8 +132,9 @@ func TestEveryQueriedMetricIsExportedAndEveryExportedOneDocumented(t *testing.T)
 		return strings.Contains(page, `reason="DownscaleDelayed"`)
 	})
 	_, page := operator.Get("/metrics")
+	documented := regexp.MustCompile("`\\w+`").FindAllString(projectFile(t, "docs", "monitoring.md"), -1)
 	for _, match := range regexp.MustCompile(`(?m)^# TYPE ((?:echelon|rollout_operator|kube)_\w+)`).FindAllStringSubmatch(page, -1) {
-		require.True(t, strings.Contains(projectFile(t, "docs", "monitoring.md"), "`"+match[1]+"`"), "docs/monitoring.md lacks %s", match[1])
+		require.Contains(t, documented, "`"+match[1]+"`", "docs/monitoring.md lacks a metric")
 	}
 
 	// The API server's counters appear once it has failed to call the chart's webhooks.
