@@ -48,6 +48,20 @@ func TestAnUnreadableLedgerIsNeverOverwritten(t *testing.T) {
 	})
 }
 
+func TestEachReadShowsWhatIsStoredNow(t *testing.T) {
+	data, err := Encode(claimed)
+	require.NoError(t, err)
+	sound, corrupt := exchange{verb: "get", data: data}, exchange{verb: "get", data: holding("{")}
+	exchanges := []exchange{sound, sound, corrupt, corrupt, sound, absent}
+	store := NewStore(expect(t, exchanges...).in, &rights{}, false)
+	for i, answer := range exchanges {
+		want, wantErr := Decode(answer.data)
+		c := read(t, store)
+		require.Equal(t, want, c.Ledger, i)
+		require.Equal(t, wantErr == nil, c.Err == nil, i)
+	}
+}
+
 func TestASwapNamesTheVersionThatWasReadAndKeepsWhatOthersAdded(t *testing.T) {
 	api := expect(t, exchange{verb: "get", data: map[string]string{DataKey: `{"version": 1}`, "note": "mine"}}, exchange{verb: "update"})
 	store := NewStore(api.in, &rights{}, false)
