@@ -105,6 +105,7 @@ func TestEvictionsInZoneMode(t *testing.T) {
 		"a pod that is down and claimed is one": {gt.Given{a.Pod(1, gt.Terminating), b, two, gt.Claimed(group.Eviction, "a-1", 0)}, allowed},
 		"the pod itself never counts":           {gt.Given{a.Pod(0, gt.NotReady), b, one}, allowed},
 		"nor does its own claim, on a retry":    {gt.Given{a, b, one, gt.Claimed(group.Eviction, "a-0", time.Second)}, allowed},
+		"it is not named as its own obstacle":   {gt.Given{a.Pod(0, gt.NotReady).Pod(2, gt.NotReady), b, one}, spent + "a-2"},
 		"a percentage is rounded down":          {gt.Given{gt.Zone("a", 7).Pod(1, gt.NotReady), b, percent(25)}, spent + "a-1"},
 		"and allows two of eight":               {gt.Given{gt.Zone("a", 8).Pod(1, gt.NotReady), b, percent(25)}, allowed},
 		"but not when only seven exist":         {gt.Given{gt.Zone("a", 8).Missing(1), b, percent(25)}, spent + "a-1"},

@@ -148,3 +148,12 @@ func TestAFailingQueryDoesNotPreventGoingBackFromARevisionThatPassed(t *testing.
 	o.replace(queried)
 	o.expect(time.Hour, query, unhealthy)
 }
+
+func TestPodsThatPassedAboveAPartitionAreNotRestartedPastAFailingQuery(t *testing.T) {
+	zone := queried.MaxUnavailable("3").Annotate(group.KeyPartition, "1").Pod(1, gt.Updated).Pod(2, gt.Updated)
+	o := newOperator(t, gt.Given{zone})
+	o.expect(0, query)
+	o.Replies[query] = group.ErrNotYet
+	o.replace(zone.Revisions(gt.Old, "v3"))
+	o.expect(time.Hour, query, unhealthy)
+}

@@ -36,6 +36,7 @@ func TestWhenARolloutReservesTheNextTurn(t *testing.T) {
 		"a new pod shows that something did": {gt.Given{a, other.Pod(0, gt.Replaced, gt.Starting)}, true},
 		"that was there before it waited":    {gt.Given{a, other, gt.Claimed(group.Eviction, "b-0", 40*time.Second)}, false},
 		"it waits for its own pod":           {gt.Given{a.Pod(0, gt.Updated, gt.Starting), other}, false},
+		"a zone is down for good anyway":     {gt.Given{a, other.Pod(1, gt.NotReady), evicted}, false},
 		"it is outside its window":           {gt.Given{a.Annotate(group.KeyWindow, "00:00-01:00"), other, gt.Claimed(group.Eviction, "a-0", time.Second)}, false},
 		"it is a drain's turn":               {gt.Given{a, other, evicted, gt.Reserved(group.Eviction, "b", time.Second)}, false},
 	} {
