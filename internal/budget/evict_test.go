@@ -2,7 +2,6 @@ package budget_test
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -156,7 +155,7 @@ func TestARefusalSaysSinceAndUntilWhen(t *testing.T) {
 }
 
 func TestADrainOfEveryPodGetsExactlyTheBudget(t *testing.T) {
-	gt.ForSeeds(t, 200, func(t *testing.T, r *rand.Rand) {
+	for r := range gt.Seeds(t, 200) {
 		limit, size, partitioned := 1+r.IntN(2), 2+r.IntN(4), r.IntN(2) == 0
 		given := gt.Given{gt.ZoneBudget(limit)}
 		if partitioned {
@@ -192,7 +191,7 @@ func TestADrainOfEveryPodGetsExactlyTheBudget(t *testing.T) {
 				v.Claim(group.Eviction, gt.Now, p)
 			}
 		}
-	})
+	}
 }
 
 func TestWhichDirectDeletesAreDecided(t *testing.T) {

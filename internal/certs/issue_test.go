@@ -23,8 +23,20 @@ var (
 	quiet   = slog.New(slog.DiscardHandler)
 )
 
-// weakKeys are quick to make, where real ones take seconds.
-func weakKeys() (*keys, error) { return newKeys(1024) }
+var (
+	keyRing  [6]*keys
+	keysUsed int
+)
+
+// weakKeys stands in for real ones, which take seconds to make. It repeats itself only after six calls.
+func weakKeys() (_ *keys, err error) {
+	keysUsed++
+	slot := &keyRing[keysUsed%len(keyRing)]
+	if *slot == nil {
+		*slot, err = newKeys(1024)
+	}
+	return *slot, err
+}
 
 // issued is a certificate with its own CA as the bundle.
 func issued(t *testing.T, s Subject, at time.Time) contents {
@@ -44,12 +56,12 @@ func issuedWith(t *testing.T, s Subject, k *keys, at time.Time) contents {
 }
 
 // verify checks a certificate as an API server with that bundle would.
-func verify(leaf *x509.Certificate, bundle []byte, name string, now time.Time) error {
+func verify(leaf *x509.Certificate, bundle []byte, now time.Time) error {
 	roots, err := cert.NewPoolFromBytes(bundle)
 	if err != nil {
 		return err
 	}
-	_, err = leaf.Verify(x509.VerifyOptions{DNSName: name, Roots: roots, CurrentTime: now})
+	_, err = leaf.Verify(x509.VerifyOptions{DNSName: host, Roots: roots, CurrentTime: now})
 	return err
 }
 
@@ -70,9 +82,9 @@ func TestACertificateHasTheFormThatRolloutOperatorReads(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "CN=rollout-operator,O=Example", leaves[0].Subject.String())
 	require.Equal(t, []string{host}, leaves[0].DNSNames)
-	require.NoError(t, verify(leaves[0], data["ca"], host, gt.Ago(time.Minute)), "for an API server whose clock is behind")
-	require.NoError(t, verify(leaves[0], data["ca"], host, gt.In(90*day)))
-	require.Error(t, verify(leaves[0], data["ca"], host, gt.In(90*day+time.Second)))
+	require.NoError(t, verify(leaves[0], data["ca"], gt.Ago(time.Minute)), "for an API server whose clock is behind")
+	require.NoError(t, verify(leaves[0], data["ca"], gt.In(90*day)))
+	require.Error(t, verify(leaves[0], data["ca"], gt.In(90*day+time.Second)))
 }
 
 func TestEveryKindOfNameIsIssuedOnce(t *testing.T) {

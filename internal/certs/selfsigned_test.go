@@ -67,7 +67,7 @@ func (r *replica) runFor(t *testing.T, d time.Duration) {
 
 func (r *replica) requireTrusted(t *testing.T) {
 	t.Helper()
-	require.NoError(t, verify(r.Certificate().Leaf, r.Hooks.bundle, host, time.Now()))
+	require.NoError(t, verify(r.Certificate().Leaf, r.Hooks.bundle, time.Now()))
 }
 
 func TestASoundSecretCostsNoWriteAndNoKey(t *testing.T) {
@@ -142,8 +142,8 @@ func TestARenewalSpreadsItsCABeforeItIsServed(t *testing.T) {
 
 		r.runFor(t, time.Minute)
 		require.NotEqual(t, first, r.Certificate().Leaf)
-		require.NoError(t, verify(r.Certificate().Leaf, spread, host, time.Now()))
-		require.NoError(t, verify(first, r.Hooks.bundle, host, time.Now()), "another replica may still serve the old one")
+		require.NoError(t, verify(r.Certificate().Leaf, spread, time.Now()))
+		require.NoError(t, verify(first, r.Hooks.bundle, time.Now()), "another replica may still serve the old one")
 		require.Equal(t, 1, r.keysMade)
 
 		r.runFor(t, 310*day)

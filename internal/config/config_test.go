@@ -23,7 +23,7 @@ func defaults() *config.Config {
 	return &config.Config{
 		LogFormat: "logfmt", LogLevel: slog.LevelInfo, Port: 8001,
 		Kubernetes: config.Kubernetes{Namespaces: []string{"prod"}, Home: "prod", ClusterDomain: "cluster.local.", Timeout: 5 * time.Minute, Burst: 10},
-		TLS: config.TLS{Port: 8443, Timeout: 10 * time.Second, SelfSigned: true, SecretName: "rollout-operator-self-signed-certificate", //nolint:gosec // a name
+		TLS: config.TLS{Port: 8443, Timeout: 10 * time.Second, SelfSigned: true, SecretName: "rollout-operator-self-signed-certificate",
 			Org: "Grafana Labs", Lifetime: model.Duration(365 * 24 * time.Hour), InjectCA: true},
 		Validation: config.Validation{ExcludedPaths: []string{"admission/no-downscale", "admission/prepare-downscale"}},
 		PodTimeout: 5 * time.Second, PollInterval: 5 * time.Second, MarkTimeout: 5 * time.Second, TrackerName: "rollout-operator-zone-tracker",

@@ -1,7 +1,6 @@
 package group_test
 
 import (
-	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -62,7 +61,7 @@ func TestARunawayUpscaleIsCheapToRecordAndToUndo(t *testing.T) {
 }
 
 func TestAnOrdinalThatHasRunSinceItWasAddedIsNeverPassedOver(t *testing.T) {
-	gt.ForSeeds(t, 100, func(t *testing.T, r *rand.Rand) {
+	for r := range gt.Seeds(t, 100) {
 		zone, z, growth := gt.Zone("a", 2), gt.Zone("a", 2).Build(), group.Growth{}
 		ran, seenEnd, watched := map[int]bool{0: true, 1: true}, z.End(), true
 		var lives []gt.PodState
@@ -94,5 +93,5 @@ func TestAnOrdinalThatHasRunSinceItWasAddedIsNeverPassedOver(t *testing.T) {
 				}
 			}
 		}
-	})
+	}
 }

@@ -196,8 +196,8 @@ func TestABadValueHasTheSafeReading(t *testing.T) {
 	require.False(t, settingsOf(mirroring.Label(group.KeyWriteBack, "false")).WriteBack)
 	require.Equal(t, group.Enforce, settingsOf(mirroring.Annotate(group.KeyOwner, "strict")).Owner)
 	require.Zero(t, settingsOf(mirroring.Annotate(group.KeyMirrorAPIVersion, "a/b/c")).Mirror)
-	for value, guards := range map[string]bool{"true": true, "True": true, "please": true, "": false, " false ": false, "No": false} {
-		require.Equal(t, guards, group.Guards(value), value)
+	for value, guards := range map[string]bool{"true": true, "True": true, "please": true, "": false, "false": false, "No": false} {
+		require.Equal(t, guards, group.Guards(" "+value), value)
 	}
 }
 

@@ -2,7 +2,6 @@ package group_test
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -66,7 +65,7 @@ func TestWindows(t *testing.T) {
 
 func TestAWindowOpensAtTheFirstMomentInsideIt(t *testing.T) {
 	const quarter = 15 * time.Minute
-	gt.ForSeeds(t, 300, func(t *testing.T, r *rand.Rand) {
+	for r := range gt.Seeds(t, 300) {
 		zone := gt.Pick(r, "Europe/Berlin", "America/New_York", "America/Santiago", "America/Havana", "Australia/Lord_Howe", "Africa/Casablanca", "Asia/Kathmandu")
 		location, err := time.LoadLocation(zone)
 		require.NoError(t, err)
@@ -88,5 +87,5 @@ func TestAWindowOpensAtTheFirstMomentInsideIt(t *testing.T) {
 			want = want.Add(quarter)
 		}
 		require.Equal(t, want, windows.Opens(now.Add(time.Second)), "%s at %s", text, now)
-	})
+	}
 }

@@ -1,18 +1,24 @@
 package grouptest
 
 import (
+	"iter"
 	"math/rand/v2"
-	"strconv"
 	"testing"
 )
 
-// ForSeeds checks a property once for each seed, in a subtest that is named after it.
-func ForSeeds(t *testing.T, seeds uint64, check func(t *testing.T, r *rand.Rand)) {
+// Seeds yields a source of randomness for each seed, and names the seed on which the test fails.
+func Seeds(t *testing.T, seeds uint64) iter.Seq[*rand.Rand] {
 	t.Helper()
-	for seed := range seeds {
-		t.Run("seed="+strconv.FormatUint(seed, 10), func(t *testing.T) {
-			check(t, rand.New(rand.NewPCG(seed, 0))) //nolint:gosec // a failure has to be repeatable
-		})
+	return func(yield func(*rand.Rand) bool) {
+		var seed uint64
+		defer func() {
+			if seed < seeds {
+				t.Logf("stopped at seed %d", seed)
+			}
+		}()
+		for seed < seeds && yield(rand.New(rand.NewPCG(seed, 0))) { //nolint:gosec // a failure has to be repeatable
+			seed++
+		}
 	}
 }
 

@@ -21,8 +21,10 @@ import (
 const (
 	Namespace = "prod"
 	Group     = "db"
-	// Old is the revision that zones start on, and New the one that Released brings.
-	Old, New = "v1", "v2"
+	// Old is the revision that zones start on.
+	Old = "v1"
+	// New is the revision that Released brings.
+	New = "v2"
 	// DelayURL is the address that Delayed sets.
 	DelayURL = "http://pod:8080/delay"
 	// HookURL is an address for any other setting that takes one.

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"math/rand/v2"
 	"strconv"
 	"strings"
 	"testing"
@@ -83,7 +82,7 @@ func TestNamesAreStable(t *testing.T) {
 }
 
 func TestEveryOwnerGetsAValidNameOfItsOwn(t *testing.T) {
-	gt.ForSeeds(t, 20, func(t *testing.T, r *rand.Rand) {
+	for r := range gt.Seeds(t, 20) {
 		owners := map[ID]string{}
 		for range 50 {
 			var text string
@@ -100,7 +99,7 @@ func TestEveryOwnerGetsAValidNameOfItsOwn(t *testing.T) {
 				owners[id] = owner
 			}
 		}
-	})
+	}
 }
 
 func FuzzDecode(f *testing.F) {

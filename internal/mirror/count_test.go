@@ -2,7 +2,6 @@ package mirror_test
 
 import (
 	"math"
-	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -62,7 +61,7 @@ func TestSteps(t *testing.T) {
 }
 
 func TestNoShareShrinksWhenTheTotalGrows(t *testing.T) {
-	gt.ForSeeds(t, 200, func(t *testing.T, r *rand.Rand) {
+	for r := range gt.Seeds(t, 200) {
 		weights, sum := make([]group.Decimal, 1+r.IntN(6)), 0.0
 		for i := range weights {
 			weights[i] = gt.Pick(r, 1, group.One, group.One, 2*group.One, 1000*group.One, 1+group.Decimal(r.IntN(5_000_000)))
@@ -83,7 +82,7 @@ func TestNoShareShrinksWhenTheTotalGrows(t *testing.T) {
 			require.Equal(t, total, given)
 			last = parts
 		}
-	})
+	}
 }
 
 func statusOf(given gt.Given, asked int) (int, bool) {
@@ -120,7 +119,7 @@ func TestTheStatusThatIsWrittenBack(t *testing.T) {
 
 // An autoscaler that saw any other status would keep correcting the count.
 func TestZonesAtTheirTargetsReportExactlyWhatWasAsked(t *testing.T) {
-	gt.ForSeeds(t, 300, func(t *testing.T, r *rand.Rand) {
+	for r := range gt.Seeds(t, 300) {
 		var zones []gt.ZoneBuilder
 		var before, after gt.Given
 		for _, name := range []string{"a", "b", "c"}[:1+r.IntN(3)] {
@@ -135,5 +134,5 @@ func TestZonesAtTheirTargetsReportExactlyWhatWasAsked(t *testing.T) {
 		}
 		status, _ := statusOf(after, asked)
 		require.Equal(t, asked, status)
-	})
+	}
 }

@@ -3,7 +3,6 @@ package mirror_test
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -122,7 +121,7 @@ func TestADownscaleIsDroppedIfItsGroundsChangeBeforeTheWrite(t *testing.T) {
 }
 
 func TestAZoneMovesTowardsItsTargetOrSaysWhyNot(t *testing.T) {
-	gt.ForSeeds(t, 300, func(t *testing.T, r *rand.Rand) {
+	for r := range gt.Seeds(t, 300) {
 		var given gt.Given
 		for _, name := range []string{"a", "b", "c"} {
 			z := mirroring(name, r.IntN(6)).From(gt.Pick(r, 0, 8)).Troubled(r, 15)
@@ -145,5 +144,5 @@ func TestAZoneMovesTowardsItsTargetOrSaysWhyNot(t *testing.T) {
 				}
 			}
 		}
-	})
+	}
 }

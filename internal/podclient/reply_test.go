@@ -16,9 +16,9 @@ import (
 func stamped(at time.Time) string { return fmt.Sprintf(`{"timestamp": %d}`, at.Unix()) }
 
 var soundReplies = map[string]time.Time{
-	stamped(gt.Ago(time.Hour)):                     gt.Ago(time.Hour),
-	stamped(gt.In(time.Minute)):                    gt.In(time.Minute), // the node's clock is ahead
-	" {\"state\": \"leaving\", \"timestamp\":1}\n": time.Unix(1, 0),
+	stamped(gt.Ago(time.Hour)):                    gt.Ago(time.Hour),
+	stamped(gt.In(time.Minute)):                   gt.In(time.Minute), // the node's clock is ahead
+	"{\"state\": \"leaving\", \"timestamp\":1}\n": time.Unix(1, 0),
 }
 
 var badReplies = map[string]string{

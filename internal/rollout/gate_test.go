@@ -1,7 +1,6 @@
 package rollout_test
 
 import (
-	"math/rand/v2"
 	"strconv"
 	"strings"
 	"testing"
@@ -45,7 +44,7 @@ func TestBatchesGrowAsListed(t *testing.T) {
 }
 
 func TestAnyBatchesRestartEveryPodOnceAndKeepTheirSizes(t *testing.T) {
-	gt.ForSeeds(t, 60, func(t *testing.T, r *rand.Rand) {
+	for r := range gt.Seeds(t, 60) {
 		size, limit, kept := 1+r.IntN(12), 1+r.IntN(6), r.IntN(3)
 		batches := []int{1 + r.IntN(2), 1 + r.IntN(5), 1 + r.IntN(8)}[:1+r.IntN(3)]
 		var typed []string
@@ -58,7 +57,7 @@ func TestAnyBatchesRestartEveryPodOnceAndKeepTheirSizes(t *testing.T) {
 		}
 		require.Equal(t, want, waves(t, released("a", size).From(r.IntN(12)).MaxUnavailable(strconv.Itoa(limit)).
 			Annotate(group.KeyBatches, strings.Join(typed, ",")).Annotate(group.KeyPartition, strconv.Itoa(kept))))
-	})
+	}
 }
 
 func TestBatchesPartitionsAndOrder(t *testing.T) {

@@ -2,7 +2,6 @@ package rollout_test
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -122,7 +121,7 @@ func TestTheRolloutWakesWhenTimeAloneLetsItGoOn(t *testing.T) {
 }
 
 func TestNoWaveTakesASecondZoneDownAndNoWaitLacksAReason(t *testing.T) {
-	gt.ForSeeds(t, 600, func(t *testing.T, r *rand.Rand) {
+	for r := range gt.Seeds(t, 600) {
 		given, claimed := gt.Given{gt.Pick[gt.Part](r, gt.Given{}, gt.ZoneBudget(1), gt.ZoneBudget(2), gt.PartitionBudget(1))}, map[string]bool{}
 		for _, name := range []string{"a", "b", "c"} {
 			size := 1 + r.IntN(5)
@@ -160,5 +159,5 @@ func TestNoWaveTakesASecondZoneDownAndNoWaitLacksAReason(t *testing.T) {
 		if slices.ContainsFunc(o.in.View.Zones, (*group.Zone).Rolling) {
 			require.True(t, len(wave) > 0 || len(o.plan.Reasons) > 0, story)
 		}
-	})
+	}
 }

@@ -22,11 +22,11 @@ import (
 // MaxReview holds two objects of the 3 MiB that the API server accepts, and their envelope.
 const MaxReview = 7 << 20
 
-// Request and Response serve admission.k8s.io/v1beta1 too, which has the same fields.
-type (
-	Request  = admissionv1.AdmissionRequest
-	Response = admissionv1.AdmissionResponse
-)
+// Request serves admission.k8s.io/v1beta1 too, which has the same fields.
+type Request = admissionv1.AdmissionRequest
+
+// Response serves both versions, as Request does.
+type Response = admissionv1.AdmissionResponse
 
 // Decide answers one review.
 type Decide func(context.Context, *Request) *Response
