@@ -117,7 +117,7 @@ func (v *View) pause(z, other *group.Zone, paced bool, now time.Time) *group.Rea
 		return group.Because(group.InvalidSetting, z.Name, object, "the pause after a downscale of %s is unknown: %v", other.Name, tracked.Err)
 	case pause > 0 && now.Before(until):
 		return group.Because(group.PauseBetweenZones, z.Name, object, "%s was scaled down at %s, and %s=%s keeps the other zones waiting until %s",
-			other.Name, group.Stamp(last), group.KeyZonePause, pause, group.Stamp(until)).Ending(until)
+			other.Name, group.Stamp(last), group.KeyZonePause, group.Spell(pause), group.Stamp(until)).Ending(until)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
 	"echelon.dev/echelon/internal/cli/view"
+	"echelon.dev/echelon/internal/config"
 	"echelon.dev/echelon/internal/version"
 )
 
@@ -75,7 +76,7 @@ func (a *app) command() *cobra.Command {
 
 	flags := root.PersistentFlags()
 	a.kubeconfig.AddFlags(flags)
-	flags.StringVar(&a.tracker, "zone-tracker", "rollout-operator-zone-tracker", "The ConfigMap that the operator's -zone-tracker.config-map-name names")
+	flags.StringVar(&a.tracker, "zone-tracker", config.DefaultTracker, "The ConfigMap that the operator's -zone-tracker.config-map-name names")
 	root.AddCommand(a.status(), a.wait(), a.pause(), a.resume(), a.restart(), a.promote(), a.canEvict(), a.lint())
 	a.completeFlags(root)
 	return root

@@ -11,6 +11,9 @@ import (
 	"github.com/prometheus/common/model"
 )
 
+// DefaultTracker is the zone tracker's usual ConfigMap.
+const DefaultTracker = "rollout-operator-zone-tracker"
+
 // Config is the parsed flags.
 type Config struct {
 	Version     bool
@@ -111,7 +114,7 @@ func (c *Config) flags(t *typed) *flag.FlagSet {
 	f.DurationVar(&c.PollInterval, "reconcile.interval", 5*time.Second, "How often a reference is polled when it may not be watched.")
 	f.DurationVar(&c.MarkTimeout, "zpdb.pod-ready-annotation-patch-timeout", 5*time.Second, "Limit on one write of a pod's ready-time annotation.")
 	f.BoolVar(&c.UseTracker, "use-zone-tracker", false, "Publish each downscale in a ConfigMap in place of an annotation.")
-	f.StringVar(&c.TrackerName, "zone-tracker.config-map-name", "rollout-operator-zone-tracker", "Name of that ConfigMap.")
+	f.StringVar(&c.TrackerName, "zone-tracker.config-map-name", DefaultTracker, "Name of that ConfigMap.")
 	f.StringVar(&c.PrometheusURL, "prometheus.url", "", "Base URL of the Prometheus API that health queries are asked of.")
 
 	k := &c.Kubernetes

@@ -67,6 +67,8 @@ func (p *pass) quiet(now time.Time) time.Time {
 	case p.view.LedgerErr != nil:
 	case d.Pod == "":
 		*h = handOffMemory{own: true}
+	case !d.Cancelling && d.Since.Sub(p.view.Ledger.CalledOff) > group.ClaimLifetime:
+		h.quiet = time.Time{} // no call in the other direction can be on its way
 	case !d.Since.Equal(h.since) && (p.Replicated || !h.own):
 		h.since, h.quiet = d.Since, now.Add(group.ClaimLifetime)
 	}

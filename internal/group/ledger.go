@@ -21,8 +21,10 @@ type Ledger struct {
 	Zones  map[string]Record `json:"zones,omitempty"`
 
 	Decommission Decommission `json:"decommission,omitzero"`
-	CatchUps     []CatchUp    `json:"catchUps,omitempty"`
-	Promotion    Promotion    `json:"promotion,omitzero"`
+	// CalledOff is when the calls that cancel a decommission last stopped being made.
+	CalledOff time.Time `json:"calledOff,omitzero"`
+	CatchUps  []CatchUp `json:"catchUps,omitempty"`
+	Promotion Promotion `json:"promotion,omitzero"`
 
 	// Notes and Last are for display.
 	Notes []Reason  `json:"notes,omitempty"`

@@ -104,6 +104,9 @@ func parseDuration(text string) (time.Duration, error) {
 	return 0, errors.New("is no duration; write a number with its unit, such as 90s, 15m, 1h30m or 2d")
 }
 
+// Spell writes a duration as a person would set it.
+func Spell(d time.Duration) string { return model.Duration(d).String() }
+
 func parsePositiveDuration(text string) (time.Duration, error) {
 	d, err := parseDuration(text)
 	if err == nil && d == 0 {

@@ -123,6 +123,9 @@ func (s Step) Record(v *budget.View, reading group.Reading, now time.Time) bool 
 	default:
 		d = group.Decommission{}
 	}
+	if v.Ledger.Decommission.Cancelling {
+		v.Ledger.CalledOff = now.UTC()
+	}
 	v.SetDecommission(d)
 	return true
 }

@@ -70,7 +70,7 @@ func TestADecommissionThatIsCalledOffCountsUntilThePodAgrees(t *testing.T) {
 	require.Equal(t, "a-2", o.view.Ledger.Decommission.Pod)
 	clear(o.Replies)
 	o.expect(time.Minute, callOff)
-	require.Zero(t, o.view.Ledger)
+	require.Zero(t, o.view.Ledger.Decommission)
 }
 
 func TestRemovingTheAnnotationEndsADecommissionThatThePodWillNotCallOff(t *testing.T) {
@@ -79,7 +79,7 @@ func TestRemovingTheAnnotationEndsADecommissionThatThePodWillNotCallOff(t *testi
 	o.replace(a)
 	o.Replies[callOff] = gt.ErrBroken
 	o.expect(0, callOff)
-	require.Zero(t, o.view.Ledger)
+	require.Zero(t, o.view.Ledger.Decommission)
 }
 
 func TestAYesFromBeforeAChangeOfMindRemovesNoPod(t *testing.T) {

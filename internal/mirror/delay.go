@@ -121,7 +121,7 @@ func (p *planner) delay(leaving []int, to int) int {
 }
 
 func (p *planner) describeDelay(leaving []int, top int) string {
-	text := fmt.Sprintf("pod %s waits out its delay of %s until %s", p.z.PodName(top), p.z.Delay, group.Stamp(p.due(top)))
+	text := fmt.Sprintf("pod %s waits out its delay of %s until %s", p.z.PodName(top), group.Spell(p.z.Delay), group.Stamp(p.due(top)))
 	if len(leaving) > 1 {
 		text += fmt.Sprintf(", the first of %d to leave", len(leaving))
 	}

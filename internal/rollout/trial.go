@@ -112,7 +112,7 @@ func (p *planner) soak(z *group.Zone, r *group.Release) bool {
 	if health.Yes && !p.Now.Before(end) {
 		return true
 	}
-	reason := group.Because(group.Soaking, z.Name, group.KeySoak, "%s soaks on revision %s for %s, until %s", z.Name, z.UpdateRevision, z.Soak, group.Stamp(end))
+	reason := group.Because(group.Soaking, z.Name, group.KeySoak, "%s soaks on revision %s for %s, until %s", z.Name, z.UpdateRevision, group.Spell(z.Soak), group.Stamp(end))
 	reason.Since = r.HealthySince
 	p.shut(group.Soaking, reason.Ending(end), false)
 	return false

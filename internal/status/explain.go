@@ -78,7 +78,7 @@ func (s Snapshot) Complete(planned []*group.Reason, earlier []group.Reason, fres
 		}
 	}
 	if r, at := s.NextStall(reasons); r != nil && !now.Before(at) {
-		stall := group.Because(group.Stalled, r.Zone, r.Object, "no progress for over %s: %s", s.View.Zone(r.Zone).ProgressDeadline, r.Message)
+		stall := group.Because(group.Stalled, r.Zone, r.Object, "no progress for over %s: %s", group.Spell(s.View.Zone(r.Zone).ProgressDeadline), r.Message)
 		stall.Since = r.Since
 		reasons = append(reasons, stall)
 	}

@@ -118,7 +118,7 @@ func TestTwoReplicasAdmitOneOfThreeSimultaneousDownscales(t *testing.T) {
 	})
 	for _, z := range zones.Settled() {
 		if z.Replicas() == 2 {
-			require.ErrorContains(t, z.Scale(1), group.KeyZonePause+"=1h0m0s")
+			require.ErrorContains(t, z.Scale(1), group.KeyZonePause+"=1h")
 		}
 	}
 }

@@ -91,7 +91,7 @@ func TestASoakSurvivesARestart(t *testing.T) {
 	began := zones[0].AwaitEvent(group.Soaking)
 	operator.Kill()
 	operator.Launch()
-	zones[1].AwaitEvent(group.Soaking, "24h")
+	zones[1].AwaitEvent(group.Soaking, "for 1d")
 	ready := n.Pod(zones[0].Pod(0)).Status.Conditions[0].LastTransitionTime
 	require.GreaterOrEqual(t, n.Pod(zones[1].Pod(0)).CreationTimestamp.Sub(ready.Time), soak)
 	for _, event := range n.Events() {
