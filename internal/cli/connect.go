@@ -2,7 +2,6 @@ package cli
 
 import (
 	"log/slog"
-	"net/http"
 
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
@@ -46,31 +45,17 @@ func (a *app) connect() (*session, error) {
 		return nil, err
 	}
 	config.QPS, config.WarningHandler = -1, rest.NewWarningWriter(a.ErrOut, rest.WarningWriterOptions{Deduplicate: true})
-	d := &dialer{config: config}
-	d.client, d.err = rest.HTTPClientFor(config)
+	d := &kube.Dialer{Config: config}
+	d.Client, d.Err = rest.HTTPClientFor(config)
 	s := &session{namespace: namespace, tracker: a.tracker,
-		apps: dial(d, appsclient.NewForConfigAndClient), core: dial(d, coreclient.NewForConfigAndClient), policy: dial(d, policyclient.NewForConfigAndClient),
-		authentication: dial(d, authenticationclient.NewForConfigAndClient), authorization: dial(d, authorizationclient.NewForConfigAndClient),
-		dynamic: dial(d, dynamic.NewForConfigAndClient), metadata: dial(d, metadata.NewForConfigAndClient)}
-	s.kinds = dial(d, discovery.NewDiscoveryClientForConfigAndClient)
-	if d.err != nil {
-		return nil, d.err
+		apps: kube.Dial(d, appsclient.NewForConfigAndClient), core: kube.Dial(d, coreclient.NewForConfigAndClient), policy: kube.Dial(d, policyclient.NewForConfigAndClient),
+		authentication: kube.Dial(d, authenticationclient.NewForConfigAndClient), authorization: kube.Dial(d, authorizationclient.NewForConfigAndClient),
+		dynamic: kube.Dial(d, dynamic.NewForConfigAndClient), metadata: kube.Dial(d, metadata.NewForConfigAndClient)}
+	s.kinds = kube.Dial(d, discovery.NewDiscoveryClientForConfigAndClient)
+	if d.Err != nil {
+		return nil, d.Err
 	}
 	s.rights = kube.NewRights(s.authorization.SelfSubjectAccessReviews(), slog.New(slog.DiscardHandler))
 	s.references = scale.NewInspector(s.kinds, s.dynamic, s.rights)
 	return s, nil
-}
-
-// dialer makes clients that share one connection, and keeps the first error.
-type dialer struct {
-	config *rest.Config
-	client *http.Client
-	err    error
-}
-
-func dial[T any](d *dialer, connect func(*rest.Config, *http.Client) (T, error)) (client T) {
-	if d.err == nil {
-		client, d.err = connect(d.config, d.client)
-	}
-	return client
 }

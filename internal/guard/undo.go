@@ -27,7 +27,7 @@ func (g *Guard) Undo(ctx context.Context, key group.Key, zone string) (Undone, e
 	_, err := g.Transact(ctx, Transaction{Key: key, Decide: func(v *budget.View, now time.Time) error {
 		z, stranded, began = v.Zone(zone), group.Prepared{}, now
 		if z == nil || v.LedgerErr != nil || now.Before(v.Ledger.Zones[zone].UndoUntil) {
-			return nil
+			return nil //nolint:nilerr // an unusable ledger is reported for the group as such
 		}
 		if stranded = v.Stranded(z); !stranded.IsZero() {
 			v.Ledger.Edit(zone, func(r *group.Record) { r.UndoUntil = now.Add(group.ClaimLifetime) })

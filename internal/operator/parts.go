@@ -38,20 +38,6 @@ type parts struct {
 	hooks      *webhook.Hooks
 }
 
-// dialer makes clients that share one connection, and keeps the first error.
-type dialer struct {
-	config *rest.Config
-	client *http.Client
-	err    error
-}
-
-func dial[T any](d *dialer, connect func(*rest.Config, *http.Client) (T, error)) (client T) {
-	if d.err == nil {
-		client, d.err = connect(d.config, d.client)
-	}
-	return client
-}
-
 // assemble starts only what runs on demand. That ends with the context.
 func (o *operator) assemble(ctx context.Context) error {
 	api, err := connect(&o.Kubernetes)
@@ -67,16 +53,16 @@ func (o *operator) assemble(ctx context.Context) error {
 	if o.DryRun {
 		transport = readOnly(transport)
 	}
-	d := &dialer{config: api, client: &http.Client{Transport: transport}}
+	d := &kube.Dialer{Config: api, Client: &http.Client{Transport: transport}}
 
 	queue := controller.NewQueue()
 	c := &cluster.Cluster{Cache: cluster.NewCache(queue.Add), Log: o.log,
-		Apps: dial(d, appsclient.NewForConfigAndClient), Core: dial(d, coreclient.NewForConfigAndClient),
-		Dynamic: dial(d, dynamic.NewForConfigAndClient), Metadata: dial(d, metadata.NewForConfigAndClient)}
-	o.admission, o.leases = dial(d, admissionclient.NewForConfigAndClient), dial(d, coordinationclient.NewForConfigAndClient)
-	reviews, kinds := dial(d, authorizationclient.NewForConfigAndClient), dial(d, discovery.NewDiscoveryClientForConfigAndClient)
-	if d.err != nil {
-		return d.err
+		Apps: kube.Dial(d, appsclient.NewForConfigAndClient), Core: kube.Dial(d, coreclient.NewForConfigAndClient),
+		Dynamic: kube.Dial(d, dynamic.NewForConfigAndClient), Metadata: kube.Dial(d, metadata.NewForConfigAndClient)}
+	o.admission, o.leases = kube.Dial(d, admissionclient.NewForConfigAndClient), kube.Dial(d, coordinationclient.NewForConfigAndClient)
+	reviews, kinds := kube.Dial(d, authorizationclient.NewForConfigAndClient), kube.Dial(d, discovery.NewDiscoveryClientForConfigAndClient)
+	if d.Err != nil {
+		return d.Err
 	}
 	c.Rights = kube.NewRights(reviews.SelfSubjectAccessReviews(), o.log)
 	o.cluster, o.events = c, status.NewEventWriter(ctx, c.Core, c.Rights)

@@ -51,7 +51,7 @@ func (m *externalMetrics) routes() http.Handler {
 	routes := http.NewServeMux()
 	reply := func(w http.ResponseWriter, format string, args ...any) {
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = fmt.Fprintf(w, format, args...)
+		_, _ = fmt.Fprintf(w, format, args...) //nolint:gosec // JSON, with its one input quoted
 	}
 	routes.HandleFunc("/apis/"+externalMetricsVersion, func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, `{"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": %q,

@@ -18,7 +18,7 @@ import (
 	bed "echelon.dev/echelon/internal/testbed"
 )
 
-const secretName = "rollout-operator-self-signed-certificate" //nolint:gosec // a name
+const secretName = "rollout-operator-self-signed-certificate"
 
 // served makes a new connection, and returns the certificate that the operator presents.
 func served(t *testing.T, operator *bed.Operator) *x509.Certificate {

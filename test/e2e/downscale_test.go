@@ -96,8 +96,8 @@ func TestEveryClientCanDownscale(t *testing.T) {
 func TestTwoReplicasAdmitOneOfThreeSimultaneousDownscales(t *testing.T) {
 	n := namespace(t)
 	zones := n.Group("db", 2, bed.Prepare("1h"))
-	tls, ca := n.CertificateFlags()
-	flags := append(tls, "-leader-elect", "-use-zone-tracker")
+	flags, ca := n.CertificateFlags()
+	flags = append(flags, "-leader-elect", "-use-zone-tracker")
 	n.Admit(ca, n.Start(flags...), n.Start(flags...))
 
 	var admitted atomic.Int32

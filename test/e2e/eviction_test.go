@@ -33,8 +33,8 @@ func TestDrainsAndARolloutAllFinishWithinTheBudget(t *testing.T) {
 	n := namespace(t)
 	zones := n.Group("db", 4, bed.Annotation(group.KeyMaxUnavailable, "2"))
 	require.NoError(t, n.Budget("db", bed.JSON{"maxUnavailable": 2}))
-	tls, ca := n.CertificateFlags()
-	flags := append(tls, "-leader-elect")
+	flags, ca := n.CertificateFlags()
+	flags = append(flags, "-leader-elect")
 	n.Admit(ca, n.Start(flags...), n.Start(flags...))
 	observer := zones.Observe()
 

@@ -161,8 +161,8 @@ func (s *soak) fault(mortal []*bed.Operator) {
 		for _, operator := range s.operators {
 			if kind == "errors" {
 				operator.Inject(func(bed.Request) bed.Fault {
-					return []bed.Fault{bed.Refuse, bed.LoseReply, bed.Deliver, bed.Deliver}[rand.N(4)]
-				}) //nolint:gosec // as above
+					return []bed.Fault{bed.Refuse, bed.LoseReply, bed.Deliver, bed.Deliver}[rand.N(4)] //nolint:gosec // as above
+				})
 				defer operator.Inject(nil)
 			} else {
 				defer operator.FreezeWatches()()
