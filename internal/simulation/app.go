@@ -78,6 +78,7 @@ func (w *world) serveApp(s *slot, c *call) reply {
 	case "POST " + preparePath:
 		w.count(caller, "prepares", s.name)
 		a.prepared = true
+		w.relent(s, 5)
 	case "DELETE " + preparePath:
 		w.count(caller, "undoes the preparation of", s.name)
 		a.prepared = false
@@ -87,6 +88,7 @@ func (w *world) serveApp(s *slot, c *call) reply {
 			a.delayedSince = w.now
 		} else {
 			w.note(caller, "asks for the delay of", s.name)
+			w.relent(s, 5)
 		}
 		answer.body = `{"timestamp":` + strconv.FormatInt(seenBy(c.from.skew, a.delayedSince).Unix(), 10) + `}`
 	case "DELETE " + delayPath:

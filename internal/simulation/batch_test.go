@@ -66,7 +66,7 @@ func runInWorkers(t *testing.T) result {
 	total, told := result{Tally: Tally{}}, time.Now()
 	batches, ctx := errgroup.WithContext(t.Context())
 	batches.SetLimit(*workers)
-	size := min(batchSize, *histories/uint64(max(*workers, 1))+1) //nolint:gosec // it is positive
+	size := min(batchSize, *histories/uint64(max(*workers, 1))+1)
 	for done := uint64(0); done < *histories; done += size {
 		batches.Go(func() error {
 			mu.Lock()

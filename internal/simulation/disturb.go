@@ -68,7 +68,6 @@ func (w *world) revertIfSick() {
 			return
 		}
 	}
-	w.tally["is rid of an image that fails its query"]++
 }
 
 func (w *world) newRevision() revision {
@@ -163,6 +162,15 @@ func (w *world) rescale() {
 	}
 }
 
+// relent may call a downscale off just after a pod has heard of it, which chance alone would seldom do.
+func (w *world) relent(s *slot, percent int) {
+	if w.relented || w.scaling == byHand || !w.faulty() || !w.chance(percent) {
+		return
+	}
+	w.relented = true
+	w.after(w.spread(time.Millisecond, 10*time.Second), func() { w.setReference(reference{replicas: (s.ordinal + 1) * w.perRow()}) })
+}
+
 // drainNode evicts pods of any zones at the same moment.
 func (w *world) drainNode() {
 	for range w.number(1, 3) {
@@ -195,7 +203,7 @@ func (w *world) failPod() { w.fail(w.anySlot()) }
 
 func (w *world) losePod() {
 	s := w.anySlot()
-	w.count("node", "loses", s.name)
+	w.count("node", "fails under", s.name)
 	w.terminate(s)
 }
 

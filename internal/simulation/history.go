@@ -72,6 +72,7 @@ type world struct {
 	// unmonitoredUntil is when Prometheus is back.
 	unmonitoredUntil time.Time
 	promotion        promotion
+	relented         bool
 	releasedSick     bool
 
 	trace     trace

@@ -40,6 +40,7 @@ func (w *world) serveHook(s *slot, c *call) (status int) {
 		if !a.handOff.begun() {
 			w.count(caller, "begins the decommission of", s.name)
 			w.checkHandOff(s, c)
+			w.relent(s, 35)
 		}
 		return w.work(&a.handOff, caller, "decommission", s)
 	case "DELETE " + decommissionPath:
@@ -55,7 +56,10 @@ func (w *world) serveHook(s *slot, c *call) (status int) {
 		s.cleaned = s.cleaned || status == http.StatusOK
 		return status
 	case "POST " + beforeRestartPath:
-		return w.work(&a.stop, caller, "restart", s)
+		if status = w.work(&a.stop, caller, "restart", s); status != http.StatusOK && w.faulty() && w.chance(10) {
+			w.promote()
+		}
+		return status
 	case "POST " + afterRestartPath:
 		if status = w.work(&a.catchUp, caller, "catch-up", s); status == http.StatusOK && !s.pod.terminating {
 			s.awaited = false

@@ -105,7 +105,8 @@ func TestEachRemovalIsCaught(t *testing.T) {
 func TestASeedGivesOneHistory(t *testing.T) {
 	for seed := *first; seed <= *first+*histories/40; seed++ {
 		h := History{Seed: seed}
-		assert.Equal(t, h.Run(t).Events(), h.Run(t).Events(), "seed %d", seed)
+		once, again := h.Run(t), h.Run(t)
+		assert.Equal(t, once.Events(), again.Events(), "seed %d", seed)
 	}
 	assert.NotEqual(t, History{Seed: 1}.Run(t).Events(), History{Seed: 2}.Run(t).Events())
 }
