@@ -37,6 +37,9 @@ const parallelRequests = 16
 // ErrChanged means that the object is no longer the one that a write was planned on.
 var ErrChanged = errors.New("it was changed in the meantime")
 
+// ErrLate is the ErrChanged of a write that only the status got in the way of, too long after its claim to be repeated.
+var ErrLate = fmt.Errorf("%w, and the write was slow", ErrChanged)
+
 // patch is a JSON merge patch. A UID or a resourceVersion in it is a precondition.
 type patch struct {
 	Metadata patchMetadata `json:"metadata"`
@@ -82,7 +85,8 @@ var errMutated = errors.New("a mutating webhook or policy changed")
 // SetReplicas writes spec.replicas on the version of the set that the count was
 // planned on. After a conflict it goes on only if nothing but the status has moved.
 func (c *Cluster) SetReplicas(ctx context.Context, planned *group.Set, replicas int, dryRun bool) error {
-	const attempts = 5
+	const attempts, repeatWithin = 5, time.Second
+	began := time.Now()
 	for set, attempt := planned, 1; ; attempt++ {
 		err := c.patchSet(ctx, set, patch{Metadata: patchMetadata{ResourceVersion: set.ResourceVersion}, Spec: &patchSpec{replicas}}, dryRun)
 		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
@@ -93,6 +97,9 @@ func (c *Cluster) SetReplicas(ctx context.Context, planned *group.Set, replicas 
 		}
 		if set == nil || !set.SameSpec(planned) || attempt == attempts {
 			return ErrChanged
+		}
+		if !dryRun && replicas < set.Replicas && time.Since(began) > repeatWithin {
+			return ErrLate
 		}
 	}
 }

@@ -58,13 +58,23 @@ func (c *Controller) downscale(ctx context.Context, step mirror.Step) error {
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(ctx.Err(), c.Guard.Refresh(ctx, permit)); err != nil {
+	for {
+		if err := c.write(ctx, permit, step.Replicas); !errors.Is(err, cluster.ErrLate) {
+			return err
+		}
+	}
+}
+
+// write stores a permitted downscale on a fresh claim. It gives the permit up if that is certain to have failed.
+func (c *Controller) write(ctx context.Context, permit *guard.Permit, replicas int) error {
+	if err := errors.Join(ctx.Err(), c.Guard.Refresh(ctx, permit)); err != nil {
 		c.Guard.Abandon(ctx, permit)
 		return err
 	}
 	sending, cancel := context.WithDeadline(ctx, permit.Deadline())
 	defer cancel()
-	if err = c.Cluster.SetReplicas(sending, permit.Zone.Set, step.Replicas, false); refused(err) {
+	err := c.Cluster.SetReplicas(sending, permit.Zone.Set, replicas, false)
+	if refused(err) && !errors.Is(err, cluster.ErrLate) {
 		c.Guard.Abandon(ctx, permit)
 	}
 	return err
