@@ -44,7 +44,8 @@ func settleRecord(r *group.Record, z *group.Zone, readAt time.Time) {
 	var open []group.Intent
 	for _, intent := range r.Intents {
 		moved := z != nil && (z.UID != intent.UID || z.Generation > intent.Generation)
-		if moved && z.UID == intent.UID && z.Replicas < intent.From && !intent.Harmless {
+		// After two changes, the second may have reversed it.
+		if moved && z.UID == intent.UID && (z.Replicas < intent.From || z.Generation > intent.Generation+1) && !intent.Harmless {
 			r.Downscaled(z, group.Earliest(readAt, intent.Lapse()))
 		}
 		if !moved && readAt.Before(intent.Lapse()) {
