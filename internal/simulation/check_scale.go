@@ -98,9 +98,11 @@ func (w *world) checkPause(z *zone, d decision, leaving []*slot) {
 	if w.zonePause == 0 || !slices.ContainsFunc(leaving, func(s *slot) bool { return s.owed(d.began) }) {
 		return
 	}
+	// force-replicas on a follower is a person's way round the pause, also past a downscale that is on its way.
+	forced := func(z *zone) bool { return z.leader != nil && z.set.force != nil }
 	for _, other := range w.zones {
-		// force-replicas on a follower is a person's way round the pause.
-		if other != z && other.group == z.group && w.now.Sub(other.shrank) < w.zonePause-maxSkew && (z.leader == nil || z.set.force == nil) {
+		excused := forced(z) || (forced(other) && other.shrank.After(d.began))
+		if other != z && other.group == z.group && w.now.Sub(other.shrank) < w.zonePause-maxSkew && !excused {
 			w.violate(Paused, "%s shrinks %s after %s", z.name, w.now.Sub(other.shrank), other.name)
 		}
 	}
