@@ -40,6 +40,7 @@ func (c *Controller) callHook(ctx context.Context, z *group.Zone, ask group.Ask,
 		return c.Health.Check(ctx, ask.URL)
 	case group.KeyDecommissionURL:
 		// A leader that was replaced unawares must not restart what its successor has called off.
+		began := time.Now()
 		reading, cancel := context.WithTimeout(ctx, passTimeout/6)
 		defer cancel()
 		if err := c.Guard.Reread(reading, z.Key()); err != nil {
@@ -47,6 +48,9 @@ func (c *Controller) callHook(ctx context.Context, z *group.Zone, ask group.Ask,
 		}
 		if !current(c.Guard.Peek(z.Key()).Ledger) {
 			return errors.New("the ledger has changed")
+		}
+		if err := guard.Fresh(began); err != nil {
+			return err
 		}
 	}
 	return c.Pods.Ask(ctx, z.Set, ask.Ordinal, ask.URL, ask.Cancel)

@@ -42,9 +42,10 @@ func (p *pass) scale(ctx context.Context) {
 	for _, step := range steps {
 		p.explain(step.Reasons...)
 		p.wakeAt(step.Wake)
+		booked := time.Now()
 		listed := p.list(ctx, &step)
 		p.m.mu.Lock()
-		p.advance(step, listed)
+		p.advance(step, listed, booked)
 		p.m.mu.Unlock()
 		p.move(ctx, step)
 		p.noteCleanup(ctx, step)
@@ -163,11 +164,7 @@ func (p *pass) list(ctx context.Context, step *mirror.Step) bool {
 		return len(step.List) == 0
 	}
 	var cancel []int
-	began := time.Now()
 	err := p.Guard.Amend(ctx, p.view.Key, func(v *budget.View) { cancel = step.Book(v, time.Now()) })
-	if err == nil && len(cancel) > 0 {
-		err = guard.Fresh(began)
-	}
 	if step.Cancel = cancel; err != nil {
 		step.Cancel = nil
 		p.fail(z.Name, "updating the ledger", err)
@@ -180,15 +177,15 @@ func (p *pass) list(ctx context.Context, step *mirror.Step) bool {
 }
 
 // advance starts a step's calls and its downscale. It needs the memory's mutex.
-func (p *pass) advance(step mirror.Step, listed bool) {
+func (p *pass) advance(step mirror.Step, listed bool, booked time.Time) {
 	z, zm := step.Zone, p.m.zone(step.Zone)
 	maps.DeleteFunc(zm.calls, func(ordinal int, call group.Call) bool { return !z.Wants(ordinal) && !call.Pending })
 	for _, ordinal := range step.Cancel {
-		p.call(z, zm, ordinal, group.RequestTo(z, ordinal, step.URL, true))
+		p.call(z, zm, ordinal, group.RequestTo(z, ordinal, step.URL, true), booked)
 	}
 	if listed {
 		for _, ordinal := range step.Prepare {
-			p.call(z, zm, ordinal, group.RequestTo(z, ordinal, step.URL, false))
+			p.call(z, zm, ordinal, group.RequestTo(z, ordinal, step.URL, false), booked)
 		}
 		if step.Replicas < z.Replicas {
 			p.shrink(zm, step)
@@ -201,15 +198,17 @@ func (p *pass) advance(step mirror.Step, listed bool) {
 	}
 }
 
-func (p *pass) call(z *group.Zone, zm *zoneMemory, ordinal int, request group.Request) {
+func (p *pass) call(z *group.Zone, zm *zoneMemory, ordinal int, request group.Request, booked time.Time) {
 	m := p.m
 	zm.calls[ordinal] = zm.calls[ordinal].Begin(request, time.Now())
 	p.background(func() {
-		var since time.Time
-		var err error
-		if request.Cancel {
+		// After a freeze, another leader may have gone the other way since the ledger was read.
+		since, err := time.Time{}, guard.Fresh(booked)
+		switch {
+		case err != nil:
+		case request.Cancel:
 			err = p.Pods.Cancel(m.term.over, z.Set, ordinal, request.URL)
-		} else {
+		default:
 			since, err = p.Pods.Delay(m.term.over, z.Set, ordinal, request.URL)
 		}
 		if err != nil {

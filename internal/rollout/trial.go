@@ -24,10 +24,10 @@ func (p *planner) try(z *group.Zone) (running bool) {
 		r = group.Release{Set: z.UID, Stable: r.Stable, Previous: r.Previous}
 	case z.Rolling():
 		r.HealthySince, r.Passed = time.Time{}, false
+	case updated(z) == 0 && z.Missing() == 0:
+		r.HealthySince = time.Time{} // with no pod to try it on, the revision neither waits nor passes
 	default:
-		if !r.Passed {
-			r.Passed = (updated(z) == 0 && z.Missing() == 0) || p.soak(z, &r)
-		}
+		r.Passed = r.Passed || p.soak(z, &r)
 		running, r = !r.Passed, concluded(z, r)
 	}
 	p.setRelease(z, r)

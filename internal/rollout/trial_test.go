@@ -49,6 +49,14 @@ func TestASoakIsNeitherSkippedNorRepeatedByARestart(t *testing.T) {
 	o.expect(time.Second, "restart b-1", "complete a")
 }
 
+func TestARevisionDoesNotPassOnAnEmptyZone(t *testing.T) {
+	o := newOperator(t, gt.Given{released("a", 0).Annotate(group.KeySoak, "1h"), b})
+	o.expect(0, "restart b-0", "complete a")
+	o.replace(soaked)
+	o.replace(b.Pod(0, gt.Updated))
+	o.expect(time.Second, soaking)
+}
+
 func TestASoakBeginsAgain(t *testing.T) {
 	for name, disturb := range map[string]func(*operator){
 		"after a pod was down": func(o *operator) {
