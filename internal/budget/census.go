@@ -189,7 +189,7 @@ func (c *Census) beside(z *group.Zone, p *group.Pod) Outage {
 
 func (c *Census) count(z *group.Zone, except *group.Pod) (outage Outage) {
 	for _, p := range z.Pods {
-		if o, down := c.Inspect(z, p); down && p != except {
+		if o, down := c.Inspect(z, p); down && (except == nil || p.UID != except.UID) {
 			outage = outage.plus(o)
 		}
 	}
