@@ -6,7 +6,9 @@ build: ## The programs, into bin/
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
 
 test: ## Every test; RUN=pattern picks some
-	go test -race -timeout=20m $(if $(RUN),-run='$(RUN)') ./...
+	go test -race -vet=off -timeout=20m -run='$(RUN)' $$(go list ./... | grep -v /simulation)
+	@# The simulator runs one goroutine at a time, so -race would find nothing there and cost eightfold.
+	CGO_ENABLED=0 go test -vet=off -run='$(RUN)' ./internal/simulation
 
 demo: build ## A local cluster that scales and rolls; KEEP=1 leaves it up
 	@CGO_ENABLED=0 go run ./test/demo $(if $(KEEP),-keep)

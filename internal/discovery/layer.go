@@ -48,6 +48,9 @@ type Layer struct {
 	followed   map[group.Key]map[referenceID]bool
 	watches    map[watchID]*kindWatch
 	redefined  chan struct{} // closed and replaced when a CRD changes
+	// mover is the reference whose count changed last, and moved is when.
+	mover *reference
+	moved time.Time
 }
 
 type referenceID struct {
@@ -141,7 +144,9 @@ func (l *Layer) Namespaced(namespace string, ref group.Ref) bool {
 func (l *Layer) publish(r *reference, reading group.Reading) {
 	l.mu.Lock()
 	before, groups := r.reading, maps.Clone(r.groups)
-	r.reading = reading
+	if r.reading = reading; before.Known && reading.Known && before.Replicas != reading.Replicas {
+		l.mover, l.moved = r, time.Now()
+	}
 	l.mu.Unlock()
 	if before.Known == reading.Known && before.Replicas == reading.Replicas &&
 		errorText(before.Err) == errorText(reading.Err) && errorText(before.WriteBackErr) == errorText(reading.WriteBackErr) {

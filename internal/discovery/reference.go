@@ -68,6 +68,8 @@ type follower struct {
 	misses int // lookups of the kind that failed in a row
 	readAt time.Time
 	status statusWriter
+	// waiting is since when the status has given way.
+	waiting time.Time
 }
 
 const never = 24 * time.Hour
@@ -93,7 +95,10 @@ func (f *follower) run(ctx context.Context) {
 			return
 		}
 		f.announce()
-		retry := f.writeBack(ctx, wish)
+		retry := lull
+		if !f.givesWay() {
+			retry = f.writeBack(ctx, wish)
+		}
 		f.announce()
 
 		f.mu.Lock()
@@ -104,6 +109,25 @@ func (f *follower) run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// When many references move at once, their zones' writes go first. An HPA looks at the status only every 15 s.
+const (
+	lull       = 250 * time.Millisecond
+	maxWaiting = 3 * time.Second
+)
+
+func (f *follower) givesWay() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.waiting.IsZero() {
+		f.waiting = time.Now()
+	}
+	if f.mover != f.r && time.Since(f.moved) < lull && time.Since(f.waiting) < maxWaiting {
+		return true
+	}
+	f.waiting = time.Time{}
+	return false
 }
 
 func (f *follower) announce() {

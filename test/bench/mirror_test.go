@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -33,12 +34,16 @@ func newFleet(n *bed.Namespace, prefix string, groups int, mirrored bool) *fleet
 
 // scale moves the first groups' references. By hand, it scales their zones too, which is the floor.
 func (f *fleet) scale(groups, replicas int, byHand bool) time.Duration {
+	var writes sync.WaitGroup
+	writes.Add(1)
+	defer writes.Wait()
 	return untilScaled(f.n, 3*groups, replicas, func() {
+		defer writes.Done()
 		for i, ref := range f.refs[:groups] {
 			ref.Scale(replicas)
 			for _, z := range f.zones[i] {
 				if byHand {
-					go func() { assert.NoError(f.n.T, z.Scale(replicas)) }()
+					writes.Go(func() { assert.NoError(f.n.T, z.Scale(replicas)) })
 				}
 			}
 		}
@@ -88,8 +93,8 @@ func BenchmarkGroupsAtOnce(b *testing.B) {
 	for _, groups := range []int{100, 1000} {
 		b.Run(strconv.Itoa(groups), func(b *testing.B) {
 			f := newFleet(fresh(b), "g", groups, true)
-			f.awaitObserved()
-			floor := f.scale(groups, 2, true)
+			runs := max(1, 300/groups)
+			floor := median(runs, func(i int) time.Duration { f.awaitObserved(); return f.scale(groups, 1+runs-i, true) })
 			operator := start(f.n)
 			f.awaitStatus(2)
 			f.awaitObserved()
@@ -101,9 +106,12 @@ func BenchmarkGroupsAtOnce(b *testing.B) {
 			b.ReportMetric(f.latency(10, false).Seconds()*1000, "one-group-ms")
 
 			cpu := cpuSeconds(operator)
-			compare(b, f.scale(groups, 3, false), floor)
-			f.awaitStatus(3)
-			b.ReportMetric((cpuSeconds(operator)-cpu)*1000/float64(groups), "cpu-ms/group")
+			compare(b, median(runs, func(i int) time.Duration {
+				defer f.awaitObserved()
+				defer f.awaitStatus(3 + i)
+				return f.scale(groups, 3+i, false)
+			}), floor)
+			b.ReportMetric((cpuSeconds(operator)-cpu)*1000/float64(runs*groups), "cpu-ms/group")
 			reportPeak(b, operator)
 		})
 	}
