@@ -1,6 +1,7 @@
 # Generated from deploy/chart by `make manifests`. Do not edit.
 ---
 # Source: echelon/crds/replicatemplates.yaml
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -53,6 +54,7 @@ spec:
 
 ---
 # Source: echelon/crds/zoneawarepoddisruptionbudgets.yaml
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -466,7 +468,7 @@ webhooks:
       - name: may-mirror-or-follow
         expression: >-
           request.kind.group == "autoscaling" || object.metadata.?annotations.orValue({}).exists(key,
-          key in ["grafana.com/rollout-mirror-replicas-from-resource-name", "grafana.com/rollout-downscale-leader"])
+          key in ["grafana.com/rollout-mirror-replicas-from-resource-name", "grafana.com/rollout-downscale-leader", "grafana.com/rollout-force-replicas"])
       - name: not-by-the-operator
         expression: request.userInfo.username != "system:serviceaccount:echelon:echelon"
 

@@ -44,6 +44,8 @@ type Budget struct {
 	Selector group.Labels
 	// GuardsDeletes applies it to direct deletes of pods too.
 	GuardsDeletes bool
+	// Warnings are about labels that are misspelt or misplaced.
+	Warnings []string
 
 	limit      group.Amount
 	partitions *regexp.Regexp // nil in zone mode
@@ -55,8 +57,9 @@ type Budget struct {
 func Decode(text []byte) (*Budget, error) {
 	var object struct {
 		Metadata struct {
-			Name   string            `json:"name"`
-			Labels map[string]string `json:"labels"`
+			Name        string            `json:"name"`
+			Labels      map[string]string `json:"labels"`
+			Annotations map[string]string `json:"annotations"`
 		} `json:"metadata"`
 		Spec *Spec `json:"spec"`
 	}
@@ -70,6 +73,7 @@ func Decode(text []byte) (*Budget, error) {
 	b, err := Parse(object.Metadata.Name, object.Spec)
 	if err == nil {
 		b.GuardsDeletes = group.Guards(object.Metadata.Labels[group.KeyGuardDeletes])
+		b.Warnings = group.GuardProblems(object.Metadata.Labels, object.Metadata.Annotations, true)
 	}
 	return b, err
 }

@@ -117,6 +117,14 @@ func (c *Census) Claimed(p *group.Pod) bool {
 // HandingOff reports whether the pod is being decommissioned.
 func (c *Census) HandingOff(p *group.Pod) bool { return c.handingOff[p.Name] }
 
+// Spared refuses to interrupt a pod that hands its data off, unless it cannot run.
+func (c *Census) Spared(z *group.Zone, p *group.Pod) *group.Reason {
+	if !c.HandingOff(p) || p.Failing() {
+		return nil
+	}
+	return group.Because(group.Decommissioning, z.Name, "pod/"+p.Name, "pod %s is handing its data off, and is removed when it has finished", p.Name)
+}
+
 // CatchingUp reports whether the pod replaces one that was taken down, and its after-restart hook has yet to say yes.
 func (c *Census) CatchingUp(p *group.Pod) bool {
 	replaces, listed := c.catchUps[p.Name]

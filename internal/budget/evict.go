@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 	"time"
@@ -30,8 +31,8 @@ func (v *View) Evict(z *group.Zone, p *group.Pod, now time.Time) Verdict {
 			"%s selects pod %s, which belongs to no StatefulSet; narrow the selector, or delete the pod", b, p.Name)}
 	}
 	census := v.Census(group.Eviction, now)
-	if census.HandingOff(p) && !p.Failing() {
-		return Later(group.Because(group.Decommissioning, z.Name, "pod/"+p.Name, "pod %s is handing its data off, and is removed when it has finished", p.Name))
+	if refusal := census.Spared(z, p); refusal != nil {
+		return Later(refusal)
 	}
 	verdict := census.Admit(z, p)
 	if !verdict.Claim {
@@ -49,7 +50,8 @@ func (v *View) Evict(z *group.Zone, p *group.Pod, now time.Time) Verdict {
 // GuardsDelete reports whether a direct delete of the pod has to be decided as an eviction is.
 // It need not if the pod is claimed, which is how Echelon's own deletes pass.
 func (v *View) GuardsDelete(p *group.Pod, now time.Time) bool {
-	guarded := slices.ContainsFunc(v.Covering(p), func(b *Budget) bool { return b.GuardsDeletes })
+	unknown := v.BudgetsErr != nil && !errors.Is(v.BudgetsErr, group.ErrForbidden)
+	guarded := unknown || slices.ContainsFunc(v.Covering(p), func(b *Budget) bool { return b.GuardsDeletes })
 	return guarded && !slices.ContainsFunc(v.Ledger.Claims, func(c group.Claim) bool {
 		return c.UID == p.UID && now.Before(c.At.Add(claimPasses))
 	})

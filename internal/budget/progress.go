@@ -61,20 +61,51 @@ func (v *View) SetDecommission(d group.Decommission) {
 // shareDecommission mends the shared ledgers after a write that reached only some of them.
 func (v *View) shareDecommission(readAt time.Time) {
 	own := v.Ledger.Decommission
-	v.editShared(func(l *group.Ledger) {
+	leaving, _ := v.Find(own.Pod)
+	v.editShared(func(name string, l *group.Ledger) {
 		z, _ := v.Find(l.Decommission.Pod)
 		abandoned := z != nil && own.Pod == "" && !readAt.Before(l.Decommission.Since.Add(group.ClaimLifetime))
-		if abandoned || (l.Decommission.Pod == "" && own.Pod != "") {
+		// The budget's other groups would drop a pod whose zone they do not see.
+		seen := leaving != nil && slices.ContainsFunc(v.Budgets, func(b *Budget) bool { return b.Name == name && b.covers(leaving) })
+		if abandoned || (l.Decommission.Pod == "" && seen) {
 			l.Decommission = own
 		}
 	})
 }
 
-// removed reports whether a pod is gone for good.
+// orphanGrace is how long a StatefulSet has to be recreated around its pods, as it is for a resize of their volumes.
+const orphanGrace = 10 * time.Minute
+
+// settleOrphans forgets the pods whose StatefulSet is absent. The group's own ledger waits for it to come back.
+func (v *View) settleOrphans(readAt time.Time) {
+	zones := v.everyZone()
+	drop := func(l *group.Ledger) (found bool) {
+		orphan := func(pod string) bool {
+			z, _ := find(zones, pod)
+			found = found || z == nil
+			return z == nil
+		}
+		if l.Decommission.Pod != "" && orphan(l.Decommission.Pod) {
+			l.Decommission = group.Decommission{}
+		}
+		l.DropCatchUps(func(c group.CatchUp) bool { return orphan(c.Pod) })
+		return found
+	}
+	v.editShared(func(_ string, l *group.Ledger) { drop(l) })
+	rest, since := v.Ledger, v.Ledger.Orphaned
+	rest.Orphaned = time.Time{}
+	if found := drop(&rest); found && since.IsZero() {
+		v.Ledger.Orphaned = readAt.UTC()
+	} else if !found || !readAt.Before(since.Add(orphanGrace)) {
+		v.Ledger = rest
+	}
+}
+
+// removed reports whether a pod's zone has let it go.
 func removed(zones []*group.Zone, pod string) bool {
 	z, p := find(zones, pod)
 	_, ordinal, _ := group.SplitPodName(pod)
-	return z == nil || (p == nil && !z.Wants(ordinal))
+	return z != nil && p == nil && !z.Wants(ordinal)
 }
 
 func (v *View) expectCatchUps(l *group.Ledger, pods []*group.Pod) {
@@ -100,14 +131,11 @@ func (v *View) CaughtUp(p *group.Pod) {
 }
 
 func settleCatchUps(l *group.Ledger, zones []*group.Zone) {
-	l.CatchUps = slices.DeleteFunc(slices.Clone(l.CatchUps), func(c group.CatchUp) bool {
+	l.DropCatchUps(func(c group.CatchUp) bool {
 		z, p := find(zones, c.Pod)
-		if removed(zones, c.Pod) || (z.AfterRestartURL == "" && z.Broken(group.KeyAfterRestartURL) == nil) {
+		if removed(zones, c.Pod) || (z != nil && z.AfterRestartURL == "" && z.Broken(group.KeyAfterRestartURL) == nil) {
 			return true
 		}
 		return p != nil && p.UID == c.Replaces && !p.Terminating && !slices.ContainsFunc(l.Claims, func(claim group.Claim) bool { return claim.UID == p.UID })
 	})
-	if len(l.CatchUps) == 0 {
-		l.CatchUps = nil
-	}
 }

@@ -92,3 +92,30 @@ func TestAReplacementCountsAsDownUntilItHasCaughtUp(t *testing.T) {
 	v.CaughtUp(v.Zones[0].Pod(0))
 	require.Zero(t, v.Ledger)
 }
+
+func TestProgressOutlivesAStatefulSetThatIsRecreated(t *testing.T) {
+	progress := gt.Given{gt.HandingOff("a-2"), gt.CatchingUp("a-0")}
+	want := progress.View().Ledger
+	absent := func() *budget.View {
+		v := gt.Given{b, progress}.View()
+		v.Settle(gt.Now)
+		v.Settle(gt.In(9 * time.Minute))
+		require.ErrorContains(t, v.MayDecommission(v.Zone("b"), gt.Now), "the turn of a-2")
+		require.Equal(t, gt.In(10*time.Minute), v.NextLapse(gt.Now))
+		return v
+	}
+	v := absent()
+	v.Zones = append(v.Zones, a.Recreated().Annotate(group.KeyAfterRestartURL, gt.HookURL).Pod(0, gt.Replaced).Build())
+	v.Settle(gt.In(time.Hour))
+	require.Equal(t, want, v.Ledger)
+
+	v = absent()
+	v.Settle(gt.In(10 * time.Minute))
+	require.Zero(t, v.Ledger, "one that stays away holds nothing for ever")
+}
+
+func TestADecommissionIsNotSharedWithGroupsThatCannotSeeIt(t *testing.T) {
+	v := gt.Given{a.Label("app", "other"), b, foreign, gt.ZoneBudget(1), gt.HandingOff("a-2"), gt.Shared(func(*group.Ledger) {})}.View()
+	v.Settle(gt.Now)
+	require.Zero(t, v.Shared["zpdb1"], "they would take it out again, and each write would bring the next")
+}

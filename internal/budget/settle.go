@@ -32,6 +32,7 @@ func (v *View) Settle(readAt time.Time) {
 			l.Drain = group.Drain{}
 		}
 	})
+	v.settleOrphans(readAt)
 	v.shareDecommission(readAt)
 	for name := range v.Ledger.Zones {
 		v.Ledger.Edit(name, func(r *group.Record) { settleRecord(r, v.Zone(name), readAt) })
@@ -95,6 +96,7 @@ func (v *View) NextLapse(now time.Time) (next time.Time) {
 			next = group.Earliest(next, t)
 		}
 	}
+	consider(v.Ledger.Orphaned.Add(orphanGrace))
 	for _, l := range v.Ledgers() {
 		consider(l.Turn.Until)
 		consider(l.Drain.Until)

@@ -87,10 +87,20 @@ func Cancelling(z *group.Zone) *group.Reason {
 }
 
 func pauseBetween(z, other *group.Zone, paced bool) time.Duration {
-	if paced {
-		return max(z.ZonePause, other.ZonePause)
+	switch {
+	case !paced:
+		return other.ZonePause
+	case z.Leader != "" && !z.Prepare && hasPause(z):
+		return z.ZonePause
 	}
-	return other.ZonePause
+	return max(z.ZonePause, other.ZonePause)
+}
+
+func hasPause(z *group.Zone) bool { return z.Labels.Map()[group.KeyZonePause] != "" }
+
+// stamped reports whether the zone has the last-downscale annotation, or is about to.
+func (v *View) stamped(z *group.Zone) bool {
+	return !z.LastDownscale.IsZero() || (v.Tracker == nil && v.Ledger.Zones[z.Name].Unpublished)
 }
 
 // Exclusive reports whether z has to wait while another zone is being scaled down.
@@ -115,6 +125,9 @@ func (v *View) pause(z, other *group.Zone, paced bool, now time.Time) *group.Rea
 		return group.Because(group.InvalidSetting, z.Name, object, "the pause after a downscale of %s is unknown: its %s", other.Name, problem.Message)
 	case tracked.Err != nil && Exclusive(z, other, paced):
 		return group.Because(group.InvalidSetting, z.Name, object, "the pause after a downscale of %s is unknown: %v", other.Name, tracked.Err)
+	case paced && z.Leader != "" && v.stamped(other) && !hasPause(z) && !hasPause(other):
+		return group.Because(group.InvalidSetting, z.Name, object, "a follower has to know how long to wait after a downscale of %s; add the label %s, with 0s for no pause",
+			other.Name, group.KeyZonePause)
 	case pause > 0 && now.Before(until):
 		return group.Because(group.PauseBetweenZones, z.Name, object, "%s was scaled down at %s, and %s=%s keeps the other zones waiting until %s",
 			other.Name, group.Stamp(last), group.KeyZonePause, group.Spell(pause), group.Stamp(until)).Ending(until)
@@ -162,7 +175,7 @@ func (v *View) Intend(id string, z *group.Zone, to int, leaving []int, now time.
 	})
 	if len(leaving) > 0 {
 		// Other groups under the same budget do not read this group's ledger.
-		v.editShared(func(l *group.Ledger) { l.Claim(group.Downscale, now, z.Between(z.Start+to, z.End())...) })
+		v.editShared(func(_ string, l *group.Ledger) { l.Claim(group.Downscale, now, z.Between(z.Start+to, z.End())...) })
 	}
 }
 

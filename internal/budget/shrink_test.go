@@ -46,6 +46,12 @@ func TestWhenAZoneMayShrink(t *testing.T) {
 		"it is shrinking this instant":          {gt.Given{guarded, b, gt.Intended("b", 3, 2, 0)}, busy, busy},
 		"which only a label makes a matter":     {gt.Given{a, b, gt.Intended("b", 3, 2, 0)}, "", ""},
 
+		"a follower goes by its own pause":       {gt.Given{a.Following("b").Paced("5s"), hourly.Downscaled(time.Minute)}, "", ""},
+		"unless its pods are prepared":           {gt.Given{guarded.Following("b").Paced("5s"), hourly.Downscaled(time.Minute)}, pause, pause},
+		"or it has none":                         {gt.Given{a.Following("b"), hourly.Downscaled(time.Minute)}, "", pause},
+		"it needs one after a stamped downscale": {gt.Given{a.Following("b"), b.Downscaled(time.Hour)}, "", unknown},
+		"which may be zero":                      {gt.Given{a.Following("b").Paced("0s"), b.Downscaled(0)}, "", ""},
+
 		"another zone is down":               {gt.Given{guarded, b.Missing(1)}, "OtherZoneDown pod/b-1", "OtherZoneDown pod/b-1"},
 		"or is about to be":                  {gt.Given{guarded, b, gt.Claimed(group.Restart, "b-1", 0)}, "OtherZoneDown pod/b-1", "OtherZoneDown pod/b-1"},
 		"or one under the same budget is":    {gt.Given{guarded, foreign.Missing(1), gt.ZoneBudget(1)}, "OtherZoneDown pod/x-1", "OtherZoneDown pod/x-1"},

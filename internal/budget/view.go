@@ -93,16 +93,16 @@ func (v *View) Ledgers() []group.Ledger {
 // EditLedgers changes every ledger. Copies of the view are not affected.
 func (v *View) EditLedgers(edit func(*group.Ledger)) {
 	edit(&v.Ledger)
-	v.editShared(edit)
+	v.editShared(func(_ string, l *group.Ledger) { edit(l) })
 }
 
-func (v *View) editShared(edit func(*group.Ledger)) {
+func (v *View) editShared(edit func(budget string, l *group.Ledger)) {
 	if len(v.Shared) == 0 {
 		return
 	}
 	v.Shared = maps.Clone(v.Shared)
 	for name, ledger := range v.Shared {
-		edit(&ledger)
+		edit(name, &ledger)
 		v.Shared[name] = ledger
 	}
 }

@@ -8,26 +8,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 )
 
-// setPatch is a JSON merge patch. The UID in it is a precondition, and a nil value removes its annotation.
+// setPatch is a JSON merge patch.
 type setPatch struct {
-	Metadata patchMetadata `json:"metadata"`
+	Metadata cluster.PatchMetadata `json:"metadata"`
 	Spec     struct {
 		Template struct {
-			Metadata patchMetadata `json:"metadata"`
+			Metadata cluster.PatchMetadata `json:"metadata"`
 		} `json:"template"`
 	} `json:"spec,omitzero"`
 }
 
-type patchMetadata struct {
-	UID         types.UID          `json:"uid,omitempty"`
-	Annotations map[string]*string `json:"annotations,omitempty"`
-}
-
 func annotation(z *group.Zone, key string, value *string) setPatch {
-	return setPatch{Metadata: patchMetadata{UID: z.UID, Annotations: map[string]*string{key: value}}}
+	return setPatch{Metadata: cluster.PatchMetadata{UID: z.UID, Annotations: map[string]*string{key: value}}}
 }
 
 func (s *session) annotate(ctx context.Context, z *group.Zone, key string, value *string) error {

@@ -69,8 +69,8 @@ func (a *app) restartZones(ctx context.Context, v *survey, targets []target) err
 	}
 	// With its fraction, the time differs from that of a restart in the same second.
 	stamp := time.Now().UTC().Format(time.RFC3339Nano)
-	for _, z := range zones {
-		change := setPatch{Metadata: patchMetadata{UID: z.UID}}
+	for _, z := range rollout.InOrder(zones) {
+		change := setPatch{Metadata: cluster.PatchMetadata{UID: z.UID}}
 		change.Spec.Template.Metadata.Annotations = map[string]*string{keyRestartedAt: &stamp}
 		if _, err := v.patch(ctx, z, change); err != nil {
 			return err

@@ -58,7 +58,7 @@ func (c *Cache) PutBudget(b StoredBudget) (result string) {
 	c.edit(b.Namespace, func(x *Index) []group.Key {
 		old := x.budgets[b.Name]
 		// A change of labels leaves the generation as it is.
-		if result = b.result(old); result == "ignored" && (old.Budget == nil || old.Budget.GuardsDeletes == b.Budget.GuardsDeletes) {
+		if result = b.result(old); result == "ignored" && (old.Budget == nil || (old.Budget.GuardsDeletes == b.Budget.GuardsDeletes && slices.Equal(old.Budget.Warnings, b.Budget.Warnings))) {
 			return nil
 		}
 		x.PutBudget(b.after(old))

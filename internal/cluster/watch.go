@@ -127,6 +127,7 @@ func (c *Cluster) watchPods(ctx context.Context, scope string, synced func(), br
 // watchBudgets works without the CRD, and picks it up when it is installed.
 func (c *Cluster) watchBudgets(ctx context.Context, scope string, kinds Kinds, observed *prometheus.CounterVec, synced func()) {
 	right := kube.Right{Verbs: "list watch", Group: budget.Resource.Group, Resource: budget.Resource.Resource, Namespace: scope}
+	forbidden := fmt.Errorf("that %w; grant the operator %s", group.ErrForbidden, right)
 	count := func(results ...string) {
 		for _, result := range results {
 			observed.WithLabelValues(result).Inc()
@@ -142,7 +143,7 @@ func (c *Cluster) watchBudgets(ctx context.Context, scope string, kinds Kinds, o
 	}
 	for ; ctx.Err() == nil; kube.Sleep(ctx, kube.RecheckInterval, nil) {
 		if kinds.AwaitServed(ctx, budget.Resource, absent); c.Rights.Missing(ctx, right) {
-			c.SetBudgetsErr(scope, fmt.Errorf("grant the operator %s", right))
+			c.SetBudgetsErr(scope, forbidden)
 			continue
 		}
 		attempt, stop := context.WithCancel(ctx)
@@ -161,7 +162,7 @@ func (c *Cluster) watchBudgets(ctx context.Context, scope string, kinds Kinds, o
 					absent()
 					stop()
 				case apierrors.IsForbidden(err):
-					c.SetBudgetsErr(scope, fmt.Errorf("grant the operator %s", right))
+					c.SetBudgetsErr(scope, forbidden)
 					stop()
 				case !listed:
 					c.SetBudgetsErr(scope, err)

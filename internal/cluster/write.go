@@ -40,13 +40,14 @@ var ErrChanged = errors.New("it was changed in the meantime")
 // ErrLate is the ErrChanged of a write that only the status got in the way of, too long after its claim to be repeated.
 var ErrLate = fmt.Errorf("%w, and the write was slow", ErrChanged)
 
-// patch is a JSON merge patch. A UID or a resourceVersion in it is a precondition.
+// patch is a JSON merge patch.
 type patch struct {
-	Metadata patchMetadata `json:"metadata"`
+	Metadata PatchMetadata `json:"metadata"`
 	Spec     *patchSpec    `json:"spec,omitempty"`
 }
 
-type patchMetadata struct {
+// PatchMetadata is part of a merge patch. A UID or a resourceVersion is a precondition, and a nil value removes its annotation.
+type PatchMetadata struct {
 	UID             types.UID          `json:"uid,omitempty"`
 	ResourceVersion string             `json:"resourceVersion,omitempty"`
 	Annotations     map[string]*string `json:"annotations,omitempty"`
@@ -88,7 +89,7 @@ func (c *Cluster) SetReplicas(ctx context.Context, planned *group.Set, replicas 
 	const attempts, repeatWithin = 5, time.Second
 	began := time.Now()
 	for set, attempt := planned, 1; ; attempt++ {
-		err := c.patchSet(ctx, set, patch{Metadata: patchMetadata{ResourceVersion: set.ResourceVersion}, Spec: &patchSpec{replicas}}, dryRun)
+		err := c.patchSet(ctx, set, patch{Metadata: PatchMetadata{ResourceVersion: set.ResourceVersion}, Spec: &patchSpec{replicas}}, dryRun)
 		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			return err
 		}
@@ -107,7 +108,7 @@ func (c *Cluster) SetReplicas(ctx context.Context, planned *group.Set, replicas 
 // StampDownscale writes the last-downscale annotation.
 func (c *Cluster) StampDownscale(ctx context.Context, set *group.Set, at time.Time) error {
 	annotations := map[string]*string{group.KeyLastDownscale: new(group.Stamp(at))}
-	return c.patchSet(ctx, set, patch{Metadata: patchMetadata{UID: set.UID, Annotations: annotations}}, false)
+	return c.patchSet(ctx, set, patch{Metadata: PatchMetadata{UID: set.UID, Annotations: annotations}}, false)
 }
 
 // AdvanceRevision makes the update revision the current one, which Kubernetes leaves undone under OnDelete.
@@ -165,7 +166,7 @@ func (c *Cluster) MarkReady(ctx context.Context, pod *group.Pod, at time.Time) e
 	if !at.IsZero() {
 		annotations[group.KeyReadyTime] = new(group.Stamp(at))
 	}
-	body, err := json.Marshal(patch{Metadata: patchMetadata{ResourceVersion: pod.ResourceVersion, Annotations: annotations}})
+	body, err := json.Marshal(patch{Metadata: PatchMetadata{ResourceVersion: pod.ResourceVersion, Annotations: annotations}})
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"slices"
 	"time"
@@ -119,9 +120,11 @@ func (p *pass) publish(ctx context.Context) {
 }
 
 func (p *pass) publishOne(ctx context.Context, z *group.Zone, at time.Time) (err error) {
-	if tracker := p.Guard.Tracker; tracker != nil {
+	tracker := p.Guard.Tracker
+	if tracker != nil {
 		err = tracker.Write(ctx, z.Namespace, z.Name, at)
-	} else {
+	}
+	if tracker == nil || errors.Is(err, group.ErrForbidden) {
 		err = p.Cluster.StampDownscale(ctx, z.Set, at)
 	}
 	if err != nil {

@@ -53,7 +53,13 @@ func (c *Controller) callHook(ctx context.Context, z *group.Zone, ask group.Ask,
 			return err
 		}
 	}
-	return c.Pods.Ask(ctx, z.Set, ask.Ordinal, ask.URL, ask.Cancel)
+	err := c.Pods.Ask(ctx, z.Set, ask.Ordinal, ask.URL, ask.Cancel)
+	if ask.Former != "" {
+		if answer := c.Pods.Ask(ctx, z.Set, ask.Ordinal, ask.Former, true); errors.Is(answer, group.ErrNotYet) {
+			return answer
+		}
+	}
+	return err
 }
 
 // handOffMemory is the ledger's decommission as it was last seen.

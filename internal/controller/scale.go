@@ -137,7 +137,7 @@ func (p *pass) writeBack() {
 			scope = ""
 		}
 		sets := p.Cluster.Mirroring(scope, z.Mirror)
-		replicas, wanted := mirror.Status(sets, p.readings[z.Name].Replicas)
+		replicas, wanted := mirror.Status(sets, p.readings[z.Name])
 		p.References.WriteBack(z.Namespace, z.Mirror, replicas, wanted)
 		for _, set := range sets {
 			if set.Namespace != z.Namespace {
@@ -181,11 +181,11 @@ func (p *pass) advance(step mirror.Step, listed bool, booked time.Time) {
 	z, zm := step.Zone, p.m.zone(step.Zone)
 	maps.DeleteFunc(zm.calls, func(ordinal int, call group.Call) bool { return !z.Wants(ordinal) && !call.Pending })
 	for _, ordinal := range step.Cancel {
-		p.call(z, zm, ordinal, group.RequestTo(z, ordinal, step.URL, true), booked)
+		p.call(z, zm, ordinal, step.Request(ordinal, true), booked)
 	}
 	if listed {
 		for _, ordinal := range step.Prepare {
-			p.call(z, zm, ordinal, group.RequestTo(z, ordinal, step.URL, false), booked)
+			p.call(z, zm, ordinal, step.Request(ordinal, false), booked)
 		}
 		if step.Replicas < z.Replicas {
 			p.shrink(zm, step)
@@ -207,7 +207,11 @@ func (p *pass) call(z *group.Zone, zm *zoneMemory, ordinal int, request group.Re
 		switch {
 		case err != nil:
 		case request.Cancel:
-			err = p.Pods.Cancel(m.term.over, z.Set, ordinal, request.URL)
+			if err = p.Pods.Cancel(m.term.over, z.Set, ordinal, request.URL); request.Former != "" {
+				ctx, cancel := context.WithDeadline(m.term.over, guard.Deadline(booked))
+				defer cancel()
+				_ = p.Pods.Cancel(ctx, z.Set, ordinal, request.Former)
+			}
 		default:
 			since, err = p.Pods.Delay(m.term.over, z.Set, ordinal, request.URL)
 		}

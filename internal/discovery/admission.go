@@ -3,11 +3,14 @@ package discovery
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
+
+	"echelon.dev/echelon/internal/group"
 )
 
 // Parent reads the metadata of an object, for a request on its /scale, which carries no labels.
@@ -22,7 +25,11 @@ func (l *Layer) Replicas(ctx context.Context, resource schema.GroupVersionResour
 		return nil, nil, err
 	}
 	path := cmp.Or(paths.Spec, usualSpecPath)
-	return countAt(path, old), countAt(path, next), nil
+	from, to = countAt(path, old), countAt(path, next)
+	if right := definitionRight(resource); from == nil && to == nil && l.Rights.Missing(ctx, right) {
+		return nil, nil, fmt.Errorf("they are not at %s, and its CRD %w to the operator; grant it %s", path, group.ErrForbidden, right)
+	}
+	return from, to, nil
 }
 
 func countAt(path string, text []byte) *int {

@@ -22,6 +22,8 @@ type Request struct {
 	Cancel bool
 	// URL is the query itself, for a health query.
 	URL string
+	// Former is where else to cancel, after an edit of the annotation. That URL may never have worked, so it need not answer.
+	Former string
 	// Life changes when the pod is replaced or restarts, since it may have forgotten the call then.
 	Life string
 }

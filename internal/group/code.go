@@ -36,6 +36,7 @@ const (
 	ZoneRecovering       Code = "ZoneRecovering"
 	BudgetExhausted      Code = "BudgetExhausted"
 	StatusStale          Code = "StatusStale"
+	AwaitingOrder        Code = "AwaitingOrder"
 	RolloutPaused        Code = "RolloutPaused"
 	GivingWay            Code = "GivingWay"
 	DrainWaiting         Code = "DrainWaiting"
@@ -97,13 +98,14 @@ const (
 	wait      = "Nothing; this ends by itself."
 	mend      = "Make the change that the message names."
 	inspect   = "Nothing if the pod is starting or stopping. Otherwise run kubectl describe on it; if it is missing, describe its StatefulSet, whose Events name any quota or policy in the way."
+	operates  = "Nothing for a few seconds. If it lasts, check that the operator runs, and not with -dry-run; kubectl echelon lint finds missing rights."
 	orPromote = "Wait, or run kubectl echelon promote to pass this gate once."
 )
 
 var meanings = map[Code]meaning{
 	ScaledUp: {}, ScaledDown: {}, PreparationCancelled: {}, PodsRestarted: {}, RolloutComplete: {}, Promoted: {},
 
-	StepDue:              {provisional | stalls, "", "Nothing for a few seconds. If it lasts, check that the operator runs, and not with -dry-run; kubectl echelon lint finds missing rights."},
+	StepDue:              {provisional | stalls, "", operates},
 	PodsNotReady:         {stalls, "", inspect},
 	PreparingPods:        {provisional, "", wait},
 	DownscaleDelayed:     {private, "", "Nothing; to call the downscale off, raise the reference again."},
@@ -119,6 +121,7 @@ var meanings = map[Code]meaning{
 	ZoneRecovering:       {stalls, whenWhole, inspect},
 	BudgetExhausted:      {stalls, whenWhole, inspect},
 	StatusStale:          {stalls, "", "Nothing for a few seconds. If it lasts, check kube-controller-manager."},
+	AwaitingOrder:        {provisional | stalls, "", operates},
 	RolloutPaused:        {0, "", "Run kubectl echelon resume on the zone."},
 	GivingWay:            {0, later, wait},
 	DrainWaiting:         {0, "", "Bring the named pod back; the drain then goes on by itself."},
@@ -129,7 +132,7 @@ var meanings = map[Code]meaning{
 	BeforeRestart:        {gate | provisional | stalls, "", orPromote},
 	AfterRestart:         {gate | provisional | stalls, "", orPromote},
 
-	InvalidSetting:      {fault, "", mend},
+	InvalidSetting:      {fault | stalls, "", mend},
 	ReferenceUnreadable: {fault, "", mend},
 	WriteBackFailed:     {fault | private, "", mend},
 	ReplicasContested:   {fault | private, "", mend},

@@ -123,7 +123,7 @@ var settings = map[string]setting{
 	KeyAfterUpscaleURL: {annotation, HoldsScaling},
 
 	KeyBatches:          {annotation, HoldsWaves},
-	KeyPartition:        {annotation, HoldsWaves | HoldsRollout},
+	KeyPartition:        {annotation, HoldsWaves},
 	KeyOrder:            {annotation, HoldsWaves},
 	KeyLast:             {annotation, HoldsWaves},
 	KeySoak:             {annotation, HoldsWaves},

@@ -24,6 +24,8 @@ type Ledger struct {
 	// CalledOff is when the calls that cancel a decommission last stopped being made.
 	CalledOff time.Time `json:"calledOff,omitzero"`
 	CatchUps  []CatchUp `json:"catchUps,omitempty"`
+	// Orphaned is since when the StatefulSet of a pod in Decommission or CatchUps has been absent.
+	Orphaned  time.Time `json:"orphaned,omitzero"`
 	Promotion Promotion `json:"promotion,omitzero"`
 
 	// Notes and Last are for display.
@@ -112,7 +114,9 @@ func (i Intent) Lapse() time.Time { return i.At.Add(ClaimLifetime) }
 
 // Prepared lists pods, by ordinal, that may have been called on a URL.
 type Prepared struct {
-	URL      string `json:"url"`
+	URL string `json:"url"`
+	// Former is the URL before an edit of the annotation, which some of them may have been called on.
+	Former   string `json:"former,omitempty"`
 	Ordinals []int  `json:"ordinals"` // ascending
 }
 
@@ -132,7 +136,15 @@ func (p Prepared) With(url string, ordinals []int) Prepared {
 	}
 	all := slices.Concat(p.Ordinals, ordinals)
 	slices.Sort(all)
-	return Prepared{URL: url, Ordinals: slices.Compact(all)}
+	return Prepared{URL: url, Former: p.Besides(url), Ordinals: slices.Compact(all)}
+}
+
+// Besides returns the other URL that the pods may have been called on, or "".
+func (p Prepared) Besides(url string) string {
+	if p.URL == url {
+		return p.Former
+	}
+	return p.URL
 }
 
 // Without leaves out the pods for which drop is true.
@@ -195,5 +207,12 @@ func (l *Ledger) Claim(cause Cause, now time.Time, pods ...*Pod) {
 func (l *Ledger) Drop(drop func(Claim) bool) {
 	if l.Claims = slices.DeleteFunc(slices.Clone(l.Claims), drop); len(l.Claims) == 0 {
 		l.Claims = nil
+	}
+}
+
+// DropCatchUps is Drop for the catch-ups.
+func (l *Ledger) DropCatchUps(drop func(CatchUp) bool) {
+	if l.CatchUps = slices.DeleteFunc(slices.Clone(l.CatchUps), drop); len(l.CatchUps) == 0 {
+		l.CatchUps = nil
 	}
 }

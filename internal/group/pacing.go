@@ -3,6 +3,7 @@ package group
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -50,7 +51,7 @@ type Promote struct {
 func (p Promote) String() string { return p.At.UTC().Format(time.RFC3339Nano) + " " + p.By }
 
 func (r *reader) pacing() Pacing {
-	return Pacing{
+	p := Pacing{
 		Batches: parse(r, KeyBatches, nil, parseBatches), Partition: parse(r, KeyPartition, Amount{}, amountIn(0, 100)),
 		Order: parse(r, KeyOrder, 0, parseOrder), Last: parse(r, KeyLast, nil, parseSelector),
 		Soak: parse(r, KeySoak, 0, parseDuration), HealthQuery: parse(r, KeyHealthQuery, "", parseQuery),
@@ -58,6 +59,10 @@ func (r *reader) pacing() Pacing {
 		BeforeRestartURL: parse(r, KeyBeforeRestartURL, "", parseURL), AfterRestartURL: parse(r, KeyAfterRestartURL, "", parseURL),
 		Promote: parse(r, KeyPromote, Promote{}, parsePromote),
 	}
+	if slices.ContainsFunc(r.problems, func(p Problem) bool { return p.Key == KeyPartition && p.Holds != HoldsNothing }) {
+		p.Partition = Amount{Value: 100, Percent: true} // any pod may have been meant
+	}
+	return p
 }
 
 // checkPacing finds settings on a StatefulSet that never rolls.

@@ -31,6 +31,7 @@ type Pod struct {
 	Transition time.Time // when that condition last changed
 	Ran        bool      // a container of the application has started
 	Started    time.Time // when the kubelet took it on
+	Restarts   int32     // of the container that has had the most
 	Waiting    string    // why a container does not run, such as CrashLoopBackOff
 
 	Marked   bool      // it carries the ready-time annotation
@@ -59,6 +60,7 @@ func PodOf(pod *corev1.Pod) *Pod {
 	for _, c := range pod.Status.ContainerStatuses {
 		p.Ran = p.Ran || c.State.Running != nil || c.State.Terminated != nil ||
 			c.LastTerminationState.Terminated != nil || c.RestartCount > 0
+		p.Restarts = max(p.Restarts, c.RestartCount)
 	}
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if c.State.Waiting != nil && p.Waiting == "" {

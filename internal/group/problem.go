@@ -159,3 +159,17 @@ func intendedKey(typed string) string {
 func withoutPrefix(key string) string {
 	return strings.TrimPrefix(strings.TrimPrefix(key, "grafana.com/"), ownPrefix)
 }
+
+// GuardProblems returns the mistakes in the two labels that belong on other kinds than StatefulSets too.
+func GuardProblems(labels, annotations map[string]string, isBudget bool) (messages []string) {
+	if isBudget {
+		labels = maps.Clone(labels)
+		delete(labels, KeyGuardDeletes)
+	}
+	for _, problem := range ParseSettings(labels, annotations).Problems {
+		if problem.Key == KeyNoDelete || problem.Key == KeyGuardDeletes {
+			messages = append(messages, problem.Message)
+		}
+	}
+	return messages
+}

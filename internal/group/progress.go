@@ -58,6 +58,8 @@ type Release struct {
 	Previous string `json:"previous,omitempty"`
 	// Revision is the one on trial, which the other fields are about.
 	Revision string `json:"revision,omitempty"`
+	// Failed is the revision, this one or an earlier one, under which the query last said no. A yes clears it.
+	Failed string `json:"failed,omitempty"`
 	// Mending means that the query was failing on an earlier trial's pods before any pod had this revision.
 	Mending bool `json:"mending,omitempty"`
 	// HealthySince is when the soak began.

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"bytes"
 	"encoding/json"
 	"reflect"
 	"slices"
@@ -74,18 +75,23 @@ const FieldManager = "echelon"
 
 func scaledBy(entries []metav1.ManagedFieldsEntry) (manager string) {
 	for _, entry := range entries {
-		var owned struct {
-			Spec struct {
-				Replicas *struct{} `json:"f:replicas"`
-			} `json:"f:spec"`
-		}
 		// Several own the field only if one applied the count that it had already.
-		if entry.Subresource != "status" && entry.FieldsV1 != nil && manager != FieldManager &&
-			json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil && owned.Spec.Replicas != nil {
+		if manager != FieldManager && OwnsReplicas(entry) {
 			manager = entry.Manager
 		}
 	}
 	return manager
+}
+
+// OwnsReplicas reports whether a field manager has written spec.replicas.
+func OwnsReplicas(entry metav1.ManagedFieldsEntry) bool {
+	var owned struct {
+		Spec struct {
+			Replicas *struct{} `json:"f:replicas"`
+		} `json:"f:spec"`
+	}
+	return entry.Subresource != "status" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:replicas"`)) &&
+		json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil && owned.Spec.Replicas != nil
 }
 
 // Key names the set's group.

@@ -27,6 +27,7 @@ type Window struct {
 	days     [7]bool
 	from, to time.Duration
 	location *time.Location
+	zoned    bool // it names its time zone
 }
 
 func (ws Windows) String() string {
@@ -88,7 +89,9 @@ func parseWindows(text string) (windows Windows, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("%w; write days, hours and a time zone, such as Mon-Fri 09:00-16:00 Europe/Berlin", err)
 		}
-		windows = append(windows, w)
+		if windows = append(windows, w); w.zoned != windows[0].zoned {
+			return nil, errors.New("names a time zone for only some of its windows; write one after each")
+		}
 	}
 	return windows, nil
 }
@@ -112,7 +115,7 @@ func parseWindow(text string) (w Window, err error) {
 	case from == to:
 		return w, errors.New("starts when it ends, where a whole day is 00:00-24:00")
 	}
-	w = Window{text: text, from: from, to: to}
+	w = Window{text: text, from: from, to: to, zoned: parts[6] != ""}
 	if w.days, err = parseDays(parts[1]); err == nil {
 		w.location, err = locate(parts[6])
 	}

@@ -133,7 +133,7 @@ func CatchingUp(pod string) Part {
 var Corrupt Part = Edit(func(v *budget.View) { v.LedgerErr = errors.New("the ledger is corrupt") })
 
 // BudgetsForbidden makes budgets unreadable.
-var BudgetsForbidden Part = Edit(func(v *budget.View) { v.BudgetsErr = errors.New("forbidden") })
+var BudgetsForbidden Part = Edit(func(v *budget.View) { v.BudgetsErr = group.ErrForbidden })
 
 // Shared changes the ledger that the first budget shares with other groups.
 func Shared(edit func(*group.Ledger)) Part {

@@ -45,8 +45,8 @@ func (g *Guard) Undo(ctx context.Context, key group.Key, zone string) (Undone, e
 	defer cancel()
 	url := cmp.Or(z.PrepareURL, stranded.URL)
 	failures := callAll(stranded.Ordinals, false, func(ordinal int) error {
-		if url != stranded.URL {
-			_ = g.Pods.Cancel(calls, z.Set, ordinal, stranded.URL) // the annotation may have been changed because this never worked
+		if former := stranded.Besides(url); former != "" {
+			_ = g.Pods.Cancel(calls, z.Set, ordinal, former) // the annotation may have been changed because this never worked
 		}
 		return g.Pods.Cancel(calls, z.Set, ordinal, url)
 	})

@@ -170,14 +170,20 @@ func (s *Store) write(ctx context.Context, old Copy, next group.Ledger) error {
 		return nil
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), apierrors.IsNotFound(err) && old.stored != nil:
 		return ErrConflict
-	case apierrors.IsForbidden(err):
-		// A quota or a policy also answers 403, and is no reason to give up durability.
-		if allowed, reviewErr := s.rights.Review(ctx, rightTo(id)); reviewErr == nil && !allowed {
-			s.deny(id)
-			return errForbidden
-		}
+	case lacks(ctx, s.rights, rightTo(id), err):
+		s.deny(id)
+		return errForbidden
 	}
 	return fmt.Errorf("writing the ledger, ConfigMap %s: %w", id.Name, err)
+}
+
+// lacks reports whether a write failed for want of the right. A quota or a policy also answers 403, and is no reason to give up durability.
+func lacks(ctx context.Context, rights Rights, right kube.Right, err error) bool {
+	if !apierrors.IsForbidden(err) {
+		return false
+	}
+	allowed, err := rights.Review(ctx, right)
+	return err == nil && !allowed
 }
 
 func rightTo(id ID) kube.Right {

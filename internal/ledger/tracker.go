@@ -14,14 +14,16 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/kube"
 )
 
 // Tracker is rollout-operator's zone tracker: one ConfigMap per namespace with
 // each StatefulSet's last downscale. Echelon honours it and keeps it current,
 // so that a pause survives a switch of operator in either direction.
 type Tracker struct {
-	api  func(namespace string) ConfigMaps
-	name string
+	api    func(namespace string) ConfigMaps
+	rights Rights
+	name   string
 
 	mu     sync.Mutex
 	copies map[string]map[string]budget.Tracked // by namespace
@@ -32,8 +34,8 @@ type trackerEntry struct {
 }
 
 // NewTracker uses the ConfigMap of that name.
-func NewTracker(api func(namespace string) ConfigMaps, name string) *Tracker {
-	return &Tracker{api: api, name: name, copies: map[string]map[string]budget.Tracked{}}
+func NewTracker(api func(namespace string) ConfigMaps, rights Rights, name string) *Tracker {
+	return &Tracker{api: api, rights: rights, name: name, copies: map[string]map[string]budget.Tracked{}}
 }
 
 // Peek returns the entries as they were last read, without a request.
@@ -43,16 +45,26 @@ func (t *Tracker) Peek(namespace string) map[string]budget.Tracked {
 	return t.copies[namespace]
 }
 
+const withoutTracker = "the zone tracker is not used; downscales are recorded in the annotation " + group.KeyLastDownscale
+
+func (t *Tracker) right(verbs, namespace string) kube.Right {
+	return kube.Right{Verbs: verbs, Resource: "configmaps", Namespace: namespace, Name: t.name}
+}
+
 // Read asks the API server. A tracker that is absent or forbidden has no entries.
 func (t *Tracker) Read(ctx context.Context, namespace string) (map[string]budget.Tracked, error) {
-	object, err := t.api(namespace).Get(ctx, t.name, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
-		return nil, fmt.Errorf("reading the zone tracker, ConfigMap %s: %w", t.name, err)
-	}
 	entries := map[string]budget.Tracked{}
-	if err == nil {
-		for set, text := range object.Data {
-			entries[set] = t.parse(set, text)
+	if right := t.right("get", namespace); !t.rights.Missing(ctx, right) {
+		switch object, err := t.api(namespace).Get(ctx, t.name, metav1.GetOptions{}); {
+		case apierrors.IsForbidden(err):
+			t.rights.Deny(right, withoutTracker)
+		case apierrors.IsNotFound(err):
+		case err != nil:
+			return nil, fmt.Errorf("reading the zone tracker, ConfigMap %s: %w", t.name, err)
+		default:
+			for set, text := range object.Data {
+				entries[set] = t.parse(set, text)
+			}
 		}
 	}
 	t.mu.Lock()
@@ -74,8 +86,12 @@ func (t *Tracker) parse(set, text string) (tracked budget.Tracked) {
 	return tracked
 }
 
-// Write stores a set's last downscale, and leaves the other keys as they are.
+// Write stores a set's last downscale, and leaves the other keys as they are. Without the right to, it returns group.ErrForbidden.
 func (t *Tracker) Write(ctx context.Context, namespace, set string, at time.Time) error {
+	right := t.right("get update", namespace)
+	if t.rights.Missing(ctx, right) {
+		return group.ErrForbidden
+	}
 	entry, err := json.Marshal(trackerEntry{group.Stamp(at)})
 	if err != nil {
 		return err
@@ -99,6 +115,10 @@ func (t *Tracker) Write(ctx context.Context, namespace, set string, at time.Time
 		_, err = api.Update(ctx, object, metav1.UpdateOptions{})
 		return err
 	})
+	if lacks(ctx, t.rights, right, err) {
+		t.rights.Deny(right, withoutTracker)
+		return group.ErrForbidden
+	}
 	if err != nil {
 		return fmt.Errorf("writing the zone tracker, ConfigMap %s: %w", t.name, err)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"echelon.dev/echelon/internal/group"
 	gt "echelon.dev/echelon/internal/grouptest"
 )
 
@@ -14,7 +15,7 @@ const noon = `{"lastDownscaled":"2026-03-04T12:00:00Z"}`
 
 func TestABadEntryOfTheTrackerSpoilsOnlyItself(t *testing.T) {
 	tracker := NewTracker(expect(t, exchange{verb: "get", data: map[string]string{
-		"sound": noon, "blank": `{}`, "text": `yesterday`, "time": `{"lastDownscaled":"noon"}`}}).in, "zones")
+		"sound": noon, "blank": `{}`, "text": `yesterday`, "time": `{"lastDownscaled":"noon"}`}}).in, &rights{}, "zones")
 	entries, err := tracker.Read(t.Context(), "prod")
 	require.NoError(t, err)
 	require.Equal(t, gt.Now, entries["sound"].At)
@@ -28,11 +29,11 @@ func TestABadEntryOfTheTrackerSpoilsOnlyItself(t *testing.T) {
 
 func TestATrackerThatIsAbsentOrForbiddenBlocksNothing(t *testing.T) {
 	for _, answer := range []error{notFound, forbidden} {
-		entries, err := NewTracker(expect(t, exchange{verb: "get", err: answer}).in, "zones").Read(t.Context(), "prod")
+		entries, err := NewTracker(expect(t, exchange{verb: "get", err: answer}).in, &rights{}, "zones").Read(t.Context(), "prod")
 		require.NoError(t, err)
 		require.Empty(t, entries)
 	}
-	_, err := NewTracker(expect(t, exchange{verb: "get", err: timedOut}).in, "zones").Read(t.Context(), "prod")
+	_, err := NewTracker(expect(t, exchange{verb: "get", err: timedOut}).in, &rights{}, "zones").Read(t.Context(), "prod")
 	require.ErrorIs(t, err, timedOut)
 }
 
@@ -51,13 +52,23 @@ func TestWritingToTheTracker(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				api := expect(t, tc.exchanges...)
 				local := gt.In(time.Millisecond).In(time.FixedZone("", 3600))
-				require.NoError(t, NewTracker(api.in, "zones").Write(t.Context(), "prod", "a", local))
+				require.NoError(t, NewTracker(api.in, &rights{}, "zones").Write(t.Context(), "prod", "a", local))
 				last := api.written[len(api.written)-1]
 				require.Equal(t, "zones", last.Name)
 				require.Equal(t, tc.want, last.Data)
 			})
 		})
 	}
-	err := NewTracker(expect(t, exchange{verb: "get", err: forbidden}).in, "zones").Write(t.Context(), "prod", "a", gt.Now)
+	err := NewTracker(expect(t, exchange{verb: "get", err: forbidden}).in, &rights{}, "zones").Write(t.Context(), "prod", "a", gt.Now)
 	require.ErrorIs(t, err, forbidden)
+}
+
+func TestAForbiddenTrackerIsNotAskedAgain(t *testing.T) {
+	tracker := NewTracker(expect(t, exchange{verb: "get", err: forbidden}).in, &rights{withheld: true}, "zones")
+	for range 2 {
+		require.ErrorIs(t, tracker.Write(t.Context(), "prod", "a", gt.Now), group.ErrForbidden)
+		entries, err := tracker.Read(t.Context(), "prod")
+		require.NoError(t, err)
+		require.Empty(t, entries)
+	}
 }

@@ -52,15 +52,8 @@ func (l *Linter) checkShare(g *group.Group, z *group.Zone, origin Origin) {
 	}
 }
 
-// checkGuards finds the mistakes in the two labels that belong on other kinds than StatefulSets too.
 func (l *Linter) checkGuards(object *unstructured.Unstructured, origin Origin) {
-	own := object.GetLabels()
-	if object.GroupVersionKind().GroupKind() == kindBudget {
-		delete(own, group.KeyGuardDeletes)
-	}
-	for _, problem := range group.ParseSettings(own, object.GetAnnotations()).Problems {
-		if problem.Key == group.KeyNoDelete || problem.Key == group.KeyGuardDeletes {
-			l.report(Error, CheckSetting, origin, "%s", problem.Message)
-		}
+	for _, message := range group.GuardProblems(object.GetLabels(), object.GetAnnotations(), object.GroupVersionKind().GroupKind() == kindBudget) {
+		l.report(Error, CheckSetting, origin, "%s", message)
 	}
 }

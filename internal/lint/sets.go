@@ -70,13 +70,7 @@ func keptReplicas(meta metav1.ObjectMeta, replicas *int32) string {
 		return "in the manifest that kubectl last applied"
 	}
 	for _, entry := range meta.ManagedFields {
-		var owned struct {
-			Spec struct {
-				Replicas *json.RawMessage `json:"f:replicas"`
-			} `json:"f:spec"`
-		}
-		if entry.Operation == metav1.ManagedFieldsOperationApply && entry.FieldsV1 != nil &&
-			json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil && owned.Spec.Replicas != nil {
+		if entry.Operation == metav1.ManagedFieldsOperationApply && group.OwnsReplicas(entry) {
 			return "in the manifest that " + group.Clip(entry.Manager) + " applies"
 		}
 	}

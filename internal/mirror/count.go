@@ -64,10 +64,13 @@ func inUnit(replicas int, ratio group.Decimal, asked int) int {
 	return max(least, min(asked, most))
 }
 
-// Status is the count to write back to a reference that asks for so many: the largest among
-// the sets that write back, where the sharers of a namespace count as one. It is false if none writes back.
-func Status(mirroring []*group.Set, asked int) (replicas int, wanted bool) {
-	sharing := map[string][]*group.Set{}
+// Status is the count to write back to a reference: the largest among the sets that write back, where the sharers
+// of a namespace count as one. It is false if none writes back, or without the count that a ratio is rounded towards.
+func Status(mirroring []*group.Set, reading group.Reading) (replicas int, wanted bool) {
+	if !reading.Known {
+		return 0, false
+	}
+	asked, sharing := reading.Replicas, map[string][]*group.Set{}
 	for _, set := range mirroring {
 		if set.Shares() {
 			sharing[set.Namespace] = append(sharing[set.Namespace], set)

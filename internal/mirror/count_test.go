@@ -90,7 +90,7 @@ func statusOf(given gt.Given, asked int) (int, bool) {
 	for _, z := range given.View().Zones {
 		sets = append(sets, z.Set)
 	}
-	return mirror.Status(sets, asked)
+	return mirror.Status(sets, asks(asked))
 }
 
 func TestTheStatusThatIsWrittenBack(t *testing.T) {
@@ -135,4 +135,9 @@ func TestZonesAtTheirTargetsReportExactlyWhatWasAsked(t *testing.T) {
 		status, _ := statusOf(after, asked)
 		require.Equal(t, asked, status)
 	}
+}
+
+func TestNoStatusIsWrittenBeforeTheReferenceIsRead(t *testing.T) {
+	_, wanted := mirror.Status([]*group.Set{a.Annotate(group.KeyRatio, "0.25").Build().Set}, group.Reading{})
+	require.False(t, wanted, "3 replicas stand for any count from 9 to 12")
 }

@@ -56,7 +56,9 @@ func (p *planner) mayBegin() *group.Reason {
 // askHandOff ties the answer to the record, so that one from before a change of mind counts for nothing.
 func (p *planner) askHandOff(ordinal int, url string, cancel bool) group.Answer {
 	request := group.RequestTo(p.z, ordinal, url, cancel)
-	request.Life += p.step.decommission.Since.String()
+	if request.Life += p.step.decommission.Since.String(); cancel && url != p.step.decommission.URL {
+		request.Former = p.step.decommission.URL
+	}
 	hook, since := group.Hook{Key: group.KeyDecommissionURL, Zone: p.z.Name, Ordinal: ordinal}, p.Now.Add(-group.AnswerLife)
 	if p.Now.Before(p.Quiet) {
 		p.wakeAt(p.Quiet)

@@ -10,16 +10,25 @@ import (
 	"echelon.dev/echelon/internal/group"
 )
 
+// Request describes one of the step's calls on the delayed-downscale URL.
+func (s Step) Request(ordinal int, cancel bool) group.Request {
+	request := group.RequestTo(s.Zone, ordinal, s.URL, cancel)
+	if cancel && s.delayed.Lists(ordinal) {
+		request.Former = s.delayed.Besides(s.URL)
+	}
+	return request
+}
+
 // last returns the last call to an ordinal if that was the same request, or else the zero Call.
 func (p *planner) last(ordinal int, cancel bool) group.Call {
-	return p.progress.Calls[ordinal].Of(group.RequestTo(p.z, ordinal, p.step.URL, cancel))
+	return p.progress.Calls[ordinal].Of(p.step.Request(ordinal, cancel))
 }
 
 // ensure reports whether a request succeeded that was made at or after a time.
 // If not, it plans the request as soon as the pod and the limit allow.
 func (p *planner) ensure(ordinal int, cancel bool, since time.Time) bool {
 	call := p.progress.Calls[ordinal]
-	done, at := call.Next(group.RequestTo(p.z, ordinal, p.step.URL, cancel), since, p.Now)
+	done, at := call.Next(p.step.Request(ordinal, cancel), since, p.Now)
 	switch {
 	case at.IsZero():
 	case at.After(p.Now) && !call.Asked.Before(p.progress.Epoch):
@@ -90,7 +99,7 @@ func (p *planner) delay(leaving []int, to int) int {
 	}
 	var failed, unanswered []int
 	for _, ordinal := range slices.Backward(leaving) {
-		if !listed.Lists(ordinal) {
+		if !listed.Lists(ordinal) || listed.URL != p.step.URL {
 			p.step.List = append(p.step.List, ordinal)
 		}
 		p.ensure(ordinal, false, p.progress.Epoch)
@@ -157,7 +166,7 @@ func (s Step) Book(v *budget.View, now time.Time) (cancel []int) {
 	z := s.Zone
 	cancel = slices.DeleteFunc(slices.Clone(s.Cancel), func(ordinal int) bool { return v.Removing(z, ordinal) })
 	v.Ledger.Edit(z.Name, func(r *group.Record) {
-		if slices.ContainsFunc(s.List, func(ordinal int) bool { return !r.Delayed.Lists(ordinal) }) {
+		if slices.ContainsFunc(s.List, func(ordinal int) bool { return !r.Delayed.Lists(ordinal) || r.Delayed.URL != s.URL }) {
 			r.Delayed, r.Listed = r.Delayed.With(s.URL, s.List), now.UTC()
 		}
 		r.Recalled = r.Recalled.With("", slices.DeleteFunc(slices.Clone(cancel), func(ordinal int) bool { return !r.Delayed.Lists(ordinal) }))
@@ -172,6 +181,6 @@ func (s Step) stillDelayed(z *group.Zone, r group.Record, leaving []int) bool {
 	return !slices.ContainsFunc(leaving, func(ordinal int) bool {
 		_, planned := slices.BinarySearch(s.leaving, ordinal)
 		cancelled := !r.Delayed.Lists(ordinal) || r.Recalled.Lists(ordinal) || !r.Listed.Equal(s.listed)
-		return !planned || cancelled || group.RequestTo(z, ordinal, s.URL, false) != group.RequestTo(s.Zone, ordinal, s.URL, false)
+		return !planned || cancelled || group.RequestTo(z, ordinal, s.URL, false) != s.Request(ordinal, false)
 	})
 }

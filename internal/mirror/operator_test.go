@@ -129,7 +129,7 @@ func (o *operator) call(step mirror.Step, method string, ordinals []int) (made [
 			o.prepared[pod] = since
 		}
 		calls := o.progress[z.Name].Calls
-		calls[ordinal] = gt.Call(calls[ordinal], group.RequestTo(z, ordinal, step.URL, cancel), since, outcome, o.now)
+		calls[ordinal] = gt.Call(calls[ordinal], step.Request(ordinal, cancel), since, outcome, o.now)
 		made = append(made, method+" "+pod)
 	}
 	return made

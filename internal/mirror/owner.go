@@ -1,8 +1,11 @@
 package mirror
 
 import (
+	"cmp"
 	"fmt"
+	"time"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 )
 
@@ -33,7 +36,7 @@ func skipped(s *group.Settings) string {
 }
 
 // Rule decides on a write that sets a zone's replicas. HoldsData says that a pod that it removes may have run.
-func Rule(z *group.Zone, target Target, to int, holdsData bool) Ruling {
+func Rule(v *budget.View, z *group.Zone, target Target, to int, holdsData bool, now time.Time) Ruling {
 	cause := ""
 	switch {
 	case holdsData && skipped(&z.Settings) != "":
@@ -43,7 +46,11 @@ func Rule(z *group.Zone, target Target, to int, holdsData bool) Ruling {
 	case !target.Known:
 		cause = "cannot be checked against a target, which is unknown"
 	case to == nextCount(z, target.Replicas):
-		return Ruling{}
+		wait := awaited(v, v.Zone(z.Name), target, to, holdsData, now)
+		if wait == nil {
+			return Ruling{}
+		}
+		cause = "is not due yet: " + wait.Message
 	default:
 		cause = fmt.Sprintf("is not in the plan, as %s asks for %d", target.Source, target.Replicas)
 		if next := nextCount(z, target.Replicas); next != target.Replicas {
@@ -55,6 +62,19 @@ func Rule(z *group.Zone, target Target, to int, holdsData bool) Ruling {
 		return Ruling{Keep: true, Warning: fmt.Sprintf("Echelon keeps %s at %s: going to %d %s; %s", z.Name, group.Count(z.Replicas, "replica"), to, cause, advice)}
 	}
 	return Ruling{Warning: fmt.Sprintf("taking %s from %d to %d replicas %s; %s", z.Name, z.Replicas, to, cause, advice)}
+}
+
+// awaited is what Echelon itself would wait for before it wrote that count.
+func awaited(v *budget.View, z *group.Zone, target Target, to int, holdsData bool, now time.Time) *group.Reason {
+	switch {
+	case z == nil:
+	case to > z.Replicas:
+		return cmp.Or(leaderUnready(z, target), settling(z, to))
+	case holdsData:
+		_, refusal := v.MayShrink(z, target.Shrink(to), now)
+		return cmp.Or(settling(z, to), refusal)
+	}
+	return nil
 }
 
 // Contested explains that someone else has changed a zone's replicas, away from its target. It is nil if not.

@@ -2,6 +2,7 @@ package mirror_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -45,7 +46,7 @@ func TestSomeoneElsesWriteOfReplicas(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			z, target := targetOf(tc.zone, tc.reading)
-			ruling := mirror.Rule(z, target, tc.to, tc.to < z.Replicas)
+			ruling := mirror.Rule(gt.Given{tc.zone}.View(), z, target, tc.to, tc.to < z.Replicas, gt.Now)
 			require.Equal(t, tc.want == kept, ruling.Keep)
 			require.Equal(t, tc.want == passes, ruling.Warning == "")
 			require.Contains(t, ruling.Warning, tc.says)
@@ -56,7 +57,7 @@ func TestSomeoneElsesWriteOfReplicas(t *testing.T) {
 
 func TestRemovingPodsThatNeverStartedSkipsNoDelay(t *testing.T) {
 	z, target := targetOf(delayed.Resized(9), asks(3))
-	require.Zero(t, mirror.Rule(z, target, 3, false))
+	require.Zero(t, mirror.Rule(gt.Given{delayed.Resized(9)}.View(), z, target, 3, false, gt.Now))
 }
 
 func TestACompetingFieldManagerIsNamed(t *testing.T) {
@@ -70,4 +71,22 @@ func TestACompetingFieldManagerIsNamed(t *testing.T) {
 	require.Nil(t, mirror.Contested(z, 5, mirror.Target{}), "there is no plan")
 	z.ScaledBy = group.FieldManager
 	require.Nil(t, mirror.Contested(z, 5, target))
+}
+
+func TestThePlannedCountIsKeptOutUntilItIsDue(t *testing.T) {
+	for says, tc := range map[string]struct {
+		zone, other gt.ZoneBuilder
+		to          int
+	}{
+		"keeps the other zones waiting": {a.Paced("12h"), b.Downscaled(time.Hour), 2},
+		"pod a-3 is being removed":      {a.Annotate(group.KeyDownStep, "1").Pod(3, gt.Terminating), b, 2},
+		"pod a-0 is not Ready":          {a.Annotate(group.KeyUpStep, "1").Pod(0, gt.NotReady), b, 4},
+		"of the leader b":               {gt.Zone("a", 3).Following("b").Annotate(group.KeyAwaitLeader, "true"), b.Resized(4), 4},
+	} {
+		v := gt.Given{tc.zone.Annotate(group.KeyOwner, "enforce"), tc.other}.View()
+		target, _ := mirror.TargetOf(&v.Group, v.Zones[0], asks(tc.to))
+		ruling := mirror.Rule(v, v.Zones[0], target, tc.to, tc.to < 3, gt.Now)
+		require.True(t, ruling.Keep, says)
+		require.Contains(t, ruling.Warning, says)
+	}
 }

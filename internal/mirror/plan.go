@@ -52,7 +52,9 @@ type Step struct {
 	DelayEnds       time.Time
 	// Recheck means that Prepare belongs to the last round before a removal.
 	Recheck bool
-	listed  time.Time // as the zone's record had it
+	// As the zone's record had them.
+	delayed group.Prepared
+	listed  time.Time
 
 	// Move changes the ledger's decommission, which was as decommission has it.
 	Move         Move
@@ -123,7 +125,7 @@ func (p *planner) plan() {
 	z, ledger := p.z, &p.View.Ledger
 	target, reasons := TargetOf(&p.View.Group, z, p.Readings[z.Name])
 	p.step = Step{Zone: z, Target: target, Replicas: z.Replicas, Reasons: reasons, decommission: ledger.Decommission,
-		listed: ledger.Zones[z.Name].Listed, Cleanup: ledger.Zones[z.Name].Cleanup}
+		delayed: ledger.Zones[z.Name].Delayed, listed: ledger.Zones[z.Name].Listed, Cleanup: ledger.Zones[z.Name].Cleanup}
 	switch {
 	case !target.Known:
 	case target.Replicas < z.Replicas:
@@ -144,12 +146,9 @@ func (p *planner) keep(staying int) {
 
 func (p *planner) grow() {
 	z, target := p.z, p.step.Target
-	if leader := target.Leader; leader != nil && z.AwaitLeader {
-		ready := len(slices.DeleteFunc(slices.Clone(leader.Members()), func(pod *group.Pod) bool { return !pod.Up() }))
-		if ready < leader.Replicas {
-			p.hold(group.Because(group.LeaderNotReady, z.Name, "statefulset/"+leader.Name, "not every pod of the leader %s is Ready", leader.Name))
-			return
-		}
+	if wait := leaderUnready(z, target); wait != nil {
+		p.hold(wait)
+		return
 	}
 	if ordinal, found := p.decommissioned(); found && !z.Wants(ordinal) {
 		p.hold(group.Because(group.Decommissioning, z.Name, "pod/"+z.PodName(ordinal), "pod %s has handed its data off, and has to be gone before it is added again", z.PodName(ordinal)))
@@ -158,6 +157,14 @@ func (p *planner) grow() {
 	if to := nextCount(z, target.Replicas); p.settled(to) && p.mayWrite() {
 		p.step.Replicas = to
 	}
+}
+
+func leaderUnready(z *group.Zone, target Target) *group.Reason {
+	leader := target.Leader
+	if leader == nil || !z.AwaitLeader || (leader.Missing() == 0 && !slices.ContainsFunc(leader.Members(), func(pod *group.Pod) bool { return !pod.Up() })) {
+		return nil
+	}
+	return group.Because(group.LeaderNotReady, z.Name, "statefulset/"+leader.Name, "not every pod of the leader %s is Ready", leader.Name)
 }
 
 func (p *planner) settled(to int) bool {

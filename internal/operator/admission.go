@@ -52,7 +52,7 @@ func (o *operator) servingCertificate(starting, life context.Context, hooks *cer
 		return certs.Reload(life, o.log, func() (*tls.Certificate, error) { return certs.ReadPair(t.CertFile, t.KeyFile) })
 	}
 	self := &certs.SelfSigned{Secrets: o.cluster.Core.Secrets(home), Name: t.SecretName, Log: o.log, Subject: certs.Subject{
-		DNSName: cmp.Or(strings.TrimSpace(t.DNSName), "rollout-operator."+home+".svc"), Org: t.Org, Lifetime: time.Duration(t.Lifetime)}}
+		DNSName: cmp.Or(strings.TrimSuffix(strings.TrimSpace(t.DNSName), "."), "rollout-operator."+home+".svc"), Org: t.Org, Lifetime: time.Duration(t.Lifetime)}}
 	if o.DryRun {
 		self.Secrets = &unsaved{Secrets: self.Secrets}
 	} else if t.InjectCA {

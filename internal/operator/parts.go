@@ -73,7 +73,7 @@ func (o *operator) assemble(ctx context.Context) error {
 	pods := podclient.New(measured.Pods(o.tracing.Transport(podTransport())), o.Kubernetes.ClusterDomain, o.PodTimeout)
 	g := &guard.Guard{Cluster: c, Ledgers: ledger.NewStore(configMaps, c.Rights, !o.LeaderElect), Pods: pods, Changed: queue.Add}
 	if o.UseTracker {
-		g.Tracker = ledger.NewTracker(configMaps, o.TrackerName)
+		g.Tracker = ledger.NewTracker(configMaps, c.Rights, o.TrackerName)
 	}
 	o.hooks = &webhook.Hooks{Cluster: c, Parents: o.layer, References: o.layer, Guard: g, Metrics: webhook.NewMetrics(o.registry), Log: o.log,
 		Namespaces: o.Kubernetes.Namespaces, Synced: o.synced, Shadow: o.DryRun}

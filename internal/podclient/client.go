@@ -120,7 +120,9 @@ func (c *Client) call(ctx context.Context, method string, set *group.Set, ordina
 	case limited.Err() != nil:
 		err = fmt.Errorf("%w in time (-pods.client-timeout is %s)", group.ErrNoAnswer, c.timeout)
 	}
-	return fmt.Errorf("%s %s: %w", method, group.Printable(target.Redacted()), err)
+	// The error reaches the status page, and the rest of the URL can hold a secret.
+	shown := url.URL{Scheme: target.Scheme, Host: target.Host, Path: target.Path}
+	return fmt.Errorf("%s %s: %w", method, group.Printable(shown.String()), err)
 }
 
 func (c *Client) send(ctx context.Context, method string, target *url.URL, namespace string, read func(*http.Response) error) error {

@@ -1,7 +1,9 @@
 package rollout
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	"echelon.dev/echelon/internal/group"
 )
@@ -33,11 +35,32 @@ func (p *planner) mayStart(z *group.Zone) bool {
 	return true
 }
 
-// overtakes reports whether rolling the zone would get ahead of one that was given a place or a gate before it.
+// precedes reports whether a zone was given a place, or a gate, before another.
+func precedes(earlier, z *group.Zone) bool {
+	return earlier.Order < z.Order || (earlier.Order == z.Order && earlier.Name < z.Name && (earlier.Tried() || len(earlier.Batches) > 0))
+}
+
+// overtakes reports whether rolling the zone would get ahead of one that precedes it.
 func overtakes(z *group.Zone, due []*group.Zone) bool {
-	return slices.ContainsFunc(due[:slices.Index(due, z)], func(earlier *group.Zone) bool {
-		return earlier.Order != z.Order || earlier.Tried() || len(earlier.Batches) > 0
+	return slices.ContainsFunc(due, func(earlier *group.Zone) bool { return precedes(earlier, z) })
+}
+
+// deployTime is how far apart the writes of one deploy may lie.
+const deployTime = 3 * time.Second
+
+// inOrder holds a zone's first wave for a moment, in case the new template has yet to reach a zone that precedes it.
+func (p *planner) inOrder(z *group.Zone, wave []*group.Pod) []*group.Pod {
+	i := slices.IndexFunc(p.View.Zones, func(earlier *group.Zone) bool {
+		return precedes(earlier, z) && !earlier.Rolling() && !slices.Contains(p.Complete, earlier)
 	})
+	until := cmp.Or(p.WaitingSince, p.Now).Add(deployTime)
+	if len(wave) == 0 || i < 0 || updated(z) > 0 || !p.Now.Before(until) {
+		return wave
+	}
+	earlier := p.View.Zones[i].Name
+	p.explain(group.Because(group.AwaitingOrder, z.Name, "statefulset/"+earlier, "%s starts in a moment, unless %s, which rolls before it, gets a new revision too", z.Name, earlier))
+	p.wakeAt(until)
+	return nil
 }
 
 // batch is how many pods may restart before the zone has to be available again. The pods

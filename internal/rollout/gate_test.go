@@ -163,3 +163,35 @@ func TestAReplacementThatNeverCatchesUpIsReplacedByARevert(t *testing.T) {
 	o.Replies["after-restart-url a-0"] = gt.ErrBroken
 	require.Contains(t, o.pass(), "restart a-0")
 }
+
+func TestAZoneGivesADeployTimeToReachTheZoneBeforeIt(t *testing.T) {
+	first := gt.Zone("c", 3).Annotate(group.KeyOrder, "-1")
+	const waits = "a: AwaitingOrder statefulset/c"
+	waiting := func() *operator {
+		o := newOperator(t, gt.Given{a, first})
+		o.expect(0, waits)
+		require.True(t, o.plan.Waiting)
+		o.in.WaitingSince = gt.Now
+		return o
+	}
+	o := waiting()
+	o.replace(first.Released())
+	o.expect(time.Second, "restart c-0")
+
+	o = waiting()
+	require.Equal(t, gt.In(3*time.Second), o.wake)
+	o.expect(2*time.Second, waits)
+	o.expect(time.Second, "restart a-0")
+
+	stories{
+		"not in mid-rollout":         {gt.Given{a.Pod(0, gt.Updated), first}, []string{"restart a-1"}},
+		"not for a pod that is down": {gt.Given{a.Pod(1, gt.Crashing), first}, []string{"restart a-1"}},
+		"not in plain name order":    {gt.Given{gt.Zone("a", 3), b}, []string{"restart b-0"}},
+	}.run(t)
+}
+
+func TestAMistypedPartitionReplacesOnlyPodsThatCannotRun(t *testing.T) {
+	zone := a.MaxUnavailable("3").Annotate(group.KeyPartition, "80 percent")
+	newOperator(t, gt.Given{zone.Pod(0, gt.NotReady).Pod(2, gt.Crashing)}).expect(0, "restart a-2")
+	newOperator(t, gt.Given{zone, b}).expect(0)
+}

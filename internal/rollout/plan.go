@@ -97,11 +97,14 @@ type planner struct {
 }
 
 func (p *planner) rollable() bool {
+	waiting := slices.ContainsFunc(p.View.Zones, func(z *group.Zone) bool { return z.OnDelete && z.Rolling() })
 	for _, z := range p.View.Zones {
 		if !z.OnDelete {
-			p.explain(group.Because(group.NotOnDelete, z.Name, "spec.updateStrategy",
+			reason := group.Because(group.NotOnDelete, z.Name, "spec.updateStrategy",
 				"no zone of group %s is rolled, because Kubernetes restarts the pods of %s itself; set its spec.updateStrategy.type to OnDelete",
-				p.View.Name, z.Name))
+				p.View.Name, z.Name)
+			reason.Advisory = !waiting // the group may be there only to scale
+			p.explain(reason)
 		}
 	}
 	return !slices.ContainsFunc(p.View.Zones, func(z *group.Zone) bool { return !z.OnDelete })
@@ -109,6 +112,13 @@ func (p *planner) rollable() bool {
 
 func (p *planner) plan() {
 	due := p.sortOut()
+	p.Complete = slices.DeleteFunc(p.Complete, func(z *group.Zone) bool {
+		outage := p.View.Census(group.Restart, p.Now).Zone(z)
+		if p.wakeAt(outage.Until); outage.Count > 0 && len(due) == 0 {
+			p.explain(outage.Reason(group.ZoneRecovering, z.Name, "the rollout ends when "+z.Name+" is available"))
+		}
+		return outage.Count > 0
+	})
 	if len(due) == 0 {
 		return
 	}
@@ -140,10 +150,14 @@ func (p *planner) plan() {
 	}
 }
 
+// InOrder sorts zones that are in name order as they roll.
+func InOrder(zones []*group.Zone) []*group.Zone {
+	return slices.SortedStableFunc(slices.Values(zones), func(a, b *group.Zone) int { return cmp.Compare(a.Order, b.Order) })
+}
+
 // sortOut finds the zones that are complete, and returns those that are due to roll, in order.
 func (p *planner) sortOut() (due []*group.Zone) {
-	inOrder := slices.SortedStableFunc(slices.Values(p.View.Zones), func(a, b *group.Zone) int { return cmp.Compare(a.Order, b.Order) })
-	for _, z := range inOrder {
+	for _, z := range InOrder(p.View.Zones) {
 		trying := p.try(z)
 		if paused(z) && z.Tried() && z.Rolling() && !reverting(p.release(z)) && len(due) == 0 {
 			p.trying = true // pausing a zone passes none of its gates

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -37,7 +38,7 @@ func Request(v *budget.View, pods []*group.Pod, now time.Time) (wave []*group.Po
 }
 
 func (p *planner) refuse(z *group.Zone, pod *group.Pod) *group.Reason {
-	if refusal := p.View.Unusable(z.Name); refusal != nil {
+	if refusal := cmp.Or(p.View.Unusable(z.Name), p.census.Spared(z, pod)); refusal != nil {
 		return refusal
 	}
 	elsewhere, otherDown := p.census.Elsewhere(z, p.View.Zones)

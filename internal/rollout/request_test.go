@@ -26,6 +26,7 @@ func TestARequestKeepsToTheRolloutsLimits(t *testing.T) {
 		"not beside the operator's wave":                {gt.Given{a, b, gt.Claimed(group.Restart, "b-0", time.Second)}, "a-0", "", "OtherZoneDown pod/b-0"},
 		"not before minReadySeconds":                    {gt.Given{a, b.MinReady(60).Pod(0, gt.ReadyFor(time.Second))}, "a-0", "", "OtherZoneDown pod/b-0"},
 		"not ahead of a waiting drain":                  {gt.Given{a, b, gt.Reserved(group.Eviction, "b", time.Second)}, "a-0", "", "GivingWay statefulset/b"},
+		"not one that hands its data off":               {gt.Given{a.MaxUnavailable("3").Pod(2, gt.NotReady), b, gt.HandingOff("a-2")}, "a-2", "", "Decommissioning pod/a-2"},
 		"a pod that is down needs no slot":              {gt.Given{a.Pod(1, gt.NotReady), b}, "a-0 a-1", "a-1", "ZoneRecovering pod/a-1"},
 		"with two zones down, only what cannot recover": {gt.Given{a.Pod(0, gt.NotReady), b.Pod(0, gt.Pending)}, "a-0 b-0", "b-0", "OtherZoneDown pod/b-0"},
 	} {

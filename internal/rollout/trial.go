@@ -44,7 +44,7 @@ func (p *planner) release(z *group.Zone) group.Release {
 		if r.Passed {
 			r = stabilised(r) // a partition kept it from being concluded
 		}
-		r = group.Release{Set: z.UID, Stable: r.Stable, Previous: r.Previous, Revision: z.UpdateRevision}
+		r = group.Release{Set: z.UID, Stable: r.Stable, Previous: r.Previous, Revision: z.UpdateRevision, Failed: r.Failed}
 	}
 	return r
 }
@@ -98,6 +98,7 @@ func (p *planner) soak(z *group.Zone, r *group.Release) bool {
 			since = group.Latest(p.Now.Add(-group.AnswerLife), end)
 		}
 		health = p.askHealth(z, since)
+		*r = answered(*r, health)
 		p.wakeAt(p.Asker.Calls[healthOf(z)].Asked.Add(every + time.Millisecond))
 	}
 	switch {
@@ -131,6 +132,15 @@ func (p *planner) askHealth(z *group.Zone, since time.Time) group.Answer {
 	return p.Asker.Ask(healthOf(z), group.Request{URL: z.HealthQuery, Life: fmt.Sprint(z.UpdateRevision, " ", available)}, since)
 }
 
+func answered(r group.Release, health group.Answer) group.Release {
+	if health.Yes {
+		r.Failed = ""
+	} else if errors.Is(health.Err, group.ErrNotYet) {
+		r.Failed = r.Revision
+	}
+	return r
+}
+
 func healthReason(z *group.Zone, health group.Answer) *group.Reason {
 	if health.Err == nil {
 		return group.Because(group.CheckingHealth, z.Name, group.KeyHealthQuery, "the rollout waits for the health query of %s", z.Name)
@@ -149,14 +159,15 @@ func (p *planner) healthy(z *group.Zone, wave []*group.Pod) []*group.Pod {
 		return suspects
 	}
 	health := p.askHealth(z, p.Now.Add(-group.AnswerLife))
-	if health.Yes {
-		return wave
-	}
-	if errors.Is(health.Err, group.ErrNotYet) && len(suspects) > 0 && updated(z) == 0 {
+	inherited := updated(z) == 0 || (r.Failed != "" && r.Failed != r.Revision)
+	if errors.Is(health.Err, group.ErrNotYet) && len(suspects) > 0 && inherited {
 		// The query fails on what an earlier trial left behind, and can pass only once that is gone.
 		r.Mending = true
 		p.setRelease(z, r)
 		return suspects
+	}
+	if p.setRelease(z, answered(r, health)); health.Yes {
+		return wave
 	}
 	p.shut(group.Unhealthy, healthReason(z, health), health.Err == nil)
 	return nil

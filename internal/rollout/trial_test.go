@@ -23,7 +23,7 @@ const (
 
 func TestWhichZonesSoak(t *testing.T) {
 	stories{
-		"not one that was settled when it got the annotation": {gt.Given{gt.Zone("a", 3).Annotate(group.KeySoak, "1h"), b}, []string{"restart b-0"}},
+		"not one that was settled when it got the annotation": {gt.Given{gt.Zone("a", 3).Annotate(group.KeySoak, "1h"), b}, []string{"b: AwaitingOrder statefulset/a"}},
 		"not one without pods":                                {gt.Given{released("a", 0).Annotate(group.KeySoak, "1h"), b}, []string{"restart b-0", "complete a"}},
 		"one that is done but for its partition":              {gt.Given{a.Annotate(group.KeySoak, "1h").Annotate(group.KeyPartition, "2").Pod(2, gt.Updated), b}, []string{soaking}},
 		"the last one too, before it is complete":             {gt.Given{soaked}, []string{soaking}},
@@ -141,6 +141,22 @@ func TestAFixThatFailsTooCostsNoSecondPod(t *testing.T) {
 	o.expect(time.Minute, query, unhealthy)
 	clear(o.Replies)
 	o.expect(time.Minute, query, "restart a-0")
+}
+
+func TestAFixReplacesAFailedCanaryAfterAnotherPodGotItFirst(t *testing.T) {
+	o, zone := failing(t)
+	o.replace(zone.Revisions(gt.Old, "v3").Pod(2, gt.Replaced, gt.On("v3")))
+	o.expect(time.Minute, query, "restart a-1")
+}
+
+func TestABadRevisionDoesNotReplaceAHealthyOneThatWasOnTrial(t *testing.T) {
+	zone := queried.Annotate(group.KeySoak, "1h").Pods(gt.Updated)
+	o := newOperator(t, gt.Given{zone})
+	o.expect(0, query, soaking)
+	o.Replies[query] = group.ErrNotYet
+	o.replace(zone.Revisions(gt.Old, "v3").Pod(2, gt.Replaced, gt.On("v3")))
+	o.expect(time.Minute, query, unhealthy)
+	o.expect(time.Minute, query, unhealthy)
 }
 
 func TestAFailingQueryDoesNotPreventGoingBackFromARevisionThatPassed(t *testing.T) {

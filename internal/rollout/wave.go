@@ -35,7 +35,7 @@ func (p *planner) roll(z *group.Zone, advance bool) {
 		if refusal = p.yield(z); refusal == nil {
 			var wave []*group.Pod
 			wave, refusal = p.choose(z, candidates)
-			for _, pod := range p.consenting(z, p.healthy(z, wave)) {
+			for _, pod := range p.inOrder(z, p.consenting(z, p.healthy(z, wave))) {
 				p.Restart, p.Verdicts = append(p.Restart, Restart{z, pod}), append(p.Verdicts, p.admitted[pod])
 			}
 			if len(wave) > 0 {
@@ -107,7 +107,7 @@ func (p *planner) replaceDown(z *group.Zone, eligible func(*group.Pod) bool) {
 		}
 	}
 	for i, pod := range z.Members() {
-		if serves(pod) || pod.Terminating || !z.Due(pod) || !eligible(pod) || (p.census.HandingOff(pod) && !pod.Failing()) {
+		if serves(pod) || pod.Terminating || !z.Due(pod) || !eligible(pod) || p.census.Spared(z, pod) != nil {
 			continue
 		}
 		// Missing pods above this one do not count: with OrderedReady they wait for it.

@@ -21,8 +21,6 @@ import (
 type Route struct {
 	Path    string
 	Handler http.Handler
-	// Validated subjects it to cluster validation.
-	Validated bool
 }
 
 // Routers makes the routers of both ports, which share their metrics.
@@ -51,16 +49,14 @@ func NewRouters(log *slog.Logger, registerer prometheus.Registerer, tracing *tel
 
 var routeName = strings.NewReplacer("/", "_", "-", "_", ".", "_")
 
-// Router serves the routes, and 404 for any other path.
+// Router serves the routes, and 404 for any other path. Only those other paths are subject to
+// cluster validation, since neither the API server nor a probe or a browser can name the cluster.
 func (r *Routers) Router(routes ...Route) http.Handler {
 	router := mux.NewRouter()
-	router.NotFoundHandler = r.metrics.Measure("other", r.validate("other", http.NotFoundHandler()))
+	router.NotFoundHandler = r.metrics.Measure("other", r.validate(http.NotFoundHandler()))
 	for _, route := range routes {
 		path, isPrefix := strings.CutSuffix(route.Path, "*")
 		name, handler := routeName.Replace(strings.Trim(path, "/")), route.Handler
-		if route.Validated {
-			handler = r.validate(name, handler)
-		}
 		if strings.HasPrefix(name, "admission") {
 			handler = r.tracing.Handler(name, handler)
 		}
@@ -73,7 +69,7 @@ func (r *Routers) Router(routes ...Route) http.Handler {
 	return router
 }
 
-func (r *Routers) validate(route string, next http.Handler) http.Handler {
+func (r *Routers) validate(next http.Handler) http.Handler {
 	if !r.validation.Enabled {
 		return next
 	}
@@ -85,7 +81,7 @@ func (r *Routers) validate(route string, next http.Handler) http.Handler {
 			if named == "" {
 				label = ""
 			}
-			r.invalid.WithLabelValues("http", route, r.cluster, label).Inc()
+			r.invalid.WithLabelValues("http", "other", r.cluster, label).Inc()
 			r.log.Warn("a request names another cluster", "path", group.Clip(request.URL.Path), "want", r.cluster, "got", group.Clip(named))
 			if !r.validation.Soft {
 				http.Error(w, "set the header "+telemetry.ClusterHeader+" to the operator's namespace", http.StatusNetworkAuthenticationRequired)

@@ -16,7 +16,7 @@ import (
 
 var quiet = slog.New(slog.DiscardHandler)
 
-// site has the operations' routes, one for admission and one that is validated.
+// site has the operations' routes, one for admission and one for the status.
 type site struct {
 	http.Handler
 	registry *prometheus.Registry
@@ -26,7 +26,7 @@ type site struct {
 func newSite(validation config.Validation) *site {
 	s, ok := &site{registry: prometheus.NewRegistry(), ready: true}, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 	s.Handler = server.NewRouters(quiet, s.registry, nil, validation, "prod").Router(append(server.Operations(s.registry, func() bool { return s.ready }),
-		server.Route{Path: "/admission/pod-eviction", Handler: ok}, server.Route{Path: "/status.json", Handler: ok, Validated: true})...)
+		server.Route{Path: "/admission/pod-eviction", Handler: ok}, server.Route{Path: "/status.json", Handler: ok})...)
 	return s
 }
 
@@ -69,7 +69,7 @@ func TestReadyFailsUntilTheOperatorIs(t *testing.T) {
 
 func TestClusterValidation(t *testing.T) {
 	on := config.Validation{Enabled: true}
-	excusing := config.Validation{Enabled: true, ExcludedPaths: []string{"status.json"}, ExcludedAgents: []string{"^curl/"}}
+	excusing := config.Validation{Enabled: true, ExcludedPaths: []string{"elsewhere"}, ExcludedAgents: []string{"^curl/"}}
 	from := func(cluster string) http.Header { return http.Header{"X-Cluster": {cluster}} }
 	for name, tc := range map[string]struct {
 		validation config.Validation
@@ -78,16 +78,15 @@ func TestClusterValidation(t *testing.T) {
 		status     int
 		counted    bool
 	}{
-		"off, it checks nothing":           {config.Validation{}, "/status.json", from("test"), 200, false},
-		"the right cluster passes":         {on, "/status.json", from("prod"), 200, false},
-		"another cluster is refused":       {on, "/status.json", from("test"), 511, true},
-		"no cluster is refused":            {on, "/status.json", nil, 511, true},
-		"an unknown path is checked too":   {on, "/nowhere", nil, 511, true},
-		"soft, it only counts":             {config.Validation{Enabled: true, Soft: true}, "/status.json", from("test"), 200, true},
+		"off, it checks nothing":           {config.Validation{}, "/nowhere", from("test"), 404, false},
+		"the right cluster passes":         {on, "/nowhere", from("prod"), 404, false},
+		"another cluster is refused":       {on, "/nowhere", from("test"), 511, true},
+		"no cluster is refused":            {on, "/nowhere", nil, 511, true},
+		"soft, it only counts":             {config.Validation{Enabled: true, Soft: true}, "/nowhere", from("test"), 404, true},
 		"probes are exempt":                {on, "/ready", nil, 200, false},
 		"scrapes are exempt":               {on, "/metrics", nil, 200, false},
 		"admission is exempt":              {on, "/admission/pod-eviction", nil, 200, false},
-		"an excluded path is exempt":       {excusing, "/status.json", nil, 200, false},
+		"an excluded path is exempt":       {excusing, "/elsewhere", nil, 404, false},
 		"an excluded agent is exempt":      {excusing, "/nowhere", http.Header{"User-Agent": {"curl/8"}}, 404, false},
 		"exclusions leave the rest intact": {excusing, "/nowhere", http.Header{"User-Agent": {"not curl/8"}}, 511, true},
 	} {
@@ -104,8 +103,8 @@ const invalidRequests = "rollout_operator_server_invalid_cluster_validation_labe
 func TestCallersCannotAddSeriesThroughTheHeader(t *testing.T) {
 	s := newSite(config.Validation{Enabled: true})
 	for _, cluster := range []string{"one", "two", "\xff"} {
-		s.get(t, "/status.json", http.Header{"X-Cluster": {cluster}})
+		s.get(t, "/nowhere", http.Header{"X-Cluster": {cluster}})
 	}
-	require.Equal(t, []string{`{cluster_validation_label="prod",method="status_json",protocol="http",request_cluster_validation_label="other"} 3`},
+	require.Equal(t, []string{`{cluster_validation_label="prod",method="other",protocol="http",request_cluster_validation_label="other"} 3`},
 		gt.Series(t, s.registry, invalidRequests))
 }

@@ -91,7 +91,7 @@ func (p *process) assemble() {
 	g := &guard.Guard{Cluster: c, Ledgers: ledger.NewStore(configMaps, c.Rights, w.replicas == 1), Pods: pods, Changed: p.queue.Add,
 		Pacer: &pacer{p: p}}
 	if w.tracker {
-		g.Tracker = ledger.NewTracker(configMaps, trackerName)
+		g.Tracker = ledger.NewTracker(configMaps, c.Rights, trackerName)
 	}
 	switch w.without {
 	case LiveConfirmation:

@@ -93,7 +93,7 @@ func (w *world) describe(z *zone) {
 	z.labels, z.annotations = settings{group.KeyGroup: z.group}, settings{group.KeyMaxUnavailable: strconv.Itoa(w.maxUnavailable)}
 	labels, annotations := z.labels, z.annotations
 	labels.set("app", "store", !z.bad)
-	labels.set(group.KeyZonePause, w.zonePause.String(), w.zonePause > 0)
+	labels.set(group.KeyZonePause, w.zonePause.String(), w.zonePause > 0 || z.leader != nil)
 	labels.set(group.KeyNoDelete, "true", w.guardDeletes)
 	if z.mirrors {
 		annotations[group.KeyMirrorKind], annotations[group.KeyMirrorName] = "ReplicaTemplate", "fleet"

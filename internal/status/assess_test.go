@@ -9,6 +9,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
@@ -31,6 +33,12 @@ func TestVerdicts(t *testing.T) {
 	soaking := a.Released().Annotate(group.KeySoak, "1h")
 	forbidden := group.Because(group.ReferenceUnreadable, "a", "ReplicaTemplate/db", "forbidden")
 	forbidden.Private = true
+	young := gt.Aged(10 * time.Minute)
+	crashed := func(p *corev1.Pod) { p.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 9}} }
+	rollingUpdate := b.Edit(func(s *appsv1.StatefulSet) { s.Spec.UpdateStrategy.Type = appsv1.RollingUpdateStatefulSetStrategyType })
+	noted := func(code group.Code, object string) gt.Part {
+		return st.Noted(time.Hour, group.Because(code, "a", object, ""))
+	}
 	drain := func(left time.Duration) gt.Part {
 		return gt.Ledger(func(l *group.Ledger) {
 			l.Drain = group.Drain{Pod: "a-0", Since: gt.Ago(time.Minute), Until: gt.In(left)}
@@ -49,8 +57,8 @@ func TestVerdicts(t *testing.T) {
 		"a restart that is due":        {given: gt.Given{a.Released(), b}, want: "Rolling, StepDue pod/a-0"},
 		"a template that is not seen":  {given: gt.Given{a.Unobserved(), b}, want: "Rolling"},
 		"the last pod starting":        {given: gt.Given{a.Released().Pods(gt.Updated).Pod(1, gt.Starting), b}, want: "Rolling, PodsNotReady pod/a-1"},
-		"the first pod crashing":       {given: gt.Given{a.Released().Pod(0, gt.Updated, gt.Crashing), b}, want: "Blocked, PodFailing pod/a-0"},
-		"the last pod crashing":        {given: gt.Given{a.Released().Pods(gt.Updated).Pod(1, gt.Crashing), b}, want: "Blocked, PodFailing pod/a-1"},
+		"the first pod crashing":       {given: gt.Given{a.Released().Pod(0, gt.Updated, gt.Crashing, young), b}, want: "Blocked, PodFailing pod/a-0"},
+		"the last pod crashing":        {given: gt.Given{a.Released().Pods(gt.Updated).Pod(1, gt.Crashing, young), b}, want: "Blocked, PodFailing pod/a-1"},
 		"a paused zone":                {given: gt.Given{a.Released().Paused(), b}, want: "Paused, RolloutPaused " + group.KeyPaused},
 		"a pause with nothing to roll": {given: gt.Given{a.Paused(), b}, want: "Settled"},
 		"a second zone down":           {given: gt.Given{a.Released(), b.Pod(1, gt.NotReady)}, want: "Rolling, OtherZoneDown pod/b-1"},
@@ -59,6 +67,20 @@ func TestVerdicts(t *testing.T) {
 			hasty.Resized(3).MaxUnavailable("2").Released().Pod(0, gt.Updated, gt.NotReady).Pod(1, gt.Updated, gt.Starting).Pod(2)}},
 		"a pause has no deadline": {given: gt.Given{hasty.Released().Paused(), st.Noted(time.Hour, group.Because(group.RolloutPaused, "a", group.KeyPaused, ""))},
 			want: "Paused, RolloutPaused " + group.KeyPaused},
+
+		"the last pod within minReadySeconds": {given: gt.Given{a.Released().MinReady(60).Pods(gt.Updated, gt.ReadyFor(time.Second))}, want: "Rolling, ZoneRecovering pod/a-0"},
+		"a canary that is Ready between its crashes": {want: "Stalled, Stalled pod/a-0, ZoneRecovering pod/a-0",
+			given: gt.Given{a.Released().MinReady(60).Pod(0, gt.Updated, gt.ReadyFor(time.Second), crashed)}},
+		"a bad gate past the deadline": {given: gt.Given{a.Released().Annotate(group.KeySoak, "30"), noted(group.InvalidSetting, group.KeySoak+"=30")},
+			want: "Stalled, Stalled " + group.KeySoak + "=30, InvalidSetting " + group.KeySoak + "=30"},
+		"a bad gate with nothing to roll": {given: gt.Given{a.Annotate(group.KeySoak, "30"), noted(group.InvalidSetting, group.KeySoak+"=30")},
+			want: "Blocked, InvalidSetting " + group.KeySoak + "=30"},
+		"a hook that fails on the last pod": {want: "Stalled, Stalled pod/a-1, HookFailed pod/a-1",
+			given: gt.Given{a.Annotate(group.KeyAfterRestartURL, gt.HookURL).Pod(1, gt.Replaced), gt.CatchingUp("a-1"), noted(group.HookFailed, "pod/a-1")}},
+		"a group that only scales": {given: gt.Given{a, rollingUpdate}, want: "Settled, NotOnDelete spec.updateStrategy"},
+		"until a zone has to roll": {given: gt.Given{a.Released(), rollingUpdate}, want: "Blocked, NotOnDelete spec.updateStrategy"},
+		"a mistyped label on a budget": {given: gt.Given{a, b, gt.ZoneBudget(1), gt.Edit(func(v *budget.View) { v.Budgets[0].Warnings = []string{"misspelt"} })},
+			want: "Settled, InvalidSetting " + budget.Kind + " zpdb1"},
 
 		"a soak":                       {given: gt.Given{soaking.Pods(gt.Updated), b.Released()}, want: "Rolling, Soaking " + group.KeySoak},
 		"before the last zone's soak":  {given: gt.Given{soaking.MinReady(60).Pods(gt.Updated, gt.ReadyFor(time.Second))}, want: "Rolling, ZoneRecovering pod/a-0"},

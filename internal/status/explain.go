@@ -2,6 +2,7 @@ package status
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -17,10 +18,18 @@ func Mistakes(v *budget.View) (reasons []*group.Reason) {
 			reasons = append(reasons, problem.Reason(z.Name))
 		}
 	}
-	for _, invalid := range v.Invalid {
-		reason := group.Because(group.InvalidBudget, v.Zones[0].Name, budget.Kind+" "+invalid.Name, "%s %s is invalid: %v", budget.Kind, invalid.Name, invalid.Err)
+	advise := func(code group.Code, object, message string) {
+		reason := group.Because(code, v.Zones[0].Name, object, "%s%s", object, message)
 		reason.Advisory = true
 		reasons = append(reasons, reason)
+	}
+	for _, invalid := range v.Invalid {
+		advise(group.InvalidBudget, budget.Kind+" "+invalid.Name, " is invalid: "+invalid.Err.Error())
+	}
+	for _, b := range v.Budgets {
+		if len(b.Warnings) > 0 {
+			advise(group.InvalidSetting, b.String(), ": "+b.Warnings[0])
+		}
 	}
 	if refusal := v.Unusable(v.Zones[0].Name); refusal != nil {
 		reasons = append(reasons, refusal)
@@ -79,7 +88,7 @@ func (s Snapshot) Complete(planned []*group.Reason, earlier []group.Reason, fres
 	}
 	if r, at := s.NextStall(reasons); r != nil && !now.Before(at) {
 		stall := group.Because(group.Stalled, r.Zone, r.Object, "no progress for over %s: %s", group.Spell(s.View.Zone(r.Zone).ProgressDeadline), r.Message)
-		stall.Since = r.Since
+		stall.Since = s.blockedSince(r)
 		reasons = append(reasons, stall)
 	}
 	return reasons, notes
@@ -87,18 +96,37 @@ func (s Snapshot) Complete(planned []*group.Reason, earlier []group.Reason, fres
 
 // NextStall returns the reason that is first to make a rollout or a scale-up pass its progress deadline, and when.
 func (s Snapshot) NextStall(reasons []*group.Reason) (first *group.Reason, at time.Time) {
-	rolling := s.rolling()
+	rolling := s.rolling() || len(s.View.Ledger.CatchUps) > 0
 	for _, r := range reasons {
-		z := s.View.Zone(r.Zone)
-		if z == nil || r.Since.IsZero() || !r.Until.IsZero() || r.Advisory || !r.Code.Stalls() {
+		z, since := s.View.Zone(r.Zone), s.blockedSince(r)
+		if z == nil || since.IsZero() || r.Advisory || !r.Code.Stalls() {
 			continue
 		}
 		underWay := rolling || r.Code.Gate() || growing(z) || s.target(z).Replicas > z.Replicas
-		if deadline := group.Latest(r.Since, lastProgress(z)).Add(z.ProgressDeadline); underWay && (first == nil || deadline.Before(at)) {
+		if r.Code == group.InvalidSetting {
+			underWay = z.Held(group.HoldsWaves|group.HoldsRollout) != nil && slices.ContainsFunc(s.View.Zones, outdated)
+		}
+		if deadline := group.Latest(since, lastProgress(z)).Add(z.ProgressDeadline); underWay && (first == nil || deadline.Before(at)) {
 			first, at = r, deadline
 		}
 	}
 	return first, at
+}
+
+func outdated(z *group.Zone) bool { return slices.ContainsFunc(z.Members(), z.Outdated) }
+
+// blockedSince is zero for a wait with a known end. A new pod that keeps crashing has blocked
+// the rollout since it was created, although it is Ready for a while each time.
+func (s Snapshot) blockedSince(r *group.Reason) time.Time {
+	const crashes = 3
+	name, isPod := strings.CutPrefix(r.Object, "pod/")
+	if z, p := s.View.Find(name); isPod && p != nil && p.Restarts >= crashes && !z.Outdated(p) && z.CurrentRevision != z.UpdateRevision {
+		return p.Created
+	}
+	if !r.Until.IsZero() {
+		return time.Time{}
+	}
+	return r.Since
 }
 
 // lastProgress is when the zone last got a pod on its newest revision. A rollout can move on around a pod that has long been down.

@@ -40,7 +40,7 @@ func rules(z *group.Zone) (all []string) {
 
 	add(z.MaxUnavailable != group.Amount{Value: 1}, group.KeyMaxUnavailable, z.MaxUnavailable)
 	add(len(z.Batches) > 0, group.KeyBatches, batches(z.Batches))
-	add(z.Partition.Value > 0, group.KeyPartition, z.Partition)
+	add(z.Partition.Value > 0 && z.Broken(group.KeyPartition) == nil, group.KeyPartition, z.Partition)
 	add(z.Order != 0, group.KeyOrder, group.Amount{Value: z.Order})
 	add(z.Last != nil, group.KeyLast, z.Last)
 	add(z.Soak > 0, group.KeySoak, model.Duration(z.Soak))

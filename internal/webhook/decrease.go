@@ -3,8 +3,10 @@ package webhook
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,14 +62,19 @@ func (h *Hooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Respons
 		from, to = new(ptr.Deref(from, 0)), new(ptr.Deref(to, 0))
 	case guarded(&d.old.ObjectMeta):
 		var err error
-		if from, to, err = h.Parents.Replicas(ctx, resourceOf(r), r.OldObject.Raw, r.Object.Raw); err != nil {
+		switch from, to, err = h.Parents.Replicas(ctx, resourceOf(r), r.OldObject.Raw, r.Object.Raw); {
+		case errors.Is(err, group.ErrForbidden):
+			return nil, allow("Echelon has not checked the replicas of this object: " + err.Error())
+		case err != nil:
 			return nil, deny(0, "%s is guarded against downscales, and its replicas cannot be found: %v; try again", describe(r), err)
 		}
-		if from == nil || to == nil {
-			return nil, allow("the replicas are or become unset, so Echelon has not checked them")
-		}
+	case from == nil && to == nil && strings.Contains(r.Resource.Group, "."):
+		return nil, allow() // a custom resource may keep them elsewhere, and this one asks for no guard
 	}
-	if from == nil || to == nil || *to >= *from {
+	if from == nil || to == nil {
+		return nil, allow("the replicas are or become unset, so Echelon has not checked them")
+	}
+	if *to >= *from {
 		return nil, allow()
 	}
 	d.from, d.to = *from, *to

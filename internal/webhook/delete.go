@@ -51,10 +51,13 @@ func (h *Hooks) guardDeletes(ctx context.Context, r *Request) *Response {
 		return allow()
 	}
 	verdict := h.guardDelete(ctx, r, pod)
-	if verdict == budget.NotInScope {
-		return allow()
+	if verdict != budget.NotInScope {
+		return h.answer("deletion", r.Namespace, pod.Name, verdict)
 	}
-	return h.answer("deletion", r.Namespace, pod.Name, verdict)
+	if err := h.Cluster.Budgets(r.Namespace).BudgetsErr; err != nil {
+		return allow("Echelon cannot read the budgets, and has not checked this delete: " + err.Error())
+	}
+	return allow()
 }
 
 func (h *Hooks) guardDelete(ctx context.Context, r *Request, pod *metav1.PartialObjectMetadata) budget.Verdict {

@@ -44,15 +44,17 @@ func TestGuardedDeletes(t *testing.T) {
 		want    string
 		claims  int
 	}{
-		"a person's is claimed":              {gt.Given{plain, other, guarding}, by("admin"), allowed, 1},
-		"but not in a dry run":               {gt.Given{plain, other, guarding}, with(by("admin"), dry), allowed, 0},
-		"it waits for other zones":           {down, by("admin"), "^denied 429: deletion of pod prod/a-0 .*b-0 is missing", 0},
-		"so does a service account's":        {down, by("system:serviceaccount:prod:reaper"), "^denied 429", 0},
-		"but not under a plain budget":       {gt.Given{plain, other.Missing(0), gt.ZoneBudget(1)}, by("admin"), allowed, 0},
-		"the StatefulSet controller's goes":  {down, by("system:serviceaccount:kube-system:statefulset-controller"), allowed, 0},
-		"and the kubelet's":                  {down, by("system:node:n1", "system:nodes"), allowed, 0},
-		"and that of a pod without an owner": {down, deletion(t, "pods", orphan), allowed, 0},
-		"or whose StatefulSet is going":      {gt.Given{plain.Deleting(), other.Missing(0), guarding}, by("admin"), allowed, 0},
+		"a person's is claimed":                  {gt.Given{plain, other, guarding}, by("admin"), allowed, 1},
+		"but not in a dry run":                   {gt.Given{plain, other, guarding}, with(by("admin"), dry), allowed, 0},
+		"it waits for other zones":               {down, by("admin"), "^denied 429: deletion of pod prod/a-0 .*b-0 is missing", 0},
+		"so does a service account's":            {down, by("system:serviceaccount:prod:reaper"), "^denied 429", 0},
+		"budgets that are unknown refuse it":     {gt.Given{plain, other, gt.Edit(func(v *budget.View) { v.BudgetsErr = gt.ErrBroken })}, by("admin"), "^denied 429", 0},
+		"forbidden ones admit it with a warning": {gt.Given{plain, other, gt.BudgetsForbidden}, by("admin"), "^allowed: .*has not checked", 0},
+		"a plain budget does not apply":          {gt.Given{plain, other.Missing(0), gt.ZoneBudget(1)}, by("admin"), allowed, 0},
+		"the StatefulSet controller's goes":      {down, by("system:serviceaccount:kube-system:statefulset-controller"), allowed, 0},
+		"and the kubelet's":                      {down, by("system:node:n1", "system:nodes"), allowed, 0},
+		"and that of a pod without an owner":     {down, deletion(t, "pods", orphan), allowed, 0},
+		"or whose StatefulSet is going":          {gt.Given{plain.Deleting(), other.Missing(0), guarding}, by("admin"), allowed, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(tc.given)

@@ -70,7 +70,7 @@ func (h *Hooks) prepare(ctx context.Context, r *Request) *Response {
 	case d.next.ResourceVersion != "" && d.next.ResourceVersion != d.old.ResourceVersion:
 		return d.conflict() // which the API server would find only after the pods were prepared
 	case next.Start != old.Start:
-		return d.deny("spec.ordinals.start changes too, so other pods would leave than are prepared; change one at a time")
+		return d.deny("spec.ordinals.start changes too, so other pods would leave than are prepared; move the start in a write of its own, which no guard sees, so prepare its pods yourself")
 	}
 	err := h.awaitCache(ctx)
 	if err == nil {

@@ -38,6 +38,7 @@ func TestNoDownscale(t *testing.T) {
 		"and a decrease that adds it":      {change(t, "a", plain.StatefulSet(), fixed.Resized(2).StatefulSet()), nil, allowed},
 		"and a write of the status":        {with(update(t, fixed, 2), func(r *Request) { r.SubResource = "status" }), nil, allowed},
 		"unset replicas get a warning":     {change(t, "a", fixed.StatefulSet(), unset.StatefulSet()), nil, "^allowed: .*unset"},
+		"also without the label":           {change(t, "a", plain.StatefulSet(), unset.StatefulSet()), nil, "^allowed: .*unset"},
 		"so does an undecodable object":    {change(t, "a", "text", "text"), nil, "^allowed: .*cannot read"},
 		"and a parent that is forbidden":   {scale(t, "a", 3, 2), errForbidden, "^allowed: .*grant it get on statefulsets.apps"},
 		"any other failure refuses":        {scale(t, "a", 3, 2), gt.ErrBroken, denied + ".*try again"},
@@ -94,7 +95,7 @@ func TestReviewsThatPrepareNoPod(t *testing.T) {
 		"or of another StatefulSet":     {gt.Given{guardedZone.Recreated()}, to2(), "^denied 409"},
 		"a Scale of another size":       {gt.Given{guardedZone}, scale(t, "a", 5, 2), "^denied 409"},
 		"a Scale of no StatefulSet":     {gt.Given{guardedZone}, scale(t, "z", 3, 2), "^denied 0: .*does not exist"},
-		"a change of the first ordinal": {gt.Given{guardedZone}, change(t, "a", guardedZone.StatefulSet(), guardedZone.From(1).Resized(2).StatefulSet()), "^denied 0: .*one at a time"},
+		"a change of the first ordinal": {gt.Given{guardedZone}, change(t, "a", guardedZone.StatefulSet(), guardedZone.From(1).Resized(2).StatefulSet()), "^denied 0: .*a write of its own"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(tc.given)

@@ -116,10 +116,11 @@ func validateBudget(_ context.Context, r *Request) *Response {
 	if len(r.Object.Raw) == 0 && r.Operation == "DELETE" {
 		return allow()
 	}
-	if _, err := budget.Decode(r.Object.Raw); err != nil {
+	b, err := budget.Decode(r.Object.Raw)
+	if err != nil {
 		return deny(http.StatusBadRequest, "%s %s/%s is invalid: %v", budget.Kind, group.Printable(r.Namespace), group.Printable(r.Name), err)
 	}
-	return allow()
+	return allow(b.Warnings...)
 }
 
 // Metrics count the budget's verdicts.

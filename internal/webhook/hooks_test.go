@@ -19,6 +19,17 @@ func TestBudgetsAreValidated(t *testing.T) {
 	require.Regexp(t, allowed, newSite(nil).ask(t, "zpdb-validation", &Request{Operation: "DELETE"}))
 }
 
+func TestABudgetsMisplacedLabelGetsAWarning(t *testing.T) {
+	for metadata, want := range map[string]string{
+		`"labels": {"echelon.dev/guard-deletes": "true"}`:      allowed,
+		`"labels": {"echelon.dev/guard-delete": "true"}`:       "^allowed: .*did you mean the label echelon.dev/guard-deletes",
+		`"annotations": {"echelon.dev/guard-deletes": "true"}`: "^allowed: .*move it to metadata.labels",
+	} {
+		object := runtime.RawExtension{Raw: []byte(`{"metadata": {` + metadata + `}, "spec": {"selector": {"matchLabels": {}}}}`)}
+		require.Regexp(t, want, newSite(nil).ask(t, "zpdb-validation", &Request{Operation: "CREATE", Object: object}))
+	}
+}
+
 func TestShadowModeAdmitsEverythingAndChangesNothing(t *testing.T) {
 	delayed := gt.Zone("c", 3).Mirroring("fleet").Delayed("1h")
 	s := newSite(gt.Given{guardedZone.Missing(2), other, delayed, gt.ZoneBudget(2)})

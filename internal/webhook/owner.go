@@ -100,5 +100,5 @@ func (h *Hooks) ruling(ctx context.Context, set *group.Set, to int, own bool) (m
 		reading = h.References.Confirm(ctx, set.Namespace, set.Mirror)
 	}
 	target, _ := mirror.TargetOf(&v.Group, z, reading)
-	return mirror.Rule(z, target, to, holdsData), nil
+	return mirror.Rule(v, z, target, to, holdsData, time.Now()), nil
 }

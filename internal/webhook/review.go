@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"mime"
 	"net/http"
 	"os"
 	"time"
@@ -71,8 +70,8 @@ func Handler(decide Decide, timeout time.Duration) http.Handler {
 }
 
 func read(w http.ResponseWriter, r *http.Request) (*admissionv1.AdmissionReview, int, error) {
-	if media, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); media != "application/json" {
-		return nil, http.StatusBadRequest, fmt.Errorf("the Content-Type is %q; send an AdmissionReview as application/json", group.Clip(r.Header.Get("Content-Type")))
+	if media := r.Header.Get("Content-Type"); media != "application/json" {
+		return nil, http.StatusBadRequest, fmt.Errorf("the Content-Type is %q; send an AdmissionReview as exactly application/json", group.Clip(media))
 	}
 	tooLarge := fmt.Errorf("the review is larger than the limit of %d MiB", MaxReview>>20)
 	if r.ContentLength > MaxReview {

@@ -45,8 +45,9 @@ func busy(_ context.Context, r *Request) *Response {
 }
 
 func TestAReviewIsAnsweredInKind(t *testing.T) {
-	for version, contentType := range map[string]string{"v1": "application/json", "v1beta1": "application/json; charset=utf-8"} {
-		reply := post(t, busy, "/", contentType, strings.NewReader(review(version)))
+	for _, version := range []string{"v1", "v1beta1"} {
+		require.Equal(t, http.StatusBadRequest, post(t, busy, "/", "application/json; charset=utf-8", strings.NewReader(review(version))).Code)
+		reply := post(t, busy, "/", "application/json", strings.NewReader(review(version)))
 		require.Equal(t, http.StatusOK, reply.Code)
 		require.Equal(t, "application/json", reply.Header().Get("Content-Type"))
 		require.JSONEq(t, `{"apiVersion": "admission.k8s.io/`+version+`", "kind": "AdmissionReview", "response": {"uid": "7", "allowed": false,

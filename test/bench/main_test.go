@@ -98,3 +98,22 @@ func reportPeak(b *testing.B, operator *bed.Operator) {
 }
 
 func cpuSeconds(operator *bed.Operator) float64 { return operator.Metric("process_cpu_seconds_total") }
+
+// requests adds up the count or the sum of the durations of the operator's requests whose labels match.
+func requests(operator *bed.Operator, part, labels string) (total float64) {
+	_, page := operator.Get("/metrics")
+	lines := regexp.MustCompile(`(?m)^rollout_operator_kubernetes_api_client_request_duration_seconds_` + part + `{.*` + labels + `.*} (\S+)$`)
+	for _, series := range lines.FindAllStringSubmatch(page, -1) {
+		value, _ := strconv.ParseFloat(series[1], 64)
+		total += value
+	}
+	return total
+}
+
+// profile reports the mean duration of each kind of request.
+func profile(b *testing.B, operator *bed.Operator, kinds map[string]string) {
+	b.Helper()
+	for name, labels := range kinds {
+		b.ReportMetric(1000*requests(operator, "sum", labels)/requests(operator, "count", labels), name+"-ms")
+	}
+}

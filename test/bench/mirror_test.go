@@ -2,7 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"sync"
 	"testing"
@@ -74,19 +73,9 @@ func (f *fleet) latency(from int, byHand bool) time.Duration {
 func BenchmarkReferenceToThreeZones(b *testing.B) {
 	n := fresh(b)
 	mirrored, plain := newFleet(n, "mirrored", 1, true), newFleet(n, "plain", 1, false)
-	start(n)
+	operator := start(n)
 	compare(b, mirrored.latency(2, false), plain.latency(102, true))
-}
-
-var requestCounts = regexp.MustCompile(`(?m)^rollout_operator_kubernetes_api_client_request_duration_seconds_count\S* ?.*} (\S+)$`)
-
-func requests(operator *bed.Operator) (total float64) {
-	_, page := operator.Get("/metrics")
-	for _, series := range requestCounts.FindAllStringSubmatch(page, -1) {
-		count, _ := strconv.ParseFloat(series[1], 64)
-		total += count
-	}
-	return total
+	profile(b, operator, map[string]string{"read-scale": "GET.*scale", "write-zone": "PATCH.*statefulsets"})
 }
 
 func BenchmarkGroupsAtOnce(b *testing.B) {
@@ -99,9 +88,9 @@ func BenchmarkGroupsAtOnce(b *testing.B) {
 			f.awaitStatus(2)
 			f.awaitObserved()
 
-			before := requests(operator)
+			before := requests(operator, "count", "")
 			time.Sleep(20 * time.Second)
-			b.ReportMetric(requests(operator)-before, "idle-requests/20s")
+			b.ReportMetric(requests(operator, "count", "")-before, "idle-requests/20s")
 			// What one change costs must not depend on how many other groups there are.
 			b.ReportMetric(f.latency(10, false).Seconds()*1000, "one-group-ms")
 

@@ -50,9 +50,11 @@ func BenchmarkRollout(b *testing.B) {
 		s.Spec.Template.Annotations[bed.AnnotationStartup] = "400ms"
 	})
 	floor := median(3, func(i int) time.Duration { return untilRolled(n, zones, fmt.Sprint("app:floor", i), 2) })
-	start(n)
+	operator := start(n)
 	compare(b, median(3, func(i int) time.Duration { return untilRolled(n, zones, fmt.Sprint("app:v", i+2), 0) }), floor)
 	b.ReportMetric(15*(400*time.Millisecond+bed.Shutdown).Seconds()*1000, "pods-own-ms")
+	profile(b, operator, map[string]string{"ledger-read": "GET.*configmaps", "list-sets": "GET.*statefulsets collection", "list-pods": "GET.*pods collection",
+		"ledger-write": "PUT.*configmaps", "delete": "DELETE.*pods"})
 }
 
 // The floor is a dry run with no webhook in the way.

@@ -59,6 +59,38 @@ func TestADelayEndsPodByPod(t *testing.T) {
 	bed.Await(t, "a known one does", n.App.Has(bed.PathDelay))
 }
 
+func TestEditingAURLLeavesNoPodPrepared(t *testing.T) {
+	n := namespace(t)
+	ref := n.Template("db", 1)
+	const former, edited = "/former", "/edited"
+	zones := map[string]*bed.Zone{
+		group.KeyDelayURL:        n.Zone("db", "a", 2, bed.Mirror(ref), bed.Delay("1d"), bed.Annotation(group.KeyDelayURL, "http://pod:8080"+former)),
+		group.KeyDecommissionURL: n.Zone("ring", "a", 2, bed.Mirror(ref), bed.Annotation(group.KeyDecommissionURL, "http://pod:8080"+former+"?token=secret")),
+	}
+	n.App.Intercept(func(c bed.Call, w http.ResponseWriter, _ *http.Request) bool {
+		if c.Path == edited {
+			w.WriteHeader(http.StatusNotFound)
+		} else if c.Method == http.MethodPost && strings.HasPrefix(c.Pod, "ring") {
+			w.WriteHeader(http.StatusAccepted)
+		}
+		return c.Path == edited
+	})
+	operator := n.Start()
+	bed.Await(t, "both pods are leaving", n.App.Has(former, "db-zone-a-1", "ring-zone-a-1"))
+	bed.Await(t, "the status names the URL without its query", func() bool {
+		_, report := operator.Get("/status.json")
+		require.NotContains(t, report, "secret")
+		return strings.Contains(report, "8080"+former)
+	})
+	for key, z := range zones {
+		z.Annotate(key, "http://pod:8080"+edited)
+	}
+	zones[group.KeyDelayURL].AwaitEvent(group.PrepareFailed)
+	zones[group.KeyDecommissionURL].AwaitEvent(group.HookFailed)
+	ref.Scale(2)
+	bed.Await(t, "both are back in service", n.App.Has(former))
+}
+
 func TestABadReplyBlocksOnlyItsOwnDownscale(t *testing.T) {
 	n := namespace(t)
 	ref := n.Template("db", 1)

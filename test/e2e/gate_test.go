@@ -69,7 +69,9 @@ func TestOrderPartitionLastAndBatches(t *testing.T) {
 	a, b := zones[0], zones[1]
 	n.Kubectl("label", "pod", a.Pod(0), "role=leader")
 	operator, observer := n.Start(), zones.Observe()
-	bed.Zones{b, a}.Deploy("app:v2")
+	bed.Zones{a}.Deploy("app:v2")
+	a.AwaitEvent(group.AwaitingOrder)
+	bed.Zones{b}.Deploy("app:v2")
 	a.AwaitEvent(group.RolloutComplete)
 	order := observer.Damage().Order
 	require.Equal(t, b.Pod(2), order[0])

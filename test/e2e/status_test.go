@@ -210,6 +210,8 @@ func TestStatusDiagnosesABlockedDrain(t *testing.T) {
 	zones := n.Group("db", 1)
 	require.NoError(t, n.Budget("db", bed.JSON{}))
 	n.StartGuarding()
+	// Timestamps have whole seconds, so an earlier failure would pass for a pod that is still starting.
+	time.Sleep(time.Until(n.Pod(zones[1].Pod(0)).Status.StartTime.Add(2 * time.Second)))
 	n.SetReady(zones[1].Pod(0), false)
 	awaitStatus(n, "db", `/db  Degraded\n  Why +db-zone-b has 1 pod down`)
 

@@ -20,7 +20,7 @@ webhooks:
       - name: may-mirror-or-follow
         expression: >-
           request.kind.group == "autoscaling" || object.metadata.?annotations.orValue({}).exists(key,
-          key in ["grafana.com/rollout-mirror-replicas-from-resource-name", "grafana.com/rollout-downscale-leader"])
+          key in ["grafana.com/rollout-mirror-replicas-from-resource-name", "grafana.com/rollout-downscale-leader", "grafana.com/rollout-force-replicas"])
       {{- include "echelon.condition.notByOperator" $ | nindent 6 }}
   {{- end }}{{ end }}
 {{- end }}
