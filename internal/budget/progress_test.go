@@ -97,10 +97,11 @@ func TestProgressOutlivesAStatefulSetThatIsRecreated(t *testing.T) {
 	progress := gt.Given{gt.HandingOff("a-2"), gt.CatchingUp("a-0")}
 	want := progress.View().Ledger
 	absent := func() *budget.View {
-		v := gt.Given{b, progress}.View()
+		v := gt.Given{b, gt.Zone("c", 3), gt.ZoneBudget(1), progress}.View()
 		v.Settle(gt.Now)
 		v.Settle(gt.In(9 * time.Minute))
 		require.ErrorContains(t, v.MayDecommission(v.Zone("b"), gt.Now), "the turn of a-2")
+		require.ErrorContains(t, evict(v, "b-0").Refusal, "may come back")
 		require.Equal(t, gt.In(10*time.Minute), v.NextLapse(gt.Now))
 		return v
 	}

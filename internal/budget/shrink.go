@@ -125,7 +125,7 @@ func (v *View) pause(z, other *group.Zone, paced bool, now time.Time) *group.Rea
 		return group.Because(group.InvalidSetting, z.Name, object, "the pause after a downscale of %s is unknown: its %s", other.Name, problem.Message)
 	case tracked.Err != nil && Exclusive(z, other, paced):
 		return group.Because(group.InvalidSetting, z.Name, object, "the pause after a downscale of %s is unknown: %v", other.Name, tracked.Err)
-	case paced && z.Leader != "" && v.stamped(other) && !hasPause(z) && !hasPause(other):
+	case paced && z.Leader != "" && z.Force == nil && v.stamped(other) && !hasPause(z) && !hasPause(other):
 		return group.Because(group.InvalidSetting, z.Name, object, "a follower has to know how long to wait after a downscale of %s; add the label %s, with 0s for no pause",
 			other.Name, group.KeyZonePause)
 	case pause > 0 && now.Before(until):

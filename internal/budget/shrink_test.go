@@ -50,7 +50,8 @@ func TestWhenAZoneMayShrink(t *testing.T) {
 		"unless its pods are prepared":           {gt.Given{guarded.Following("b").Paced("5s"), hourly.Downscaled(time.Minute)}, pause, pause},
 		"or it has none":                         {gt.Given{a.Following("b"), hourly.Downscaled(time.Minute)}, "", pause},
 		"it needs one after a stamped downscale": {gt.Given{a.Following("b"), b.Downscaled(time.Hour)}, "", unknown},
-		"which may be zero":                      {gt.Given{a.Following("b").Paced("0s"), b.Downscaled(0)}, "", ""},
+		"unless it is forced":                    {gt.Given{a.Following("b").Annotate(group.KeyForce, "1"), b.Downscaled(0)}, "", ""},
+		"the one it needs may be zero":           {gt.Given{a.Following("b").Paced("0s"), b.Downscaled(0)}, "", ""},
 
 		"another zone is down":               {gt.Given{guarded, b.Missing(1)}, "OtherZoneDown pod/b-1", "OtherZoneDown pod/b-1"},
 		"or is about to be":                  {gt.Given{guarded, b, gt.Claimed(group.Restart, "b-1", 0)}, "OtherZoneDown pod/b-1", "OtherZoneDown pod/b-1"},

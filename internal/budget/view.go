@@ -134,10 +134,15 @@ func (v *View) Turn(now time.Time) group.Turn {
 // Reserve sets the reservation; the zero Turn ends it.
 func (v *View) Reserve(turn group.Turn) { v.EditLedgers(func(l *group.Ledger) { l.Turn = turn }) }
 
-// Unusable refuses on behalf of a zone while a ledger cannot be used.
+// Unusable refuses on behalf of a zone while a ledger cannot be used, or has a pod as down that the view lacks.
 func (v *View) Unusable(zone string) *group.Reason {
-	if v.LedgerErr == nil {
-		return nil
+	const halt = "no pod is restarted, evicted or removed, because "
+	if v.LedgerErr != nil {
+		return group.Because(group.LedgerUnusable, zone, "ledger", halt+"%v", v.LedgerErr)
 	}
-	return group.Because(group.LedgerUnusable, zone, "ledger", "no pod is restarted, evicted or removed, because %v", v.LedgerErr)
+	if pod := v.Ledger.Decommission.Pod; pod != "" && !v.Ledger.Orphaned.IsZero() {
+		return group.Because(group.OtherZoneScalingDown, zone, "pod/"+pod, halt+"pod %s is being decommissioned, and a StatefulSet has left the group and may come back", pod).
+			Ending(v.Ledger.Orphaned.Add(orphanGrace))
+	}
+	return nil
 }

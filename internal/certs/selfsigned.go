@@ -69,7 +69,7 @@ func (s *SelfSigned) Run(ctx context.Context) {
 	if s.Hooks != nil {
 		differs = s.Hooks.differs
 	}
-	for failures := 0; ctx.Err() == nil; {
+	for failures, told := 0, ""; ctx.Err() == nil; {
 		due, err := s.sync(ctx, false)
 		// Another replica may have a newer bundle, so a read that may yet succeed comes before every injection.
 		if err == nil || lasting(err) {
@@ -79,8 +79,10 @@ func (s *SelfSigned) Run(ctx context.Context) {
 		case ctx.Err() != nil:
 			return
 		case err != nil:
-			failures++
-			s.Log.Warn("the certificate's upkeep failed and will be tried again", "err", err)
+			if failures++; failures == 1 || err.Error() != told {
+				told = err.Error()
+				s.Log.Warn("the certificate's upkeep failed and will be tried again", "err", err)
+			}
 			due = group.Earliest(due, time.Now().Add(group.Backoff(failures, kube.RecheckInterval)))
 		default:
 			failures = 0

@@ -117,6 +117,9 @@ func (a *app) restartPods(ctx context.Context, v *survey, targets []target, time
 			if left[key] = rest; err != nil {
 				return err
 			}
+			if refusal != nil && refusal.Code == group.Decommissioning {
+				return no(fmt.Sprintf("%s not restarted: %s", group.Count(len(rest), "pod"), refusal.Message))
+			}
 			if refusal != nil {
 				refusals = append(refusals, fmt.Sprintf("%s (%s to go): %s", rest[0].Name, group.Count(len(rest), "pod"), refusal.Message))
 			}

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,7 +32,7 @@ type Pod struct {
 	Transition time.Time // when that condition last changed
 	Ran        bool      // a container of the application has started
 	Started    time.Time // when the kubelet took it on
-	Restarts   int32     // of the container that has had the most
+	Crashed    time.Time // when a container last ended that has restarted three times or more
 	Waiting    string    // why a container does not run, such as CrashLoopBackOff
 
 	Marked   bool      // it carries the ready-time annotation
@@ -60,7 +61,9 @@ func PodOf(pod *corev1.Pod) *Pod {
 	for _, c := range pod.Status.ContainerStatuses {
 		p.Ran = p.Ran || c.State.Running != nil || c.State.Terminated != nil ||
 			c.LastTerminationState.Terminated != nil || c.RestartCount > 0
-		p.Restarts = max(p.Restarts, c.RestartCount)
+		if last := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated); last != nil && c.RestartCount >= 3 {
+			p.Crashed = Latest(p.Crashed, last.FinishedAt.Time)
+		}
 	}
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if c.State.Waiting != nil && p.Waiting == "" {
@@ -115,6 +118,11 @@ func (p *Pod) Failing() bool {
 		return true
 	}
 	return false
+}
+
+// Flapping reports whether the pod keeps crashing, and its last change of readiness came of that. The kubelet backs off for five minutes at most.
+func (p *Pod) Flapping() bool {
+	return !p.Terminating && p.Crashed.After(p.Transition.Add(-10*time.Minute))
 }
 
 // State describes the pod in a word or two, to follow "is".

@@ -85,6 +85,9 @@ func (r *reader) reject(key string, holds Effect, cause string) {
 
 func (r *reader) add(key string, where place, typed string, holds Effect, cause string) {
 	value := Clip(r.values[where][typed])
+	if address, _, found := strings.Cut(value, "?"); found && strings.HasSuffix(key, "-url") {
+		value = address + "?..." // the message reaches the status page, and a query can hold a secret
+	}
 	r.problems = append(r.problems, Problem{Key: key, Value: value, Holds: holds,
 		Message: fmt.Sprintf("%s %s: %q %s", where, Printable(typed), value, cause)})
 }

@@ -22,10 +22,17 @@ type Operation struct {
 type Decommission struct {
 	Pod string `json:"pod"`
 	URL string `json:"url"`
+	// Former is the URL before an edit of the annotation.
+	Former string `json:"former,omitempty"`
 	// Since is when it began, or was last called off or taken up again.
 	Since time.Time `json:"since"`
 	// Cancelling is set before the first call that cancels, and keeps the pod from being removed.
 	Cancelling bool `json:"cancelling,omitempty"`
+}
+
+// Besides returns the other URL that the pod may have been called on, or "".
+func (d Decommission) Besides(url string) string {
+	return Prepared{URL: d.URL, Former: d.Former}.Besides(url)
 }
 
 // Cleanup follows the calls to a zone's older pods after it has grown.

@@ -283,3 +283,11 @@ func FuzzSettings(f *testing.F) {
 		require.True(t, set.Windows.Contains(gt.Now) || set.Windows.Contains(set.Windows.Opens(gt.Now)), "every window opens")
 	})
 }
+
+func TestABadURLIsShownWithoutItsQuery(t *testing.T) {
+	for _, key := range []string{group.KeyBeforeRestartURL, "echelon.dev/before-restart-ulr"} {
+		problem := settingsOf(plain.Annotate(key, "ftp://pod/stop?token=secret")).Problems[0]
+		require.Contains(t, problem.Message, "ftp://pod/stop?...")
+		require.NotContains(t, problem.Message+problem.Value, "secret")
+	}
+}

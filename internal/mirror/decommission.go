@@ -17,6 +17,8 @@ const (
 	Stay Move = iota
 	// Begin also takes up one that was being called off.
 	Begin
+	// Readdress follows an edit of the URL.
+	Readdress
 	CallOff
 	End
 )
@@ -36,7 +38,12 @@ func (p *planner) handOff() bool {
 	if p.progress.Shrinking {
 		return false
 	}
-	answer := p.askHandOff(top, z.DecommissionURL, false)
+	var answer group.Answer
+	if p.step.decommission.URL == z.DecommissionURL {
+		answer = p.askHandOff(top, z.DecommissionURL, false)
+	} else if p.mayWrite() {
+		p.step.Move = Readdress
+	}
 	if !answer.Yes {
 		reason := answer.Reason(group.Decommissioning, z, top, "is handing its data off")
 		reason.Since = p.step.decommission.Since
@@ -56,8 +63,8 @@ func (p *planner) mayBegin() *group.Reason {
 // askHandOff ties the answer to the record, so that one from before a change of mind counts for nothing.
 func (p *planner) askHandOff(ordinal int, url string, cancel bool) group.Answer {
 	request := group.RequestTo(p.z, ordinal, url, cancel)
-	if request.Life += p.step.decommission.Since.String(); cancel && url != p.step.decommission.URL {
-		request.Former = p.step.decommission.URL
+	if request.Life += p.step.decommission.Since.String(); cancel {
+		request.Former = p.step.decommission.Besides(url)
 	}
 	hook, since := group.Hook{Key: group.KeyDecommissionURL, Zone: p.z.Name, Ordinal: ordinal}, p.Now.Add(-group.AnswerLife)
 	if p.Now.Before(p.Quiet) {
@@ -116,7 +123,9 @@ func (s Step) Record(v *budget.View, reading group.Reading, now time.Time) bool 
 		if !target.Known || target.Replicas >= z.Replicas || v.MayDecommission(z, now) != nil {
 			return false
 		}
-		d = group.Decommission{Pod: z.PodName(z.End() - 1), URL: z.DecommissionURL, Since: now.UTC()}
+		d = group.Decommission{Pod: z.PodName(z.End() - 1), URL: z.DecommissionURL, Former: d.Besides(z.DecommissionURL), Since: now.UTC()}
+	case Readdress:
+		d.URL, d.Former = z.DecommissionURL, d.Besides(z.DecommissionURL)
 	case CallOff:
 		if v.Removing(z, ordinal) {
 			return false

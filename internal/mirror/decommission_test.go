@@ -114,3 +114,20 @@ func TestADecommissionBeginsOnlyIfTheClusterStillAgrees(t *testing.T) {
 	require.False(t, step.Record(gt.Given{ring(a), b.Missing(0)}.View(), asks(2), gt.Now), "another zone went down")
 	require.False(t, step.Record(gt.Given{ring(a), b, gt.HandingOff("b-2")}.View(), asks(2), gt.Now), "another replica was first")
 }
+
+func TestAnEditedURLIsInTheLedgerBeforeItIsCalled(t *testing.T) {
+	const edited = "http://pod/edited"
+	zone := ring(a)
+	former, o := zone.Build().DecommissionURL, newOperator(t, gt.Given{zone}, asks(2))
+	o.pass()
+	o.replace(zone.Annotate(group.KeyDecommissionURL, edited))
+	in := mirror.Input{View: o.view, Readings: map[string]group.Reading{"a": asks(2)}, Asker: group.NewAsker(nil, o.now), Now: o.now}
+	o.record(mirror.Plan(in)[0])
+	require.Empty(t, in.Asker.Due)
+
+	o.replace(a)
+	in.Readings["a"] = asks(3)
+	o.record(mirror.Plan(in)[0])
+	mirror.Plan(in)
+	require.Equal(t, []string{edited, former}, []string{in.Asker.Due[0].URL, in.Asker.Due[0].Former})
+}

@@ -183,6 +183,10 @@ func TestAZoneGivesADeployTimeToReachTheZoneBeforeIt(t *testing.T) {
 	o.expect(2*time.Second, waits)
 	o.expect(time.Second, "restart a-0")
 
+	o = newOperator(t, gt.Given{a, first, released("z", 1).Annotate(group.KeySoak, "1h").Pods(gt.Updated)})
+	o.expect(0, "z: Soaking "+group.KeySoak, waits)
+	require.True(t, o.plan.Waiting, "or WaitingSince would never be set")
+
 	stories{
 		"not in mid-rollout":         {gt.Given{a.Pod(0, gt.Updated), first}, []string{"restart a-1"}},
 		"not for a pod that is down": {gt.Given{a.Pod(1, gt.Crashing), first}, []string{"restart a-1"}},

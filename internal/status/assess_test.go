@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
@@ -33,8 +34,12 @@ func TestVerdicts(t *testing.T) {
 	soaking := a.Released().Annotate(group.KeySoak, "1h")
 	forbidden := group.Because(group.ReferenceUnreadable, "a", "ReplicaTemplate/db", "forbidden")
 	forbidden.Private = true
-	young := gt.Aged(10 * time.Minute)
-	crashed := func(p *corev1.Pod) { p.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 9}} }
+	crashed := func(ago time.Duration) gt.PodState {
+		last := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.NewTime(gt.Ago(ago))}}
+		return func(p *corev1.Pod) {
+			p.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 9, LastTerminationState: last}}
+		}
+	}
 	rollingUpdate := b.Edit(func(s *appsv1.StatefulSet) { s.Spec.UpdateStrategy.Type = appsv1.RollingUpdateStatefulSetStrategyType })
 	noted := func(code group.Code, object string) gt.Part {
 		return st.Noted(time.Hour, group.Because(code, "a", object, ""))
@@ -57,8 +62,8 @@ func TestVerdicts(t *testing.T) {
 		"a restart that is due":        {given: gt.Given{a.Released(), b}, want: "Rolling, StepDue pod/a-0"},
 		"a template that is not seen":  {given: gt.Given{a.Unobserved(), b}, want: "Rolling"},
 		"the last pod starting":        {given: gt.Given{a.Released().Pods(gt.Updated).Pod(1, gt.Starting), b}, want: "Rolling, PodsNotReady pod/a-1"},
-		"the first pod crashing":       {given: gt.Given{a.Released().Pod(0, gt.Updated, gt.Crashing, young), b}, want: "Blocked, PodFailing pod/a-0"},
-		"the last pod crashing":        {given: gt.Given{a.Released().Pods(gt.Updated).Pod(1, gt.Crashing, young), b}, want: "Blocked, PodFailing pod/a-1"},
+		"the first pod crashing":       {given: gt.Given{a.Released().Pod(0, gt.Updated, gt.Crashing), b}, want: "Blocked, PodFailing pod/a-0"},
+		"the last pod crashing":        {given: gt.Given{a.Released().Pods(gt.Updated).Pod(1, gt.Crashing), b}, want: "Blocked, PodFailing pod/a-1"},
 		"a paused zone":                {given: gt.Given{a.Released().Paused(), b}, want: "Paused, RolloutPaused " + group.KeyPaused},
 		"a pause with nothing to roll": {given: gt.Given{a.Paused(), b}, want: "Settled"},
 		"a second zone down":           {given: gt.Given{a.Released(), b.Pod(1, gt.NotReady)}, want: "Rolling, OtherZoneDown pod/b-1"},
@@ -70,7 +75,10 @@ func TestVerdicts(t *testing.T) {
 
 		"the last pod within minReadySeconds": {given: gt.Given{a.Released().MinReady(60).Pods(gt.Updated, gt.ReadyFor(time.Second))}, want: "Rolling, ZoneRecovering pod/a-0"},
 		"a canary that is Ready between its crashes": {want: "Stalled, Stalled pod/a-0, ZoneRecovering pod/a-0",
-			given: gt.Given{a.Released().MinReady(60).Pod(0, gt.Updated, gt.ReadyFor(time.Second), crashed)}},
+			given: gt.Given{a.Released().MinReady(60).Pod(0, gt.Updated, gt.ReadyFor(time.Second), crashed(time.Minute))}},
+		"one whose crashes are long past": {want: "Rolling, ZoneRecovering pod/a-0", given: gt.Given{a.Released().Pod(0, gt.Updated, gt.NotReady, crashed(5*time.Hour))}},
+		"an evicted pod that is slow to come back": {want: "Degraded, PodsNotReady pod/a-0",
+			given: gt.Given{hasty.Annotate(group.KeyAfterRestartURL, gt.HookURL).Pod(0, gt.Replaced, gt.NotReady), gt.CatchingUp("a-0")}},
 		"a bad gate past the deadline": {given: gt.Given{a.Released().Annotate(group.KeySoak, "30"), noted(group.InvalidSetting, group.KeySoak+"=30")},
 			want: "Stalled, Stalled " + group.KeySoak + "=30, InvalidSetting " + group.KeySoak + "=30"},
 		"a bad gate with nothing to roll": {given: gt.Given{a.Annotate(group.KeySoak, "30"), noted(group.InvalidSetting, group.KeySoak+"=30")},

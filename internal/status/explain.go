@@ -96,7 +96,7 @@ func (s Snapshot) Complete(planned []*group.Reason, earlier []group.Reason, fres
 
 // NextStall returns the reason that is first to make a rollout or a scale-up pass its progress deadline, and when.
 func (s Snapshot) NextStall(reasons []*group.Reason) (first *group.Reason, at time.Time) {
-	rolling := s.rolling() || len(s.View.Ledger.CatchUps) > 0
+	rolling := s.rolling()
 	for _, r := range reasons {
 		z, since := s.View.Zone(r.Zone), s.blockedSince(r)
 		if z == nil || since.IsZero() || r.Advisory || !r.Code.Stalls() {
@@ -105,6 +105,8 @@ func (s Snapshot) NextStall(reasons []*group.Reason) (first *group.Reason, at ti
 		underWay := rolling || r.Code.Gate() || growing(z) || s.target(z).Replicas > z.Replicas
 		if r.Code == group.InvalidSetting {
 			underWay = z.Held(group.HoldsWaves|group.HoldsRollout) != nil && slices.ContainsFunc(s.View.Zones, outdated)
+		} else if r.Code == group.HookFailed && slices.ContainsFunc(s.View.Ledger.CatchUps, func(c group.CatchUp) bool { return r.Object == "pod/"+c.Pod }) {
+			underWay = true // the gate AfterRestart, with a worse answer
 		}
 		if deadline := group.Latest(since, lastProgress(z)).Add(z.ProgressDeadline); underWay && (first == nil || deadline.Before(at)) {
 			first, at = r, deadline
@@ -118,9 +120,9 @@ func outdated(z *group.Zone) bool { return slices.ContainsFunc(z.Members(), z.Ou
 // blockedSince is zero for a wait with a known end. A new pod that keeps crashing has blocked
 // the rollout since it was created, although it is Ready for a while each time.
 func (s Snapshot) blockedSince(r *group.Reason) time.Time {
-	const crashes = 3
 	name, isPod := strings.CutPrefix(r.Object, "pod/")
-	if z, p := s.View.Find(name); isPod && p != nil && p.Restarts >= crashes && !z.Outdated(p) && z.CurrentRevision != z.UpdateRevision {
+	if z, p := s.View.Find(name); isPod && p != nil && p.Flapping() && !z.Outdated(p) && z.CurrentRevision != z.UpdateRevision &&
+		(!p.Ready || r.Until.Equal(p.Transition.Add(z.MinReady))) {
 		return p.Created
 	}
 	if !r.Until.IsZero() {

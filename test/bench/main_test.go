@@ -86,15 +86,16 @@ func untilScaled(n *bed.Namespace, sets, replicas int, act func()) time.Duration
 	})
 }
 
-var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
-
+// reportPeak also reports how much of the resident memory is the program's own file, which varies with the page cache.
 func reportPeak(b *testing.B, operator *bed.Operator) {
 	b.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", operator.PID()))
 	require.NoError(b, err)
-	kibibytes, err := strconv.ParseFloat(string(peakLine.FindSubmatch(status)[1]), 64)
-	require.NoError(b, err)
-	b.ReportMetric(kibibytes/1024, "peak-MiB")
+	for field, unit := range map[string]string{"VmHWM": "peak-MiB", "RssFile": "file-MiB"} {
+		kibibytes, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+) kB`).FindSubmatch(status)[1]), 64)
+		require.NoError(b, err)
+		b.ReportMetric(kibibytes/1024, unit)
+	}
 }
 
 func cpuSeconds(operator *bed.Operator) float64 { return operator.Metric("process_cpu_seconds_total") }

@@ -63,7 +63,7 @@ func failing() status.Group {
 	a, b, c := Zones("ingester", 24, func(z gt.ZoneBuilder) gt.ZoneBuilder {
 		return z.Mirroring("ingester").Released().Annotate(group.KeyMinReplicas, "12").Annotate(group.KeyWindow, "Mon-Fri 09:00-16:00 Europe/Berlin")
 	})
-	return Assess(Asks(24), a.Pods(gt.Updated), Span(b, 0, 9, gt.Updated).Pod(8, gt.Crashing, gt.Aged(10*time.Minute)), c)
+	return Assess(Asks(24), a.Pods(gt.Updated), Span(b, 0, 9, gt.Updated).Pod(8, gt.Crashing), c)
 }
 
 func delayed() status.Group {
