@@ -2,11 +2,12 @@ package testbed
 
 import (
 	"context"
-	"maps"
 	"slices"
+	"strconv"
 	"sync"
 
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -19,18 +20,19 @@ type Observer struct {
 	t     T
 	zones Zones
 
-	mu     sync.Mutex
-	zoneOf map[string]string // the pods that are watched
-	down   map[string]bool
-	added  map[string]bool
-	worst  Damage
-	lost   bool
+	mu      sync.Mutex
+	zoneOf  map[string]string // the pods that are watched
+	down    map[string]bool
+	added   map[string]bool
+	leaving map[string]bool // down because their zone has shrunk
+	worst   Damage
+	lost    bool
 }
 
 // Damage is the worst that the zones have been through.
 type Damage struct {
 	Zones int      // the most zones with a pod down at one moment
-	Pods  int      // the most pods down in one zone at one moment
+	Pods  int      // the most pods down in one zone at one moment, without those that a downscale removes
 	Order []string // the pods, as they went down
 }
 
@@ -40,7 +42,7 @@ func (zs Zones) Observe() *Observer {
 	pods := n.Kube.CoreV1().Pods(n.Name)
 	list, err := pods.List(n.T.Context(), metav1.ListOptions{})
 	require.NoError(n.T, err)
-	o := &Observer{t: n.T, zones: zs, added: map[string]bool{}, zoneOf: map[string]string{}, down: map[string]bool{}}
+	o := &Observer{t: n.T, zones: zs, added: map[string]bool{}, leaving: map[string]bool{}, zoneOf: map[string]string{}, down: map[string]bool{}}
 	for _, pod := range list.Items {
 		if zone := zs.owning(&pod); zone != "" {
 			o.zoneOf[pod.Name], o.down[pod.Name] = zone, !Serving(&pod)
@@ -88,13 +90,24 @@ func (o *Observer) see(object *corev1.Pod, gone bool) {
 	if o.down[pod] = down; !down {
 		return
 	}
-	counts := map[string]int{}
+	o.leaving[pod] = o.added[pod] && o.removed(object)
+	zones, pods := map[string]bool{}, 0
 	for name, isDown := range o.down {
 		if isDown {
-			counts[o.zoneOf[name]]++
+			zones[o.zoneOf[name]] = true
+		}
+		if isDown && !o.leaving[name] && o.zoneOf[name] == o.zoneOf[pod] {
+			pods++
 		}
 	}
-	o.worst = Damage{max(o.worst.Zones, len(counts)), max(o.worst.Pods, slices.Max(slices.Collect(maps.Values(counts)))), append(o.worst.Order, pod)}
+	o.worst = Damage{max(o.worst.Zones, len(zones)), max(o.worst.Pods, pods), append(o.worst.Order, pod)}
+}
+
+// removed reports whether the pod's StatefulSet no longer asks for it. While the API server is away, the pod gets the benefit of the doubt.
+func (o *Observer) removed(pod *corev1.Pod) bool {
+	set, err := o.zones[0].n.Kube.AppsV1().StatefulSets(pod.Namespace).Get(o.t.Context(), o.zoneOf[pod.Name], metav1.GetOptions{})
+	ordinal, _ := strconv.Atoi(pod.Labels[appsv1.PodIndexLabel])
+	return err != nil || ordinal >= int(*set.Spec.Replicas)
 }
 
 // Damage is the worst so far.
