@@ -35,19 +35,20 @@ func (v *View) Settle(readAt time.Time) {
 	v.settleOrphans(readAt)
 	v.shareDecommission(readAt)
 	for name := range v.Ledger.Zones {
-		v.Ledger.Edit(name, func(r *group.Record) { settleRecord(r, v.Zone(name), readAt) })
+		v.Ledger.Edit(name, func(r *group.Record) { settleRecord(r, v.Zone(name), readAt, group.Latest(readAt, v.Arrived)) })
 	}
 }
 
 // settleRecord gets a nil zone if the StatefulSet has left the group. What its
 // pods were told is kept then, since it may be recreated around them.
-func settleRecord(r *group.Record, z *group.Zone, readAt time.Time) {
+func settleRecord(r *group.Record, z *group.Zone, readAt, arrived time.Time) {
 	var open []group.Intent
 	for _, intent := range r.Intents {
 		moved := z != nil && (z.UID != intent.UID || z.Generation > intent.Generation)
 		// After two changes, the second may have reversed it.
 		if moved && z.UID == intent.UID && (z.Replicas < intent.From || z.Generation > intent.Generation+1) && !intent.Harmless {
-			r.Downscaled(z, group.Earliest(readAt, intent.Lapse()))
+			// A list that was slow can show a write that landed long after it was asked for.
+			r.Downscaled(z, group.Earliest(arrived, intent.Lapse()))
 		}
 		if !moved && readAt.Before(intent.Lapse()) {
 			open = append(open, intent)

@@ -96,3 +96,10 @@ func TestTheNextLapse(t *testing.T) {
 		require.Equal(t, want, gt.Given{a, entry}.View().NextLapse(gt.Now))
 	}
 }
+
+func TestASlowListDoesNotShortenThePause(t *testing.T) {
+	v := gt.Given{a.Resized(2), gt.Intended("a", 3, 2, 0)}.View()
+	v.Arrived = gt.In(20 * time.Second)
+	v.Settle(gt.Now)
+	require.Equal(t, v.Arrived, v.Ledger.Zones["a"].LastDownscale)
+}

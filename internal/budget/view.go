@@ -11,6 +11,8 @@ import (
 // View is all that bears on taking a group's pods down.
 type View struct {
 	group.Group
+	// Arrived is when the API server's lists were in. It is zero for a view from the cache.
+	Arrived time.Time
 	// LedgerErr is why a ledger cannot be used. Nothing may go down then.
 	LedgerErr error
 

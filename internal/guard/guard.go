@@ -185,7 +185,7 @@ func (g *Guard) attempt(ctx context.Context, t Transaction, ids []ledger.ID) (*b
 	if err != nil {
 		return nil, err
 	}
-	if !slices.Equal(ids, ledgerIDs(v)) {
+	if v.Arrived = time.Now(); !slices.Equal(ids, ledgerIDs(v)) {
 		return v, ledger.ErrConflict
 	}
 	if t.Tracked {
