@@ -152,13 +152,12 @@ func (p *pass) writeBack() {
 func (p *pass) list(ctx context.Context, step *mirror.Step) bool {
 	z, record := step.Zone, p.view.Ledger.Zones[step.Zone.Name]
 	moved := !step.DelayEnds.IsZero() && !step.DelayEnds.Equal(record.DelayEnds)
-	// Another replica may have listed a pod that this one takes to be staying.
-	recalls := slices.ContainsFunc(step.Cancel, func(ordinal int) bool { return p.Replicated || record.Delayed.Lists(ordinal) })
-	if len(step.List)+len(step.Unlist) == 0 && !moved && !recalls {
+	// Any cancellation takes a fresh read: another process may be removing a pod that this one takes to be staying.
+	if len(step.List)+len(step.Unlist)+len(step.Cancel) == 0 && !moved {
 		return true
 	}
 	if p.view.LedgerErr != nil {
-		if p.err != nil && recalls { // a ledger that nobody can use lets no pod leave
+		if p.err != nil { // a ledger that nobody can use lets no pod leave
 			step.Cancel = nil
 		}
 		return len(step.List) == 0

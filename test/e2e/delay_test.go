@@ -38,6 +38,30 @@ func TestADelayIsServedInFullAcrossARestart(t *testing.T) {
 	require.Equal(t, n.Name, last.Header.Get("X-Cluster"))
 }
 
+// Only the ledger tells a new process that its predecessor's write may still remove the pod.
+func TestNoDelayIsCancelledWhileTheLedgerIsOutOfReach(t *testing.T) {
+	n := namespace(t)
+	ref := n.Template("db", 2)
+	zone := bed.Zones{n.Zone("db", "a", 3, bed.Mirror(ref), bed.Delay("1d"))}.Settled()
+	operator := n.Start()
+	prepared := n.App.Has(bed.PathDelay, zone[0].Pod(2))
+	bed.Await(t, "the leaving pod is prepared", prepared)
+	operator.Kill()
+
+	ref.Scale(4)
+	operator.Inject(func(r bed.Request) bed.Fault {
+		if strings.Contains(r.Path, "/configmaps") {
+			return bed.Refuse
+		}
+		return bed.Deliver
+	})
+	operator.Launch()
+	bed.Await(t, "the zone grows", zone.At(4))
+	bed.Hold(t, 2*time.Second, "the pod stays prepared", prepared)
+	operator.Inject(nil)
+	bed.Await(t, "it is back in service", n.App.Has(bed.PathDelay))
+}
+
 func TestADelayEndsPodByPod(t *testing.T) {
 	n := namespace(t)
 	ref := n.Template("db", 1)
