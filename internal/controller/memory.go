@@ -65,6 +65,8 @@ type zoneMemory struct {
 
 	undo    job
 	publish job
+	// completed is the last revision that was announced as complete.
+	completed string
 }
 
 type rolloutMemory struct {

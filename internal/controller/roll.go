@@ -120,9 +120,21 @@ func (p *pass) complete(ctx context.Context, zones []*group.Zone) {
 	for _, z := range zones {
 		switch err := p.Cluster.AdvanceRevision(ctx, z.Set); {
 		case err == nil:
-			p.Reporter.Announce(z.Set, group.Because(group.RolloutComplete, z.Name, "statefulset/"+z.Name, "every pod is Ready on revision %s", z.UpdateRevision))
+			p.announceComplete(z)
 		case !errors.Is(err, cluster.ErrChanged): // a change brings its own pass
 			p.fail(z.Name, "advancing status.currentRevision", err)
 		}
+	}
+}
+
+// announceComplete speaks once, though the StatefulSet controller can put the old revision back from a stale cache.
+func (p *pass) announceComplete(z *group.Zone) {
+	p.m.mu.Lock()
+	zm := p.m.zone(z)
+	repeated := zm.completed == z.UpdateRevision
+	zm.completed = z.UpdateRevision
+	p.m.mu.Unlock()
+	if !repeated {
+		p.Reporter.Announce(z.Set, group.Because(group.RolloutComplete, z.Name, "statefulset/"+z.Name, "every pod is Ready on revision %s", z.UpdateRevision))
 	}
 }

@@ -58,7 +58,7 @@ func (p *planner) inOrder(z *group.Zone, wave []*group.Pod) []*group.Pod {
 		return wave
 	}
 	earlier := p.View.Zones[i].Name
-	p.explain(group.Because(group.AwaitingOrder, z.Name, "statefulset/"+earlier, "%s starts in a moment, unless %s, which rolls before it, gets a new revision too", z.Name, earlier))
+	p.explain(group.Because(group.AwaitingOrder, z.Name, "statefulset/"+earlier, "%s starts in a moment, unless a further change reaches %s, which rolls before it", z.Name, earlier))
 	p.wakeAt(until)
 	p.held = false // a later zone's gate must not stop the clock
 	return nil

@@ -21,6 +21,23 @@ func requireWithin(t *testing.T, observer *bed.Observer, pods int) {
 	require.LessOrEqual(t, damage.Pods, pods, "pods down in one zone: %v", damage.Order)
 }
 
+func advanced(z *bed.Zone) func() bool {
+	return func() bool { s := z.Get().Status; return s.CurrentRevision == s.UpdateRevision }
+}
+
+func TestARevisionThatIsPutBackIsAdvancedAgainInSilence(t *testing.T) {
+	n := namespace(t)
+	zones := bed.Zones{n.Zone("db", "a", 1)}.Settled()
+	old := zones[0].Get().Status.CurrentRevision
+	n.Start()
+	zones.Deploy("app:v2")
+	zones[0].AwaitEvent(group.RolloutComplete)
+	events := len(n.Events())
+	require.NoError(t, zones[0].Patch(bed.Nested("status.currentRevision", old), "status"))
+	bed.Await(t, "the revision is current", advanced(zones[0]))
+	bed.Hold(t, time.Second, "no Event is added", func() bool { return len(n.Events()) == events })
+}
+
 func TestZonesRollInOrder(t *testing.T) {
 	n := namespace(t)
 	zones := n.Group("db", 3, bed.Annotation(group.KeyMaxUnavailable, " 34% "), func(s *appsv1.StatefulSet) {
@@ -34,7 +51,7 @@ func TestZonesRollInOrder(t *testing.T) {
 	for _, z := range zones {
 		order = append(order, z.Pod(9), z.Pod(10), z.Pod(11))
 		z.AwaitEvent(group.RolloutComplete)
-		require.Equal(t, z.Get().Status.UpdateRevision, z.Get().Status.CurrentRevision)
+		bed.Await(t, "the revision is current", advanced(z))
 	}
 	require.Equal(t, bed.Damage{Zones: 1, Pods: 1, Order: order}, observer.Damage())
 	require.Positive(t, operator.Metric(`rollout_operator_group_reconciles_total{rollout_group="db"}`))
