@@ -7,8 +7,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -23,30 +27,30 @@ func TestRestartsEvictionsAndDownscalesAgreeOnWhoIsDown(t *testing.T) {
 		"a pod that is catching up is down": {
 			gt.Given{b.Pod(1, gt.Replaced), gt.CatchingUp("b-1")}, "OtherZoneDown pod/b-1",
 		},
-		"a pod on a silent node is down": {gt.Given{onNode, gt.DeadNode("n1", group.NodeSilent)}, "NodeSilent pod/b-1"},
+		"a pod on a silent node is down": {gt.Given{onNode, gt.DeadNode("n1", reason.NodeSilent)}, "NodeSilent pod/b-1"},
 		"a pod that is out of reach is down": {
-			gt.Given{onNode, gt.DeadNode("n1", group.PodUnreachable)}, "PodUnreachable pod/b-1",
+			gt.Given{onNode, gt.DeadNode("n1", reason.PodUnreachable)}, "PodUnreachable pod/b-1",
 		},
-		"a pod on another node than the dead one is up": {gt.Given{onNode, gt.DeadNode("n2", group.NodeSilent)}, ""},
+		"a pod on another node than the dead one is up": {gt.Given{onNode, gt.DeadNode("n2", reason.NodeSilent)}, ""},
 		"a deleted zone is down":                        {b.Vanished(0), "ZoneAbsent pod/b-0"},
 		"orphans that are Ready are up":                 {b.Pods(gt.Orphaned).Deleted(0), ""},
 		"a relabelled zone's missing pod is down":       {b.Missing(2).Relabelled(0), "ZoneAbsent pod/b-2"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := gt.Given{a.Preparing(), tc.other, gt.ZoneBudget(1)}.View()
-			z := v.Zone("a")
-			_, downscale := v.MayShrink(z, budget.Shrink{To: 2}, gt.Now)
-			_, restart := rollout.Request(new(*v), z.Pods[:1], gt.Now)
-			require.Equal(t, tc.want, gt.Brief(evict(v, "a-0").Refusal), "eviction")
+			snap := gt.Given{a.Preparing(), tc.other, gt.ZoneBudget(1)}.Snapshot()
+			z := snap.Zone("a")
+			_, downscale := budget.MayScaleDown(snap, z, budget.Downscale{To: 2}, gt.Now)
+			_, restart := rollout.Request(new(*snap), z.Pods[:1], gt.Now)
+			require.Equal(t, tc.want, gt.Brief(evict(snap, "a-0").Refusal), "eviction")
 			require.Equal(t, tc.want, gt.Brief(restart), "restart")
 			require.Equal(t, tc.want, gt.Brief(downscale), "downscale")
-			require.Equal(t, tc.want, gt.Brief(v.MayDecommission(z, gt.Now)), "decommission")
+			require.Equal(t, tc.want, gt.Brief(budget.MayDecommission(snap, z, gt.Now)), "decommission")
 		})
 	}
 }
 
 func TestEvictionsOnADeadNode(t *testing.T) {
-	one, silent, onN1 := gt.ZoneBudget(1), gt.DeadNode("n1", group.NodeSilent), gt.OnNode("n1")
+	one, silent, onN1 := gt.ZoneBudget(1), gt.DeadNode("n1", reason.NodeSilent), gt.OnNode("n1")
 	const refused = "429 denied: NodeSilent pod/"
 	evictions{
 		"the dead node's only pod may go":      {gt.Given{a.Pod(0, onN1), b, one, silent}, allowed},
@@ -63,7 +67,7 @@ func TestEvictionsOnADeadNode(t *testing.T) {
 		},
 	}.run(t)
 
-	refusal := evict(gt.Given{a, b.Pod(1, onN1), one, silent}.View(), "a-0").Refusal
+	refusal := evict(gt.Given{a, b.Pod(1, onN1), one, silent}.Snapshot(), "a-0").Refusal
 	require.ErrorContains(t, refusal, "pod b-1 is on node n1")
 	require.Equal(t, gt.Ago(time.Minute), refusal.Since)
 }
@@ -74,10 +78,10 @@ func TestEvictionsOfADataPartitionsLastCopy(t *testing.T) {
 	evictions{
 		"no other zone is sized to have a copy": {gt.Given{a, b.From(1), gt.Zone("c", 0), one}, last},
 		"the budget has room and no copy is up": {gt.Given{a, b.Pod(0, gt.NotReady), two}, last},
-		"the only other copy is claimed":        {gt.Given{a, b, two, gt.Claimed(group.Eviction, "b-0", 0)}, last},
+		"the only other copy is claimed":        {gt.Given{a, b, two, gt.Claimed(ledger.Eviction, "b-0", 0)}, last},
 		"the only other copy is being removed":  {gt.Given{a, b.Resized(0), two}, last},
 		"the only other copy is on a dead node": {
-			gt.Given{a, b.Pod(0, gt.OnNode("n")), two, gt.DeadNode("n", group.NodeSilent)}, last,
+			gt.Given{a, b.Pod(0, gt.OnNode("n")), two, gt.DeadNode("n", reason.NodeSilent)}, last,
 		},
 		"the only other copy's zone is deleted": {gt.Given{a, b.Vanished(0), two}, last},
 		"a last copy that is catching up may not go": {
@@ -92,26 +96,26 @@ func TestEvictionsOfADataPartitionsLastCopy(t *testing.T) {
 }
 
 func TestADecommissionMayTakeALastCopy(t *testing.T) {
-	v := gt.Given{a, gt.Zone("b", 2), gt.PartitionBudget(1)}.View()
-	require.Equal(t, "LastCopy pod/a-2", gt.Brief(evict(v, "a-2").Refusal))
-	require.Nil(t, v.MayDecommission(v.Zone("a"), gt.Now))
+	snap := gt.Given{a, gt.Zone("b", 2), gt.PartitionBudget(1)}.Snapshot()
+	require.Equal(t, "LastCopy pod/a-2", gt.Brief(evict(snap, "a-2").Refusal))
+	require.Nil(t, budget.MayDecommission(snap, snap.Zone("a"), gt.Now))
 }
 
 func TestNoDrainTakesTheLastCopyOfADataPartition(t *testing.T) {
 	for r := range gt.Seeds(t, 200) {
-		v := gt.Given{gt.Zone("a", r.IntN(4)).Troubled(r, 6), gt.Zone("b", r.IntN(4)).Troubled(r, 6),
-			gt.Zone("c", r.IntN(4)).Troubled(r, 6), gt.PartitionBudget(1 + r.IntN(4))}.View()
+		snap := gt.Given{gt.Zone("a", r.IntN(4)).Troubled(r, 6), gt.Zone("b", r.IntN(4)).Troubled(r, 6),
+			gt.Zone("c", r.IntN(4)).Troubled(r, 6), gt.PartitionBudget(1 + r.IntN(4))}.Snapshot()
 		serving := map[int]int{}
-		var pods []*group.Pod
-		for _, pod := range v.EachPod {
+		var pods []*workload.Pod
+		for _, pod := range snap.EachPod {
 			if pod.Up() {
 				serving[pod.Ordinal]++
 				pods = append(pods, pod)
 			}
 		}
 		for _, i := range r.Perm(len(pods)) {
-			if pod := pods[i]; evict(v, pod.Name).Refusal == nil {
-				v.Claim(group.Eviction, gt.Now, pod)
+			if pod := pods[i]; evict(snap, pod.Name).Refusal == nil {
+				budget.Claim(snap, ledger.Eviction, gt.Now, pod)
 				serving[pod.Ordinal]--
 				require.Positive(t, serving[pod.Ordinal], pod.Name)
 			}
@@ -120,23 +124,23 @@ func TestNoDrainTakesTheLastCopyOfADataPartition(t *testing.T) {
 }
 
 func TestABudgetDoesNotHoldAPodThatNoStatefulSetMade(t *testing.T) {
-	v := gt.Given{a, b.Missing(0), gt.ZoneBudget(0)}.View()
-	require.Equal(t, budget.NotInZone, v.Evict(nil, c.Pod(0, gt.OfAJob).Build().Pod(0), gt.Now))
-	require.NotNil(t, v.Evict(nil, orphans.Build().Pod(0), gt.Now).Refusal, "an orphan holds data")
+	snap := gt.Given{a, b.Missing(0), gt.ZoneBudget(0)}.Snapshot()
+	require.Equal(t, budget.NotInZone, budget.Evict(snap, nil, c.Pod(0, gt.OfAJob).Build().Pod(0), gt.Now))
+	require.NotNil(t, budget.Evict(snap, nil, orphans.Build().Pod(0), gt.Now).Refusal, "an orphan holds data")
 }
 
 func TestADecommissionIsNotInterruptedByTheRemovalOfItsURL(t *testing.T) {
 	for name, tc := range map[string]struct {
-		shrink budget.Shrink
+		shrink budget.Downscale
 		want   string
 	}{
-		"a decrease that removes the pod waits": {budget.Shrink{To: 2}, "CancellationRunning pod/a-2"},
-		"a move that removes the pod waits":     {budget.Shrink{To: 3, Shift: -1}, "CancellationRunning pod/a-2"},
-		"a move that keeps the pod passes":      {budget.Shrink{To: 2, Shift: 1}, ""},
+		"a decrease that removes the pod waits": {budget.Downscale{To: 2}, "CancellationRunning pod/a-2"},
+		"a move that removes the pod waits":     {budget.Downscale{To: 3, Shift: -1}, "CancellationRunning pod/a-2"},
+		"a move that keeps the pod passes":      {budget.Downscale{To: 2, Shift: 1}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := gt.Given{a, b, gt.Decommissioning("a-2")}.View()
-			_, refusal := v.MayShrink(v.Zone("a"), tc.shrink, gt.Now)
+			snap := gt.Given{a, b, gt.Decommissioning("a-2")}.Snapshot()
+			_, refusal := budget.MayScaleDown(snap, snap.Zone("a"), tc.shrink, gt.Now)
 			require.Equal(t, tc.want, gt.Brief(refusal))
 		})
 	}
@@ -144,21 +148,21 @@ func TestADecommissionIsNotInterruptedByTheRemovalOfItsURL(t *testing.T) {
 
 func TestAMoveOfTheFirstOrdinalIsADownscale(t *testing.T) {
 	zone := a.Preparing().Paced("1h")
-	v := gt.Given{zone, b, gt.ZoneBudget(1)}.View()
-	v.RecordIntent("move", v.Zone("a"), budget.Shrink{To: 3, Shift: 1}, []int{0}, gt.Now)
-	require.Equal(t, "OtherZoneDown pod/a-0", gt.Brief(evict(v, "b-0").Refusal))
-	require.Equal(t, v.Zone("a").Pods[:1], v.TakingDown)
+	snap := gt.Given{zone, b, gt.ZoneBudget(1)}.Snapshot()
+	budget.RecordIntent(snap, "move", snap.Zone("a"), budget.Downscale{To: 3, Shift: 1}, []int{0}, gt.Now)
+	require.Equal(t, "OtherZoneDown pod/a-0", gt.Brief(evict(snap, "b-0").Refusal))
+	require.Equal(t, snap.Zone("a").Pods[:1], snap.TakingDown)
 
-	v.Zones[0] = zone.From(1).Resized(3).Build()
-	v.Prune(gt.Now)
-	require.Equal(t, gt.Now, v.Ledger.Zones["a"].LastDownscale, "the pause begins although the count is the same")
+	snap.Zones[0] = zone.From(1).Resized(3).Build()
+	ledgersync.Prune(snap, gt.Now)
+	require.Equal(t, gt.Now, snap.Ledger.Zones["a"].LastDownscale, "the pause begins although the count is the same")
 }
 
 func TestWhichOfALeaderZonesUnstartedOrdinalsNeedPreparation(t *testing.T) {
 	leader := gt.Given{a.Resized(6).Pod(3, gt.Pending), gt.Grown("a", 3)}
 	follower, grown := b.Following("a").Resized(6), gt.Grown("b", 3)
-	mirroring := b.Annotate(group.KeyMirrorName, "a").Annotate(group.KeyMirrorKind, "StatefulSet").
-		Annotate(group.KeyMirrorAPIVersion, "apps/v1")
+	mirroring := b.Annotate(settings.KeyMirrorName, "a").Annotate(settings.KeyMirrorKind, "StatefulSet").
+		Annotate(settings.KeyMirrorAPIVersion, "apps/v1")
 	for name, tc := range map[string]struct {
 		others gt.Given
 		want   []int
@@ -179,8 +183,8 @@ func TestWhichOfALeaderZonesUnstartedOrdinalsNeedPreparation(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := gt.Given{leader, tc.others}.View()
-			leaving, refusal := v.Leaving(v.Zone("a"), budget.Shrink{To: 3})
+			snap := gt.Given{leader, tc.others}.Snapshot()
+			leaving, refusal := budget.Leaving(snap, snap.Zone("a"), budget.Downscale{To: 3})
 			require.Nil(t, refusal)
 			require.Equal(t, tc.want, leaving)
 		})
@@ -188,6 +192,6 @@ func TestWhichOfALeaderZonesUnstartedOrdinalsNeedPreparation(t *testing.T) {
 }
 
 func TestACycleOfLeaderZonesHasEachFollowerOnce(t *testing.T) {
-	v := gt.Given{a.Following("c"), b.Following("a"), c.Following("b")}.View()
-	require.Equal(t, []string{"b", "c"}, gt.Names(v.Followers(v.Zone("a"))))
+	snap := gt.Given{a.Following("c"), b.Following("a"), c.Following("b")}.Snapshot()
+	require.Equal(t, []string{"b", "c"}, gt.Names(snap.Followers(snap.Zone("a"))))
 }

@@ -9,33 +9,37 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // Evict decides on the eviction of a pod. The zone is nil if no StatefulSet owns the pod.
-func (v *View) Evict(z *group.Zone, pod *group.Pod, now time.Time) Verdict {
+func Evict(snap *group.Snapshot, z *group.Zone, pod *workload.Pod, now time.Time) Verdict {
 	if pod.Terminating || pod.Finished() {
 		return NotRunning
 	}
 	if pod.Phase == corev1.PodPending {
 		// The pod could turn Ready before the eviction takes effect, and must not count as available then.
 		verdict := NotRunning
-		verdict.Claim = z != nil && len(v.Covering(pod)) > 0 && v.LedgerErr == nil
+		verdict.Claim = z != nil && len(snap.Covering(pod)) > 0 && snap.LedgerErr == nil
 		return verdict
 	}
 	if z == nil {
-		b, verdict := v.budgetFor("", pod)
+		b, verdict := budgetFor(snap, "", pod)
 		if b == nil {
 			return verdict
 		}
 		if !pod.Numbered {
 			return NotInZone
 		}
-		refusal := group.NewReason(group.InvalidBudget, "", b.String(),
+		refusal := reason.New(reason.InvalidBudget, "", b.String(),
 			"%s selects pod %s, which belongs to no StatefulSet; "+
 				"if its StatefulSet was deleted, create that again, and otherwise narrow the selector", b, pod.Name)
 		return Verdict{Label: "sts-no-found", Status: http.StatusInternalServerError, Refusal: refusal}
 	}
-	availability := v.Availability(group.Eviction, now)
+	availability := AvailabilityOf(snap, ledger.Eviction, now)
 	if refusal := availability.DenyIfDecommissioning(z, pod); refusal != nil {
 		return RetryLater(refusal)
 	}
@@ -43,10 +47,10 @@ func (v *View) Evict(z *group.Zone, pod *group.Pod, now time.Time) Verdict {
 	if !verdict.Claim {
 		return verdict
 	}
-	if refusal := v.DenyIfLedgerUnusable(z.Name); refusal != nil {
+	if refusal := DenyIfLedgerUnusable(snap, z.Name); refusal != nil {
 		return Undecided(refusal)
 	}
-	if refusal := v.denyIfReserved(z, now); refusal != nil && pod.Up() {
+	if refusal := denyIfReserved(snap, z, now); refusal != nil && pod.Up() {
 		return RetryLater(refusal)
 	}
 	return verdict
@@ -54,10 +58,10 @@ func (v *View) Evict(z *group.Zone, pod *group.Pod, now time.Time) Verdict {
 
 // GuardsDelete reports whether a direct delete of the pod has to be decided as an eviction is.
 // It need not if the pod is claimed, which is how Echelon's own deletes pass.
-func (v *View) GuardsDelete(pod *group.Pod, now time.Time) bool {
-	unknown := v.BudgetsErr != nil && !errors.Is(v.BudgetsErr, group.ErrForbidden)
-	guarded := unknown || slices.ContainsFunc(v.Covering(pod), func(b *Budget) bool { return b.GuardsDeletes })
-	return guarded && !slices.ContainsFunc(v.Ledger.Claims, func(c group.Claim) bool {
+func GuardsDelete(snap *group.Snapshot, pod *workload.Pod, now time.Time) bool {
+	unknown := snap.BudgetsErr != nil && !errors.Is(snap.BudgetsErr, reason.ErrForbidden)
+	guarded := unknown || slices.ContainsFunc(snap.Covering(pod), func(b *zpdb.Budget) bool { return b.GuardsDeletes })
+	return guarded && !slices.ContainsFunc(snap.Ledger.Claims, func(c ledger.Claim) bool {
 		return c.UID == pod.UID && now.Before(c.At.Add(claimAllowsDeleteFor))
 	})
 }
@@ -66,12 +70,12 @@ func (v *View) GuardsDelete(pod *group.Pod, now time.Time) bool {
 // server's time limit on that delete.
 const claimAllowsDeleteFor = 6 * time.Second
 
-func (v *View) denyIfReserved(z *group.Zone, now time.Time) *group.Reason {
-	reservation := v.Reservation(now)
-	if reservation.For != group.Restart {
+func denyIfReserved(snap *group.Snapshot, z *group.Zone, now time.Time) *reason.Reason {
+	reservation := snap.ActiveReservation(now)
+	if reservation.For != ledger.Restart {
 		return nil
 	}
-	return group.NewReason(group.GivingWay, z.Name, "statefulset/"+reservation.Zone,
+	return reason.New(reason.GivingWay, z.Name, workload.Object(reservation.Zone),
 		"the rollout of %s has been waiting and restarts its next pods first", reservation.Zone).Ending(reservation.Until)
 }
 
@@ -81,19 +85,19 @@ const DrainReservation = 20 * time.Second
 
 // NoteDrain records that the eviction of a pod keeps being refused, and reserves the next disruption for it if a
 // rollout is running. The record and the reservation are each renewed once half of their time has passed.
-func (v *View) NoteDrain(pod string, since, now time.Time) {
-	z, _ := v.Find(pod)
-	if z == nil || v.LedgerErr != nil {
+func NoteDrain(snap *group.Snapshot, pod string, since, now time.Time) {
+	z, _ := snap.Find(pod)
+	if z == nil || snap.LedgerErr != nil {
 		return
 	}
-	if v.Ledger.Drain.Until.Sub(now) <= DrainReservation {
-		v.Ledger.Drain = group.Drain{Pod: pod, Since: since, Until: now.Add(2 * DrainReservation)}
+	if snap.Ledger.Drain.Until.Sub(now) <= DrainReservation {
+		snap.Ledger.Drain = ledger.Drain{Pod: pod, Since: since, Until: now.Add(2 * DrainReservation)}
 	}
-	reservation := v.Reservation(now)
-	rolling := slices.ContainsFunc(v.everyZone(), func(z *group.Zone) bool {
+	reservation := snap.ActiveReservation(now)
+	rolling := slices.ContainsFunc(snap.EveryZone(), func(z *group.Zone) bool {
 		return z.OnDelete && !z.Paused && z.Rolling()
 	})
-	if rolling && reservation.For != group.Restart && reservation.Until.Sub(now) <= DrainReservation/2 {
-		v.Reserve(group.Reservation{For: group.Eviction, Zone: z.Name, Until: now.Add(DrainReservation)})
+	if rolling && reservation.For != ledger.Restart && reservation.Until.Sub(now) <= DrainReservation/2 {
+		snap.Reserve(ledger.Reservation{For: ledger.Eviction, Zone: z.Name, Until: now.Add(DrainReservation)})
 	}
 }

@@ -9,7 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/zpdb"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -23,9 +26,9 @@ func describe(v budget.Verdict) string {
 	return strings.TrimSuffix(text+": "+gt.Brief(v.Refusal), ": ")
 }
 
-func evict(v *budget.View, name string) budget.Verdict {
-	z, pod := v.Find(name)
-	return v.Evict(z, pod, gt.Now)
+func evict(snap *group.Snapshot, name string) budget.Verdict {
+	z, pod := snap.Find(name)
+	return budget.Evict(snap, z, pod, gt.Now)
 }
 
 // evictions asks for the eviction of a-0 in each row.
@@ -37,7 +40,7 @@ type evictions map[string]struct {
 func (rows evictions) run(t *testing.T) {
 	t.Helper()
 	for name, tc := range rows {
-		t.Run(name, func(t *testing.T) { require.Equal(t, tc.want, describe(evict(tc.given.View(), "a-0"))) })
+		t.Run(name, func(t *testing.T) { require.Equal(t, tc.want, describe(evict(tc.given.Snapshot(), "a-0"))) })
 	}
 }
 
@@ -63,7 +66,7 @@ func TestEvictionsThatDoNotDependOnThePodsDown(t *testing.T) {
 		"the budget selects one set": {
 			gt.Given{a, b.Label("app", "cache"), one}, "400 min-sts-not-found: " + invalid + "zpdb1",
 		},
-		"the regex matches only a part": {gt.Given{a, b, gt.Budget(budget.Spec{PodNamePartitionRegex: `-(\d+)`})},
+		"the regex matches only a part": {gt.Given{a, b, gt.Budget(zpdb.Spec{PodNamePartitionRegex: `-(\d+)`})},
 			"400 partition-not-identified: " + invalid + "zpdb1"},
 		"budgets cannot be read": {
 			gt.Given{a, b, gt.BudgetsForbidden}, undecided + "BudgetsUnreadable zoneawarepoddisruptionbudgets",
@@ -79,28 +82,28 @@ func TestEvictionsThatDoNotDependOnThePodsDown(t *testing.T) {
 			gt.Given{a.Pod(0, gt.Crashing), b, one, gt.Decommissioning("a-0")}, allowed,
 		},
 		"a rollout has a reservation": {
-			gt.Given{a, b, one, gt.Reserved(group.Restart, "b", time.Second)}, "429 denied: GivingWay statefulset/b",
+			gt.Given{a, b, one, gt.Reserved(ledger.Restart, "b", time.Second)}, "429 denied: GivingWay statefulset/b",
 		},
-		"the rollout's reservation has expired": {gt.Given{a, b, one, gt.Reserved(group.Restart, "b", 0)}, allowed},
+		"the rollout's reservation has expired": {gt.Given{a, b, one, gt.Reserved(ledger.Restart, "b", 0)}, allowed},
 		"a pod that is down ignores a reservation": {
-			gt.Given{a.Pod(0, gt.NotReady), b, one, gt.Reserved(group.Restart, "b", time.Second)}, allowed,
+			gt.Given{a.Pod(0, gt.NotReady), b, one, gt.Reserved(ledger.Restart, "b", time.Second)}, allowed,
 		},
-		"the reservation is the drain's own": {gt.Given{a, b, one, gt.Reserved(group.Eviction, "a", time.Second)}, allowed},
+		"the reservation is the drain's own": {gt.Given{a, b, one, gt.Reserved(ledger.Eviction, "a", time.Second)}, allowed},
 	}.run(t)
 }
 
 func TestEvictionOfAPodWithoutAStatefulSet(t *testing.T) {
 	pod := a.Build().Pod(0)
-	require.Equal(t, budget.NotInScope, gt.Given{}.View().Evict(nil, pod, gt.Now))
+	require.Equal(t, budget.NotInScope, budget.Evict(gt.Given{}.Snapshot(), nil, pod, gt.Now))
 	require.Equal(t, "500 sts-no-found: InvalidBudget ZoneAwarePodDisruptionBudget zpdb1",
-		describe(gt.Given{gt.ZoneBudget(1)}.View().Evict(nil, pod, gt.Now)))
+		describe(budget.Evict(gt.Given{gt.ZoneBudget(1)}.Snapshot(), nil, pod, gt.Now)))
 }
 
 func TestEvictionsInZoneMode(t *testing.T) {
 	one, two := gt.ZoneBudget(1), gt.ZoneBudget(2)
-	percent := func(n int) gt.Part { return gt.Budget(budget.Spec{MaxUnavailablePercentage: &n}) }
+	percent := func(n int) gt.Part { return gt.Budget(zpdb.Spec{MaxUnavailablePercentage: &n}) }
 	const other, spent = "429 denied: OtherZoneDown pod/", "429 denied: BudgetExhausted pod/"
-	sharedClaim := gt.Shared(func(l *group.Ledger) { l.Claims = []group.Claim{gt.Claim(group.Restart, "x-1", 0)} })
+	sharedClaim := gt.Shared(func(l *ledger.Ledger) { l.Claims = []ledger.Claim{gt.Claim(ledger.Restart, "x-1", 0)} })
 	evictions{
 		"all is well":                                      {gt.Given{a, b, c, one}, allowed},
 		"another zone has a pod not Ready":                 {gt.Given{a, b, c.Pod(2, gt.NotReady), two}, other + "c-2"},
@@ -108,10 +111,10 @@ func TestEvictionsInZoneMode(t *testing.T) {
 		"another zone has a missing pod":                   {gt.Given{a, b.Missing(1), two}, other + "b-1"},
 		"another zone has a pod that is leaving":           {gt.Given{a, b.Resized(2), two}, other + "b-2"},
 		"another zone has a pod claimed for a restart": {
-			gt.Given{a, b, two, gt.Claimed(group.Restart, "b-1", time.Hour)}, other + "b-1",
+			gt.Given{a, b, two, gt.Claimed(ledger.Restart, "b-1", time.Hour)}, other + "b-1",
 		},
 		"another zone has a pod claimed for an eviction": {
-			gt.Given{a, b, two, gt.Claimed(group.Eviction, "b-1", 0)}, other + "b-1",
+			gt.Given{a, b, two, gt.Claimed(ledger.Eviction, "b-1", 0)}, other + "b-1",
 		},
 		"another zone has a pod claimed for a downscale": {
 			gt.Given{a, b.From(5), two, gt.Intended("b", 3, 2, 0)}, other + "b-7",
@@ -124,7 +127,7 @@ func TestEvictionsInZoneMode(t *testing.T) {
 			gt.Given{a, b.Pod(0, gt.NotReady).Pod(2, gt.Crashing), two}, "429 denied: PodFailing pod/b-2",
 		},
 		"a claim does not pass to a later pod": {
-			gt.Given{a, b.Pod(1, gt.Replaced), one, gt.Claimed(group.Eviction, "b-1", 0)}, allowed,
+			gt.Given{a, b.Pod(1, gt.Replaced), one, gt.Claimed(ledger.Eviction, "b-1", 0)}, allowed,
 		},
 		"an intent ends with its generation": {gt.Given{a, b.Resized(3), one, gt.Intended("b", 3, 2, 0)}, allowed},
 		"a pod within minReadySeconds counts": {
@@ -135,15 +138,15 @@ func TestEvictionsInZoneMode(t *testing.T) {
 		"the claims of another group count":      {gt.Given{a, foreign, two, sharedClaim}, other + "x-1"},
 
 		"the zone has spent its budget": {gt.Given{a.Pod(1, gt.NotReady), b, one}, spent + "a-1"},
-		"the default budget is 1":       {gt.Given{a.Missing(1), b, gt.Budget(budget.Spec{})}, spent + "a-1"},
+		"the default budget is 1":       {gt.Given{a.Missing(1), b, gt.Budget(zpdb.Spec{})}, spent + "a-1"},
 		"the zone has budget left":      {gt.Given{a.Pod(1, gt.NotReady), b, two}, allowed},
 		"down and missing pods add up":  {gt.Given{a.Pod(1, gt.NotReady).Missing(2), b, two}, spent + "a-1"},
 		"a pod that is down and claimed counts once": {
-			gt.Given{a.Pod(1, gt.Terminating), b, two, gt.Claimed(group.Eviction, "a-1", 0)}, allowed,
+			gt.Given{a.Pod(1, gt.Terminating), b, two, gt.Claimed(ledger.Eviction, "a-1", 0)}, allowed,
 		},
 		"the pod itself never counts": {gt.Given{a.Pod(0, gt.NotReady), b, one}, allowed},
 		"the pod's own claim does not count on a retry": {
-			gt.Given{a, b, one, gt.Claimed(group.Eviction, "a-0", time.Second)}, allowed,
+			gt.Given{a, b, one, gt.Claimed(ledger.Eviction, "a-0", time.Second)}, allowed,
 		},
 		"the pod is not named as its own obstacle": {
 			gt.Given{a.Pod(0, gt.NotReady).Pod(2, gt.NotReady), b, one}, spent + "a-2",
@@ -165,13 +168,13 @@ func TestEvictionsInZoneMode(t *testing.T) {
 
 func TestEvictionsInPartitionMode(t *testing.T) {
 	one, two := gt.PartitionBudget(1), gt.PartitionBudget(2)
-	delayed := gt.Budget(budget.Spec{PodNamePartitionRegex: gt.ByOrdinal, CrossZoneEvictionDelay: "10m"})
-	marked := func(ago time.Duration) gt.PodState { return gt.Marked(group.FormatTime(gt.Ago(ago))) }
+	delayed := gt.Budget(zpdb.Spec{PodNamePartitionRegex: gt.ByOrdinal, CrossZoneEvictionDelay: "10m"})
+	marked := func(ago time.Duration) gt.PodState { return gt.Marked(display.Time(gt.Ago(ago))) }
 	const spent = "429 denied: BudgetExhausted pod/"
 	evictions{
 		"the other copy is down":               {gt.Given{a, b.Pod(0, gt.NotReady), one}, spent + "b-0"},
 		"the other copy is missing":            {gt.Given{a, b.Missing(0), one}, spent + "b-0"},
-		"the other copy is claimed":            {gt.Given{a, b, one, gt.Claimed(group.Restart, "b-0", 0)}, spent + "b-0"},
+		"the other copy is claimed":            {gt.Given{a, b, one, gt.Claimed(ledger.Restart, "b-0", 0)}, spent + "b-0"},
 		"other partitions are down or missing": {gt.Given{a, b.Pod(1, gt.NotReady).Missing(2), one}, allowed},
 		"partition 10 is not partition 0":      {gt.Given{a, gt.Zone("b", 11).Missing(10), one}, allowed},
 		"the pod's own zone is ignored":        {gt.Given{a.Pods(gt.NotReady), b, one}, allowed},
@@ -179,7 +182,7 @@ func TestEvictionsInPartitionMode(t *testing.T) {
 		"two copies may be down and one is":    {gt.Given{a, b.Missing(0), c, two}, allowed},
 		"two copies may be down and two are":   {gt.Given{a, b.Missing(0), c.Pod(0, gt.Pending), two}, spent + "b-0"},
 		"the chosen capture group is what counts": {
-			gt.Given{a, b.Missing(0), gt.Budget(budget.Spec{PodNamePartitionRegex: `(a|b)-(\d+)`, PodNameRegexGroup: new(2)})},
+			gt.Given{a, b.Missing(0), gt.Budget(zpdb.Spec{PodNamePartitionRegex: `(a|b)-(\d+)`, PodNameRegexGroup: new(2)})},
 			spent + "b-0",
 		},
 
@@ -194,20 +197,20 @@ func TestEvictionsInPartitionMode(t *testing.T) {
 }
 
 func TestARefusalSaysSinceAndUntilWhen(t *testing.T) {
-	refusal := evict(gt.Given{a, b.Pod(1, gt.NotReady), gt.ZoneBudget(1)}.View(), "a-0").Refusal
+	refusal := evict(gt.Given{a, b.Pod(1, gt.NotReady), gt.ZoneBudget(1)}.Snapshot(), "a-0").Refusal
 	require.EqualError(t, refusal,
 		"ZoneAwarePodDisruptionBudget zpdb1 lets one zone be down at a time, and b has 1 pod down: pod b-1 is not Ready")
 	require.Equal(t, gt.Ago(10*time.Minute), refusal.Since)
 	require.Zero(t, refusal.Until)
 
-	v := gt.Given{a, b, gt.ZoneBudget(1), gt.Claimed(group.Eviction, "b-1", 5*time.Second)}.View()
-	require.Equal(t, gt.In(40*time.Second), evict(v, "a-0").Refusal.Until)
-	require.Equal(t, gt.In(40*time.Second), v.Availability(group.Restart, gt.Now).NextChange())
+	snap := gt.Given{a, b, gt.ZoneBudget(1), gt.Claimed(ledger.Eviction, "b-1", 5*time.Second)}.Snapshot()
+	require.Equal(t, gt.In(40*time.Second), evict(snap, "a-0").Refusal.Until)
+	require.Equal(t, gt.In(40*time.Second), budget.AvailabilityOf(snap, ledger.Restart, gt.Now).NextChange())
 
-	delayed := gt.Budget(budget.Spec{PodNamePartitionRegex: gt.ByOrdinal, CrossZoneEvictionDelay: "10m"})
-	v = gt.Given{a, b.Pod(0, gt.ReadyFor(time.Minute)), delayed}.View()
-	require.Equal(t, gt.In(9*time.Minute), evict(v, "a-0").Refusal.Until)
-	require.Equal(t, gt.In(9*time.Minute), v.Availability(group.Restart, gt.Now).NextChange())
+	delayed := gt.Budget(zpdb.Spec{PodNamePartitionRegex: gt.ByOrdinal, CrossZoneEvictionDelay: "10m"})
+	snap = gt.Given{a, b.Pod(0, gt.ReadyFor(time.Minute)), delayed}.Snapshot()
+	require.Equal(t, gt.In(9*time.Minute), evict(snap, "a-0").Refusal.Until)
+	require.Equal(t, gt.In(9*time.Minute), budget.AvailabilityOf(snap, ledger.Restart, gt.Now).NextChange())
 }
 
 func TestADrainOfEveryPodGetsExactlyTheBudget(t *testing.T) {
@@ -220,12 +223,12 @@ func TestADrainOfEveryPodGetsExactlyTheBudget(t *testing.T) {
 		for _, name := range []string{"a", "b", "c"} {
 			given = append(given, gt.Zone(name, size).Troubled(r, 12))
 		}
-		v := given.View()
+		snap := given.Snapshot()
 		evicted := map[string]bool{}
 		// down counts the pods of a zone, or with an ordinal; -1 stands for any.
 		down := func(zone, ordinal int) (n int) {
 			for i := range 3 * size {
-				z, pod := v.Zones[i/size], v.Zones[i/size].Pod(i%size)
+				z, pod := snap.Zones[i/size], snap.Zones[i/size].Pod(i%size)
 				selected := (zone < 0 || zone == i/size) && (ordinal < 0 || ordinal == i%size)
 				if selected && (pod == nil || !pod.Up() || evicted[z.PodName(i%size)]) {
 					n++
@@ -235,7 +238,7 @@ func TestADrainOfEveryPodGetsExactlyTheBudget(t *testing.T) {
 		}
 		for _, i := range r.Perm(3 * size) {
 			zone, ordinal := i/size, i%size
-			pod := v.Zones[zone].Pod(ordinal)
+			pod := snap.Zones[zone].Pod(ordinal)
 			if pod == nil || !pod.Up() {
 				continue
 			}
@@ -243,21 +246,21 @@ func TestADrainOfEveryPodGetsExactlyTheBudget(t *testing.T) {
 			if partitioned {
 				safe = down(-1, ordinal) < limit
 			}
-			require.Equal(t, safe, evict(v, pod.Name).Refusal == nil, pod.Name)
+			require.Equal(t, safe, evict(snap, pod.Name).Refusal == nil, pod.Name)
 			evicted[pod.Name] = safe
 			if safe {
-				v.Claim(group.Eviction, gt.Now, pod)
+				budget.Claim(snap, ledger.Eviction, gt.Now, pod)
 			}
 		}
 	}
 }
 
 func TestWhichDirectDeletesAreGuarded(t *testing.T) {
-	guarding := gt.Edit(func(v *budget.View) {
-		decoded, err := budget.Decode([]byte(`{"metadata": {"labels": {"echelon.dev/guard-deletes": "true"}}, ` +
+	guarding := gt.Edit(func(snap *group.Snapshot) {
+		decoded, err := zpdb.Decode([]byte(`{"metadata": {"labels": {"echelon.dev/guard-deletes": "true"}}, ` +
 			`"spec": {"selector": {"matchLabels": {}}}}`))
 		require.NoError(t, err)
-		v.Budgets = append(v.Budgets, decoded)
+		snap.Budgets = append(snap.Budgets, decoded)
 	})
 	for name, tc := range map[string]struct {
 		given gt.Given
@@ -266,50 +269,50 @@ func TestWhichDirectDeletesAreGuarded(t *testing.T) {
 		"a budget without the label guards no delete": {gt.Given{a, gt.ZoneBudget(1)}, false},
 		"a budget with the label guards deletes":      {gt.Given{a, guarding}, true},
 		"a pod that was just claimed is not guarded": {
-			gt.Given{a, guarding, gt.Claimed(group.Restart, "a-0", time.Second)}, false,
+			gt.Given{a, guarding, gt.Claimed(ledger.Restart, "a-0", time.Second)}, false,
 		},
 		"a delete that could outlast its claim is guarded": {
-			gt.Given{a, guarding, gt.Claimed(group.Restart, "a-0", 12*time.Second)}, true,
+			gt.Given{a, guarding, gt.Claimed(ledger.Restart, "a-0", 12*time.Second)}, true,
 		},
 		"a later pod with a claimed pod's name is guarded": {
-			gt.Given{a.Pod(0, gt.Replaced), guarding, gt.Claimed(group.Restart, "a-0", 0)}, true,
+			gt.Given{a.Pod(0, gt.Replaced), guarding, gt.Claimed(ledger.Restart, "a-0", 0)}, true,
 		},
 	} {
-		v := tc.given.View()
-		require.Equal(t, tc.want, v.GuardsDelete(v.Zones[0].Pod(0), gt.Now), name)
+		snap := tc.given.Snapshot()
+		require.Equal(t, tc.want, budget.GuardsDelete(snap, snap.Zones[0].Pod(0), gt.Now), name)
 	}
 }
 
 func TestADrainReservesTheNextDisruptionDuringARollout(t *testing.T) {
-	reserved := group.Reservation{For: group.Eviction, Zone: "a", Until: gt.In(budget.DrainReservation)}
+	reserved := ledger.Reservation{For: ledger.Eviction, Zone: "a", Until: gt.In(budget.DrainReservation)}
 	for name, tc := range map[string]struct {
 		given gt.Given
-		want  group.Reservation
+		want  ledger.Reservation
 	}{
 		"it reserves when a zone rolls":                       {gt.Given{a, b.Released()}, reserved},
-		"it does not reserve when no zone rolls":              {gt.Given{a, b}, group.Reservation{}},
-		"it does not reserve when the rolling zone is paused": {gt.Given{a, b.Released().Paused()}, group.Reservation{}},
+		"it does not reserve when no zone rolls":              {gt.Given{a, b}, ledger.Reservation{}},
+		"it does not reserve when the rolling zone is paused": {gt.Given{a, b.Released().Paused()}, ledger.Reservation{}},
 		"it leaves the rollout's reservation in place": {
-			gt.Given{a, b.Released(), gt.Reserved(group.Restart, "b", time.Second)},
-			group.Reservation{For: group.Restart, Zone: "b", Until: gt.In(time.Second)},
+			gt.Given{a, b.Released(), gt.Reserved(ledger.Restart, "b", time.Second)},
+			ledger.Reservation{For: ledger.Restart, Zone: "b", Until: gt.In(time.Second)},
 		},
 		"it renews its reservation before that expires": {
-			gt.Given{a, b.Released(), gt.Reserved(group.Eviction, "a", 5*time.Second)}, reserved,
+			gt.Given{a, b.Released(), gt.Reserved(ledger.Eviction, "a", 5*time.Second)}, reserved,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := tc.given.View()
-			v.NoteDrain("a-0", gt.Ago(time.Minute), gt.Now)
-			require.Equal(t, tc.want, v.Reservation(gt.Now))
-			require.Equal(t, "a-0", v.Ledger.Drain.Pod)
+			snap := tc.given.Snapshot()
+			budget.NoteDrain(snap, "a-0", gt.Ago(time.Minute), gt.Now)
+			require.Equal(t, tc.want, snap.ActiveReservation(gt.Now))
+			require.Equal(t, "a-0", snap.Ledger.Drain.Pod)
 
-			noted := *v
-			v.NoteDrain("a-0", gt.Ago(time.Minute), gt.In(time.Second/2))
-			require.True(t, v.SameLedgers(&noted), "a retry costs no write")
+			noted := *snap
+			budget.NoteDrain(snap, "a-0", gt.Ago(time.Minute), gt.In(time.Second/2))
+			require.True(t, snap.SameLedgers(&noted), "a retry costs no write")
 
-			v.Claim(group.Eviction, gt.Now, v.Zones[0].Pod(0))
-			require.Zero(t, v.Ledger.Drain)
-			require.NotEqual(t, group.Eviction, v.Reservation(gt.Now).For, "the reservation is used up")
+			budget.Claim(snap, ledger.Eviction, gt.Now, snap.Zones[0].Pod(0))
+			require.Zero(t, snap.Ledger.Drain)
+			require.NotEqual(t, ledger.Eviction, snap.ActiveReservation(gt.Now).For, "the reservation is used up")
 		})
 	}
 }

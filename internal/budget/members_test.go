@@ -9,7 +9,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -17,14 +23,14 @@ const day = 24 * time.Hour
 
 var orphans = c.Pods(gt.Orphaned)
 
-func pruned(given ...gt.Part) *budget.View {
-	v := gt.Given(given).View()
-	v.Prune(gt.Now)
-	return v
+func pruned(given ...gt.Part) *group.Snapshot {
+	snap := gt.Given(given).Snapshot()
+	ledgersync.Prune(snap, gt.Now)
+	return snap
 }
 
-func listed(v *budget.View) (names []string) {
-	for _, m := range v.Ledger.Members {
+func listed(snap *group.Snapshot) (names []string) {
+	for _, m := range snap.Ledger.Members {
 		names = append(names, m.Name)
 	}
 	return names
@@ -43,9 +49,9 @@ func TestWhichZonesTheLedgerLists(t *testing.T) {
 		"no zone in a ledger that cannot be used":      {gt.Given{a, gt.Corrupt}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := pruned(tc.given)
-			require.Equal(t, tc.want, listed(v))
-			for _, m := range v.Ledger.Members {
+			snap := pruned(tc.given)
+			require.Equal(t, tc.want, listed(snap))
+			for _, m := range snap.Ledger.Members {
 				require.Equal(t, m.Name == "x", m.Outside)
 			}
 		})
@@ -54,7 +60,7 @@ func TestWhichZonesTheLedgerLists(t *testing.T) {
 
 func TestHowLongAnAbsentZoneCounts(t *testing.T) {
 	const counts, forgotten = true, false
-	busy := func(progress group.Progress) gt.Part { return c.RecordedIn("other", progress).Relabelled(time.Hour) }
+	busy := func(progress workload.Progress) gt.Part { return c.RecordedIn("other", progress).Relabelled(time.Hour) }
 	for name, tc := range map[string]struct {
 		given  gt.Given
 		counts bool
@@ -75,62 +81,63 @@ func TestHowLongAnAbsentZoneCounts(t *testing.T) {
 		"a relabelled zone with a missing pod counts":   {gt.Given{a, c.Missing(1).Relabelled(day - 1)}, counts},
 		"a relabelled zone is forgotten after a day":    {gt.Given{a, c.Missing(1).Relabelled(day)}, forgotten},
 		"a relabelled zone with a claimed pod counts": {
-			gt.Given{a, c.Relabelled(time.Minute), gt.Claimed(group.Restart, "c-0", 0)}, counts,
+			gt.Given{a, c.Relabelled(time.Minute), gt.Claimed(ledger.Restart, "c-0", 0)}, counts,
 		},
 		"a relabelled zone is forgotten once its claim expires": {
-			gt.Given{a, c.Relabelled(time.Minute), gt.Claimed(group.Restart, "c-0", time.Minute)}, forgotten,
+			gt.Given{a, c.Relabelled(time.Minute), gt.Claimed(ledger.Restart, "c-0", time.Minute)}, forgotten,
 		},
 		"a relabelled zone within minReadySeconds counts": {
 			gt.Given{a, c.MinReady(60).Pod(0, gt.ReadyFor(0)).Relabelled(time.Minute)}, counts,
 		},
 		"a relabelled zone on a dead node counts": {
-			gt.Given{a, c.Pod(0, gt.OnNode("n")).Relabelled(time.Minute), gt.DeadNode("n", group.NodeSilent)}, counts,
+			gt.Given{a, c.Pod(0, gt.OnNode("n")).Relabelled(time.Minute), gt.DeadNode("n", reason.NodeSilent)}, counts,
 		},
 		"a relabelled zone that decommissions counts": {
-			gt.Given{a, busy(group.Progress{Sequence: 3, Decommission: "c-2"})}, counts,
+			gt.Given{a, busy(workload.Progress{Sequence: 3, Decommission: "c-2"})}, counts,
 		},
 		"a relabelled zone that catches up counts": {
-			gt.Given{a, busy(group.Progress{Sequence: 3, CatchingUp: true})}, counts,
+			gt.Given{a, busy(workload.Progress{Sequence: 3, CatchingUp: true})}, counts,
 		},
 		"a relabelled zone that is up counts under a hold": {
-			gt.Given{a, c.Relabelled(time.Minute), gt.Held(group.ZoneJoined, 1)}, counts,
+			gt.Given{a, c.Relabelled(time.Minute), gt.Held(reason.ZoneJoined, 1)}, counts,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := pruned(tc.given)
-			z, _ := v.FindCounted("c-0")
+			snap := pruned(tc.given)
+			z, _ := snap.FindCounted("c-0")
 			require.Equal(t, tc.counts, z != nil)
-			member, isListed := v.Ledger.Member("c")
+			member, isListed := snap.Ledger.Member("c")
 			require.Equal(t, tc.counts, isListed && !member.Forgotten)
 		})
 	}
 }
 
 func TestADeletedZonesDayRunsFromWhenItWasFirstMissed(t *testing.T) {
-	v := gt.Given{a, c.Vanished(0)}.View()
-	v.Ledger.PutMember(c.Member())
-	v.Prune(gt.Now)
-	v.Prune(gt.In(time.Hour))
-	require.Equal(t, gt.In(day), v.NextExpiry(gt.In(time.Hour)))
+	snap := gt.Given{a, c.Vanished(0)}.Snapshot()
+	snap.Ledger.PutMember(c.Member())
+	ledgersync.Prune(snap, gt.Now)
+	ledgersync.Prune(snap, gt.In(time.Hour))
+	require.Equal(t, gt.In(day), ledgersync.NextExpiry(snap, gt.In(time.Hour)))
 
-	reasons := v.Absences()
+	reasons := ledgersync.Absences(snap)
 	require.Len(t, reasons, 1)
 	require.Equal(t, "ZoneAbsent statefulset/c", gt.Brief(reasons[0]))
 	require.Equal(t, gt.Now, reasons[0].Since)
 	require.Contains(t, reasons[0].Message, "kubectl echelon forget zone/c")
-	require.Contains(t, reasons[0].Message, group.FormatTime(gt.In(day)))
+	require.Contains(t, reasons[0].Message, display.Time(gt.In(day)))
 }
 
 func TestOnlyAnAbsentZoneCanBeForgotten(t *testing.T) {
-	v := pruned(a, c.Vanished(0), gt.Decommissioning("c-2"), gt.CatchingUp("c-0"))
-	require.False(t, v.ForgetZone("a"))
-	require.False(t, v.ForgetZone("unknown"))
-	require.Equal(t, "c-2", v.Ledger.Decommission.Pod)
+	snap := pruned(a, c.Vanished(0), gt.Decommissioning("c-2"), gt.CatchingUp("c-0"))
+	require.False(t, ledgersync.ForgetZone(snap, "a"))
+	require.False(t, ledgersync.ForgetZone(snap, "unknown"))
+	require.Equal(t, "c-2", snap.Ledger.Decommission.Pod)
 
-	require.True(t, v.ForgetZone("c"))
-	require.False(t, v.ForgetZone("c"))
-	v.Prune(gt.Now)
-	require.Equal(t, group.Ledger{Members: []group.Member{a.Member()}}, v.Ledger, "its work holds nothing back any more")
+	require.True(t, ledgersync.ForgetZone(snap, "c"))
+	require.False(t, ledgersync.ForgetZone(snap, "c"))
+	ledgersync.Prune(snap, gt.Now)
+	require.Equal(t, ledger.Ledger{Members: []ledger.Member{a.Member()}}, snap.Ledger,
+		"its work holds nothing back any more")
 }
 
 func TestEvictionsWhileAZoneIsAbsent(t *testing.T) {
@@ -185,45 +192,45 @@ func TestDownscalesWhileAZoneIsAbsent(t *testing.T) {
 		"a pause that is over blocks nothing": {emptied.Downscaled(time.Hour).Vanished(0), ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := pruned(a.Preparing(), tc.departed)
-			_, refusal := v.MayShrink(v.Zone("a"), budget.Shrink{To: 2}, gt.Now)
+			snap := pruned(a.Preparing(), tc.departed)
+			_, refusal := budget.MayScaleDown(snap, snap.Zone("a"), budget.Downscale{To: 2}, gt.Now)
 			require.Equal(t, tc.want, gt.Brief(refusal))
 		})
 	}
 }
 
 func TestAForgottenZoneStaysListedUntilItsPauseIsOver(t *testing.T) {
-	v := pruned(a.Paced("2h"), gt.Zone("c", 0).Paced("1h").Downscaled(0).Vanished(0))
-	v.Prune(gt.In(2*time.Hour - 1))
-	require.Equal(t, []string{"a", "c"}, listed(v))
-	require.Equal(t, gt.In(2*time.Hour), v.NextExpiry(gt.In(time.Hour)))
-	v.Prune(gt.In(2 * time.Hour))
-	require.Equal(t, []string{"a"}, listed(v))
+	snap := pruned(a.Paced("2h"), gt.Zone("c", 0).Paced("1h").Downscaled(0).Vanished(0))
+	ledgersync.Prune(snap, gt.In(2*time.Hour-1))
+	require.Equal(t, []string{"a", "c"}, listed(snap))
+	require.Equal(t, gt.In(2*time.Hour), ledgersync.NextExpiry(snap, gt.In(time.Hour)))
+	ledgersync.Prune(snap, gt.In(2*time.Hour))
+	require.Equal(t, []string{"a"}, listed(snap))
 }
 
 func TestAZoneThatReturnsKeepsItsAgeItsPauseAndItsWork(t *testing.T) {
-	prepared := gt.Recorded("c", func(rec *group.Record) { rec.Shutdown = rec.Shutdown.With(gt.HookURL, []int{2}) })
+	prepared := gt.Recorded("c", func(rec *ledger.Record) { rec.Shutdown = rec.Shutdown.With(gt.HookURL, []int{2}) })
 	away := pruned(a, c.Paced("1h").Downscaled(time.Minute).Vanished(time.Minute), gt.Decommissioning("c-2"), prepared)
 
 	back := c.Paced("1h").Recreated().CreatedAgo(0).Pods(gt.Replaced, gt.Aged(0))
-	v := pruned(a, back, gt.Ledger(func(l *group.Ledger) { *l = away.Ledger }))
-	member, _ := v.Ledger.Member("c")
-	require.Empty(t, member.Departure)
+	snap := pruned(a, back, gt.Ledger(func(l *ledger.Ledger) { *l = away.Ledger }))
+	member, _ := snap.Ledger.Member("c")
+	require.Empty(t, member.Absence)
 	require.Equal(t, gt.Ago(day), member.Created)
-	require.Equal(t, "c-2", v.Ledger.Decommission.Pod)
-	require.Equal(t, gt.Ago(time.Minute), v.Ledger.Zones["c"].LastDownscale)
-	require.True(t, v.Ledger.Zones["c"].Unpublished, "the annotation has to be written again")
-	require.Equal(t, []int{2}, v.PreparedWithoutIntent(v.Zone("c")).Ordinals)
+	require.Equal(t, "c-2", snap.Ledger.Decommission.Pod)
+	require.Equal(t, gt.Ago(time.Minute), snap.Ledger.Zones["c"].LastDownscale)
+	require.True(t, snap.Ledger.Zones["c"].Unpublished, "the annotation has to be written again")
+	require.Equal(t, []int{2}, budget.PreparedWithoutIntent(snap, snap.Zone("c")).Ordinals)
 }
 
 func TestAPodThatAwaitsAdoptionKeepsItsClaim(t *testing.T) {
-	adopting := gt.Edit(func(v *budget.View) { v.Zones[0].Pods, v.Zones[0].Unowned = nil, v.Zones[0].Pods })
-	v := pruned(a.Recreated().Pods(gt.Orphaned), adopting, gt.Claimed(group.Eviction, "a-0", 0))
-	require.Len(t, v.Ledger.Claims, 1)
+	adopting := gt.Edit(func(snap *group.Snapshot) { snap.Zones[0].Pods, snap.Zones[0].Unowned = nil, snap.Zones[0].Pods })
+	snap := pruned(a.Recreated().Pods(gt.Orphaned), adopting, gt.Claimed(ledger.Eviction, "a-0", 0))
+	require.Len(t, snap.Ledger.Claims, 1)
 }
 
 func TestTheOldGroupKeepsARelabelledZonesWorkUntilTheNewOneHasIt(t *testing.T) {
-	progress := group.Progress{Sequence: 2, Decommission: "c-2"}
+	progress := workload.Progress{Sequence: 2, Decommission: "c-2"}
 	for name, tc := range map[string]struct {
 		zone gt.Part
 		want string
@@ -243,7 +250,7 @@ func TestTheOldGroupKeepsARelabelledZonesWorkUntilTheNewOneHasIt(t *testing.T) {
 
 func TestAZoneOfAnotherGroupStaysListedWhileBudgetsAreUnknown(t *testing.T) {
 	known := pruned(a, foreign, gt.ZoneBudget(1)).Ledger
-	inherited := gt.Ledger(func(l *group.Ledger) { *l = known })
+	inherited := gt.Ledger(func(l *ledger.Ledger) { *l = known })
 	require.Equal(t, []string{"a", "x"}, listed(pruned(a, inherited, gt.BudgetsForbidden)))
 	require.Equal(t, []string{"a"}, listed(pruned(a, inherited)), "the budget is gone")
 }
@@ -252,42 +259,43 @@ func anyGroup(r *rand.Rand) gt.Given {
 	anyAge := func() time.Duration { return gt.Pick(r, 0, time.Second, time.Minute, 2*time.Hour, 2*day) }
 	given := gt.Given{
 		a.Troubled(r, 6),
-		gt.Maybe(r, gt.Given{foreign, gt.ZoneBudget(1), gt.Shared(func(*group.Ledger) {})}),
+		gt.Maybe(r, gt.Given{foreign, gt.ZoneBudget(1), gt.Shared(func(*ledger.Ledger) {})}),
 	}
 	for _, name := range []string{"b", "c", "d"} {
 		z := gt.Zone(name, r.IntN(4)).Paced(gt.Pick(r, "0s", "1h")).Downscaled(anyAge()).Troubled(r, 6).
-			Annotate(group.KeyAfterRestartURL, gt.HookURL)
-		moved := z.RecordedIn(gt.Pick(r, gt.Group, "other"), group.Progress{Sequence: r.Int64N(3)})
+			Annotate(settings.KeyAfterRestartURL, gt.HookURL)
+		moved := z.RecordedIn(gt.Pick(r, gt.Group, "other"), workload.Progress{Sequence: r.Int64N(3)})
 		given = append(given,
 			gt.Pick[gt.Part](r, z, z.Recreated(), z.Vanished(anyAge()), z.Pods(gt.Orphaned).Deleted(anyAge()),
 				moved.Relabelled(anyAge())),
-			gt.Maybe(r, gt.Claimed(gt.Pick(r, group.Restart, group.Eviction), name+"-0", anyAge())),
+			gt.Maybe(r, gt.Claimed(gt.Pick(r, ledger.Restart, ledger.Eviction), name+"-0", anyAge())),
 			gt.Maybe(r, gt.Intended(name, 3, 1, anyAge())),
 			gt.Maybe(r, gt.CatchingUp(name+"-1")),
-			gt.Maybe(r, gt.Ledger(func(l *group.Ledger) { l.AddDecommission(group.Decommission{Pod: name + "-2"}) })),
-			gt.Maybe(r, gt.Recorded(name, func(r *group.Record) { r.Shutdown = r.Shutdown.With(gt.HookURL, []int{1, 2}) })))
+			gt.Maybe(r, gt.Ledger(func(l *ledger.Ledger) { l.AddDecommission(ledger.Decommission{Pod: name + "-2"}) })),
+			gt.Maybe(r, gt.Recorded(name, func(r *ledger.Record) { r.Shutdown = r.Shutdown.With(gt.HookURL, []int{1, 2}) })))
 	}
-	return append(given, gt.Maybe(r, gt.Held(group.ZoneJoined, anyAge())))
+	return append(given, gt.Maybe(r, gt.Held(reason.ZoneJoined, anyAge())))
 }
 
 // snapshot returns all that Prune may change, as text.
-func snapshot(t *testing.T, v *budget.View) string {
+func snapshot(t *testing.T, snap *group.Snapshot) string {
 	t.Helper()
-	text, err := json.Marshal([]any{v.Ledgers(), gt.Names(v.Departed), gt.Names(v.Forgotten), gt.Names(v.Outside)})
+	text, err := json.Marshal([]any{snap.Ledgers(), gt.Names(snap.Absent), gt.Names(snap.Forgotten),
+		gt.Names(snap.Outside)})
 	require.NoError(t, err)
 	return string(text)
 }
 
 func TestPruningIsIdempotentAndLeavesCopiesAlone(t *testing.T) {
 	for r := range gt.Seeds(t, 1000) {
-		original := anyGroup(r).View()
+		original := anyGroup(r).Snapshot()
 		before := snapshot(t, original)
 		once := *original
-		once.Prune(gt.Now)
+		ledgersync.Prune(&once, gt.Now)
 		require.Equal(t, before, snapshot(t, original))
 
 		twice := once
-		twice.Prune(gt.Now)
+		ledgersync.Prune(&twice, gt.Now)
 		require.Equal(t, snapshot(t, &once), snapshot(t, &twice), "from %s", before)
 		require.True(t, twice.SameLedgers(&once))
 	}
@@ -295,33 +303,33 @@ func TestPruningIsIdempotentAndLeavesCopiesAlone(t *testing.T) {
 
 func TestEveryAbsentZoneLeavesTheLedgerInTheEnd(t *testing.T) {
 	for r := range gt.Seeds(t, 300) {
-		v := pruned(anyGroup(r))
-		v.Prune(gt.In(day))
-		require.ElementsMatch(t, append(gt.Names(v.Zones), gt.Names(v.Outside)...), listed(v))
-		for _, d := range v.Ledger.Decommissions() {
-			z, _ := v.Find(d.Pod)
+		snap := pruned(anyGroup(r))
+		ledgersync.Prune(snap, gt.In(day))
+		require.ElementsMatch(t, append(gt.Names(snap.Zones), gt.Names(snap.Outside)...), listed(snap))
+		for _, d := range snap.Ledger.Decommissions() {
+			z, _ := snap.Find(d.Pod)
 			require.NotNil(t, z, d.Pod)
 		}
 	}
 }
 
 func TestAnOrphanThatIsDeletedHasToCatchUp(t *testing.T) {
-	v := gt.Given{a, orphans.Annotate(group.KeyAfterRestartURL, gt.HookURL).Deleted(0)}.View()
-	_, pod := v.FindCounted("c-0")
-	v.Claim(group.Eviction, gt.Now, pod)
-	require.Equal(t, []group.CatchUp{{Pod: "c-0", Replaces: pod.UID}}, v.Ledger.CatchUps)
+	snap := gt.Given{a, orphans.Annotate(settings.KeyAfterRestartURL, gt.HookURL).Deleted(0)}.Snapshot()
+	_, pod := snap.FindCounted("c-0")
+	budget.Claim(snap, ledger.Eviction, gt.Now, pod)
+	require.Equal(t, []ledger.CatchUp{{Pod: "c-0", Replaces: pod.UID}}, snap.Ledger.CatchUps)
 }
 
 func TestAZoneThatIsDeletedAtZeroStaysListedWhileItsDownscaleIsOpen(t *testing.T) {
-	v := pruned(a, gt.Zone("c", 0).Paced("1h").Vanished(0), gt.Intended("c", 1, 0, time.Second))
-	require.Equal(t, []string{"a", "c"}, listed(v))
+	snap := pruned(a, gt.Zone("c", 0).Paced("1h").Vanished(0), gt.Intended("c", 1, 0, time.Second))
+	require.Equal(t, []string{"a", "c"}, listed(snap))
 }
 
 func TestAZoneThatIsRecreatedSmallerRemembersItsOrdinalsUntilTheirPodsHaveRun(t *testing.T) {
-	formerEnd := func(l group.Ledger, z gt.ZoneBuilder) (group.Ledger, int) {
-		v := pruned(gt.Ledger(func(stored *group.Ledger) { *stored = l }), a, z)
-		m, _ := v.Ledger.Member("c")
-		return v.Ledger, m.FormerEnd
+	formerEnd := func(l ledger.Ledger, z gt.ZoneBuilder) (ledger.Ledger, int) {
+		snap := pruned(gt.Ledger(func(stored *ledger.Ledger) { *stored = l }), a, z)
+		m, _ := snap.Ledger.Member("c")
+		return snap.Ledger, m.FormerEnd
 	}
 	l, end := formerEnd(pruned(a, gt.Zone("c", 3)).Ledger, gt.Zone("c", 1).Recreated())
 	require.Equal(t, 3, end)

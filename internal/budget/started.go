@@ -4,15 +4,17 @@ import (
 	"slices"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
-// StartedOutside returns the zone's ordinals outside a span that may hold data, in ascending order.
+// StartedOutside returns the zone's ordinals that are not among those kept and that may hold data, in ascending order.
 // It returns false if there are more than group.MaxReplicas.
-func (v *View) StartedOutside(z *group.Zone, kept group.Span) (all []int, ok bool) {
-	for _, part := range z.Ordinals().Without(kept) {
-		started, ok := v.started(z, part)
+func StartedOutside(snap *group.Snapshot, z *group.Zone, kept workload.Ordinals) (all []int, ok bool) {
+	for _, part := range z.RemovedBy(kept) {
+		started, ok := started(snap, z, part)
 		all = append(all, started...)
-		if !ok || len(all) > group.MaxReplicas {
+		if !ok || len(all) > settings.MaxReplicas {
 			return nil, false
 		}
 	}
@@ -21,40 +23,27 @@ func (v *View) StartedOutside(z *group.Zone, kept group.Span) (all []int, ok boo
 
 // started returns the ordinals of a span that may have run. It includes an ordinal that only a follower zone has run,
 // since draining that pod may need the leader zone's pod.
-func (v *View) started(z *group.Zone, span group.Span) ([]int, bool) {
-	started, ok := v.Ledger.Zones[z.Name].Growth.Started(z, span.First, span.End)
-	if !ok || len(started) >= span.End-span.First {
+func started(snap *group.Snapshot, z *group.Zone, span workload.Span) ([]int, bool) {
+	started, ok := snap.Ledger.Zones[z.Name].Growth.Started(z.Workload, z.Pods, span)
+	if !ok || len(started) >= span.Len() {
 		return started, ok
 	}
-	for _, follower := range v.Followers(z) {
-		offset := follower.Start - z.Start
-		first, end := span.First+offset, span.End+offset
-		theirs, ok := v.Ledger.Zones[follower.Name].Growth.Started(follower, first, min(end, follower.End()))
+	for _, follower := range snap.Followers(z) {
+		same := workload.Span{First: follower.Counterpart(z.Ordinals, span.First),
+			End: follower.Counterpart(z.Ordinals, span.End)}
+		theirs, ok := snap.Ledger.Zones[follower.Name].Growth.Started(follower.Workload, follower.Pods, same)
 		if !ok {
 			return nil, false
 		}
-		for _, pod := range follower.Between(first, end) {
+		for _, pod := range follower.Pods.In(same) {
 			if pod.Ran {
 				theirs = append(theirs, pod.Ordinal)
 			}
 		}
 		for _, ordinal := range theirs {
-			started = append(started, ordinal-offset)
+			started = append(started, z.Counterpart(follower.Ordinals, ordinal))
 		}
 	}
 	slices.Sort(started)
 	return slices.Compact(started), true
-}
-
-// Followers returns the zones that take their count from a zone, directly or through others.
-func (v *View) Followers(leader *group.Zone) []*group.Zone {
-	chain := []*group.Zone{leader}
-	for i := 0; i < len(chain); i++ {
-		for _, z := range v.everyZone() {
-			if z.Follows(chain[i].Name) && zoneNamed(chain, z.Name) == nil {
-				chain = append(chain, z)
-			}
-		}
-	}
-	return chain[1:]
 }

@@ -12,7 +12,7 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/kube"
 )
 
@@ -49,7 +49,7 @@ func ReadPair(certFile, keyFile string) (*tls.Certificate, error) {
 		return nil, fmt.Errorf("-server-tls.cert-file %s with -server-tls.key-file %s: %w", certFile, keyFile, err)
 	}
 	if expiry := loaded.Leaf.NotAfter; time.Now().After(expiry) {
-		return nil, fmt.Errorf("-server-tls.cert-file %s expired at %s; renew it", certFile, group.FormatTime(expiry))
+		return nil, fmt.Errorf("-server-tls.cert-file %s expired at %s; renew it", certFile, display.Time(expiry))
 	}
 	return &loaded, nil
 }
@@ -75,7 +75,7 @@ func ServerConfig(serving func() *tls.Certificate, clientCAs func() *x509.CertPo
 	verifying.ClientAuth = tls.RequireAndVerifyClientCert
 	verifying.VerifyConnection = func(state tls.ConnectionState) error {
 		if name := state.PeerCertificates[0].Subject.CommonName; len(names) > 0 && !slices.Contains(names, name) {
-			return fmt.Errorf("the client certificate's name %q is not in -server-tls.client-names", group.Truncate(name))
+			return fmt.Errorf("the client certificate's name %q is not in -server-tls.client-names", display.Truncate(name))
 		}
 		return nil
 	}

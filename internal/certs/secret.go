@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/timing"
 )
 
 // These are the Secret's keys. rollout-operator uses the first three too. The others exist only during a renewal.
@@ -75,11 +75,11 @@ func (c contents) expiry(candidate pair, now time.Time) (last time.Time) {
 	intermediates, _ := cert.NewPoolFromBytes(candidate.cert)
 	// The clock of whoever issued it may be ahead.
 	chains, _ := candidate.Leaf.Verify(x509.VerifyOptions{
-		Roots: roots, Intermediates: intermediates, CurrentTime: group.Latest(now, candidate.Leaf.NotBefore),
+		Roots: roots, Intermediates: intermediates, CurrentTime: timing.Latest(now, candidate.Leaf.NotBefore),
 	})
 	for _, chain := range chains {
 		firstToExpire := slices.MinFunc(chain, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
-		last = group.Latest(last, firstToExpire.NotAfter)
+		last = timing.Latest(last, firstToExpire.NotAfter)
 	}
 	return last
 }

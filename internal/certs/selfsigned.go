@@ -14,8 +14,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/timing"
 )
 
 // keyLeadTime is how long before a renewal its keys are generated.
@@ -59,7 +59,7 @@ func (s *SelfSigned) Start(ctx context.Context) error {
 			return err
 		}
 		s.Log.Warn("there is no certificate yet", "err", err)
-		kube.Sleep(ctx, group.Backoff(failures, kube.RecheckInterval), nil)
+		kube.Sleep(ctx, timing.Backoff(failures, kube.RecheckInterval), nil)
 	}
 }
 
@@ -85,11 +85,11 @@ func (s *SelfSigned) Run(ctx context.Context) {
 				lastLogged = err.Error()
 				s.Log.Warn("the certificate's maintenance failed and will be tried again", "err", err)
 			}
-			due = group.Earliest(due, time.Now().Add(group.Backoff(failures, kube.RecheckInterval)))
+			due = timing.Earliest(due, time.Now().Add(timing.Backoff(failures, kube.RecheckInterval)))
 		default:
 			failures = 0
 		}
-		kube.Sleep(ctx, time.Until(group.Earliest(due, s.prepareKeys())), needsInjection)
+		kube.Sleep(ctx, time.Until(timing.Earliest(due, s.prepareKeys())), needsInjection)
 	}
 }
 

@@ -8,9 +8,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"echelon.dev/echelon/internal/workload"
 )
 
 // completionTimeout keeps a cluster that does not answer from freezing a shell.
@@ -48,7 +49,7 @@ func groupsAndZones(ctx context.Context, s *session, _ []string, _ string) (name
 func groupsZonesAndPods(ctx context.Context, s *session, args []string, typed string) []string {
 	names := groupsAndZones(ctx, s, args, typed)
 	if slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(typed, name+"-") }) {
-		names = append(names, s.names(ctx, "pods", s.namespace, appsv1.StatefulSetPodNameLabel)...)
+		names = append(names, s.names(ctx, "pods", s.namespace, workload.PodLabel)...)
 	}
 	return names
 }

@@ -17,6 +17,7 @@ import (
 	scale "echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/liveness"
+	"echelon.dev/echelon/internal/workload/statefulset"
 )
 
 // session holds the clients for a cluster. They act with the user's own permissions.
@@ -26,6 +27,7 @@ type session struct {
 	tracker   string
 
 	apps           appsclient.AppsV1Interface
+	workloads      statefulset.Adapter
 	core           coreclient.CoreV1Interface
 	policy         policyclient.PolicyV1Interface
 	authentication authenticationclient.AuthenticationV1Interface
@@ -70,6 +72,7 @@ func (a *app) connect() (*session, error) {
 	if d.Err != nil {
 		return nil, d.Err
 	}
+	s.workloads.API = s.apps
 	s.permissions = kube.NewPermissions(s.authorization.SelfSubjectAccessReviews(), slog.New(slog.DiscardHandler))
 	s.references = scale.NewInspector(s.kinds, s.dynamic, s.permissions)
 	return s, nil

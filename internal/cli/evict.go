@@ -14,7 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"echelon.dev/echelon/internal/cli/view"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/workload"
 )
 
 func (a *app) canEvict() *cobra.Command {
@@ -61,14 +62,14 @@ func (s *session) podsToEvict(ctx context.Context, arg, drainNamespace string) (
 	case err != nil:
 		return nil, err
 	case name == "" || (k == "" && kinds[name] != ""):
-		return nil, fmt.Errorf("%q lacks a name; write pod NAME or node NAME", group.Truncate(arg))
+		return nil, fmt.Errorf("%q lacks a name; write pod NAME or node NAME", display.Truncate(arg))
 	case k == kindGroup || k == kindZone:
-		return nil, fmt.Errorf("%s: can-evict takes pods or nodes", group.Truncate(arg))
+		return nil, fmt.Errorf("%s: can-evict takes pods or nodes", display.Truncate(arg))
 	case k != kindNode:
 		pod, err := s.core.Pods(s.namespace).Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			err = fmt.Errorf("there is no pod %q in namespace %s; for a node, write node/NAME",
-				group.Truncate(name), s.namespace)
+				display.Truncate(name), s.namespace)
 		}
 		return []*corev1.Pod{pod}, err
 	}
@@ -83,9 +84,8 @@ func (s *session) podsToEvict(ctx context.Context, arg, drainNamespace string) (
 		err = fmt.Errorf("%w; give -n to ask about one namespace", err)
 	}
 	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int {
-		aSet, aOrdinal, _ := group.SplitPodName(a.Name)
-		bSet, bOrdinal, _ := group.SplitPodName(b.Name)
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(aSet, bSet), cmp.Compare(aOrdinal, bOrdinal))
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(workload.NameOf(a.Name), workload.NameOf(b.Name)),
+			cmp.Compare(workload.OrdinalOf(a.Name), workload.OrdinalOf(b.Name)))
 	})
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		owner := metav1.GetControllerOfNoCopy(pod)

@@ -14,7 +14,12 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/cli/view"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // checkEvictions applies the eviction rules itself. It does not ask the API server for a dry run, because under
@@ -47,7 +52,7 @@ type evictionChecker struct {
 	pdbs []*policyv1.PodDisruptionBudget
 	// after holds each group as it would be after the evictions that were allowed so far, and spent counts those evictions
 	// by PodDisruptionBudget.
-	after map[group.Key]*budget.View
+	after map[group.Key]*group.Snapshot
 	spent map[string]int32
 }
 
@@ -60,11 +65,12 @@ func (s *session) newEvictionChecker(
 	if err != nil {
 		return nil, err
 	}
-	c := &evictionChecker{clusterState: state, after: map[group.Key]*budget.View{}, spent: map[string]int32{}}
+	c := &evictionChecker{clusterState: state, after: map[group.Key]*group.Snapshot{}, spent: map[string]int32{}}
 	var keys []group.Key
 	for _, pod := range pods {
-		if set := c.ownerOf(pod); set != nil && !slices.Contains(keys, set.Key()) {
-			keys = append(keys, set.Key())
+		if w := c.cluster.Owner(pod.Namespace, pod.Name, workload.OwnerOf(pod)); w != nil &&
+			!slices.Contains(keys, group.KeyOf(w)) {
+			keys = append(keys, group.KeyOf(w))
 		}
 	}
 	if err := state.readGroups(ctx, keys...); err != nil {
@@ -78,30 +84,22 @@ func (s *session) newEvictionChecker(
 	return c, err
 }
 
-func (c *evictionChecker) ownerOf(pod *corev1.Pod) *group.Set {
-	name, _, _ := group.SplitPodName(pod.Name)
-	if set := c.cluster.Set(pod.Namespace, name); set != nil && set.UID == group.OwnerOf(pod) {
-		return set
-	}
-	return nil
-}
-
 func (c *evictionChecker) check(object *corev1.Pod, now time.Time) view.Eviction {
 	e := view.Eviction{Namespace: object.Namespace, Pod: object.Name, Verdict: view.Allowed}
-	pod := group.PodOf(object)
+	pod := workload.PodOf(object)
 	current := c.cluster.Budgets(pod.Namespace)
 	after := current
-	if set := c.ownerOf(object); set != nil {
-		current = c.guard.Peek(set.Key())
-		current.Prune(now)
-		if c.after[set.Key()] == nil {
-			c.after[set.Key()] = new(*current)
+	if w := c.cluster.Owner(pod.Namespace, pod.Name, pod.Owner); w != nil {
+		current = c.guard.Peek(group.KeyOf(w))
+		ledgersync.Prune(current, now)
+		if c.after[group.KeyOf(w)] == nil {
+			c.after[group.KeyOf(w)] = new(*current)
 		}
-		after = c.after[set.Key()]
+		after = c.after[group.KeyOf(w)]
 	}
-	evict := func(groupView *budget.View) budget.Verdict {
+	evict := func(groupView *group.Snapshot) budget.Verdict {
 		z, _ := groupView.Find(pod.Name)
-		return groupView.Evict(z, pod, now)
+		return budget.Evict(groupView, z, pod, now)
 	}
 	verdict, later := evict(current), evict(after).Refusal
 	switch refusal := verdict.Refusal; {
@@ -112,17 +110,17 @@ func (c *evictionChecker) check(object *corev1.Pod, now time.Time) view.Eviction
 		e.Reason = "it is " + pod.State() + ", so no budget applies"
 		return e
 	case verdict == budget.NotInZone:
-		e.Reason = "a " + budget.Kind + " applies only to the pods of StatefulSets"
+		e.Reason = "a " + zpdb.Kind + " applies only to the pods of StatefulSets"
 	case later != nil:
 		e.Verdict, e.Code, e.Reason = view.InTurn, later.Code, later.Message
 	case verdict == budget.NotInScope:
-		e.Reason = "no " + budget.Kind + " selects it"
+		e.Reason = "no " + zpdb.Kind + " selects it"
 	default:
 		e.Reason = current.Covering(pod)[0].String() + " has room"
 	}
 	c.checkPDBs(&e, object, pod.Ready)
 	if e.Verdict == view.Allowed && verdict.Claim {
-		after.Claim(group.Eviction, now, pod)
+		budget.Claim(after, ledger.Eviction, now, pod)
 	}
 	return e
 }
@@ -151,10 +149,10 @@ func (c *evictionChecker) checkPDBs(e *view.Eviction, pod *corev1.Pod, ready boo
 	case !ready && mayEvictUnready:
 	case status.DisruptionsAllowed == 0:
 		setVerdict(view.Refused, "needs %s healthy and has %d",
-			group.Count(int(status.DesiredHealthy), "pod"), status.CurrentHealthy)
+			display.Count(int(status.DesiredHealthy), "pod"), status.CurrentHealthy)
 	case e.Verdict != view.Allowed:
 	case c.spent[pdb.Name] >= status.DisruptionsAllowed:
-		setVerdict(view.InTurn, "lets %s go at a time", group.Count(int(status.DisruptionsAllowed), "pod"))
+		setVerdict(view.InTurn, "lets %s go at a time", display.Count(int(status.DisruptionsAllowed), "pod"))
 	default:
 		c.spent[pdb.Name]++
 	}

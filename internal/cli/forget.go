@@ -11,9 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/ledgersync"
 )
 
 func (a *app) forget() *cobra.Command {
@@ -42,7 +43,7 @@ the other zones back while its pods are down. A pause or a soak that it began is
 					return err
 				}
 				if kind != "" && kind != kindZone {
-					return usage(cmd, fmt.Sprintf("%q is a %s, and forget takes only zones", group.Truncate(arg), kind))
+					return usage(cmd, fmt.Sprintf("%q is a %s, and forget takes only zones", display.Truncate(arg), kind))
 				}
 				names = append(names, name)
 			}
@@ -69,9 +70,9 @@ func (a *app) forgetZones(ctx context.Context, names []string) error {
 	for _, name := range names {
 		for _, key := range absent[name] {
 			var forgotten bool
-			forget := func(view *budget.View, _ time.Time) error {
-				forgotten = view.ForgetZone(name)
-				return view.LedgerErr
+			forget := func(snap *group.Snapshot, _ time.Time) error {
+				forgotten = ledgersync.ForgetZone(snap, name)
+				return snap.LedgerErr
 			}
 			_, err := state.guard.Transact(ctx, guard.Transaction{Key: key, Decide: forget})
 			if warnings := state.sortedWarnings(); err == nil && len(warnings) > 0 {
@@ -106,7 +107,7 @@ func (s *session) absentZones(ctx context.Context) (*clusterState, map[string][]
 	}
 	absent := map[string][]group.Key{}
 	for _, key := range keys {
-		for _, z := range state.guard.Peek(key).Absent() {
+		for _, z := range state.guard.Peek(key).AllAbsent() {
 			absent[z.Name] = append(absent[z.Name], key)
 		}
 	}
@@ -114,13 +115,13 @@ func (s *session) absentZones(ctx context.Context) (*clusterState, map[string][]
 }
 
 func (state *clusterState) notAbsent(name string, absent map[string][]group.Key) error {
-	if set := state.cluster.Set(state.namespace, name); set != nil {
+	if w := state.cluster.Workload(state.namespace, name); w != nil {
 		return negativeAnswer(fmt.Sprintf("nothing was forgotten: StatefulSet %s exists, "+
 			"and only a zone that has left its group can be forgotten", name))
 	}
 	advice := "kubectl echelon status names those that do, and -n chooses another namespace"
 	if len(absent) > 0 {
-		advice = "these do: " + group.Truncate(strings.Join(slices.Sorted(maps.Keys(absent)), ", "))
+		advice = "these do: " + display.Truncate(strings.Join(slices.Sorted(maps.Keys(absent)), ", "))
 	}
-	return fmt.Errorf("no absent zone %q counts in namespace %s; %s", group.Truncate(name), state.namespace, advice)
+	return fmt.Errorf("no absent zone %q counts in namespace %s; %s", display.Truncate(name), state.namespace, advice)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"echelon.dev/echelon/internal/cli/view"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/lint"
 )
 
@@ -73,7 +73,7 @@ func (a *app) collectFiles(linter *lint.Linter, paths []string) error {
 	}
 	// A template that rendered to nothing must not be reported as free of mistakes.
 	if linter.Empty() {
-		return fmt.Errorf("found no Kubernetes object in %s", group.Truncate(strings.Join(paths, ", ")))
+		return fmt.Errorf("found no Kubernetes object in %s", display.Truncate(strings.Join(paths, ", ")))
 	}
 	return nil
 }
@@ -100,7 +100,7 @@ func parseAccount(text, namespace string) (lint.Account, error) {
 		return lint.Account{Namespace: parts[0], Name: parts[1]}, nil
 	}
 	return lint.Account{}, fmt.Errorf("--service-account: %q is not an account; write NAME or NAMESPACE:NAME",
-		group.Truncate(text))
+		display.Truncate(text))
 }
 
 // writeFindings starts each finding with file:line:, which editors and CI systems turn into a link.
@@ -121,6 +121,7 @@ func writeFindings(w io.Writer, result lint.Result, style view.Style) error {
 		text.WriteString(view.Escape(f.Message) + " " + style.Paint(view.Faint, "["+string(f.Check)+"]") + "\n")
 	}
 	_, err := fmt.Fprintf(w, "%s%s and %s in %s\n", &text,
-		group.Count(result.Errors, "error"), group.Count(result.Warnings, "warning"), group.Count(result.Objects, "object"))
+		display.Count(result.Errors, "error"), display.Count(result.Warnings, "warning"),
+		display.Count(result.Objects, "object"))
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 func (a *app) pause() *cobra.Command {
@@ -16,21 +17,21 @@ func (a *app) pause() *cobra.Command {
 		if z.Paused {
 			return "is paused already", nil
 		}
-		return "paused", s.annotate(ctx, z, group.KeyPaused, new("true"))
+		return "paused", s.annotate(ctx, z, settings.KeyPaused, new("true"))
 	})
 }
 
 func (a *app) resume() *cobra.Command {
 	const short = "Let the rollout of paused groups or zones go on"
 	return a.zoneCommand("resume", short, func(ctx context.Context, s *session, z *group.Zone) (string, error) {
-		if !z.Paused && z.ProblemWith(group.KeyPaused) == nil {
+		if !z.Paused && z.ProblemWith(settings.KeyPaused) == nil {
 			return "is not paused", nil
 		}
-		sts, err := s.patch(ctx, z, annotation(z, group.KeyPaused, nil))
+		sts, err := s.patch(ctx, z, annotation(z, settings.KeyPaused, nil))
 		if err != nil {
 			return "", err
 		}
-		if problem := sts.ProblemWith(group.KeyPaused); problem != nil {
+		if problem := sts.ProblemWith(settings.KeyPaused); problem != nil {
 			return "", fmt.Errorf("StatefulSet %s is still held: its %s", z.Name, problem.Message)
 		}
 		return "resumed", nil

@@ -12,8 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/timing"
 )
 
 func (a *app) promote() *cobra.Command {
@@ -62,15 +67,15 @@ func (state *clusterState) zoneAtGate(ctx context.Context, t target) (*group.Zon
 	if warnings := state.sortedWarnings(); len(warnings) > 0 {
 		return nil, fmt.Errorf("cannot tell where the rollout stands. %s", strings.Join(warnings, " "))
 	}
-	snapshot := state.snapshots(ctx, []group.Key{t.key})[0]
-	g := snapshot.Assess(time.Now())
+	input := state.snapshots(ctx, []group.Key{t.key})[0]
+	g := input.Assess(time.Now())
 	// Only the plan shows every gate. In the report, the failure of a restart hook replaces the
 	// reason of that hook's gate.
-	pruned := *snapshot.View
-	pruned.Prune(time.Now())
-	shrinking := mirror.Shrinking(&pruned.Group, snapshot.Readings)
-	reasons := rollout.Next(rollout.Input{View: &pruned, Shrinking: shrinking, Now: time.Now()}).Reasons
-	i := slices.IndexFunc(reasons, func(r *group.Reason) bool { return r.Code.Gate() })
+	pruned := *input.Snapshot
+	ledgersync.Prune(&pruned, time.Now())
+	shrinking := mirror.DownscaleTargets(&pruned, input.Readings)
+	reasons := rollout.Next(rollout.Input{Snapshot: &pruned, DownscaleTargets: shrinking, Now: time.Now()}).Reasons
+	i := slices.IndexFunc(reasons, func(r *reason.Reason) bool { return r.Code.Gate() })
 	switch {
 	case i < 0:
 		return nil, negativeAnswer(fmt.Sprintf("%s is not waiting at a gate; it is %s: %s", g.Name, g.State, g.Cause))
@@ -78,25 +83,27 @@ func (state *clusterState) zoneAtGate(ctx context.Context, t target) (*group.Zon
 		return nil, negativeAnswer(fmt.Sprintf("%s is not waiting at a gate, but %s is: %s",
 			t.zones[0].Name, reasons[i].Zone, reasons[i].Message))
 	}
-	return snapshot.View.Zone(reasons[i].Zone), nil
+	return input.Snapshot.Zone(reasons[i].Zone), nil
 }
 
 // promote requests a promotion, and waits until the operator has recorded it in the ledger. It then withdraws the
 // request, so that the request cannot pass a later gate.
-func (state *clusterState) promote(ctx context.Context, z *group.Zone, timeout time.Duration) (group.Promotion, error) {
+func (state *clusterState) promote(
+	ctx context.Context, z *group.Zone, timeout time.Duration,
+) (ledger.Promotion, error) {
 	review, err := state.authentication.SelfSubjectReviews().Create(ctx,
 		&authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {
-		return group.Promotion{}, fmt.Errorf("asking who you are: %w", err)
+		return ledger.Promotion{}, fmt.Errorf("asking who you are: %w", err)
 	}
-	last := func() group.Promotion { return state.guard.Peek(z.Key()).Ledger.Promotion }
+	last := func() ledger.Promotion { return state.guard.Peek(z.Key()).Ledger.Promotion }
 	// The operator accepts only a request that is newer than the last recorded one, whose clock may have been ahead.
-	request := group.Promote{
+	request := settings.Promote{
 		By: review.Status.UserInfo.Username,
-		At: group.Latest(time.Now(), last().At.Add(time.Millisecond)),
+		At: timing.Latest(time.Now(), last().At.Add(time.Millisecond)),
 	}
-	if err := state.annotate(ctx, z, group.KeyPromote, new(request.String())); err != nil {
-		return group.Promotion{}, err
+	if err := state.annotate(ctx, z, settings.KeyPromote, new(request.String())); err != nil {
+		return ledger.Promotion{}, err
 	}
 	waiting, cancel := withOptionalTimeout(ctx, timeout)
 	defer cancel()
@@ -108,14 +115,14 @@ func (state *clusterState) promote(ctx context.Context, z *group.Zone, timeout t
 	const grace = 10 * time.Second
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
-	if err := state.annotate(ctx, z, group.KeyPromote, nil); err != nil {
-		return group.Promotion{}, fmt.Errorf("the annotation %s is left behind: %w", group.KeyPromote, err)
+	if err := state.annotate(ctx, z, settings.KeyPromote, nil); err != nil {
+		return ledger.Promotion{}, fmt.Errorf("the annotation %s is left behind: %w", settings.KeyPromote, err)
 	}
 	if err := state.guard.Reread(ctx, z.Key()); err != nil {
-		return group.Promotion{}, err
+		return ledger.Promotion{}, err
 	}
 	if last().At.Before(request.At) {
-		return group.Promotion{}, negativeAnswer(fmt.Sprintf("%v; no operator has recorded the promotion, "+
+		return ledger.Promotion{}, negativeAnswer(fmt.Sprintf("%v; no operator has recorded the promotion, "+
 			"and it is withdrawn; check that Echelon runs, and that your clock is right", context.Cause(waiting)))
 	}
 	return last(), nil

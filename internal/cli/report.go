@@ -12,10 +12,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
+	"echelon.dev/echelon/internal/timing"
 )
 
 // report assesses the groups that a name refers to. Without a name, it assesses all groups that concern Echelon.
@@ -25,7 +27,7 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 		return status.Report{}, err
 	}
 	keys := slices.DeleteFunc(state.cluster.Keys(), func(key group.Key) bool {
-		return !status.Snapshot{View: state.cluster.View(key)}.Relevant()
+		return !status.Input{Snapshot: state.cluster.Snapshot(key)}.Relevant()
 	})
 	if len(names) > 0 {
 		targets, err := state.find(names[0])
@@ -43,10 +45,10 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 	}
 	now, events := time.Now(), map[string][]*corev1.Event{}
 	var groups []status.Group
-	for _, snapshot := range snapshots {
-		g := snapshot.Assess(now)
+	for _, input := range snapshots {
+		g := input.Assess(now)
 		for i, reason := range g.Reasons {
-			g.Reasons[i].Event = state.lastWarning(ctx, snapshot.View, reason.Object, events)
+			g.Reasons[i].Event = state.lastWarning(ctx, input.Snapshot, reason.Object, events)
 		}
 		groups = append(groups, g)
 	}
@@ -56,17 +58,17 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 }
 
 // snapshots returns a snapshot of each group. It reads each reference once, however many zones mirror it.
-func (state *clusterState) snapshots(ctx context.Context, keys []group.Key) []status.Snapshot {
+func (state *clusterState) snapshots(ctx context.Context, keys []group.Key) []status.Input {
 	type reference struct {
 		namespace string
-		group.Ref
+		settings.Ref
 	}
-	snapshots := make([]status.Snapshot, len(keys))
+	snapshots := make([]status.Input, len(keys))
 	readers := map[reference]func() group.Reading{}
 	var all []func() group.Reading
 	for i, key := range keys {
-		snapshots[i] = status.Snapshot{View: state.guard.Peek(key), Readings: map[string]group.Reading{}}
-		for _, z := range snapshots[i].View.Zones {
+		snapshots[i] = status.Input{Snapshot: state.guard.Peek(key), Readings: map[string]group.Reading{}}
+		for _, z := range snapshots[i].Snapshot.Zones {
 			if id := (reference{key.Namespace, z.Mirror.Canonical()}); !z.Mirror.IsZero() && readers[id] == nil {
 				readers[id] = sync.OnceValue(func() group.Reading { return state.readReference(ctx, z) })
 				all = append(all, readers[id])
@@ -77,10 +79,10 @@ func (state *clusterState) snapshots(ctx context.Context, keys []group.Key) []st
 		reader()
 		return nil
 	})
-	for _, snapshot := range snapshots {
-		for _, z := range snapshot.View.Zones {
+	for _, input := range snapshots {
+		for _, z := range input.Snapshot.Zones {
 			if reader := readers[reference{z.Namespace, z.Mirror.Canonical()}]; reader != nil {
-				snapshot.Readings[z.Name] = reader()
+				input.Readings[z.Name] = reader()
 			}
 		}
 	}
@@ -98,10 +100,10 @@ func (state *clusterState) readReference(ctx context.Context, z *group.Zone) gro
 // lastWarning returns the latest Warning Event about a pod that is down, since only an Event names an exceeded quota or
 // a failed image pull. The map listed caches the Events by namespace.
 func (state *clusterState) lastWarning(
-	ctx context.Context, view *budget.View, object string, listed map[string][]*corev1.Event,
+	ctx context.Context, snap *group.Snapshot, object string, listed map[string][]*corev1.Event,
 ) string {
 	name, isPod := strings.CutPrefix(object, "pod/")
-	z, pod := view.Find(name)
+	z, pod := snap.Find(name)
 	if !isPod || z == nil || (pod != nil && (pod.Ready || pod.Terminating)) {
 		return ""
 	}
@@ -125,7 +127,7 @@ func (state *clusterState) lastWarning(
 			about = e.InvolvedObject.UID == pod.UID
 		}
 		if at := lastSeen(e); about && !at.Before(latest) {
-			text = fmt.Sprintf("%s at %s: %s", e.Reason, group.FormatTime(at), strings.Join(strings.Fields(e.Message), " "))
+			text = fmt.Sprintf("%s at %s: %s", e.Reason, display.Time(at), strings.Join(strings.Fields(e.Message), " "))
 			latest = at
 		}
 	}
@@ -136,5 +138,5 @@ func lastSeen(e *corev1.Event) time.Time {
 	if e.Series != nil {
 		return e.Series.LastObservedTime.Time
 	}
-	return group.Latest(e.CreationTimestamp.Time, e.LastTimestamp.Time)
+	return timing.Latest(e.CreationTimestamp.Time, e.LastTimestamp.Time)
 }

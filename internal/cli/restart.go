@@ -11,11 +11,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // keyRestartedAt is the annotation by which kubectl rollout restart makes a new revision.
@@ -62,16 +64,16 @@ func (a *app) restartZones(ctx context.Context, state *clusterState, targets []t
 		return err
 	}
 	for _, key := range keysOf(targets) {
-		for _, reason := range rollout.Next(rollout.Input{View: state.cluster.View(key), Now: time.Now()}).Reasons {
-			if reason.Code == group.NotOnDelete {
-				return negativeAnswer("nothing was restarted: " + reason.Message)
+		for _, why := range rollout.Next(rollout.Input{Snapshot: state.cluster.Snapshot(key), Now: time.Now()}).Reasons {
+			if why.Code == reason.NotOnDelete {
+				return negativeAnswer("nothing was restarted: " + why.Message)
 			}
 		}
 	}
 	// The fractional seconds make the value differ from that of another restart in the same second.
 	restartedAt := time.Now().UTC().Format(time.RFC3339Nano)
 	for _, z := range rollout.InOrder(zones) {
-		change := setPatch{Metadata: cluster.PatchMetadata{UID: z.UID}}
+		change := workload.Patch{Metadata: workload.PatchMetadata{UID: z.UID}}
 		change.Spec.Template.Metadata.Annotations = map[string]*string{keyRestartedAt: &restartedAt}
 		if _, err := state.patch(ctx, z, change); err != nil {
 			return err
@@ -93,16 +95,16 @@ func (a *app) restartPods(
 	if err := state.readGroups(ctx, keys...); err != nil {
 		return err
 	}
-	pending := map[group.Key][]*group.Pod{}
+	pending := map[group.Key][]*workload.Pod{}
 	for _, t := range targets {
-		_, pod := state.cluster.View(t.key).Find(t.name)
+		_, pod := state.cluster.Snapshot(t.key).Find(t.name)
 		if pod == nil {
 			return fmt.Errorf("there is no pod %q in namespace %s", t.name, t.key.Namespace)
 		}
 		if t.zones[0].BeforeRestartURL != "" && pod.Up() && !skipHook {
 			return negativeAnswer(fmt.Sprintf("nothing was restarted: pod %s has to be asked on its %s, "+
 				"which only the operator does; restart its zone, or give --skip-before-restart",
-				t.name, group.KeyBeforeRestartURL))
+				t.name, settings.KeyBeforeRestartURL))
 		}
 		if !slices.Contains(pending[t.key], pod) {
 			pending[t.key] = append(pending[t.key], pod)
@@ -123,12 +125,12 @@ func (a *app) restartPods(
 			if err != nil {
 				return err
 			}
-			if refusal != nil && refusal.Code == group.Decommissioning {
-				return negativeAnswer(fmt.Sprintf("%s not restarted: %s", group.Count(len(remaining), "pod"), refusal.Message))
+			if refusal != nil && refusal.Code == reason.Decommissioning {
+				return negativeAnswer(fmt.Sprintf("%s not restarted: %s", display.Count(len(remaining), "pod"), refusal.Message))
 			}
 			if refusal != nil {
 				refusals = append(refusals,
-					fmt.Sprintf("%s (%s to go): %s", remaining[0].Name, group.Count(len(remaining), "pod"), refusal.Message))
+					fmt.Sprintf("%s (%s to go): %s", remaining[0].Name, display.Count(len(remaining), "pod"), refusal.Message))
 			}
 		}
 		if len(refusals) == 0 {
@@ -144,8 +146,8 @@ func (a *app) restartPods(
 // restartWave claims and deletes the pods that may be restarted now, as the operator does. It returns the other pods,
 // and the reason why they have to wait.
 func (a *app) restartWave(
-	ctx context.Context, s *session, key group.Key, requested []*group.Pod,
-) (remaining []*group.Pod, refusal *group.Reason, err error) {
+	ctx context.Context, s *session, key group.Key, requested []*workload.Pod,
+) (remaining []*workload.Pod, refusal *reason.Reason, err error) {
 	state, err := s.readState(ctx) // The budgets may have changed since the last wave.
 	if err == nil {
 		err = state.readGroups(ctx, key)
@@ -153,19 +155,19 @@ func (a *app) restartWave(
 	if err != nil {
 		return nil, nil, err
 	}
-	var wave, replaced []*group.Pod
+	var wave, replaced []*workload.Pod
 	var claimedAt time.Time
-	decide := func(view *budget.View, now time.Time) error {
+	decide := func(snap *group.Snapshot, now time.Time) error {
 		remaining, replaced = nil, nil
 		for _, pod := range requested {
-			if _, live := view.Find(pod.Name); live != nil && live.UID == pod.UID && !live.Terminating {
+			if _, live := snap.Find(pod.Name); live != nil && live.UID == pod.UID && !live.Terminating {
 				remaining = append(remaining, live)
 			} else {
 				replaced = append(replaced, pod)
 			}
 		}
 		if len(state.sortedWarnings()) == 0 {
-			wave, refusal = rollout.Request(view, remaining, now)
+			wave, refusal = rollout.Request(snap, remaining, now)
 		}
 		claimedAt = now
 		return nil
@@ -187,10 +189,10 @@ func (a *app) restartWave(
 		if err := guard.CheckClaimAge(claimedAt); err != nil {
 			return nil, nil, fmt.Errorf("pod %s and those after it were not deleted: %w; try again", pod.Name, err)
 		}
-		if err := state.cluster.DeletePod(ctx, pod); err != nil && !errors.Is(err, cluster.ErrChanged) {
+		if err := state.cluster.DeletePod(ctx, pod); err != nil && !errors.Is(err, workload.ErrChanged) {
 			return nil, nil, fmt.Errorf("deleting pod %s: %w", pod.Name, err)
 		}
 		a.printResult("pod/%s deleted", pod.Name)
 	}
-	return slices.DeleteFunc(remaining, func(pod *group.Pod) bool { return slices.Contains(wave, pod) }), refusal, nil
+	return slices.DeleteFunc(remaining, func(pod *workload.Pod) bool { return slices.Contains(wave, pod) }), refusal, nil
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,13 +16,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/kube"
-	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/liveness"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 const parallelRequests = 16
@@ -41,34 +41,34 @@ type clusterState struct {
 // readState reads the StatefulSets and the budgets. Pods and ledgers are read on demand, by readGroups.
 func (s *session) readState(ctx context.Context) (*clusterState, error) {
 	ignoreChange := func(group.Key) {}
-	configMaps := func(namespace string) ledger.ConfigMaps { return s.core.ConfigMaps(namespace) }
+	configMaps := func(namespace string) ledgerstore.ConfigMaps { return s.core.ConfigMaps(namespace) }
 	state := &clusterState{session: s, warnings: map[string]bool{},
-		cluster: &cluster.Cluster{Cache: cluster.NewCache(ignoreChange), Apps: s.apps, Core: s.core,
+		cluster: &cluster.Cluster{Cache: cluster.NewCache(ignoreChange), Workloads: s.workloads, Core: s.core,
 			Dynamic: s.dynamic, Metadata: s.metadata, Permissions: s.permissions}}
 	state.guard = &guard.Guard{
 		Cluster:  state.cluster,
-		Ledgers:  ledger.NewStore(configMaps, ledgerPermissions{s.permissions, state}, true),
-		Tracker:  ledger.NewTracker(configMaps, s.permissions, s.tracker),
+		Ledgers:  ledgerstore.NewStore(configMaps, ledgerPermissions{s.permissions, state}, true),
+		Tracker:  ledgerstore.NewTracker(configMaps, s.permissions, s.tracker),
 		Liveness: liveness.LedgerNotes{Leases: s.nodes},
 		Changed:  ignoreChange,
 	}
 
-	sets, err := list(ctx, s.apps.StatefulSets(s.namespace).List, metav1.ListOptions{}, group.SetOf)
+	workloads, err := list(ctx, s.workloads.Source(s.namespace).List, metav1.ListOptions{}, s.workloads.Trim)
 	if err != nil {
 		return nil, fmt.Errorf("listing StatefulSets: %w", err)
 	}
-	state.cluster.ReplaceSets(s.namespace, sets)
-	budgets, err := list[*unstructured.Unstructured](ctx, s.dynamic.Resource(budget.Resource).Namespace(s.namespace).List,
+	state.cluster.ReplaceWorkloads(s.namespace, workloads)
+	budgets, err := list[*unstructured.Unstructured](ctx, s.dynamic.Resource(zpdb.Resource).Namespace(s.namespace).List,
 		metav1.ListOptions{}, cluster.BudgetOf)
-	if apierrors.IsForbidden(err) && !s.serves(ctx, budget.Resource.GroupVersion().String(), budget.Resource.Resource) {
+	if apierrors.IsForbidden(err) && !s.serves(ctx, zpdb.Resource.GroupVersion().String(), zpdb.Resource.Resource) {
 		err = nil
 	}
 	switch {
 	case apierrors.IsForbidden(err):
-		state.warnForbidden(kube.Permission{Verbs: "list", Group: budget.Resource.Group, Resource: budget.Resource.Resource},
+		state.warnForbidden(kube.Permission{Verbs: "list", Group: zpdb.Resource.Group, Resource: zpdb.Resource.Resource},
 			"budgets are left out")
 	case err != nil && !apierrors.IsNotFound(err):
-		return nil, fmt.Errorf("listing %ss: %w", budget.Kind, err)
+		return nil, fmt.Errorf("listing %ss: %w", zpdb.Kind, err)
 	}
 	state.cluster.ReplaceBudgets(s.namespace, budgets)
 	return state, nil
@@ -101,14 +101,14 @@ func list[Object, List runtime.Object, T any](
 // readGroups reads the pods of the groups first, since the pods show which budgets apply, and then the ledgers.
 // The ledgers may list absent zones, whose pods are read last.
 func (state *clusterState) readGroups(ctx context.Context, keys ...group.Key) error {
-	present := func(key group.Key) []*group.Zone { return state.cluster.View(key).Listed() }
+	present := func(key group.Key) []*group.Zone { return state.cluster.Snapshot(key).Listed() }
 	if err := inParallel(ctx, state.podQueries(keys, present), state.readPods); err != nil {
 		return err
 	}
 	if err := inParallel(ctx, keys, state.guard.Reread); err != nil {
 		return err
 	}
-	absent := func(key group.Key) []*group.Zone { return state.guard.Peek(key).Absent() }
+	absent := func(key group.Key) []*group.Zone { return state.guard.Peek(key).AllAbsent() }
 	if err := inParallel(ctx, state.podQueries(keys, absent), state.readPods); err != nil {
 		return err
 	}
@@ -147,14 +147,14 @@ func (state *clusterState) podQueries(keys []group.Key, zonesOf func(group.Key) 
 		}
 	}
 	if len(queries) > parallelRequests {
-		return []podQuery{{state.namespace, appsv1.StatefulSetPodNameLabel}}
+		return []podQuery{{state.namespace, workload.PodLabel}}
 	}
 	return slices.Collect(maps.Keys(queries))
 }
 
 func (state *clusterState) readPods(ctx context.Context, query podQuery) error {
 	pods, err := list[*corev1.Pod](ctx, state.core.Pods(query.namespace).List,
-		metav1.ListOptions{LabelSelector: query.selector}, group.PodOf)
+		metav1.ListOptions{LabelSelector: query.selector}, workload.PodOf)
 	if err != nil {
 		return fmt.Errorf("listing pods: %w", err)
 	}

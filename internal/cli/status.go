@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"echelon.dev/echelon/internal/cli/view"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/status"
 )
@@ -80,7 +80,7 @@ func (a *app) watch(ctx context.Context, s *session, names []string, report stat
 		} else {
 			report = lastGood
 			report.Warnings = []string{fmt.Sprintf("This view dates from %s. The last read failed: %v",
-				group.FormatTime(report.Time), err)}
+				display.Time(report.Time), err)}
 		}
 	}
 	return nil

@@ -7,7 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 type kind string
@@ -38,7 +41,7 @@ func splitName(arg string) (kind, string, error) {
 		return k, name, nil
 	}
 	return "", "", fmt.Errorf("%q: %q is not a kind; write group, zone, pod or node before the slash, "+
-		"and give the namespace with -n", group.Truncate(arg), group.Truncate(word))
+		"and give the namespace with -n", display.Truncate(arg), display.Truncate(word))
 }
 
 // joinKind turns "pod a b" into "pod/a pod/b".
@@ -76,8 +79,8 @@ func (state *clusterState) targets() []target {
 	var groups, zones []target
 	byName := func(a, b group.Key) int { return cmp.Compare(a.String(), b.String()) }
 	for _, key := range slices.SortedFunc(slices.Values(state.cluster.Keys()), byName) {
-		members := state.cluster.View(key).Zones
-		if !key.Solo {
+		members := state.cluster.Snapshot(key).Zones
+		if !key.Ungrouped {
 			groups = append(groups, target{kindGroup, key.Name, key, members})
 		}
 		for _, z := range members {
@@ -96,8 +99,8 @@ func (state *clusterState) find(arg string) ([]target, error) {
 	}
 	all := state.targets()
 	for _, t := range slices.Clone(all) {
-		if set, ordinal, ok := group.SplitPodName(name); ok && t.kind == kindZone && t.name == set {
-			all = append(all, target{kindPod, t.zones[0].PodName(ordinal), t.key, t.zones})
+		if t.kind == kindZone && t.name == workload.NameOf(name) {
+			all = append(all, target{kindPod, t.zones[0].PodName(workload.OrdinalOf(name)), t.key, t.zones})
 		}
 	}
 	var found []target
@@ -125,18 +128,18 @@ func (state *clusterState) notFound(wanted kind, name string, all []target) erro
 	}
 	where, advice := "namespace "+state.namespace, "choose another namespace with -n"
 	if state.namespace == "" {
-		where, advice = "any namespace", "no StatefulSet has the label "+group.KeyGroup
+		where, advice = "any namespace", "no StatefulSet has the label "+settings.KeyGroup
 	}
-	if nearest := group.Nearest(name, names); nearest != "" {
+	if nearest := display.Nearest(name, names); nearest != "" {
 		advice = "did you mean " + nearest + "?"
 	} else if len(groups) > 0 {
-		advice = "the groups are " + group.Truncate(strings.Join(groups, ", "))
+		advice = "the groups are " + display.Truncate(strings.Join(groups, ", "))
 	}
 	what := map[kind]string{"": "group or zone", kindPod: "StatefulSet's pod"}[wanted]
 	if wanted == kindNode {
-		return fmt.Errorf("node/%s: only can-evict takes a node", group.Truncate(name))
+		return fmt.Errorf("node/%s: only can-evict takes a node", display.Truncate(name))
 	}
-	return fmt.Errorf("there is no %s %q in %s; %s", cmp.Or(what, string(wanted)), group.Truncate(name), where, advice)
+	return fmt.Errorf("there is no %s %q in %s; %s", cmp.Or(what, string(wanted)), display.Truncate(name), where, advice)
 }
 
 // resolve looks up every argument before anything is changed, so that a typo in the last one does
@@ -168,9 +171,9 @@ func rolloutZones(targets []target) (zones []*group.Zone, err error) {
 		switch {
 		case t.kind == kindPod:
 			return nil, fmt.Errorf("%s is a pod; name its zone, %s, or its group", t.name, t.zones[0].Name)
-		case t.key.Solo:
+		case t.key.Ungrouped:
 			return nil, fmt.Errorf("StatefulSet %s has no label %s, so Echelon does not roll it; add the label",
-				t.name, group.KeyGroup)
+				t.name, settings.KeyGroup)
 		}
 		for _, z := range t.zones {
 			if !slices.ContainsFunc(zones, func(other *group.Zone) bool { return other.UID == z.UID }) {

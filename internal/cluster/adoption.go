@@ -8,14 +8,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Adoptable returns the ordinals of the pods that a new StatefulSet would adopt, in ascending order.
 func (c *Cluster) Adoptable(ctx context.Context, namespace, name, selector string) ([]int, error) {
 	// If an older StatefulSet of this name still exists, the creation succeeds only after that one has gone. It may
 	// leave its pods behind, so they count as ownerless too.
-	predecessor, err := c.GetSet(ctx, namespace, name)
+	predecessor, err := c.GetWorkload(ctx, namespace, name)
 	if err != nil {
 		return nil, fmt.Errorf("reading the StatefulSet: %w", err)
 	}
@@ -27,11 +27,10 @@ func (c *Cluster) Adoptable(ctx context.Context, namespace, name, selector strin
 	var ordinals []int
 	for i := range list.Items {
 		pod := &list.Items[i]
-		set, ordinal, _ := group.SplitPodName(pod.Name)
 		owner := metav1.GetControllerOfNoCopy(pod)
 		ownerless := owner == nil || (predecessor != nil && owner.UID == predecessor.UID)
-		if set == name && ownerless && pod.DeletionTimestamp == nil {
-			ordinals = append(ordinals, ordinal)
+		if workload.NameOf(pod.Name) == name && ownerless && pod.DeletionTimestamp == nil {
+			ordinals = append(ordinals, workload.OrdinalOf(pod.Name))
 		}
 	}
 	slices.Sort(ordinals)

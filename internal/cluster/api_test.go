@@ -20,6 +20,8 @@ import (
 
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/workload/statefulset"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -71,19 +73,20 @@ func connect(t *testing.T, replies ...reply) (*cluster.Cluster, *apiServer) {
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
 	config := &rest.Config{Host: server.URL, QPS: -1}
-	return &cluster.Cluster{Cache: cluster.NewCache(func(group.Key) {}), Apps: appsclient.NewForConfigOrDie(config),
-		Core: coreclient.NewForConfigOrDie(config), Metadata: metadata.NewForConfigOrDie(config)}, api
+	return &cluster.Cluster{Cache: cluster.NewCache(func(group.Key) {}),
+		Workloads: statefulset.Adapter{API: appsclient.NewForConfigOrDie(config)},
+		Core:      coreclient.NewForConfigOrDie(config), Metadata: metadata.NewForConfigOrDie(config)}, api
 }
 
 func TestAThrottledWriteThatTakesPodsDownIsSentOnce(t *testing.T) {
 	c, api := connect(t, throttled)
-	require.True(t, apierrors.IsTooManyRequests(c.SetReplicas(t.Context(), a.Build().Set, 2, false)))
+	require.True(t, apierrors.IsTooManyRequests(c.SetReplicas(t.Context(), a.Build().Workload, 2, false)))
 	require.True(t, apierrors.IsTooManyRequests(c.DeletePod(t.Context(), a.Build().Pod(0))))
 	require.Equal(t, []string{"PATCH", "DELETE"}, api.methods)
 	require.JSONEq(t, `{"metadata": {"resourceVersion": "1"}, "spec": {"replicas": 2}}`, api.bodies[0])
 
 	c, api = connect(t, throttled, found(a, "1"))
-	_, err := c.GetSet(t.Context(), gt.Namespace, "a")
+	_, err := c.GetWorkload(t.Context(), gt.Namespace, "a")
 	require.NoError(t, err)
 	require.Equal(t, []string{"GET", "GET"}, api.methods, "client-go does retry on this answer")
 }
@@ -107,13 +110,13 @@ func TestTheLastDownscaleTimeNeverMovesBackwards(t *testing.T) {
 			a, []reply{conflict, found(a, "2"), annotated}, []string{"PATCH", "GET", "PATCH"}, nil,
 		},
 		"a recreated StatefulSet is not annotated": {
-			a, []reply{conflict, found(a.Recreated(), "2")}, []string{"PATCH", "GET"}, cluster.ErrChanged,
+			a, []reply{conflict, found(a.Recreated(), "2")}, []string{"PATCH", "GET"}, workload.ErrChanged,
 		},
-		"a deleted StatefulSet is not annotated": {a, []reply{notFound}, []string{"PATCH"}, cluster.ErrChanged},
+		"a deleted StatefulSet is not annotated": {a, []reply{notFound}, []string{"PATCH"}, workload.ErrChanged},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, api := connect(t, tc.replies...)
-			require.ErrorIs(t, c.WriteLastDownscale(t.Context(), tc.cached.Build().Set, gt.Now), tc.err)
+			require.ErrorIs(t, c.WriteLastDownscale(t.Context(), tc.cached.Build().Workload, gt.Now), tc.err)
 			require.Equal(t, tc.want, api.methods)
 			if len(api.bodies) > 0 {
 				require.Contains(t, api.bodies[0], `"resourceVersion":"1"`)
@@ -123,14 +126,14 @@ func TestTheLastDownscaleTimeNeverMovesBackwards(t *testing.T) {
 }
 
 func TestAMarkerIsNotWrittenOverAChangeThatTheCacheLacks(t *testing.T) {
-	marker := a.RecordedIn(gt.Group, group.Progress{Sequence: 1}).Build().Marker
+	marker := a.RecordedIn(gt.Group, workload.Progress{Sequence: 1}).Build().Marker
 	for name, current := range map[string]gt.ZoneBuilder{
-		"another replica has written a marker": a.RecordedIn(gt.Group, group.Progress{Sequence: 2}),
+		"another replica has written a marker": a.RecordedIn(gt.Group, workload.Progress{Sequence: 2}),
 		"the zone has gone to another group":   a.InGroup("other"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, api := connect(t, conflict, found(current, "2"))
-			require.NoError(t, c.WriteMarker(t.Context(), a.Build().Set, marker))
+			require.NoError(t, c.WriteMarker(t.Context(), a.Build().Workload, marker))
 			require.Equal(t, []string{"PATCH", "GET"}, api.methods)
 		})
 	}

@@ -7,8 +7,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // StoredBudget is a ZoneAwarePodDisruptionBudget as the API server has it.
@@ -16,9 +18,9 @@ type StoredBudget struct {
 	Namespace, Name string
 	UID             types.UID
 	Generation      int64
-	Selector        group.Labels
+	Selector        workload.Labels
 	// Budget is the version that is in force. If Err is set, it is the last valid version, or nil if there is none.
-	Budget *budget.Budget
+	Budget *zpdb.Budget
 	Err    error
 }
 
@@ -28,22 +30,22 @@ func BudgetOf(object *unstructured.Unstructured) StoredBudget {
 		Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(), Generation: object.GetGeneration(),
 	}
 	selector, _, _ := unstructured.NestedStringMap(object.Object, "spec", "selector", "matchLabels")
-	b.Selector = group.LabelsOf(selector)
+	b.Selector = workload.LabelsOf(selector)
 	text, err := object.MarshalJSON()
 	b.Err = err
 	if err == nil {
-		b.Budget, b.Err = budget.Decode(text)
+		b.Budget, b.Err = zpdb.Decode(text)
 	}
 	return b
 }
 
 // indexLabel returns the label under which the budget is indexed. It picks the selector's label that the fewest
 // budgets are likely to share.
-func (b StoredBudget) indexLabel() group.Label {
+func (b StoredBudget) indexLabel() workload.Label {
 	if len(b.Selector) == 0 {
-		return group.Label{}
+		return workload.Label{}
 	}
-	isGroupLabel := func(l group.Label) bool { return l.Value().Key == group.KeyGroup }
+	isGroupLabel := func(l workload.Label) bool { return l.Value().Key == settings.KeyGroup }
 	return b.Selector[max(0, slices.IndexFunc(b.Selector, isGroupLabel))]
 }
 
@@ -137,16 +139,16 @@ func (c *Cache) budgetsErrFor(namespace string) error {
 }
 
 // Budgets returns a view that holds only the valid budgets of a namespace. It is for a pod that is in no group.
-func (c *Cache) Budgets(namespace string) *budget.View {
+func (c *Cache) Budgets(namespace string) *group.Snapshot {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	v := &budget.View{BudgetsErr: c.budgetsErrFor(namespace)}
+	snap := &group.Snapshot{BudgetsErr: c.budgetsErrFor(namespace)}
 	for _, b := range c.read(namespace).budgets {
 		if b.Budget != nil {
-			v.Budgets = append(v.Budgets, b.Budget)
+			snap.Budgets = append(snap.Budgets, b.Budget)
 		}
 	}
-	return v
+	return snap
 }
 
 func (c *Cache) invalidBudgets() (n int) {

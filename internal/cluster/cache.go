@@ -8,9 +8,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Cache holds the objects of every watched namespace, trimmed to the fields that Echelon uses, and reports which
@@ -54,7 +56,7 @@ func (c *Cache) editLocked(namespace string, edit func(*Index) []group.Key) {
 	for _, key := range edit(idx) {
 		c.changed(key)
 	}
-	if len(idx.sets)+len(idx.pods)+len(idx.budgets) == 0 {
+	if len(idx.workloads)+len(idx.pods)+len(idx.budgets) == 0 {
 		delete(c.namespaces, namespace)
 	}
 }
@@ -82,76 +84,77 @@ func replace[T any](c *Cache, scope string, all []T, namespaceOf func(T) string,
 	}
 }
 
-// PutSet stores a StatefulSet from a watch event, unless Echelon's own write has already stored a newer version.
-func (c *Cache) PutSet(set *group.Set) {
-	c.edit(set.Namespace, func(idx *Index) []group.Key { return putSet(idx, set) })
+// PutWorkload stores a StatefulSet from a watch event, unless Echelon's own write has already stored a newer version.
+func (c *Cache) PutWorkload(w *workload.Workload) {
+	c.edit(w.Namespace, func(idx *Index) []group.Key { return putWorkload(idx, w) })
 }
 
-// RefreshSet stores a StatefulSet from the response to a request, unless the cache has since seen it deleted.
-func (c *Cache) RefreshSet(set *group.Set) {
-	c.edit(set.Namespace, func(idx *Index) []group.Key {
-		if idx.owners[set.UID] == nil {
+// RefreshWorkload stores a StatefulSet from the response to a request, unless the cache has since seen it deleted.
+func (c *Cache) RefreshWorkload(w *workload.Workload) {
+	c.edit(w.Namespace, func(idx *Index) []group.Key {
+		if idx.owners[w.UID] == nil {
 			return nil
 		}
-		return putSet(idx, set)
+		return putWorkload(idx, w)
 	})
 }
 
-func putSet(idx *Index, set *group.Set) []group.Key {
-	old := idx.sets[set.Name]
-	if old != nil && old.UID == set.UID && !kube.Newer(set.ResourceVersion, old.ResourceVersion) {
+func putWorkload(idx *Index, w *workload.Workload) []group.Key {
+	old := idx.workloads[w.Name]
+	if old != nil && old.UID == w.UID && !kube.Newer(w.ResourceVersion, old.ResourceVersion) {
 		return nil
 	}
-	keys := idx.affectedBySet(old)
-	if old != nil && old.Mirror != set.Mirror {
+	keys := idx.affectedByWorkload(old)
+	if old != nil && old.Mirror != w.Mirror {
 		keys = append(keys, groupsSharingReference(idx, old)...)
 	}
-	idx.PutSet(set)
-	return slices.Concat(keys, idx.affectedBySet(set), idx.affectedBySet(idx.former[set.Name].Set))
+	idx.PutWorkload(w)
+	return slices.Concat(keys, idx.affectedByWorkload(w), idx.affectedByWorkload(idx.former[w.Name].Workload))
 }
 
 // groupsSharingReference returns the groups that mirror the same reference as a StatefulSet. They have to compute the
 // reference's status again when that StatefulSet stops mirroring it, or changes while it has a share.
-func groupsSharingReference(idx *Index, set *group.Set) (keys []group.Key) {
-	for _, other := range idx.mirroring(set.Mirror) {
-		keys = append(keys, other.Key())
+func groupsSharingReference(idx *Index, w *workload.Workload) (keys []group.Key) {
+	for _, other := range idx.mirroring(w.Mirror) {
+		keys = append(keys, group.KeyOf(other))
 	}
 	return keys
 }
 
-// RemoveSet removes a StatefulSet after a watch event.
-func (c *Cache) RemoveSet(set *group.Set) {
-	c.edit(set.Namespace, func(idx *Index) []group.Key {
-		keys := append(idx.affectedBySet(idx.sets[set.Name]), groupsSharingReference(idx, set)...)
-		idx.removeSet(set.Name)
-		idx.remember(set, true)
+// RemoveWorkload removes a StatefulSet after a watch event.
+func (c *Cache) RemoveWorkload(w *workload.Workload) {
+	c.edit(w.Namespace, func(idx *Index) []group.Key {
+		keys := append(idx.affectedByWorkload(idx.workloads[w.Name]), groupsSharingReference(idx, w)...)
+		idx.removeWorkload(w.Name)
+		idx.remember(w, true)
 		return keys
 	})
 }
 
-// ReplaceSets replaces the StatefulSets of a scope with a complete list.
-func (c *Cache) ReplaceSets(scope string, all []*group.Set) {
-	replace(c, scope, all, func(s *group.Set) string { return s.Namespace }, func(idx *Index, sets []*group.Set) {
-		c.relists++
-		gone := maps.Clone(idx.sets)
-		for _, set := range sets {
-			delete(gone, set.Name)
-			idx.PutSet(set)
-		}
-		for name, set := range gone {
-			idx.removeSet(name)
-			idx.remember(set, false)
-		}
-	})
+// ReplaceWorkloads replaces the StatefulSets of a scope with a complete list.
+func (c *Cache) ReplaceWorkloads(scope string, all []*workload.Workload) {
+	replace(c, scope, all, func(w *workload.Workload) string { return w.Namespace },
+		func(idx *Index, workloads []*workload.Workload) {
+			c.relists++
+			gone := maps.Clone(idx.workloads)
+			for _, w := range workloads {
+				delete(gone, w.Name)
+				idx.PutWorkload(w)
+			}
+			for name, w := range gone {
+				idx.removeWorkload(name)
+				idx.remember(w, false)
+			}
+		})
 }
 
 // PutPod stores a pod from a watch event.
-func (c *Cache) PutPod(pod *group.Pod) {
+func (c *Cache) PutPod(pod *workload.Pod) {
 	c.edit(pod.Namespace, func(idx *Index) []group.Key { return putPod(idx, pod) })
 }
 
 // RefreshPod updates a pod with what a request has shown, unless the cache has since seen the pod deleted.
-func (c *Cache) RefreshPod(namespace, name string, uid types.UID, refresh func(group.Pod) *group.Pod) {
+func (c *Cache) RefreshPod(namespace, name string, uid types.UID, refresh func(workload.Pod) *workload.Pod) {
 	c.edit(namespace, func(idx *Index) []group.Key {
 		if old := idx.pods[name]; old != nil && old.UID == uid {
 			return putPod(idx, refresh(*old))
@@ -160,7 +163,7 @@ func (c *Cache) RefreshPod(namespace, name string, uid types.UID, refresh func(g
 	})
 }
 
-func putPod(idx *Index, pod *group.Pod) []group.Key {
+func putPod(idx *Index, pod *workload.Pod) []group.Key {
 	if old := idx.pods[pod.Name]; old != nil && old.UID == pod.UID {
 		if kube.Newer(old.ResourceVersion, pod.ResourceVersion) {
 			return nil
@@ -172,7 +175,7 @@ func putPod(idx *Index, pod *group.Pod) []group.Key {
 }
 
 // RemovePod removes a pod after a watch event.
-func (c *Cache) RemovePod(pod *group.Pod) {
+func (c *Cache) RemovePod(pod *workload.Pod) {
 	c.edit(pod.Namespace, func(idx *Index) []group.Key {
 		old := idx.pods[pod.Name]
 		if old == nil {
@@ -184,11 +187,12 @@ func (c *Cache) RemovePod(pod *group.Pod) {
 }
 
 // ReplacePods replaces the pods of a scope with a complete list.
-func (c *Cache) ReplacePods(scope string, all []*group.Pod) {
-	replace(c, scope, all, func(pod *group.Pod) string { return pod.Namespace }, func(idx *Index, pods []*group.Pod) {
-		c.relists++
-		idx.SetPods(pods)
-	})
+func (c *Cache) ReplacePods(scope string, all []*workload.Pod) {
+	replace(c, scope, all, func(pod *workload.Pod) string { return pod.Namespace },
+		func(idx *Index, pods []*workload.Pod) {
+			c.relists++
+			idx.SetPods(pods)
+		})
 }
 
 // WakeNodes reports every group that has a pod on one of the nodes as changed.
@@ -208,13 +212,13 @@ func (c *Cache) WakeNodes(names []string) {
 	}
 }
 
-// View returns a group as the cache has it, without its ledgers. members are the zones that its ledger lists.
-func (c *Cache) View(key group.Key, members ...group.Member) *budget.View {
+// Snapshot returns a group as the cache has it, without its ledgers. members are the zones that its ledger lists.
+func (c *Cache) Snapshot(key group.Key, members ...ledger.Member) *group.Snapshot {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	v := c.read(key.Namespace).View(key, members...)
-	v.BudgetsErr = c.budgetsErrFor(key.Namespace)
-	return v
+	snap := c.read(key.Namespace).Snapshot(key, members...)
+	snap.BudgetsErr = c.budgetsErrFor(key.Namespace)
+	return snap
 }
 
 // Keys returns the key of every group.
@@ -227,24 +231,33 @@ func (c *Cache) Keys() (keys []group.Key) {
 	return keys
 }
 
-// Set returns a StatefulSet, or nil.
-func (c *Cache) Set(namespace, name string) *group.Set {
+// Workload returns a StatefulSet, or nil.
+func (c *Cache) Workload(namespace, name string) *workload.Workload {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.read(namespace).sets[name]
+	return c.read(namespace).workloads[name]
+}
+
+// Owner returns the workload that owns a pod, given the UID in the pod's owner reference. It returns nil if the cache
+// does not have that workload.
+func (c *Cache) Owner(namespace, pod string, owner types.UID) *workload.Workload {
+	if w := c.Workload(namespace, workload.NameOf(pod)); w != nil && w.UID == owner {
+		return w
+	}
+	return nil
 }
 
 // Mirroring returns the StatefulSets of a scope that mirror a reference.
-func (c *Cache) Mirroring(scope string, ref group.Ref) (sets []*group.Set) {
+func (c *Cache) Mirroring(scope string, ref settings.Ref) (workloads []*workload.Workload) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	if scope != "" {
 		return c.read(scope).mirroring(ref)
 	}
 	for _, idx := range c.namespaces {
-		sets = append(sets, idx.mirroring(ref)...)
+		workloads = append(workloads, idx.mirroring(ref)...)
 	}
-	return sets
+	return workloads
 }
 
 // Relists returns how often the cache was refilled from a complete list. Each time, it may have missed changes.

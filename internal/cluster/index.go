@@ -10,29 +10,32 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // Index holds one namespace's objects. It is indexed so that the cost of a group's view depends only on the size of
 // that group.
 type Index struct {
-	sets    map[string]*group.Set
-	owners  map[types.UID]*group.Set
-	groups  buckets[group.Key]
-	labels  buckets[group.Label]
-	mirrors buckets[group.Ref]
+	workloads map[string]*workload.Workload
+	owners    map[types.UID]*workload.Workload
+	groups    buckets[group.Key]
+	labels    buckets[workload.Label]
+	mirrors   buckets[settings.Ref]
 
-	pods map[string]*group.Pod
-	// podsBySet holds the pods by the StatefulSet that their name points to, sorted by ordinal. A change replaces the
+	pods map[string]*workload.Pod
+	// podsByWorkload holds the pods by the StatefulSet that their name points to, sorted by ordinal. A change replaces the
 	// slice, because views share it.
-	podsBySet map[string][]*group.Pod
+	podsByWorkload map[string][]*workload.Pod
 
-	former map[string]formerSet
+	former map[string]formerWorkload
 	pruned time.Time
 
 	budgets  map[string]StoredBudget
-	selected buckets[group.Label] // Each budget is under one label of its selector.
+	selected buckets[workload.Label] // Each budget is under one label of its selector.
 }
 
 // buckets holds sets of names.
@@ -54,87 +57,81 @@ func (b buckets[K]) remove(key K, name string) {
 
 // NewIndex makes an empty Index.
 func NewIndex() *Index {
-	return &Index{sets: map[string]*group.Set{}, owners: map[types.UID]*group.Set{},
-		groups: buckets[group.Key]{}, labels: buckets[group.Label]{}, mirrors: buckets[group.Ref]{},
-		pods: map[string]*group.Pod{}, podsBySet: map[string][]*group.Pod{}, former: map[string]formerSet{},
-		budgets: map[string]StoredBudget{}, selected: buckets[group.Label]{}}
+	return &Index{workloads: map[string]*workload.Workload{}, owners: map[types.UID]*workload.Workload{},
+		groups: buckets[group.Key]{}, labels: buckets[workload.Label]{}, mirrors: buckets[settings.Ref]{},
+		pods: map[string]*workload.Pod{}, podsByWorkload: map[string][]*workload.Pod{}, former: map[string]formerWorkload{},
+		budgets: map[string]StoredBudget{}, selected: buckets[workload.Label]{}}
 }
 
-// PutSet adds or replaces a StatefulSet.
-func (idx *Index) PutSet(set *group.Set) {
-	if old := idx.sets[set.Name]; old != nil && old.Key() != set.Key() {
+// PutWorkload adds or replaces a StatefulSet.
+func (idx *Index) PutWorkload(w *workload.Workload) {
+	if old := idx.workloads[w.Name]; old != nil && group.KeyOf(old) != group.KeyOf(w) {
 		idx.remember(old, false)
 	}
-	idx.removeSet(set.Name)
-	idx.sets[set.Name], idx.owners[set.UID] = set, set
-	idx.editBuckets(set, buckets[group.Key].add, buckets[group.Label].add, buckets[group.Ref].add)
+	idx.removeWorkload(w.Name)
+	idx.workloads[w.Name], idx.owners[w.UID] = w, w
+	idx.editBuckets(w, buckets[group.Key].add, buckets[workload.Label].add, buckets[settings.Ref].add)
 }
 
-func (idx *Index) removeSet(name string) {
-	if set := idx.sets[name]; set != nil {
-		delete(idx.sets, name)
-		delete(idx.owners, set.UID)
-		idx.editBuckets(set, buckets[group.Key].remove, buckets[group.Label].remove, buckets[group.Ref].remove)
+func (idx *Index) removeWorkload(name string) {
+	if w := idx.workloads[name]; w != nil {
+		delete(idx.workloads, name)
+		delete(idx.owners, w.UID)
+		idx.editBuckets(w, buckets[group.Key].remove, buckets[workload.Label].remove, buckets[settings.Ref].remove)
 	}
 }
 
 type bucketEdit[K comparable] func(buckets[K], K, string)
 
 func (idx *Index) editBuckets(
-	set *group.Set, byGroup bucketEdit[group.Key], byLabel bucketEdit[group.Label], byRef bucketEdit[group.Ref],
+	w *workload.Workload, byGroup bucketEdit[group.Key], byLabel bucketEdit[workload.Label],
+	byRef bucketEdit[settings.Ref],
 ) {
-	byGroup(idx.groups, set.Key(), set.Name)
-	for _, label := range set.Labels {
-		byLabel(idx.labels, label, set.Name)
+	byGroup(idx.groups, group.KeyOf(w), w.Name)
+	for _, label := range w.Labels {
+		byLabel(idx.labels, label, w.Name)
 	}
-	if !set.Mirror.IsZero() {
-		byRef(idx.mirrors, set.Mirror.Canonical(), set.Name)
+	if !w.Mirror.IsZero() {
+		byRef(idx.mirrors, w.Mirror.Canonical(), w.Name)
 	}
 }
 
 // PutPod adds or replaces a pod. It keeps only pods that a StatefulSet owns or has orphaned.
-func (idx *Index) PutPod(pod *group.Pod) {
+func (idx *Index) PutPod(pod *workload.Pod) {
 	idx.removePod(pod.Name)
 	if pod.Owner != "" || pod.Orphan {
-		siblings := idx.podsBySet[setOf(pod)]
-		at, _ := slices.BinarySearchFunc(siblings, pod, byOrdinal)
+		siblings := idx.podsByWorkload[workload.NameOf(pod.Name)]
+		at, _ := slices.BinarySearchFunc(siblings, pod, workload.ByOrdinal)
 		idx.pods[pod.Name] = pod
-		idx.podsBySet[setOf(pod)] = slices.Concat(siblings[:at], []*group.Pod{pod}, siblings[at:])
+		idx.podsByWorkload[workload.NameOf(pod.Name)] = slices.Concat(siblings[:at], []*workload.Pod{pod}, siblings[at:])
 	}
 }
 
 func (idx *Index) removePod(name string) {
 	if pod := idx.pods[name]; pod != nil {
 		delete(idx.pods, name)
-		siblings := idx.podsBySet[setOf(pod)]
+		siblings := idx.podsByWorkload[workload.NameOf(pod.Name)]
 		at := slices.Index(siblings, pod)
-		idx.podsBySet[setOf(pod)] = slices.Concat(siblings[:at], siblings[at+1:])
+		idx.podsByWorkload[workload.NameOf(pod.Name)] = slices.Concat(siblings[:at], siblings[at+1:])
 		if len(siblings) == 1 {
-			delete(idx.podsBySet, setOf(pod))
+			delete(idx.podsByWorkload, workload.NameOf(pod.Name))
 		}
 	}
 }
 
 // SetPods replaces every pod.
-func (idx *Index) SetPods(pods []*group.Pod) {
-	idx.pods, idx.podsBySet = map[string]*group.Pod{}, map[string][]*group.Pod{}
+func (idx *Index) SetPods(pods []*workload.Pod) {
+	idx.pods, idx.podsByWorkload = map[string]*workload.Pod{}, map[string][]*workload.Pod{}
 	for _, pod := range pods {
 		if pod.Owner != "" || pod.Orphan {
 			idx.pods[pod.Name] = pod
-			idx.podsBySet[setOf(pod)] = append(idx.podsBySet[setOf(pod)], pod)
+			idx.podsByWorkload[workload.NameOf(pod.Name)] = append(idx.podsByWorkload[workload.NameOf(pod.Name)], pod)
 		}
 	}
-	for _, siblings := range idx.podsBySet {
-		slices.SortFunc(siblings, byOrdinal)
+	for _, siblings := range idx.podsByWorkload {
+		slices.SortFunc(siblings, workload.ByOrdinal)
 	}
 }
-
-func setOf(pod *group.Pod) string {
-	name, _, _ := group.SplitPodName(pod.Name)
-	return name
-}
-
-func byOrdinal(a, b *group.Pod) int { return cmp.Compare(a.Ordinal, b.Ordinal) }
 
 // PutBudget adds or replaces a budget.
 func (idx *Index) PutBudget(b StoredBudget) {
@@ -153,13 +150,13 @@ func (idx *Index) removeBudget(name string) {
 // Keys returns the key of every group.
 func (idx *Index) Keys() []group.Key { return slices.Collect(maps.Keys(idx.groups)) }
 
-// View returns a group without its ledgers. members are the zones that its ledger lists.
-func (idx *Index) View(key group.Key, members ...group.Member) *budget.View {
-	v := &budget.View{Group: group.Group{Key: key}}
+// Snapshot returns a group without its ledgers. members are the zones that its ledger lists.
+func (idx *Index) Snapshot(key group.Key, members ...ledger.Member) *group.Snapshot {
+	snap := &group.Snapshot{Key: key}
 	matched := map[string]bool{}
 	for name := range idx.groups[key] {
 		z := idx.zone(name)
-		v.Zones = append(v.Zones, z)
+		snap.Zones = append(snap.Zones, z)
 		if len(idx.budgets) > 0 {
 			idx.match(z.Labels, matched)
 			for _, pod := range z.Pods {
@@ -168,51 +165,51 @@ func (idx *Index) View(key group.Key, members ...group.Member) *budget.View {
 		}
 	}
 	for _, m := range members {
-		if m.IsLocal() && !m.Outside && !m.Forgotten && idx.sets[m.Name] == nil {
+		if m.IsLocal() && !m.Outside && !m.Forgotten && idx.workloads[m.Name] == nil {
 			idx.match(m.Labels, matched)
 		}
 	}
-	group.SortZones(v.Zones)
-	v.Sharers = idx.sharersOf(v.Zones)
+	group.SortZones(snap.Zones)
+	snap.Sharers = idx.sharersOf(snap.Zones)
 	outside := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(matched)) {
 		b := idx.budgets[name]
 		if b.Err != nil {
-			v.Invalid = append(v.Invalid, budget.Invalid{Name: name, Err: b.Err})
+			snap.Invalid = append(snap.Invalid, zpdb.Invalid{Name: name, Err: b.Err})
 		}
 		if b.Budget == nil {
 			continue
 		}
-		v.Budgets = append(v.Budgets, b.Budget)
-		for _, set := range idx.selectSets(b.Selector) {
-			if set.Key() != key && !outside[set.Name] {
-				outside[set.Name] = true
-				v.Outside = append(v.Outside, idx.zone(set.Name))
+		snap.Budgets = append(snap.Budgets, b.Budget)
+		for _, w := range idx.selectWorkloads(b.Selector) {
+			if group.KeyOf(w) != key && !outside[w.Name] {
+				outside[w.Name] = true
+				snap.Outside = append(snap.Outside, idx.zone(w.Name))
 			}
 		}
 	}
-	idx.addDeparted(v, members)
-	addDepartedSharers(v)
-	group.SortZones(v.Outside)
-	return v
+	idx.addAbsent(snap, members)
+	addAbsentSharers(snap)
+	group.SortZones(snap.Outside)
+	return snap
 }
 
 func (idx *Index) zone(name string) *group.Zone {
-	z := &group.Zone{Set: idx.sets[name], Pods: idx.podsBySet[name]}
-	if former, known := idx.former[name]; known && former.Key() != z.Key() {
-		z.Former = former.Key()
+	z := &group.Zone{Workload: idx.workloads[name], Pods: idx.podsByWorkload[name]}
+	if former, known := idx.former[name]; known && group.KeyOf(former.Workload) != z.Key() {
+		z.Former = group.KeyOf(former.Workload)
 	}
-	unowned := func(pod *group.Pod) bool { return pod.Owner != z.UID }
+	unowned := func(pod *workload.Pod) bool { return pod.Owner != z.UID }
 	if slices.ContainsFunc(z.Pods, unowned) {
-		z.Unowned = slices.DeleteFunc(slices.Clone(z.Pods), func(pod *group.Pod) bool { return !unowned(pod) })
+		z.Unowned = slices.DeleteFunc(slices.Clone(z.Pods), func(pod *workload.Pod) bool { return !unowned(pod) })
 		z.Pods = slices.DeleteFunc(slices.Clone(z.Pods), unowned)
 	}
 	return z
 }
 
 // match adds to matched the names of the budgets that select an object with these labels.
-func (idx *Index) match(labels group.Labels, matched map[string]bool) {
-	for name := range idx.selected[group.Label{}] {
+func (idx *Index) match(labels workload.Labels, matched map[string]bool) {
+	for name := range idx.selected[workload.Label{}] {
 		matched[name] = true
 	}
 	for _, label := range labels {
@@ -224,64 +221,65 @@ func (idx *Index) match(labels group.Labels, matched map[string]bool) {
 	}
 }
 
-func (idx *Index) selectSets(selector group.Labels) (sets []*group.Set) {
+func (idx *Index) selectWorkloads(selector workload.Labels) (workloads []*workload.Workload) {
 	if len(selector) == 0 {
-		return slices.Collect(maps.Values(idx.sets))
+		return slices.Collect(maps.Values(idx.workloads))
 	}
-	rarest := slices.MinFunc(selector, func(a, b group.Label) int {
+	rarest := slices.MinFunc(selector, func(a, b workload.Label) int {
 		return cmp.Compare(len(idx.labels[a]), len(idx.labels[b]))
 	})
 	for name := range idx.labels[rarest] {
-		if selector.Selects(idx.sets[name].Labels) {
-			sets = append(sets, idx.sets[name])
+		if selector.Selects(idx.workloads[name].Labels) {
+			workloads = append(workloads, idx.workloads[name])
 		}
 	}
-	return sets
+	return workloads
 }
 
 // affectedByPod returns the groups that have to know when a pod changes.
-func (idx *Index) affectedByPod(pod *group.Pod) []group.Key {
-	return append(idx.affectedBySet(idx.sets[setOf(pod)]), idx.affectedBySet(idx.former[setOf(pod)].Set)...)
+func (idx *Index) affectedByPod(pod *workload.Pod) []group.Key {
+	return append(idx.affectedByWorkload(idx.workloads[workload.NameOf(pod.Name)]),
+		idx.affectedByWorkload(idx.former[workload.NameOf(pod.Name)].Workload)...)
 }
 
-// affectedBySet returns the groups that have to know when a StatefulSet changes.
-func (idx *Index) affectedBySet(set *group.Set) []group.Key {
-	if set == nil {
+// affectedByWorkload returns the groups that have to know when a StatefulSet changes.
+func (idx *Index) affectedByWorkload(w *workload.Workload) []group.Key {
+	if w == nil {
 		return nil
 	}
-	keys, matched := []group.Key{set.Key()}, map[string]bool{}
-	if set.Shares() {
-		keys = append(keys, groupsSharingReference(idx, set)...)
+	keys, matched := []group.Key{group.KeyOf(w)}, map[string]bool{}
+	if w.Shares() {
+		keys = append(keys, groupsSharingReference(idx, w)...)
 	}
-	idx.match(set.Labels, matched)
+	idx.match(w.Labels, matched)
 	for name := range matched {
-		for _, peer := range idx.selectSets(idx.budgets[name].Selector) {
-			if peer.Key() != set.Key() {
-				keys = append(keys, peer.Key())
+		for _, peer := range idx.selectWorkloads(idx.budgets[name].Selector) {
+			if group.KeyOf(peer) != group.KeyOf(w) {
+				keys = append(keys, group.KeyOf(peer))
 			}
 		}
 	}
 	return keys
 }
 
-func (idx *Index) mirroring(ref group.Ref) (sets []*group.Set) {
+func (idx *Index) mirroring(ref settings.Ref) (workloads []*workload.Workload) {
 	for name := range idx.mirrors[ref.Canonical()] {
-		sets = append(sets, idx.sets[name])
+		workloads = append(workloads, idx.workloads[name])
 	}
-	return sets
+	return workloads
 }
 
-func (idx *Index) sharersOf(zones []*group.Zone) (sharers map[group.Ref][]*group.Set) {
+func (idx *Index) sharersOf(zones []*group.Zone) (sharers map[settings.Ref][]*workload.Workload) {
 	for _, z := range zones {
 		if !z.Shares() {
 			continue
 		}
 		if sharers == nil {
-			sharers = map[group.Ref][]*group.Set{}
+			sharers = map[settings.Ref][]*workload.Workload{}
 		}
-		sets := slices.DeleteFunc(idx.mirroring(z.Mirror), func(set *group.Set) bool { return !set.Shares() })
-		slices.SortFunc(sets, func(a, b *group.Set) int { return cmp.Compare(a.Name, b.Name) })
-		sharers[z.Mirror.Canonical()] = sets
+		workloads := slices.DeleteFunc(idx.mirroring(z.Mirror), func(w *workload.Workload) bool { return !w.Shares() })
+		slices.SortFunc(workloads, func(a, b *workload.Workload) int { return cmp.Compare(a.Name, b.Name) })
+		sharers[z.Mirror.Canonical()] = workloads
 	}
 	return sharers
 }

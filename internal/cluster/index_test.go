@@ -5,8 +5,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	ct "echelon.dev/echelon/test/clustertest"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -22,39 +24,39 @@ func newCluster(zones ...gt.ZoneBuilder) *ct.Cluster { return ct.New(func(group.
 func TestHowAListedZoneThatHasLeftAppearsInAView(t *testing.T) {
 	for name, tc := range map[string]struct {
 		change         func(*ct.Cluster)
-		departure      group.Departure
+		departure      ledger.Absence
 		replicas, pods int
 	}{
 		"a deleted zone has its size and no pod": {
-			func(c *ct.Cluster) { c.Delete(b.Missing(0, 1, 2)) }, group.Deleted, 3, 0,
+			func(c *ct.Cluster) { c.Delete(b.Missing(0, 1, 2)) }, ledger.Deleted, 3, 0,
 		},
 		"a deleted zone has its orphans": {
-			func(c *ct.Cluster) { c.Delete(orphans.Missing(1)) }, group.Deleted, 3, 2,
+			func(c *ct.Cluster) { c.Delete(orphans.Missing(1)) }, ledger.Deleted, 3, 2,
 		},
 		"a Job's pod with the zone's name is not its orphan": {
-			func(c *ct.Cluster) { c.Delete(orphans.Pod(0, gt.OfAJob)) }, group.Deleted, 3, 2,
+			func(c *ct.Cluster) { c.Delete(orphans.Pod(0, gt.OfAJob)) }, ledger.Deleted, 3, 2,
 		},
 		"a deleted zone has the size that the ledger missed": {func(c *ct.Cluster) {
 			c.Apply(b.Resized(5))
 			c.Delete(orphans)
-		}, group.Deleted, 5, 3},
+		}, ledger.Deleted, 5, 3},
 		"a zone whose deletion the watch missed has the ledger's size": {func(c *ct.Cluster) {
 			c.Apply(b.Resized(1))
-			c.ReplaceSets("", []*group.Set{a.Build().Set})
-		}, group.Deleted, 3, 3},
+			c.ReplaceWorkloads("", []*workload.Workload{a.Build().Workload})
+		}, ledger.Deleted, 3, 3},
 		"a relabelled zone has its present size": {
-			func(c *ct.Cluster) { c.Apply(b.InGroup("other").Resized(4)) }, group.Relabelled, 4, 3,
+			func(c *ct.Cluster) { c.Apply(b.InGroup("other").Resized(4)) }, ledger.Relabelled, 4, 3,
 		},
-		"a zone without the label is relabelled": {func(c *ct.Cluster) { c.Apply(b.Solo()) }, group.Relabelled, 3, 3},
+		"a zone without the label is relabelled": {func(c *ct.Cluster) { c.Apply(b.Solo()) }, ledger.Relabelled, 3, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(a, b)
 			tc.change(c)
-			v := c.View(db, a.Member(), b.Member())
-			require.Equal(t, []string{"a"}, gt.Names(v.Zones))
-			require.Equal(t, []string{"b"}, gt.Names(v.Departed))
-			z := v.Departed[0]
-			require.Equal(t, tc.departure, z.Departure)
+			snap := c.Snapshot(db, a.Member(), b.Member())
+			require.Equal(t, []string{"a"}, gt.Names(snap.Zones))
+			require.Equal(t, []string{"b"}, gt.Names(snap.Absent))
+			z := snap.Absent[0]
+			require.Equal(t, tc.departure, z.Absence)
 			require.Equal(t, tc.replicas, z.Replicas)
 			require.Len(t, z.Pods, tc.pods)
 			require.Equal(t, db, z.Key())
@@ -63,25 +65,25 @@ func TestHowAListedZoneThatHasLeftAppearsInAView(t *testing.T) {
 }
 
 func TestWhereAnAbsentMemberGoesInAView(t *testing.T) {
-	outside := func(m *group.Member) { m.Outside = true }
+	outside := func(m *ledger.Member) { m.Outside = true }
 	for name, tc := range map[string]struct {
-		edit                         func(*group.Member)
+		edit                         func(*ledger.Member)
 		departed, forgotten, foreign int
 	}{
-		"a zone of the group is departed":        {func(*group.Member) {}, 1, 0, 0},
-		"a forgotten zone does not count":        {func(m *group.Member) { m.Forgotten = true }, 0, 1, 0},
+		"a zone of the group is departed":        {func(*ledger.Member) {}, 1, 0, 0},
+		"a forgotten zone does not count":        {func(m *ledger.Member) { m.Forgotten = true }, 0, 1, 0},
 		"another group's zone stays outside":     {outside, 0, 0, 1},
-		"another group's forgotten zone is gone": {func(m *group.Member) { m.Outside, m.Forgotten = true, true }, 0, 0, 0},
-		"a zone that no budget selects is gone":  {func(m *group.Member) { m.Outside, m.Labels = true, nil }, 0, 0, 0},
-		"a zone in another cluster is not local": {func(m *group.Member) { m.Cluster = "west" }, 0, 0, 0},
+		"another group's forgotten zone is gone": {func(m *ledger.Member) { m.Outside, m.Forgotten = true, true }, 0, 0, 0},
+		"a zone that no budget selects is gone":  {func(m *ledger.Member) { m.Outside, m.Labels = true, nil }, 0, 0, 0},
+		"a zone in another cluster is not local": {func(m *ledger.Member) { m.Cluster = "west" }, 0, 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, member := newCluster(a), b.Member()
 			c.AddBudget()
 			tc.edit(&member)
-			v := c.View(db, member)
+			snap := c.Snapshot(db, member)
 			require.Equal(t, []int{tc.departed, tc.forgotten, tc.foreign},
-				[]int{len(v.Departed), len(v.Forgotten), len(v.Outside)})
+				[]int{len(snap.Absent), len(snap.Forgotten), len(snap.Outside)})
 		})
 	}
 }
@@ -90,36 +92,37 @@ func TestARecreatedZoneHasItsPodsOnlyOnceItHasAdoptedThem(t *testing.T) {
 	c := newCluster(a, b)
 	c.Delete(orphans)
 	c.Apply(orphans.Recreated())
-	v := c.View(db, a.Member(), b.Member())
-	require.Empty(t, v.Departed)
-	require.Empty(t, v.Zone("b").Pods)
-	require.Len(t, v.Zone("b").Unowned, 3)
+	snap := c.Snapshot(db, a.Member(), b.Member())
+	require.Empty(t, snap.Absent)
+	require.Empty(t, snap.Zone("b").Pods)
+	require.Len(t, snap.Zone("b").Unowned, 3)
 
 	c.Apply(b.Recreated())
-	require.True(t, c.View(db).Zone("b").AllReady())
+	require.True(t, c.Snapshot(db).Zone("b").AllReady())
 }
 
 func TestAZoneThatHasChangedItsGroupKnowsItsFormerGroup(t *testing.T) {
 	c := newCluster(a, b)
 	c.Apply(b.InGroup("other"))
-	require.Equal(t, db, c.View(ct.Key("other")).Zone("b").Former)
-	require.Zero(t, c.View(db).Zone("a").Former)
+	require.Equal(t, db, c.Snapshot(ct.Key("other")).Zone("b").Former)
+	require.Zero(t, c.Snapshot(db).Zone("a").Former)
 }
 
 func TestADeletedZoneKeepsItsShareUntilItIsForgotten(t *testing.T) {
-	sharing := func(z gt.ZoneBuilder) gt.ZoneBuilder { return z.Mirroring("fleet").Annotate(group.KeyShare, "1") }
+	sharing := func(z gt.ZoneBuilder) gt.ZoneBuilder { return z.Mirroring("fleet").Annotate(settings.KeyShare, "1") }
 	present, gone := sharing(b).Build(), sharing(a).Member()
-	sharers := func(v *budget.View) (names []string) {
-		for _, set := range v.Sharers[present.Mirror.Canonical()] {
-			names = append(names, set.Name)
+	sharers := func(snap *group.Snapshot) (names []string) {
+		for _, w := range snap.Sharers[present.Mirror.Canonical()] {
+			names = append(names, w.Name)
 		}
 		return names
 	}
 	c := newCluster(sharing(b))
-	require.Equal(t, []string{"a", "b"}, sharers(c.View(db, gone)))
-	require.Equal(t, []string{"a", "b"}, sharers(c.Compose(db, []*group.Set{present.Set}, present.Pods, gone)))
+	require.Equal(t, []string{"a", "b"}, sharers(c.Snapshot(db, gone)))
+	require.Equal(t, []string{"a", "b"},
+		sharers(c.Compose(db, []*workload.Workload{present.Workload}, present.Pods, gone)))
 	gone.Forgotten = true
-	require.Equal(t, []string{"b"}, sharers(c.View(db, gone)))
+	require.Equal(t, []string{"b"}, sharers(c.Snapshot(db, gone)))
 }
 
 func TestWhichChangesWakeTheGroupThatAZoneHasLeft(t *testing.T) {
@@ -134,7 +137,7 @@ func TestWhichChangesWakeTheGroupThatAZoneHasLeft(t *testing.T) {
 			func(c *ct.Cluster) { c.Apply(moved) }, func(c *ct.Cluster) { c.WakeNodes([]string{"n1"}) },
 		},
 		"a relabelled zone gets a marker": {func(c *ct.Cluster) { c.Apply(moved) }, func(c *ct.Cluster) {
-			require.NoError(t, c.WriteMarker(t.Context(), moved.Build().Set, group.Marker{Group: "other"}))
+			require.NoError(t, c.WriteMarker(t.Context(), moved.Build().Workload, workload.Marker{Group: "other"}))
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

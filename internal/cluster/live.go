@@ -7,27 +7,30 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/selection"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/panics"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Live returns a group with its StatefulSets and pods as the API server has
 // them now, without its ledgers. Budgets come from the cache.
-func (c *Cluster) Live(ctx context.Context, key group.Key, members ...group.Member) (*budget.View, error) {
-	assumed := c.View(key, members...)
+func (c *Cluster) Live(ctx context.Context, key group.Key, members ...ledger.Member) (*group.Snapshot, error) {
+	assumed := c.Snapshot(key, members...)
 	// The queries depend on the group's zones, so the lists are repeated if the group has changed.
 	for range 4 {
-		setQueries, podQuery := setQueries(assumed), podQuery(assumed)
+		setQueries, podQuery := workloadQueries(assumed), podQuery(assumed)
 		live, err := c.list(ctx, key, members, setQueries, podQuery)
 		if err != nil && ctx.Err() != nil {
 			// All the lists fail when the context ends. The message should not depend on which one noticed first.
@@ -45,24 +48,24 @@ func (c *Cluster) Live(ctx context.Context, key group.Key, members ...group.Memb
 }
 
 // queriesCover reports whether the queries that were sent cover the group as it turned out to be.
-func queriesCover(sets []metav1.ListOptions, pods string, live *budget.View) bool {
+func queriesCover(sets []metav1.ListOptions, pods string, live *group.Snapshot) bool {
 	notSent := func(query metav1.ListOptions) bool { return !slices.Contains(sets, query) }
-	return len(live.Listed()) == 0 || (podQuery(live) == pods && !slices.ContainsFunc(setQueries(live), notSent))
+	return len(live.Listed()) == 0 || (podQuery(live) == pods && !slices.ContainsFunc(workloadQueries(live), notSent))
 }
 
-func setQueries(v *budget.View) []metav1.ListOptions {
-	own := group.LabelsOf(map[string]string{group.KeyGroup: v.Name})
+func workloadQueries(snap *group.Snapshot) []metav1.ListOptions {
+	own := workload.LabelsOf(map[string]string{settings.KeyGroup: snap.Name})
 	queries := []metav1.ListOptions{{LabelSelector: labels.Set(own.Map()).String()}}
-	if v.Solo {
-		queries[0] = byName(v.Name)
+	if snap.Ungrouped {
+		queries[0] = byName(snap.Name)
 	}
-	for _, z := range v.Listed() {
-		if z.Departure != "" {
+	for _, z := range snap.Listed() {
+		if z.Absence != "" {
 			queries = append(queries, byName(z.Name))
 		}
 	}
-	for _, b := range v.Budgets {
-		if v.Solo || !own.Selects(b.Selector) {
+	for _, b := range snap.Budgets {
+		if snap.Ungrouped || !own.Selects(b.Selector) {
 			queries = append(queries, metav1.ListOptions{LabelSelector: labels.Set(b.Selector.Map()).String()})
 		}
 	}
@@ -75,8 +78,8 @@ func byName(name string) metav1.ListOptions {
 
 // podQuery returns one selector that covers every zone, so that a single list shows all their pods at the same
 // moment.
-func podQuery(v *budget.View) string {
-	zones := v.Listed()
+func podQuery(snap *group.Snapshot) string {
+	zones := snap.Listed()
 	if len(zones) == 0 {
 		return ""
 	}
@@ -93,27 +96,27 @@ func podQuery(v *budget.View) string {
 		}
 	}
 	if selector.Empty() {
-		return appsv1.StatefulSetPodNameLabel
+		return workload.PodLabel
 	}
 	return selector.String()
 }
 
 func (c *Cluster) list(
-	ctx context.Context, key group.Key, members []group.Member, setQueries []metav1.ListOptions, podQuery string,
-) (*budget.View, error) {
-	var pods []*group.Pod
-	sets := make([][]*group.Set, len(setQueries))
+	ctx context.Context, key group.Key, members []ledger.Member, setQueries []metav1.ListOptions, podQuery string,
+) (*group.Snapshot, error) {
+	var pods []*workload.Pod
+	workloads := make([][]*workload.Workload, len(setQueries))
 	requests, ctx := errgroup.WithContext(ctx)
 	for i, query := range setQueries {
 		requests.Go(panics.Catching(func() error {
-			list, err := c.Apps.StatefulSets(key.Namespace).List(ctx, query)
+			list, err := c.Workloads.Source(key.Namespace).List(ctx, query)
 			if err != nil {
 				return fmt.Errorf("listing the StatefulSets of %s: %w", key.Name, err)
 			}
-			for j := range list.Items {
-				sets[i] = append(sets[i], c.trimmed(&list.Items[j]))
-			}
-			return nil
+			return meta.EachListItem(list, func(object runtime.Object) error {
+				workloads[i] = append(workloads[i], c.trimmed(object))
+				return nil
+			})
 		}))
 	}
 	if podQuery != "" {
@@ -127,64 +130,66 @@ func (c *Cluster) list(
 	if err := requests.Wait(); err != nil {
 		return nil, err
 	}
-	return c.Compose(key, slices.Concat(sets...), pods, members...), nil
+	return c.Compose(key, slices.Concat(workloads...), pods, members...), nil
 }
 
-// trimmed converts a StatefulSet. If the cache has the same version, it returns that, to save parsing the settings
-// again.
-func (c *Cache) trimmed(sts *appsv1.StatefulSet) *group.Set {
-	cached := c.Set(sts.Namespace, sts.Name)
-	if cached != nil && cached.UID == sts.UID && cached.ResourceVersion == sts.ResourceVersion {
+// trimmed converts a workload. If the cache has the same version, it returns that, to save parsing the settings again.
+func (c *Cluster) trimmed(object runtime.Object) *workload.Workload {
+	read, _ := meta.Accessor(object) // Every workload has metadata.
+	cached := c.Workload(read.GetNamespace(), read.GetName())
+	if cached != nil && cached.UID == read.GetUID() && cached.ResourceVersion == read.GetResourceVersion() {
 		return cached
 	}
-	return group.SetOf(sts)
+	return c.Workloads.Trim(object)
 }
 
 // Compose builds a view from objects that were just read, and from the cached budgets.
-func (c *Cache) Compose(key group.Key, sets []*group.Set, pods []*group.Pod, members ...group.Member) *budget.View {
+func (c *Cache) Compose(
+	key group.Key, workloads []*workload.Workload, pods []*workload.Pod, members ...ledger.Member,
+) *group.Snapshot {
 	live := NewIndex()
 	live.SetPods(pods)
-	for _, set := range sets {
+	for _, w := range workloads {
 		// A StatefulSet can be in several lists, which were made at different moments.
-		if other := live.sets[set.Name]; other == nil || kube.Newer(set.ResourceVersion, other.ResourceVersion) {
-			live.PutSet(set)
+		if other := live.workloads[w.Name]; other == nil || kube.Newer(w.ResourceVersion, other.ResourceVersion) {
+			live.PutWorkload(w)
 		}
-		c.RefreshSet(set)
+		c.RefreshWorkload(w)
 	}
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	cached := c.read(key.Namespace)
 	live.budgets, live.selected, live.former = cached.budgets, cached.selected, cached.former
-	v := live.View(key, members...)
-	if len(v.Sharers) > 0 {
+	snap := live.Snapshot(key, members...)
+	if len(snap.Sharers) > 0 {
 		// The lists leave out the zones of other groups that share a reference, so those come from the cache.
-		for _, sets := range cached.sharersOf(v.Zones) {
-			for _, set := range sets {
-				if set.Key() != key && live.sets[set.Name] == nil {
-					live.PutSet(set)
+		for _, workloads := range cached.sharersOf(snap.Zones) {
+			for _, w := range workloads {
+				if group.KeyOf(w) != key && live.workloads[w.Name] == nil {
+					live.PutWorkload(w)
 				}
 			}
 		}
-		v.Sharers = live.sharersOf(v.Zones)
-		addDepartedSharers(v)
+		snap.Sharers = live.sharersOf(snap.Zones)
+		addAbsentSharers(snap)
 	}
-	v.BudgetsErr = c.budgetsErrFor(key.Namespace)
-	return v
+	snap.BudgetsErr = c.budgetsErrFor(key.Namespace)
+	return snap
 }
 
 // confirmPods lists metadata only, and fetches the pods that the cache does not have at that version.
-func (c *Cluster) confirmPods(ctx context.Context, namespace, selector string) ([]*group.Pod, error) {
+func (c *Cluster) confirmPods(ctx context.Context, namespace, selector string) ([]*workload.Pod, error) {
 	list, err := c.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(namespace).
 		List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
 		return nil, err
 	}
-	pods := make([]*group.Pod, len(list.Items))
+	pods := make([]*workload.Pod, len(list.Items))
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(parallelRequests)
 	for i := range list.Items {
 		item := &list.Items[i]
-		if !group.CanBeInZone(item) {
+		if !workload.CanBeInZone(item) {
 			continue
 		}
 		cached := c.Pod(namespace, item.Name)
@@ -198,34 +203,34 @@ func (c *Cluster) confirmPods(ctx context.Context, namespace, selector string) (
 		}))
 	}
 	err = requests.Wait()
-	return slices.DeleteFunc(pods, func(pod *group.Pod) bool { return pod == nil }), err
+	return slices.DeleteFunc(pods, func(pod *workload.Pod) bool { return pod == nil }), err
 }
 
 // Pod returns a StatefulSet's pod, or nil.
-func (c *Cache) Pod(namespace, name string) *group.Pod {
+func (c *Cache) Pod(namespace, name string) *workload.Pod {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.read(namespace).pods[name]
 }
 
 // GetPod reads a pod from the API server. It returns nil if the pod does not exist.
-func (c *Cluster) GetPod(ctx context.Context, namespace, name string) (*group.Pod, error) {
+func (c *Cluster) GetPod(ctx context.Context, namespace, name string) (*workload.Pod, error) {
 	pod, err := c.Core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil, ignoreNotFound(err)
 	}
-	return group.PodOf(pod), nil
+	return workload.PodOf(pod), nil
 }
 
-// GetSet reads a StatefulSet from the API server. It returns nil if the StatefulSet does not exist.
-func (c *Cluster) GetSet(ctx context.Context, namespace, name string) (*group.Set, error) {
-	sts, err := c.Apps.StatefulSets(namespace).Get(ctx, name, metav1.GetOptions{})
+// GetWorkload reads a StatefulSet from the API server. It returns nil if the StatefulSet does not exist.
+func (c *Cluster) GetWorkload(ctx context.Context, namespace, name string) (*workload.Workload, error) {
+	object, err := c.Workloads.Get(ctx, namespace, name)
 	if err != nil {
 		return nil, ignoreNotFound(err)
 	}
-	set := c.trimmed(sts)
-	c.RefreshSet(set)
-	return set, nil
+	w := c.trimmed(object)
+	c.RefreshWorkload(w)
+	return w, nil
 }
 
 func ignoreNotFound(err error) error {

@@ -8,15 +8,16 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // Kinds tells when a CRD is served. discovery.Layer implements it.
@@ -45,7 +46,7 @@ func (c *Cluster) Watch(
 	}
 	for _, scope := range scopes {
 		start(func(synced func()) {
-			c.watchSets(ctx, scope, synced, c.watchErrorHandler("statefulsets", scopes, synced))
+			c.watchWorkloads(ctx, scope, synced, c.watchErrorHandler("statefulsets", scopes, synced))
 		})
 		start(func(synced func()) { c.watchPods(ctx, scope, synced, c.watchErrorHandler("pods", scopes, synced)) })
 		start(func(synced func()) { c.watchBudgets(ctx, scope, kinds, observed, synced) })
@@ -76,15 +77,16 @@ func (c *Cluster) watchErrorHandler(resource string, scopes []string, synced fun
 	}
 }
 
-func (c *Cluster) watchSets(ctx context.Context, scope string, synced func(), broken func(error)) {
-	kube.Watch[*appsv1.StatefulSet, *group.Set]{
-		Source: kube.From(c.Apps.StatefulSets(scope), ""),
-		Permission: kube.Permission{Verbs: "list watch", Group: appsv1.GroupName, Resource: "statefulsets",
+func (c *Cluster) watchWorkloads(ctx context.Context, scope string, synced func(), broken func(error)) {
+	resource := c.Workloads.Resource()
+	kube.Watch[runtime.Object, *workload.Workload]{
+		Source: c.Workloads.Source(scope),
+		Permission: kube.Permission{Verbs: "list watch", Group: resource.Group, Resource: resource.Resource,
 			Namespace: scope},
 		Consequence: withoutPermission,
-		Trim:        group.SetOf, Put: c.PutSet, Remove: c.RemoveSet,
-		Replace: func(all []*group.Set) {
-			c.ReplaceSets(scope, all)
+		Trim:        c.Workloads.Trim, Put: c.PutWorkload, Remove: c.RemoveWorkload,
+		Replace: func(all []*workload.Workload) {
+			c.ReplaceWorkloads(scope, all)
 			synced()
 		},
 		Broken: broken,
@@ -95,21 +97,21 @@ func (c *Cluster) watchSets(ctx context.Context, scope string, synced func(), br
 // list can have very many of those.
 type watchedPod struct {
 	namespace, name string
-	owned           *group.Pod
+	owned           *workload.Pod
 }
 
 func trimPod(pod *corev1.Pod) watchedPod {
 	watched := watchedPod{namespace: pod.Namespace, name: pod.Name}
-	if group.CanBeInZone(pod) {
-		watched.owned = group.PodOf(pod)
+	if workload.CanBeInZone(pod) {
+		watched.owned = workload.PodOf(pod)
 	}
 	return watched
 }
 
 func (c *Cluster) watchPods(ctx context.Context, scope string, synced func(), broken func(error)) {
-	remove := func(watched watchedPod) { c.RemovePod(&group.Pod{Namespace: watched.namespace, Name: watched.name}) }
+	remove := func(watched watchedPod) { c.RemovePod(&workload.Pod{Namespace: watched.namespace, Name: watched.name}) }
 	kube.Watch[*corev1.Pod, watchedPod]{
-		Source:      kube.From(c.Core.Pods(scope), appsv1.StatefulSetPodNameLabel),
+		Source:      kube.From(c.Core.Pods(scope), workload.PodLabel),
 		Permission:  kube.Permission{Verbs: "list watch", Resource: "pods", Namespace: scope},
 		Consequence: withoutPermission,
 		Trim:        trimPod,
@@ -122,7 +124,7 @@ func (c *Cluster) watchPods(ctx context.Context, scope string, synced func(), br
 		},
 		Remove: remove,
 		Replace: func(all []watchedPod) {
-			var owned []*group.Pod
+			var owned []*workload.Pod
 			for _, watched := range all {
 				if watched.owned != nil {
 					owned = append(owned, watched.owned)
@@ -140,9 +142,9 @@ func (c *Cluster) watchBudgets(
 	ctx context.Context, scope string, kinds Kinds, observed *prometheus.CounterVec, synced func(),
 ) {
 	permission := kube.Permission{
-		Verbs: "list watch", Group: budget.Resource.Group, Resource: budget.Resource.Resource, Namespace: scope,
+		Verbs: "list watch", Group: zpdb.Resource.Group, Resource: zpdb.Resource.Resource, Namespace: scope,
 	}
-	forbidden := fmt.Errorf("that %w; grant the operator %s", group.ErrForbidden, permission)
+	forbidden := fmt.Errorf("that %w; grant the operator %s", reason.ErrForbidden, permission)
 	count := func(results ...string) {
 		for _, result := range results {
 			observed.WithLabelValues(result).Inc()
@@ -160,7 +162,7 @@ func (c *Cluster) watchBudgets(
 		return b
 	}
 	for ; ctx.Err() == nil; kube.Sleep(ctx, kube.RecheckInterval, nil) {
-		kinds.AwaitServed(ctx, budget.Resource, absent)
+		kinds.AwaitServed(ctx, zpdb.Resource, absent)
 		if c.Permissions.Missing(ctx, permission) {
 			c.SetBudgetsErr(scope, forbidden)
 			continue
@@ -168,7 +170,7 @@ func (c *Cluster) watchBudgets(
 		attempt, stop := context.WithCancel(ctx)
 		listed := false
 		kube.Watch[*unstructured.Unstructured, StoredBudget]{
-			Source:      kube.From(c.Dynamic.Resource(budget.Resource).Namespace(scope), ""),
+			Source:      kube.From(c.Dynamic.Resource(zpdb.Resource).Namespace(scope), ""),
 			Permission:  permission,
 			Consequence: "restarts and evictions wait; scaling goes on",
 			Trim:        trim,

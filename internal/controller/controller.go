@@ -13,7 +13,9 @@ import (
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Cluster reads StatefulSets and pods from the cache, and writes them to the API server.
@@ -21,31 +23,31 @@ type Cluster interface {
 	Keys() []group.Key
 	Relists() int
 	TrackAbsentZones(absent []*group.Zone)
-	Mirroring(scope string, ref group.Ref) []*group.Set
+	Mirroring(scope string, ref settings.Ref) []*workload.Workload
 
-	SetReplicas(ctx context.Context, planned *group.Set, replicas int, dryRun bool) error
-	WriteLastDownscale(ctx context.Context, set *group.Set, at time.Time) error
-	WriteMarker(ctx context.Context, set *group.Set, marker group.Marker) error
-	AdvanceRevision(ctx context.Context, set *group.Set) error
-	DeletePod(ctx context.Context, pod *group.Pod) error
+	SetReplicas(ctx context.Context, planned *workload.Workload, replicas int, dryRun bool) error
+	WriteLastDownscale(ctx context.Context, w *workload.Workload, at time.Time) error
+	WriteMarker(ctx context.Context, w *workload.Workload, marker workload.Marker) error
+	AdvanceRevision(ctx context.Context, w *workload.Workload) error
+	DeletePod(ctx context.Context, pod *workload.Pod) error
 	MayWriteReadyTime(ctx context.Context, namespace string) bool
-	WriteReadyTime(ctx context.Context, pod *group.Pod, at time.Time) error
+	WriteReadyTime(ctx context.Context, pod *workload.Pod, at time.Time) error
 }
 
 // References reads the objects whose replica counts the zones mirror, and writes their status.
 type References interface {
-	Follow(key group.Key, refs []group.Ref)
-	Read(namespace string, ref group.Ref) group.Reading
-	Confirm(ctx context.Context, namespace string, ref group.Ref) group.Reading
-	Namespaced(namespace string, ref group.Ref) bool
-	WriteBack(namespace string, ref group.Ref, replicas int, wanted bool)
+	Follow(key group.Key, refs []settings.Ref)
+	Read(namespace string, ref settings.Ref) group.Reading
+	Confirm(ctx context.Context, namespace string, ref settings.Ref) group.Reading
+	Namespaced(namespace string, ref settings.Ref) bool
+	WriteBack(namespace string, ref settings.Ref, replicas int, wanted bool)
 }
 
 // Pods calls the delayed-downscale URL and the hooks.
 type Pods interface {
-	Delay(ctx context.Context, set *group.Set, ordinal int, url string) (time.Time, error)
-	Cancel(ctx context.Context, set *group.Set, ordinal int, url string) error
-	Ask(ctx context.Context, set *group.Set, ordinal int, url string, cancel bool) error
+	Delay(ctx context.Context, w *workload.Workload, ordinal int, url string) (time.Time, error)
+	Cancel(ctx context.Context, w *workload.Workload, ordinal int, url string) error
+	Ask(ctx context.Context, w *workload.Workload, ordinal int, url string, cancel bool) error
 }
 
 // Health runs a health query. If the query does not pass, the error is a group.ErrNotYet.
@@ -202,7 +204,7 @@ func (c *Controller) Started() bool {
 
 func (c *Controller) forget(key group.Key) {
 	c.References.Follow(key, nil)
-	c.Reporter.Report(&group.Group{Key: key}, nil, time.Now())
+	c.Reporter.Report(&group.Snapshot{Key: key}, nil, time.Now())
 	c.Metrics.forget(key)
 	c.board.Remove(key)
 }

@@ -16,7 +16,11 @@ import (
 	"echelon.dev/echelon/internal/controller"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
+	"echelon.dev/echelon/internal/workload"
 	ct "echelon.dev/echelon/test/clustertest"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -82,67 +86,75 @@ func (w *fakeWorld) history() []string {
 }
 
 // reasons returns the codes that the board shows for a group.
-func (w *fakeWorld) reasons(name string) (codes []group.Code) {
+func (w *fakeWorld) reasons(name string) (codes []reason.Code) {
 	for _, g := range w.controller.Board().Report(time.Now()).Groups {
-		for _, reason := range g.Reasons {
+		for _, why := range g.Reasons {
 			if g.Name == name {
-				codes = append(codes, reason.Code)
+				codes = append(codes, why.Code)
 			}
 		}
 	}
 	return codes
 }
 
-func (w *fakeWorld) Emit(set *group.Set, reason *group.Reason) {
+func (w *fakeWorld) Emit(wl *workload.Workload, why *reason.Reason) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.events = append(w.events, string(reason.Code)+" "+set.Name)
+	w.events = append(w.events, string(why.Code)+" "+wl.Name)
 }
 
-func (w *fakeWorld) SetReplicas(_ context.Context, set *group.Set, replicas int, dryRun bool) error {
+func (w *fakeWorld) SetReplicas(_ context.Context, wl *workload.Workload, replicas int, dryRun bool) error {
 	if dryRun {
 		return nil
 	}
-	err := w.perform("scale " + set.Name)
+	err := w.perform("scale " + wl.Name)
 	if err == nil {
-		w.Update(set, func(next *group.Set) { next.Replicas, next.Generation = replicas, next.Generation+1 })
+		w.Update(wl, func(next *workload.Workload) { next.Replicas, next.Generation = replicas, next.Generation+1 })
 	}
 	return err
 }
 
-func (w *fakeWorld) DeletePod(_ context.Context, pod *group.Pod) error {
+func (w *fakeWorld) DeletePod(_ context.Context, pod *workload.Pod) error {
 	err := w.perform("delete " + pod.Name)
 	w.RemovePod(pod)
 	return err
 }
 
-func (w *fakeWorld) Follow(key group.Key, _ []group.Ref) { _ = w.perform("follow " + key.Name) }
+func (w *fakeWorld) Follow(key group.Key, _ []settings.Ref) { _ = w.perform("follow " + key.Name) }
 
-func (w *fakeWorld) Delay(_ context.Context, set *group.Set, _ int, _ string) (time.Time, error) {
-	return gt.Now, w.perform("delay " + set.Name)
+func (w *fakeWorld) Delay(_ context.Context, wl *workload.Workload, _ int, _ string) (time.Time, error) {
+	return gt.Now, w.perform("delay " + wl.Name)
 }
 
-func (w *fakeWorld) Ask(_ context.Context, set *group.Set, _ int, _ string, _ bool) error {
-	return w.perform("ask " + set.Name)
+func (w *fakeWorld) Ask(_ context.Context, wl *workload.Workload, _ int, _ string, _ bool) error {
+	return w.perform("ask " + wl.Name)
 }
 
 func (w *fakeWorld) Check(_ context.Context, query string) error { return w.perform("query " + query) }
 
-func (w *fakeWorld) Confirm(_ context.Context, namespace string, ref group.Ref) group.Reading {
+func (w *fakeWorld) Confirm(_ context.Context, namespace string, ref settings.Ref) group.Reading {
 	return w.Read(namespace, ref)
 }
 
-func (*fakeWorld) Read(string, group.Ref) group.Reading {
+func (*fakeWorld) Read(string, settings.Ref) group.Reading {
 	return group.Reading{Known: true, Replicas: 3}
 }
 
-func (*fakeWorld) Namespaced(string, group.Ref) bool                               { return true }
-func (*fakeWorld) WriteBack(string, group.Ref, int, bool)                          {}
-func (*fakeWorld) Cancel(context.Context, *group.Set, int, string) error           { return nil }
-func (*fakeWorld) WriteLastDownscale(context.Context, *group.Set, time.Time) error { return nil }
-func (*fakeWorld) AdvanceRevision(context.Context, *group.Set) error               { return nil }
-func (*fakeWorld) MayWriteReadyTime(context.Context, string) bool                  { return false }
-func (*fakeWorld) WriteReadyTime(context.Context, *group.Pod, time.Time) error     { return nil }
+func (*fakeWorld) Namespaced(string, settings.Ref) bool { return true }
+
+func (*fakeWorld) WriteBack(string, settings.Ref, int, bool) {}
+
+func (*fakeWorld) Cancel(context.Context, *workload.Workload, int, string) error { return nil }
+
+func (*fakeWorld) WriteLastDownscale(context.Context, *workload.Workload, time.Time) error {
+	return nil
+}
+
+func (*fakeWorld) AdvanceRevision(context.Context, *workload.Workload) error { return nil }
+
+func (*fakeWorld) MayWriteReadyTime(context.Context, string) bool { return false }
+
+func (*fakeWorld) WriteReadyTime(context.Context, *workload.Pod, time.Time) error { return nil }
 
 func TestAPanicStaysInItsGroupAndItsWorkIsTriedAgain(t *testing.T) {
 	rolling, bystander := gt.Zone("a", 3).Released(), gt.Zone("x", 3).InGroup("other")
@@ -150,12 +162,13 @@ func TestAPanicStaysInItsGroupAndItsWorkIsTriedAgain(t *testing.T) {
 		zone       gt.ZoneBuilder
 		bug, event string
 	}{
-		"a panic in a reconcile":      {rolling, "follow db", "InternalError a"},
-		"a panic in an upscale":       {gt.Zone("a", 2).Mirroring("fleet"), "scale a", "InternalError a"},
-		"a panic in a downscale":      {gt.Zone("a", 4).Mirroring("fleet"), "scale a", "InternalError a"},
-		"a panic in a delay's call":   {gt.Zone("a", 4).Mirroring("fleet").Delayed("1h"), "delay a", "InternalError a"},
-		"a panic in a hook's call":    {rolling.Annotate(group.KeyBeforeRestartURL, gt.HookURL), "ask a", "InternalError a"},
-		"a panic in a health query":   {rolling.Annotate(group.KeyHealthQuery, "up"), "query up", "InternalError a"},
+		"a panic in a reconcile":    {rolling, "follow db", "InternalError a"},
+		"a panic in an upscale":     {gt.Zone("a", 2).Mirroring("fleet"), "scale a", "InternalError a"},
+		"a panic in a downscale":    {gt.Zone("a", 4).Mirroring("fleet"), "scale a", "InternalError a"},
+		"a panic in a delay's call": {gt.Zone("a", 4).Mirroring("fleet").Delayed("1h"), "delay a", "InternalError a"},
+		"a panic in a hook's call": {rolling.Annotate(settings.KeyBeforeRestartURL, gt.HookURL), "ask a",
+			"InternalError a"},
+		"a panic in a health query":   {rolling.Annotate(settings.KeyHealthQuery, "up"), "query up", "InternalError a"},
 		"a panic in a pod's deletion": {rolling, "delete a-0", "RequestFailed a"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -172,7 +185,7 @@ func TestAPanicStaysInItsGroupAndItsWorkIsTriedAgain(t *testing.T) {
 				require.Less(t, w.fix(), 20, "the work is retried with a backoff")
 				gt.Advance(time.Minute)
 				require.Contains(t, w.history(), tc.bug)
-				require.NotContains(t, w.reasons(gt.Group), group.InternalError)
+				require.NotContains(t, w.reasons(gt.Group), reason.InternalError)
 			})
 		})
 	}
@@ -181,20 +194,20 @@ func TestAPanicStaysInItsGroupAndItsWorkIsTriedAgain(t *testing.T) {
 func TestAPanicInAReconcileShowsInTheGroupsStatus(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := startElected(t, "follow db", []gt.ZoneBuilder{gt.Zone("a", 3)})
-		require.Equal(t, []group.Code{group.InternalError}, w.reasons(gt.Group))
+		require.Equal(t, []reason.Code{reason.InternalError}, w.reasons(gt.Group))
 	})
 }
 
 func TestANewGroupGetsItsLedgerAndMarkersAndThenCausesNoWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := startElected(t, "", []gt.ZoneBuilder{gt.Zone("a", 3), gt.Zone("b", 3)})
-		members := []group.Member{gt.Zone("a", 3).Member(), gt.Zone("b", 3).Member()}
+		members := []ledger.Member{gt.Zone("a", 3).Member(), gt.Zone("b", 3).Member()}
 		require.Equal(t, members, w.Ledger(t, ct.Key(gt.Group)).Members)
-		require.Equal(t, gt.Group, w.Set(gt.Namespace, "b").Marker.Group)
-		writes, version := w.Writes(), w.Set(gt.Namespace, "b").ResourceVersion
+		require.Equal(t, gt.Group, w.Workload(gt.Namespace, "b").Marker.Group)
+		writes, version := w.Writes(), w.Workload(gt.Namespace, "b").ResourceVersion
 		gt.Advance(time.Hour)
 		require.Equal(t, writes, w.Writes())
-		require.Equal(t, version, w.Set(gt.Namespace, "b").ResourceVersion)
+		require.Equal(t, version, w.Workload(gt.Namespace, "b").ResourceVersion)
 	})
 }
 
@@ -206,13 +219,13 @@ func TestARolloutGoesOnByItselfADayAfterAZoneWasDeleted(t *testing.T) {
 		w.Apply(a.Released())
 		gt.Advance(time.Second)
 		// The controller reads the ledger every few seconds while a zone is absent, so the test skips most of the day.
-		require.NoError(t, w.controller.Guard.Amend(t.Context(), ct.Key(gt.Group), func(v *budget.View) {
-			member, _ := v.Ledger.Member("b")
-			member.DepartedAt = time.Now().Add(time.Minute - 24*time.Hour)
-			v.Ledger.PutMember(member)
+		require.NoError(t, w.controller.Guard.Amend(t.Context(), ct.Key(gt.Group), func(snap *group.Snapshot) {
+			member, _ := snap.Ledger.Member("b")
+			member.AbsentSince = time.Now().Add(time.Minute - 24*time.Hour)
+			snap.Ledger.PutMember(member)
 		}))
 		gt.Advance(time.Minute - time.Second)
-		require.Contains(t, w.reasons(gt.Group), group.ZoneAbsent)
+		require.Contains(t, w.reasons(gt.Group), reason.ZoneAbsent)
 		require.NotContains(t, w.history(), "delete a-0")
 		gt.Advance(2 * time.Second)
 		require.Contains(t, w.history(), "delete a-0")

@@ -8,24 +8,25 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // startDownscale runs a downscale in the background. The caller must hold the memory's mutex.
 func (rec *reconciliation) startDownscale(zm *zoneMemory, step mirror.Step) {
 	mem, z := rec.mem, step.Zone
-	ctx, stop := context.WithTimeout(mem.term.expired, 2*group.ClaimLifetime)
+	ctx, stop := context.WithTimeout(mem.term.expired, 2*ledger.ClaimLifetime)
 	zm.write.running = true
 	zm.downscaleTo, zm.stopDownscale = step.Replicas, stop
 	rec.background(func() {
 		defer stop()
 		err := rec.downscale(ctx, step)
 		if err == nil {
-			rec.announce(z, scaledReason(group.ScaledDown, "down", step))
+			rec.announce(z, scaledReason(reason.ScaledDown, "down", step))
 		} else if errors.Is(ctx.Err(), context.Canceled) {
 			err = context.Canceled
 		}
@@ -45,14 +46,14 @@ func (c *Controller) downscale(ctx context.Context, step mirror.Step) error {
 	}
 	if z.Prepare {
 		// Try a dry run first, so that pods are not prepared again and again for a write that a policy refuses.
-		if err := c.Cluster.SetReplicas(ctx, z.Set, step.Replicas, true); err != nil {
+		if err := c.Cluster.SetReplicas(ctx, z.Workload, step.Replicas, true); err != nil {
 			return err
 		}
 	}
-	permit, err := c.Guard.Downscale(ctx, guard.Downscale{
-		Key: z.Key(), Zone: z.Name, UID: z.UID, From: z.Replicas, Shrink: step.Target.Shrink(step.Replicas),
-		Check: func(v *budget.View, live *group.Zone, leaving []int, now time.Time) *group.Reason {
-			if !step.StillValid(v, live, leaving, reading, now) {
+	permit, err := c.Guard.Downscale(ctx, guard.DownscaleRequest{
+		Key: z.Key(), Zone: z.Name, UID: z.UID, From: z.Replicas, Downscale: step.Target.Downscale(step.Replicas),
+		Check: func(snap *group.Snapshot, live *group.Zone, leaving []int, now time.Time) *reason.Reason {
+			if !step.StillValid(snap, live, leaving, reading, now) {
 				return guard.Changed(z.Name)
 			}
 			return nil
@@ -62,7 +63,7 @@ func (c *Controller) downscale(ctx context.Context, step mirror.Step) error {
 		return err
 	}
 	for {
-		if err := c.writeDownscale(ctx, permit, step.Replicas); !errors.Is(err, cluster.ErrLate) {
+		if err := c.writeDownscale(ctx, permit, step.Replicas); !errors.Is(err, workload.ErrLate) {
 			return err
 		}
 	}
@@ -77,8 +78,8 @@ func (c *Controller) writeDownscale(ctx context.Context, permit *guard.Permit, r
 	}
 	writeCtx, cancel := context.WithDeadline(ctx, permit.Deadline())
 	defer cancel()
-	err := c.Cluster.SetReplicas(writeCtx, permit.Zone.Set, replicas, false)
-	if refused(err) && !errors.Is(err, cluster.ErrLate) {
+	err := c.Cluster.SetReplicas(writeCtx, permit.Zone.Workload, replicas, false)
+	if refused(err) && !errors.Is(err, workload.ErrLate) {
 		c.Guard.Abandon(ctx, permit)
 	}
 	return err
@@ -95,5 +96,5 @@ func (c *Controller) confirmReference(ctx context.Context, z *group.Zone) group.
 // refused reports whether a write is certain not to have been stored.
 func refused(err error) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
-	return errors.Is(err, cluster.ErrChanged) || (answered && status.Status().Code < http.StatusInternalServerError)
+	return errors.Is(err, workload.ErrChanged) || (answered && status.Status().Code < http.StatusInternalServerError)
 }

@@ -7,16 +7,19 @@ import (
 	"slices"
 	"time"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // callHooks starts the hook calls and health queries that a plan needs.
 // isCurrent reports whether a ledger still has the decommission for which the calls were planned.
 func (rec *reconciliation) callHooks(
-	scheduler *group.HookScheduler, calls group.Calls, isCurrent func(group.Ledger) bool,
+	scheduler *podcall.Scheduler, calls podcall.Calls, isCurrent func(ledger.Ledger) bool,
 ) {
 	mem := rec.mem
 	rec.wakeAt(scheduler.Wake)
@@ -24,7 +27,7 @@ func (rec *reconciliation) callHooks(
 	defer mem.mu.Unlock()
 	maps.DeleteFunc(calls, scheduler.Obsolete)
 	for _, request := range scheduler.Due {
-		z := rec.view.Zone(request.Zone)
+		z := rec.snap.Zone(request.Zone)
 		if z == nil {
 			continue
 		}
@@ -39,12 +42,12 @@ func (rec *reconciliation) callHooks(
 }
 
 func (c *Controller) callHook(
-	ctx context.Context, z *group.Zone, request group.HookRequest, isCurrent func(group.Ledger) bool,
+	ctx context.Context, z *group.Zone, request podcall.HookRequest, isCurrent func(ledger.Ledger) bool,
 ) error {
 	switch request.Key {
-	case group.KeyHealthQuery:
+	case settings.KeyHealthQuery:
 		return c.Health.Check(ctx, request.URL)
-	case group.KeyDecommissionURL:
+	case settings.KeyDecommissionURL:
 		// This replica may have lost the election without knowing it. It must not start a decommission again that its
 		// successor has cancelled.
 		began := time.Now()
@@ -60,9 +63,10 @@ func (c *Controller) callHook(
 			return err
 		}
 	}
-	err := c.Pods.Ask(ctx, z.Set, request.Ordinal, request.URL, request.Cancel)
+	err := c.Pods.Ask(ctx, z.Workload, request.Ordinal, request.URL, request.Cancel)
 	if request.Former != "" {
-		if answer := c.Pods.Ask(ctx, z.Set, request.Ordinal, request.Former, true); errors.Is(answer, group.ErrNotYet) {
+		if answer := c.Pods.Ask(ctx, z.Workload, request.Ordinal, request.Former, true); errors.Is(answer,
+			podcall.ErrNotYet) {
 			return answer
 		}
 	}
@@ -83,21 +87,21 @@ type decommissionMemory struct {
 // inFlightUntil returns the time until which a call may still reach the pod that another process made before the
 // decommission last changed.
 func (rec *reconciliation) inFlightUntil(now time.Time) time.Time {
-	last, decommission := &rec.mem.decommission, rec.view.Ledger.Decommission
-	if zone, _, _ := group.SplitPodName(decommission.Pod); decommission.Pod != "" && !slices.Contains(last.zones, zone) {
+	last, decommission := &rec.mem.decommission, rec.snap.Ledger.Decommission
+	if zone := workload.NameOf(decommission.Pod); decommission.Pod != "" && !slices.Contains(last.zones, zone) {
 		last.ownsCalls = false // the decommission began in another group
 	}
 	switch {
-	case rec.view.LedgerErr != nil:
+	case rec.snap.LedgerErr != nil:
 	case decommission.Pod == "":
 		*last = decommissionMemory{ownsCalls: true}
-		for _, z := range rec.view.Zones {
+		for _, z := range rec.snap.Zones {
 			last.zones = append(last.zones, z.Name)
 		}
-	case !decommission.Cancelling && decommission.Since.Sub(rec.view.Ledger.CancelledAt) > group.ClaimLifetime:
+	case !decommission.Cancelling && decommission.Since.Sub(rec.snap.Ledger.CancelledAt) > ledger.ClaimLifetime:
 		last.inFlightUntil = time.Time{} // no call in the opposite direction can be in flight
 	case !decommission.Since.Equal(last.since) && (rec.Replicated || !last.ownsCalls):
-		last.since, last.inFlightUntil = decommission.Since, now.Add(group.ClaimLifetime)
+		last.since, last.inFlightUntil = decommission.Since, now.Add(ledger.ClaimLifetime)
 	}
 	return last.inFlightUntil
 }
@@ -114,8 +118,8 @@ func (rec *reconciliation) recordDecommission(ctx context.Context, step mirror.S
 	}
 	err := reading.Err
 	if err == nil {
-		decide := func(v *budget.View, now time.Time) error {
-			if v.LedgerErr != nil || !step.Record(v, reading, now) {
+		decide := func(snap *group.Snapshot, now time.Time) error {
+			if snap.LedgerErr != nil || !step.Record(snap, reading, now) {
 				return guard.Changed(z.Name)
 			}
 			return nil
@@ -123,8 +127,8 @@ func (rec *reconciliation) recordDecommission(ctx context.Context, step mirror.S
 		_, err = rec.Guard.Transact(ctx, guard.Transaction{Key: z.Key(), Tracked: true, Decide: decide})
 	}
 	if err == nil && step.DecommissionChange == mirror.End {
-		_, ordinal, _ := group.SplitPodName(rec.view.Ledger.Decommission.Pod)
-		rec.Reporter.Announce(z.Set, cancelledReason(z, []int{ordinal}))
+		ordinal := workload.OrdinalOf(rec.snap.Ledger.Decommission.Pod)
+		rec.Reporter.Announce(z.Workload, cancelledReason(z, []int{ordinal}))
 	}
 	rec.mem.mu.Lock()
 	defer rec.mem.mu.Unlock()
@@ -140,17 +144,17 @@ func (rec *reconciliation) recordDecommission(ctx context.Context, step mirror.S
 // recordCleanup stores the progress of the cleanup that follows an upscale.
 func (rec *reconciliation) recordCleanup(ctx context.Context, step mirror.Step) {
 	name := step.Zone.Name
-	planned := rec.view.Ledger.Zones
+	planned := rec.snap.Ledger.Zones
 	if step.Cleanup == planned[name].Cleanup {
 		return
 	}
-	err := rec.Guard.Amend(ctx, rec.view.Key, func(v *budget.View) {
-		for zone, record := range v.Ledger.Zones {
+	err := rec.Guard.Amend(ctx, rec.snap.Key, func(snap *group.Snapshot) {
+		for zone, record := range snap.Ledger.Zones {
 			if record.Cleanup != planned[zone].Cleanup && (zone == name || record.Cleanup.Running) {
 				return
 			}
 		}
-		v.Ledger.Edit(name, func(r *group.Record) { r.Cleanup = step.Cleanup })
+		snap.Ledger.Edit(name, func(r *ledger.Record) { r.Cleanup = step.Cleanup })
 	})
 	if err != nil {
 		rec.fail(name, "updating the ledger", err)

@@ -10,56 +10,61 @@ import (
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // syncLedger brings the ledgers up to date with the zones. The cache only tells whether anything has changed: a ledger
 // is changed only on the basis of what the API server returns.
 // It returns a view with the ledgers as they are stored. The reconcile's own view may be ahead of that.
-func (rec *reconciliation) syncLedger(ctx context.Context) (stored *budget.View) {
+func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapshot) {
 	mem := rec.mem
-	stored = rec.view
-	if gaps := rec.Cluster.Relists(); gaps != mem.gaps || rec.view.LedgerErr != nil {
+	stored = rec.snap
+	if gaps := rec.Cluster.Relists(); gaps != mem.gaps || rec.snap.LedgerErr != nil {
 		mem.gaps = gaps
 		mem.markStale()
 	}
-	if rec.view.LedgerErr != nil {
+	if rec.snap.LedgerErr != nil {
 		return stored
 	}
 	var observations map[string]mirror.Observation
-	observe := func(v *budget.View, now time.Time) error {
+	observe := func(snap *group.Snapshot, now time.Time) error {
 		if mem.term.elected {
-			observations = mirror.Observe(v, mem.observations, now)
+			observations = mirror.Observe(snap, mem.observations, now)
 		}
 		return nil
 	}
-	expected := *rec.view
-	lacksRecords := len(rec.view.MissingRecords()) > 0
-	expected.Prune(time.Now())
+	expected := *rec.snap
+	lacksRecords := len(rec.snap.MissingRecords()) > 0
+	ledgersync.Prune(&expected, time.Now())
 	_ = observe(&expected, time.Now())
 	// During a rollout the write can wait, because the next wave's write drops the claims of the previous wave.
-	canWait := reflect.DeepEqual(expected.Ledger.Zones, rec.view.Ledger.Zones) &&
-		(!mem.term.elected || slices.ContainsFunc(rec.view.Zones, (*group.Zone).Rolling))
+	canWait := reflect.DeepEqual(expected.Ledger.Zones, rec.snap.Ledger.Zones) &&
+		(!mem.term.elected || slices.ContainsFunc(rec.snap.Zones, (*group.Zone).Rolling))
 	apartFromMembers := expected
-	apartFromMembers.Ledger.Members = rec.view.Ledger.Members
-	upToDate := !lacksRecords && (canWait || apartFromMembers.SameLedgers(rec.view))
+	apartFromMembers.Ledger.Members = rec.snap.Ledger.Members
+	upToDate := !lacksRecords && (canWait || apartFromMembers.SameLedgers(rec.snap))
 	if upToDate && !rec.membersNeedWrite(&expected) {
-		mem.observations, rec.view = observations, &expected
+		mem.observations, rec.snap = observations, &expected
 		return stored
 	}
-	live, err := rec.Guard.Transact(ctx, guard.Transaction{Key: rec.view.Key, Decide: observe})
+	live, err := rec.Guard.Transact(ctx, guard.Transaction{Key: rec.snap.Key, Decide: observe})
 	switch {
-	case err != nil && upToDate && len(rec.view.Zones) > 0:
+	case err != nil && upToDate && len(rec.snap.Zones) > 0:
 		// Every write that takes a pod down also stores the list of zones, so the rest of the reconcile can continue.
-		mem.observations, rec.view = observations, &expected
-		rec.fail(rec.view.Zones[0].Name, "listing the zones in the ledger", err)
+		mem.observations, rec.snap = observations, &expected
+		rec.fail(rec.snap.Zones[0].Name, "listing the zones in the ledger", err)
 	case err != nil:
 		mem.markStale()
 		rec.continueWithoutLedger(err)
 	case live.LedgerErr != nil:
 		rec.continueWithoutLedger(live.LedgerErr)
-	case len(live.Zones) > 0 || len(rec.view.Zones) == 0:
-		mem.observations, rec.view, stored = observations, live, live
+	case len(live.Zones) > 0 || len(rec.snap.Zones) == 0:
+		mem.observations, rec.snap, stored = observations, live, live
 	}
 	return stored
 }
@@ -69,15 +74,15 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *budget.View)
 const upscaleRecordDelay = 3 * time.Second
 
 // membersNeedWrite reports whether the ledger's list of zones has to be written now.
-func (rec *reconciliation) membersNeedWrite(expected *budget.View) bool {
-	mem, stored := rec.mem, rec.view.Ledger.Members
-	if !mem.term.elected || slices.EqualFunc(expected.Ledger.Members, stored, group.Member.Equal) {
+func (rec *reconciliation) membersNeedWrite(expected *group.Snapshot) bool {
+	mem, stored := rec.mem, rec.snap.Ledger.Members
+	if !mem.term.elected || slices.EqualFunc(expected.Ledger.Members, stored, ledger.Member.Equal) {
 		mem.membersStaleSince = time.Time{}
 		return false
 	}
-	onlyScaledUp := slices.EqualFunc(expected.Ledger.Members, stored, func(next, old group.Member) bool {
+	onlyScaledUp := slices.EqualFunc(expected.Ledger.Members, stored, func(next, old ledger.Member) bool {
 		old.Replicas = max(old.Replicas, next.Replicas)
-		return next.Departure == "" && next.Equal(old)
+		return next.Absence == "" && next.Equal(old)
 	})
 	if mem.membersStaleSince.IsZero() {
 		mem.membersStaleSince = time.Now()
@@ -99,16 +104,16 @@ func (mem *groupMemory) markStale() {
 
 // undoPreparations starts putting back in service the pods that were prepared for a downscale that will not happen.
 func (rec *reconciliation) undoPreparations() {
-	mem, key, now := rec.mem, rec.view.Key, time.Now()
+	mem, key, now := rec.mem, rec.snap.Key, time.Now()
 	mem.mu.Lock()
 	defer mem.mu.Unlock()
-	for _, z := range rec.view.Zones {
+	for _, z := range rec.snap.Zones {
 		j := &mem.zone(z).undo
-		if rec.view.PreparedWithoutIntent(z).IsZero() {
+		if budget.PreparedWithoutIntent(rec.snap, z).IsZero() {
 			*j = job{running: j.running}
 			continue
 		}
-		if !j.due(now) || now.Before(rec.view.Ledger.Zones[z.Name].CancellingUntil) || rec.view.LedgerErr != nil {
+		if !j.due(now) || now.Before(rec.snap.Ledger.Zones[z.Name].CancellingUntil) || rec.snap.LedgerErr != nil {
 			rec.explain(j.reason)
 			if j.retryAt.After(now) {
 				rec.wakeAt(j.retryAt)
@@ -118,34 +123,34 @@ func (rec *reconciliation) undoPreparations() {
 		j.running = true
 		rec.explain(j.reason)
 		rec.background(func() {
-			ctx, cancel := context.WithTimeout(mem.term.expired, 2*group.ClaimLifetime)
+			ctx, cancel := context.WithTimeout(mem.term.expired, 2*ledger.ClaimLifetime)
 			defer cancel()
 			undone, err := rec.Guard.CancelPreparations(ctx, key, z.Name)
 			if len(undone.Ordinals) > 0 {
-				rec.Reporter.Announce(z.Set, cancelledReason(z, undone.Ordinals))
+				rec.Reporter.Announce(z.Workload, cancelledReason(z, undone.Ordinals))
 			}
 			mem.mu.Lock()
 			defer mem.mu.Unlock()
-			j.end(err, z.Name, "putting pods back in service", 2*group.ClaimLifetime)
+			j.end(err, z.Name, "putting pods back in service", 2*ledger.ClaimLifetime)
 			if err == nil && len(undone.Ordinals) == 0 {
 				undone.Again = time.Now().Add(time.Second) // the cache is behind
 			}
-			j.retryAt = group.Latest(j.retryAt, undone.Again)
+			j.retryAt = timing.Latest(j.retryAt, undone.Again)
 		})
 	}
 }
 
-func cancelledReason(z *group.Zone, ordinals []int) *group.Reason {
-	return group.NewReason(group.PreparationCancelled, z.Name, "statefulset/"+z.Name,
-		"the downscale is cancelled: put %s back in service", z.Describe(ordinals))
+func cancelledReason(z *group.Zone, ordinals []int) *reason.Reason {
+	return reason.New(reason.PreparationCancelled, z.Name, workload.Object(z.Name),
+		"the downscale is cancelled: put %s back in service", z.DescribePods(ordinals))
 }
 
 // publishDownscales writes the time of each zone's last downscale where rollout-operator looks for it:
 // in the zone tracker, or else in an annotation.
 func (rec *reconciliation) publishDownscales(ctx context.Context) {
-	for _, z := range rec.view.Zones {
-		record := rec.view.Ledger.Zones[z.Name]
-		if !record.Unpublished || rec.view.LedgerErr != nil {
+	for _, z := range rec.snap.Zones {
+		record := rec.snap.Ledger.Zones[z.Name]
+		if !record.Unpublished || rec.snap.LedgerErr != nil {
 			continue
 		}
 		j := &rec.mem.lockedZone(z).publish
@@ -161,13 +166,13 @@ func (rec *reconciliation) publishDownscale(ctx context.Context, z *group.Zone, 
 	if tracker != nil {
 		err = tracker.Write(ctx, z.Namespace, z.Name, at)
 	}
-	if tracker == nil || errors.Is(err, group.ErrForbidden) {
-		err = rec.Cluster.WriteLastDownscale(ctx, z.Set, at)
+	if tracker == nil || errors.Is(err, reason.ErrForbidden) {
+		err = rec.Cluster.WriteLastDownscale(ctx, z.Workload, at)
 	}
 	if err != nil {
 		return err
 	}
-	return rec.Guard.Amend(ctx, rec.view.Key, func(v *budget.View) {
-		v.Ledger.Edit(z.Name, func(r *group.Record) { r.Unpublished = r.Unpublished && !r.LastDownscale.Equal(at) })
+	return rec.Guard.Amend(ctx, rec.snap.Key, func(snap *group.Snapshot) {
+		snap.Ledger.Edit(z.Name, func(r *ledger.Record) { r.Unpublished = r.Unpublished && !r.LastDownscale.Equal(at) })
 	})
 }

@@ -9,9 +9,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // groupMemory is what this process knows about a group beyond the cluster and the ledger. Safety never depends on it.
@@ -31,7 +34,7 @@ type groupMemory struct {
 	hookedPodsDigest    uint64    // a digest of the pods that have an after-restart hook
 	rollout             rolloutMemory
 	decommission        decommissionMemory
-	notes               []group.Reason
+	notes               []reason.Reason
 	notesWrittenAt      time.Time
 	notesWrite          job
 
@@ -42,14 +45,14 @@ type groupMemory struct {
 	zones          map[string]*zoneMemory
 	readyTimeWrite job
 	// These hold the hook calls of the scaling planner and of the rollout planner.
-	scaleCalls, rolloutCalls group.Calls
+	scaleCalls, rolloutCalls podcall.Calls
 }
 
 // operation collects the changes that Echelon has made since the group was last in the state Settled.
 type operation struct {
 	mu    sync.Mutex
 	began time.Time
-	zones map[group.Code]map[string]bool
+	zones map[reason.Code]map[string]bool
 }
 
 type zoneMemory struct {
@@ -58,9 +61,9 @@ type zoneMemory struct {
 	// lastReplicas is the zone's replica count at the last reconcile.
 	// contested describes the last time that someone else changed the count.
 	lastReplicas int
-	contested    *group.Reason
+	contested    *reason.Reason
 
-	calls          map[int]group.Call
+	calls          map[int]podcall.Call
 	epoch, recheck time.Time
 	listedAt       time.Time // the ListedAt of the zone's record at the last reconcile
 
@@ -83,13 +86,14 @@ type rolloutMemory struct {
 }
 
 func newGroupMemory(t *term) *groupMemory {
-	return &groupMemory{term: t, zones: map[string]*zoneMemory{}, scaleCalls: group.Calls{}, rolloutCalls: group.Calls{}}
+	return &groupMemory{term: t, zones: map[string]*zoneMemory{}, scaleCalls: podcall.Calls{},
+		rolloutCalls: podcall.Calls{}}
 }
 
 // zone returns the memory of a zone, which starts empty for a new StatefulSet. The caller must hold the mutex.
 func (mem *groupMemory) zone(z *group.Zone) *zoneMemory {
 	if zm := mem.zones[z.Name]; zm == nil || zm.uid != z.UID {
-		mem.zones[z.Name] = &zoneMemory{uid: z.UID, target: -1, lastReplicas: z.Replicas, calls: map[int]group.Call{}}
+		mem.zones[z.Name] = &zoneMemory{uid: z.UID, target: -1, lastReplicas: z.Replicas, calls: map[int]podcall.Call{}}
 	}
 	return mem.zones[z.Name]
 }
@@ -108,7 +112,7 @@ type job struct {
 	retryAt  time.Time
 	// reason explains the last failure. It is nil if the first attempt met a concurrent change, since the plan is then
 	// made again at once.
-	reason *group.Reason
+	reason *reason.Reason
 }
 
 func (j *job) due(now time.Time) bool { return !j.running && !now.Before(j.retryAt) }
@@ -122,20 +126,20 @@ func (j *job) end(err error, zone, action string, limit time.Duration) {
 	}
 	j.running = false
 	j.failures++
-	j.retryAt = time.Now().Add(group.Backoff(j.failures, limit))
-	reason, explained := errors.AsType[*group.Reason](err)
+	j.retryAt = time.Now().Add(timing.Backoff(j.failures, limit))
+	why, explained := errors.AsType[*reason.Reason](err)
 	switch {
-	case errors.Is(err, cluster.ErrChanged), errors.Is(err, context.Canceled),
-		explained && reason.Code == group.ObjectChanged:
-		j.reason = group.NewReason(group.ObjectChanged, zone, action,
+	case errors.Is(err, workload.ErrChanged), errors.Is(err, context.Canceled),
+		explained && why.Code == reason.ObjectChanged:
+		j.reason = reason.New(reason.ObjectChanged, zone, action,
 			"%s conflicted with another change, and will be tried again", action)
 		if j.failures == 1 {
 			j.reason, j.retryAt = nil, time.Time{}
 		}
 	case explained:
-		j.reason = reason
+		j.reason = why
 	default:
-		j.reason = group.NewReason(group.RequestFailed, zone, action,
+		j.reason = reason.New(reason.RequestFailed, zone, action,
 			"%s failed and will be tried again: %v", action, err)
 	}
 }

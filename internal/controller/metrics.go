@@ -53,7 +53,7 @@ func (m *Metrics) labels(key group.Key) []string {
 }
 
 func (m *Metrics) observe(key group.Key, took time.Duration, failed bool) {
-	if key.Solo {
+	if key.Ungrouped {
 		return
 	}
 	labels := m.labels(key)
@@ -69,7 +69,7 @@ func (m *Metrics) observe(key group.Key, took time.Duration, failed bool) {
 }
 
 func (m *Metrics) forget(key group.Key) {
-	if key.Solo {
+	if key.Ungrouped {
 		return
 	}
 	for _, metric := range []*prometheus.MetricVec{

@@ -3,8 +3,10 @@ package controller
 import (
 	"time"
 
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/panics"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/status"
 )
 
@@ -29,13 +31,13 @@ func (c *Controller) containPanic(key group.Key, mem *groupMemory, work func()) 
 }
 
 func (c *Controller) reportPanic(key group.Key, err error) {
-	v := c.Guard.Peek(key)
-	if len(v.Zones) == 0 {
+	snap := c.Guard.Peek(key)
+	if len(snap.Zones) == 0 {
 		return
 	}
-	reason := group.NewReason(group.InternalError, v.Zones[0].Name, "operator",
-		"the work on this group failed and will be tried again: %s", group.Printable(err.Error()))
-	reason.Since = time.Now().UTC().Truncate(time.Second)
-	c.Reporter.Report(&v.Group, []*group.Reason{reason}, time.Now())
-	c.board.Post(status.Snapshot{View: v}, []*group.Reason{reason})
+	why := reason.New(reason.InternalError, snap.Zones[0].Name, "operator",
+		"the work on this group failed and will be tried again: %s", display.Printable(err.Error()))
+	why.Since = time.Now().UTC().Truncate(time.Second)
+	c.Reporter.Report(snap, []*reason.Reason{why}, time.Now())
+	c.board.Post(status.Input{Snapshot: snap}, []*reason.Reason{why})
 }

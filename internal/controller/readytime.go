@@ -5,18 +5,18 @@ import (
 	"errors"
 	"time"
 
-	"echelon.dev/echelon/internal/cluster"
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // annotateReadyTimes keeps the ready-time annotation up to date on the pods that a budget covers.
 // rollout-operator needs it if the user switches back.
 func (rec *reconciliation) annotateReadyTimes(ctx context.Context) {
-	var pods []*group.Pod
-	for _, z := range rec.view.Zones {
+	var pods []*workload.Pod
+	for _, z := range rec.snap.Zones {
 		for _, pod := range z.Pods {
-			if pod.HasReadyTime != pod.Ready && !pod.Terminating && len(rec.view.Covering(pod)) == 1 {
+			if pod.HasReadyTime != pod.Ready && !pod.Terminating && len(rec.snap.Covering(pod)) == 1 {
 				pods = append(pods, pod)
 			}
 		}
@@ -24,11 +24,11 @@ func (rec *reconciliation) annotateReadyTimes(ctx context.Context) {
 	if len(pods) == 0 {
 		return
 	}
-	if !rec.Cluster.MayWriteReadyTime(ctx, rec.view.Namespace) {
+	if !rec.Cluster.MayWriteReadyTime(ctx, rec.snap.Namespace) {
 		rec.wakeAt(time.Now().Add(kube.RecheckInterval))
 		return
 	}
-	mem, zone := rec.mem, rec.view.Zones[0].Name
+	mem, zone := rec.mem, rec.snap.Zones[0].Name
 	mem.mu.Lock()
 	defer mem.mu.Unlock()
 	if !mem.readyTimeWrite.due(time.Now()) {
@@ -40,7 +40,7 @@ func (rec *reconciliation) annotateReadyTimes(ctx context.Context) {
 		var failed error
 		for _, pod := range pods {
 			if !rec.Cluster.MayWriteReadyTime(mem.term.stopping, pod.Namespace) ||
-				(failed != nil && !errors.Is(failed, cluster.ErrChanged)) {
+				(failed != nil && !errors.Is(failed, workload.ErrChanged)) {
 				break
 			}
 			if err := rec.annotateReadyTime(mem.term.stopping, pod); err != nil {
@@ -49,11 +49,11 @@ func (rec *reconciliation) annotateReadyTimes(ctx context.Context) {
 		}
 		mem.mu.Lock()
 		defer mem.mu.Unlock()
-		mem.readyTimeWrite.end(failed, zone, "writing the annotation "+group.KeyReadyTime, maxBackoff)
+		mem.readyTimeWrite.end(failed, zone, "writing the annotation "+settings.KeyReadyTime, maxBackoff)
 	})
 }
 
-func (c *Controller) annotateReadyTime(ctx context.Context, pod *group.Pod) error {
+func (c *Controller) annotateReadyTime(ctx context.Context, pod *workload.Pod) error {
 	ctx, cancel := context.WithTimeout(ctx, c.ReadyTimePatchTimeout)
 	defer cancel()
 	var at time.Time

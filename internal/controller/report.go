@@ -7,8 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/status"
 )
 
@@ -17,46 +19,46 @@ import (
 const noteAfter = time.Minute
 
 // announce reports a change, and counts it towards the group's operation.
-func (rec *reconciliation) announce(z *group.Zone, reason *group.Reason) {
-	rec.Reporter.Announce(z.Set, reason)
-	rec.mem.operation.add(reason.Code, z.Name)
+func (rec *reconciliation) announce(z *group.Zone, why *reason.Reason) {
+	rec.Reporter.Announce(z.Workload, why)
+	rec.mem.operation.add(why.Code, z.Name)
 }
 
 // report publishes why the group waits.
 func (rec *reconciliation) report(ctx context.Context) {
 	mem, now := rec.mem, time.Now()
-	snapshot := status.Snapshot{View: rec.view, Readings: rec.readings}
+	input := status.Input{Snapshot: rec.snap, Readings: rec.readings}
 	reasons := rec.reasons
-	var notes []group.Reason
-	if snapshot.Relevant() {
-		earlier := slices.Concat(mem.notes, rec.view.Ledger.Notes)
-		reasons, notes = snapshot.Complete(rec.reasons, earlier, now.UTC().Truncate(time.Second), now)
+	var notes []reason.Reason
+	if input.Relevant() {
+		earlier := slices.Concat(mem.notes, rec.snap.Ledger.Notes)
+		reasons, notes = input.Complete(rec.reasons, earlier, now.UTC().Truncate(time.Second), now)
 	}
 	mem.notes = notes
-	if _, at := snapshot.NextStall(reasons); at.After(now) {
+	if _, at := input.NextStall(reasons); at.After(now) {
 		rec.wakeAt(at)
 	}
-	settled := snapshot.State(reasons) == status.Settled
-	stalled := slices.ContainsFunc(reasons, func(r *group.Reason) bool { return r.Code == group.Stalled })
+	settled := input.State(reasons) == status.Settled
+	stalled := slices.ContainsFunc(reasons, func(r *reason.Reason) bool { return r.Code == reason.Stalled })
 	rec.storeNotes(ctx, settled, stalled)
-	rec.publishStatus(snapshot, reasons)
+	rec.publishStatus(input, reasons)
 }
 
-func (rec *reconciliation) publishStatus(snapshot status.Snapshot, reasons []*group.Reason) {
-	rec.wakeAt(rec.Reporter.Report(&rec.view.Group, reasons, time.Now()))
-	if snapshot.Relevant() {
-		rec.board.Post(snapshot, reasons)
+func (rec *reconciliation) publishStatus(input status.Input, reasons []*reason.Reason) {
+	rec.wakeAt(rec.Reporter.Report(rec.snap, reasons, time.Now()))
+	if input.Relevant() {
+		rec.board.Post(input, reasons)
 	} else {
-		rec.board.Remove(rec.view.Key)
+		rec.board.Remove(rec.snap.Key)
 	}
 }
 
 // storeNotes stores in the ledger what the CLI cannot find out by itself.
 func (rec *reconciliation) storeNotes(ctx context.Context, settled, stalled bool) {
-	mem, now, stored := rec.mem, time.Now(), rec.view.Ledger.Notes
-	var notes []group.Reason
-	for _, note := range mem.notes[:min(len(mem.notes), group.MaxNotes)] {
-		i := slices.IndexFunc(stored, func(old group.Reason) bool { return old.Same(&note) })
+	mem, now, stored := rec.mem, time.Now(), rec.snap.Ledger.Notes
+	var notes []reason.Reason
+	for _, note := range mem.notes[:min(len(mem.notes), ledger.MaxNotes)] {
+		i := slices.IndexFunc(stored, func(old reason.Reason) bool { return old.Same(&note) })
 		switch due := note.Since.Add(noteAfter); {
 		case i >= 0 && stored[i].Until.Equal(note.Until) && (!note.Private || now.Sub(mem.notesWrittenAt) < noteAfter):
 			notes = append(notes, stored[i]) // an error's wording may change with every attempt
@@ -66,21 +68,21 @@ func (rec *reconciliation) storeNotes(ctx context.Context, settled, stalled bool
 			rec.wakeAt(due)
 		}
 	}
-	var finished group.Operation
+	var finished ledger.Operation
 	if settled {
 		finished = mem.operation.summary(now)
 	}
-	same := slices.EqualFunc(notes, stored, func(a, b group.Reason) bool {
+	same := slices.EqualFunc(notes, stored, func(a, b reason.Reason) bool {
 		return a.Same(&b) && a.Message == b.Message
 	})
-	if (same && finished.Summary == "") || rec.view.LedgerErr != nil {
+	if (same && finished.Summary == "") || rec.snap.LedgerErr != nil {
 		return
 	}
 	if mem.notesWrite.due(now) {
-		err := rec.Guard.Amend(ctx, rec.view.Key, func(v *budget.View) {
-			v.Ledger.Notes = notes
+		err := rec.Guard.Amend(ctx, rec.snap.Key, func(snap *group.Snapshot) {
+			snap.Ledger.Notes = notes
 			if finished.Summary != "" {
-				v.Ledger.Last = finished
+				snap.Ledger.Last = finished
 			}
 		})
 		mem.notesWrite.end(err, "", "", resyncInterval)
@@ -96,15 +98,15 @@ func (rec *reconciliation) storeNotes(ctx context.Context, settled, stalled bool
 func (rec *reconciliation) reconcileInShadowMode(ctx context.Context) {
 	rec.loadLedgers(ctx)
 	rec.readReferences()
-	snapshot := status.Snapshot{View: rec.view, Readings: rec.readings}
-	reasons := snapshot.Explain(time.Now())
+	input := status.Input{Snapshot: rec.snap, Readings: rec.readings}
+	reasons := input.Explain(time.Now())
 	for _, reason := range reasons {
 		if reason.Until.After(time.Now()) {
 			rec.wakeAt(reason.Until)
 		}
 	}
 	rec.wakeAt(time.Now().Add(noteAfter))
-	rec.publishStatus(snapshot, reasons)
+	rec.publishStatus(input, reasons)
 }
 
 // Report returns the status of every group. A replica that is not the elected one can only use its cache.
@@ -117,9 +119,9 @@ func (c *Controller) Report() status.Report {
 	}
 	var groups []status.Group
 	for _, key := range c.Cluster.Keys() {
-		snapshot := status.Snapshot{View: c.Guard.Peek(key)}
-		if len(snapshot.View.Zones) > 0 && snapshot.Relevant() {
-			groups = append(groups, snapshot.Assess(now))
+		input := status.Input{Snapshot: c.Guard.Peek(key)}
+		if len(input.Snapshot.Zones) > 0 && input.Relevant() {
+			groups = append(groups, input.Assess(now))
 		}
 	}
 	report := status.NewReport(groups, now)
@@ -131,11 +133,11 @@ func (c *Controller) Report() status.Report {
 // Board returns the collector of the groups' metrics.
 func (c *Controller) Board() *status.Board { return &c.board }
 
-func (op *operation) add(code group.Code, zone string) {
+func (op *operation) add(code reason.Code, zone string) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	if op.zones == nil {
-		op.zones, op.began = map[group.Code]map[string]bool{}, time.Now()
+		op.zones, op.began = map[reason.Code]map[string]bool{}, time.Now()
 	}
 	if op.zones[code] == nil {
 		op.zones[code] = map[string]bool{}
@@ -149,22 +151,22 @@ func (op *operation) reset() {
 	op.zones = nil
 }
 
-func (op *operation) summary(now time.Time) group.Operation {
+func (op *operation) summary(now time.Time) ledger.Operation {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	var parts []string
-	verbs := map[group.Code]string{
-		group.ScaledUp:      "scaled up ",
-		group.ScaledDown:    "scaled down ",
-		group.PodsRestarted: "rolled out ",
+	verbs := map[reason.Code]string{
+		reason.ScaledUp:      "scaled up ",
+		reason.ScaledDown:    "scaled down ",
+		reason.PodsRestarted: "rolled out ",
 	}
 	for code, verb := range verbs {
 		if len(op.zones[code]) > 0 {
-			parts = append(parts, verb+group.Truncate(strings.Join(slices.Sorted(maps.Keys(op.zones[code])), ", ")))
+			parts = append(parts, verb+display.Truncate(strings.Join(slices.Sorted(maps.Keys(op.zones[code])), ", ")))
 		}
 	}
 	slices.Sort(parts)
-	return group.Operation{
+	return ledger.Operation{
 		Summary: strings.Join(parts, "; "),
 		Began:   op.began.UTC().Truncate(time.Second),
 		Ended:   now.UTC().Truncate(time.Second),

@@ -10,22 +10,25 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/panics"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // maxRestartBackoff is longer than a claim's lifetime, so that the claim of a delete that keeps being refused is
 // withdrawn between two attempts.
-const maxRestartBackoff = group.ClaimLifetime + 5*time.Second
+const maxRestartBackoff = ledger.ClaimLifetime + 5*time.Second
 
 func (rec *reconciliation) rollOut(ctx context.Context) {
 	state := &rec.mem.rollout
-	reserved := rec.view.Reservation(time.Now()).For == group.Restart
+	reserved := rec.snap.ActiveReservation(time.Now()).For == ledger.Restart
 	if state.reserved && !reserved {
 		state.waitingSince = time.Now()
 	}
@@ -33,33 +36,33 @@ func (rec *reconciliation) rollOut(ctx context.Context) {
 
 	var plan rollout.Plan
 	var plannedAt time.Time
-	var scheduler *group.HookScheduler
-	decide := func(v *budget.View, now time.Time) error {
+	var scheduler *podcall.Scheduler
+	decide := func(snap *group.Snapshot, now time.Time) error {
 		rec.mem.mu.Lock()
 		defer rec.mem.mu.Unlock()
-		scheduler = group.NewHookScheduler(rec.mem.rolloutCalls, now)
-		in := rollout.Input{View: v, Hooks: scheduler, Shrinking: mirror.Shrinking(&v.Group, rec.readings),
+		scheduler = podcall.NewScheduler(rec.mem.rolloutCalls, now)
+		in := rollout.Input{Snapshot: snap, Hooks: scheduler, DownscaleTargets: mirror.DownscaleTargets(snap, rec.readings),
 			WaitingSince: state.waitingSince, LastZone: state.lastZone, RetryAt: state.restart.retryAt, Now: now}
 		plan, plannedAt = rollout.Next(in), now
 		plan.Record(in)
 		return nil
 	}
-	expected := *rec.view
+	expected := *rec.snap
 	_ = decide(&expected, time.Now())
-	if rec.view.LedgerErr == nil && (len(plan.Restart) > 0 || !expected.SameLedgers(rec.view)) {
-		live, err := rec.Guard.Transact(ctx, guard.Transaction{Key: rec.view.Key, Decide: decide})
+	if rec.snap.LedgerErr == nil && (len(plan.Restart) > 0 || !expected.SameLedgers(rec.snap)) {
+		live, err := rec.Guard.Transact(ctx, guard.Transaction{Key: rec.snap.Key, Decide: decide})
 		if err != nil {
-			rec.fail(rec.view.Zones[0].Name, "confirming the next restart", err)
+			rec.fail(rec.snap.Zones[0].Name, "confirming the next restart", err)
 			return
 		}
 		if len(live.Zones) > 0 {
-			rec.view = live
+			rec.snap = live
 		}
 		for _, verdict := range plan.Verdicts {
 			rec.CountVerdict(verdict)
 		}
 		if plan.Promoted != nil {
-			rec.Reporter.Announce(live.Zone(plan.Promoted.Zone).Set, plan.Promoted)
+			rec.Reporter.Announce(live.Zone(plan.Promoted.Zone).Workload, plan.Promoted)
 		}
 	}
 	rec.callHooks(scheduler, rec.mem.rolloutCalls, nil)
@@ -74,11 +77,11 @@ func (rec *reconciliation) rollOut(ctx context.Context) {
 	case state.waitingSince.IsZero():
 		state.waitingSince = plannedAt
 	}
-	if !slices.ContainsFunc(rec.view.Zones, (*group.Zone).Rolling) {
+	if !slices.ContainsFunc(rec.snap.Zones, (*group.Zone).Rolling) {
 		state.restart = job{}
 	}
 	rec.explain(state.restart.reason)
-	notOnDelete := func(reason *group.Reason) bool { return reason.Code == group.NotOnDelete }
+	notOnDelete := func(why *reason.Reason) bool { return why.Code == reason.NotOnDelete }
 	rec.countAsFailed = state.restart.reason != nil || slices.ContainsFunc(plan.Reasons, notOnDelete)
 	rec.completeRollouts(ctx, plan.Complete)
 }
@@ -92,7 +95,7 @@ func (rec *reconciliation) restart(ctx context.Context, wave []rollout.Restart, 
 	defer cancel()
 	errs := make([]error, len(wave))
 	var deletes errgroup.Group
-	deletes.SetLimit(group.CallsAtOnce)
+	deletes.SetLimit(podcall.CallsAtOnce)
 	for i, restart := range wave {
 		deletes.Go(func() error {
 			// The last deletes of a large wave wait for a free slot, perhaps for longer than their claim allows.
@@ -105,7 +108,7 @@ func (rec *reconciliation) restart(ctx context.Context, wave []rollout.Restart, 
 	}
 	_ = deletes.Wait()
 	// A pod that has changed is already gone, so that is not a failure.
-	alreadyGone := func(err error) bool { return errors.Is(err, cluster.ErrChanged) }
+	alreadyGone := func(err error) bool { return errors.Is(err, workload.ErrChanged) }
 	err := cmp.Or(slices.DeleteFunc(slices.Clone(errs), alreadyGone)...)
 	state := &rec.mem.rollout
 	state.waitingSince = time.Now()
@@ -113,9 +116,9 @@ func (rec *reconciliation) restart(ctx context.Context, wave []rollout.Restart, 
 	state.reserved = false
 	state.restart.end(err, state.lastZone, "deleting a pod", maxRestartBackoff)
 	if err != nil {
-		rec.Queue.Add(rec.view.Key)
+		rec.Queue.Add(rec.snap.Key)
 	}
-	for _, z := range rec.view.Zones {
+	for _, z := range rec.snap.Zones {
 		var names []string
 		for i, restart := range wave {
 			if restart.Zone.Name == z.Name && errs[i] == nil {
@@ -123,19 +126,19 @@ func (rec *reconciliation) restart(ctx context.Context, wave []rollout.Restart, 
 			}
 		}
 		if len(names) > 0 {
-			rec.announce(z, group.NewReason(group.PodsRestarted, z.Name, "pod/"+names[0],
+			rec.announce(z, reason.New(reason.PodsRestarted, z.Name, "pod/"+names[0],
 				"restarting %s for revision %s: %s",
-				group.Count(len(names), "pod"), z.UpdateRevision, group.Truncate(strings.Join(names, ", "))))
+				display.Count(len(names), "pod"), z.UpdateRevision, display.Truncate(strings.Join(names, ", "))))
 		}
 	}
 }
 
 func (rec *reconciliation) completeRollouts(ctx context.Context, zones []*group.Zone) {
 	for _, z := range zones {
-		switch err := rec.Cluster.AdvanceRevision(ctx, z.Set); {
+		switch err := rec.Cluster.AdvanceRevision(ctx, z.Workload); {
 		case err == nil:
 			rec.announceComplete(z)
-		case !errors.Is(err, cluster.ErrChanged): // a change triggers another reconcile
+		case !errors.Is(err, workload.ErrChanged): // a change triggers another reconcile
 			rec.fail(z.Name, "advancing status.currentRevision", err)
 		}
 	}
@@ -150,7 +153,7 @@ func (rec *reconciliation) announceComplete(z *group.Zone) {
 	zm.completed = z.UpdateRevision
 	rec.mem.mu.Unlock()
 	if !repeated {
-		rec.Reporter.Announce(z.Set, group.NewReason(group.RolloutComplete, z.Name, "statefulset/"+z.Name,
+		rec.Reporter.Announce(z.Workload, reason.New(reason.RolloutComplete, z.Name, workload.Object(z.Name),
 			"every pod is Ready on revision %s", z.UpdateRevision))
 	}
 }

@@ -7,22 +7,26 @@ import (
 	"sync"
 	"time"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 func (rec *reconciliation) readReferences() {
-	var refs []group.Ref
-	for _, z := range rec.view.Zones {
+	var refs []settings.Ref
+	for _, z := range rec.snap.Zones {
 		if !z.Mirror.IsZero() {
 			refs = append(refs, z.Mirror)
 		}
 	}
-	rec.References.Follow(rec.view.Key, refs)
+	rec.References.Follow(rec.snap.Key, refs)
 	rec.readings = map[string]group.Reading{}
-	for _, z := range rec.view.Zones {
+	for _, z := range rec.snap.Zones {
 		if !z.Mirror.IsZero() {
 			rec.readings[z.Name] = rec.References.Read(z.Namespace, z.Mirror)
 		}
@@ -51,25 +55,25 @@ func (rec *reconciliation) scale(ctx context.Context) {
 	rec.callHooks(scheduler, rec.mem.scaleCalls, steps[0].Current)
 }
 
-func (rec *reconciliation) planScale() ([]mirror.Step, *group.HookScheduler) {
-	mem, v := rec.mem, rec.view
-	in := mirror.Input{View: v, Readings: rec.readings, Progress: map[string]mirror.Progress{}, Now: time.Now()}
+func (rec *reconciliation) planScale() ([]mirror.Step, *podcall.Scheduler) {
+	mem, snap := rec.mem, rec.snap
+	in := mirror.Input{Snapshot: snap, Readings: rec.readings, Progress: map[string]mirror.Progress{}, Now: time.Now()}
 	mem.mu.Lock()
 	defer mem.mu.Unlock()
-	in.Hooks = group.NewHookScheduler(mem.scaleCalls, in.Now)
+	in.Hooks = podcall.NewScheduler(mem.scaleCalls, in.Now)
 	in.InFlightUntil = rec.inFlightUntil(in.Now)
-	maps.DeleteFunc(mem.zones, func(name string, _ *zoneMemory) bool { return v.Zone(name) == nil })
-	for _, z := range v.Zones {
+	maps.DeleteFunc(mem.zones, func(name string, _ *zoneMemory) bool { return snap.Zone(name) == nil })
+	for _, z := range snap.Zones {
 		zm := mem.zone(z)
-		target, _ := mirror.TargetOf(&v.Group, z, in.Readings[z.Name])
+		target, _ := mirror.TargetOf(snap, z, in.Readings[z.Name])
 		zm.setTarget(target, in.Now)
-		if listedAt := v.Ledger.Zones[z.Name].ListedAt; !listedAt.Equal(zm.listedAt) {
+		if listedAt := snap.Ledger.Zones[z.Name].ListedAt; !listedAt.Equal(zm.listedAt) {
 			zm.listedAt, zm.recheck = listedAt, time.Time{}
 		}
 		rec.detectCompetingWrite(z, zm, target, in.Now)
 		in.Progress[z.Name] = mirror.Progress{
-			Calls: zm.calls, Epoch: group.Latest(zm.epoch, mem.resyncedAt), Recheck: zm.recheck,
-			Shrinking: zm.write.running, RetryAt: zm.write.retryAt,
+			Calls: zm.calls, Epoch: timing.Latest(zm.epoch, mem.resyncedAt), Recheck: zm.recheck,
+			ScalingDown: zm.write.running, RetryAt: zm.write.retryAt,
 		}
 	}
 	steps := mirror.Plan(in)
@@ -111,9 +115,9 @@ func (zm *zoneMemory) setTarget(target mirror.Target, now time.Time) {
 }
 
 func (rec *reconciliation) scaleUp(ctx context.Context, step mirror.Step) {
-	err := rec.Cluster.SetReplicas(ctx, step.Zone.Set, step.Replicas, false)
+	err := rec.Cluster.SetReplicas(ctx, step.Zone.Workload, step.Replicas, false)
 	if err == nil {
-		rec.announce(step.Zone, scaledReason(group.ScaledUp, "up", step))
+		rec.announce(step.Zone, scaledReason(reason.ScaledUp, "up", step))
 	}
 	rec.mem.mu.Lock()
 	defer rec.mem.mu.Unlock()
@@ -123,9 +127,9 @@ func (rec *reconciliation) scaleUp(ctx context.Context, step mirror.Step) {
 	}
 }
 
-func scaledReason(code group.Code, direction string, step mirror.Step) *group.Reason {
+func scaledReason(code reason.Code, direction string, step mirror.Step) *reason.Reason {
 	z := step.Zone
-	return group.NewReason(code, z.Name, "statefulset/"+z.Name, "scaled %s from %d to %d, as %s asks for %d",
+	return reason.New(code, z.Name, workload.Object(z.Name), "scaled %s from %d to %d, as %s asks for %d",
 		direction, z.Replicas, step.Replicas, step.Target.Source, step.Target.Replicas)
 }
 
@@ -134,7 +138,7 @@ func scaledReason(code group.Code, direction string, step mirror.Step) *group.Re
 func (rec *reconciliation) writeBack() {
 	rec.writingBack.Lock()
 	defer rec.writingBack.Unlock()
-	for _, z := range rec.view.Zones {
+	for _, z := range rec.snap.Zones {
 		if z.Mirror.IsZero() {
 			continue
 		}
@@ -142,12 +146,12 @@ func (rec *reconciliation) writeBack() {
 		if !rec.References.Namespaced(z.Namespace, z.Mirror) {
 			scope = ""
 		}
-		sets := rec.Cluster.Mirroring(scope, z.Mirror)
-		replicas, wanted := mirror.Status(sets, rec.readings[z.Name])
+		workloads := rec.Cluster.Mirroring(scope, z.Mirror)
+		replicas, wanted := mirror.Status(workloads, rec.readings[z.Name])
 		rec.References.WriteBack(z.Namespace, z.Mirror, replicas, wanted)
-		for _, set := range sets {
-			if set.Namespace != z.Namespace {
-				rec.References.WriteBack(set.Namespace, z.Mirror, replicas, wanted)
+		for _, w := range workloads {
+			if w.Namespace != z.Namespace {
+				rec.References.WriteBack(w.Namespace, z.Mirror, replicas, wanted)
 			}
 		}
 	}
@@ -156,14 +160,14 @@ func (rec *reconciliation) writeBack() {
 // recordPreparedPods records the step's calls in the ledger, and drops from the step the cancellations that must not
 // be made. It reports whether the ledger lists the pods that are to be prepared.
 func (rec *reconciliation) recordPreparedPods(ctx context.Context, step *mirror.Step) bool {
-	z, record := step.Zone, rec.view.Ledger.Zones[step.Zone.Name]
+	z, record := step.Zone, rec.snap.Ledger.Zones[step.Zone.Name]
 	delayMoved := !step.DelayEnds.IsZero() && !step.DelayEnds.Equal(record.DelayEnds)
 	// Every cancellation needs a fresh read of the ledger: another process may be removing a pod that this process
 	// believes to be staying.
 	if len(step.List)+len(step.Unlist)+len(step.Cancel)+len(step.FirstAnswers) == 0 && !delayMoved {
 		return true
 	}
-	if rec.view.LedgerErr != nil {
+	if rec.snap.LedgerErr != nil {
 		if rec.err != nil { // otherwise no process can use the ledger, so none can be removing a pod
 			step.Cancel = nil
 		}
@@ -171,16 +175,16 @@ func (rec *reconciliation) recordPreparedPods(ctx context.Context, step *mirror.
 	}
 	var cancel []int
 	var zoneLeft bool
-	err := rec.Guard.Amend(ctx, rec.view.Key, func(v *budget.View) {
+	err := rec.Guard.Amend(ctx, rec.snap.Key, func(snap *group.Snapshot) {
 		// Another group may have the zone's record by now, although the cache does not show that yet.
-		zoneLeft = v.Ledger.HasLeft(z.Name) || v.LacksRecord(z)
+		zoneLeft = snap.Ledger.HasLeft(z.Name) || snap.LacksRecord(z)
 		if !zoneLeft {
-			cancel = step.RecordPreparedPods(v, time.Now())
+			cancel = step.RecordPreparedPods(snap, time.Now())
 		}
 	})
 	if zoneLeft {
 		step.Cancel = nil
-		if !rec.view.Ledger.HasLeft(z.Name) {
+		if !rec.snap.Ledger.HasLeft(z.Name) {
 			rec.wakeAt(time.Now().Add(time.Second)) // the next reconcile repairs the ledger
 		}
 		return false
@@ -192,7 +196,7 @@ func (rec *reconciliation) recordPreparedPods(ctx context.Context, step *mirror.
 		return len(step.List) == 0
 	}
 	if len(step.Unlist) > 0 {
-		rec.Reporter.Announce(z.Set, cancelledReason(z, step.Unlist))
+		rec.Reporter.Announce(z.Workload, cancelledReason(z, step.Unlist))
 	}
 	return true
 }
@@ -202,7 +206,7 @@ func (rec *reconciliation) startStep(step mirror.Step, recorded bool, recordedAt
 	rec.mem.mu.Lock()
 	defer rec.mem.mu.Unlock()
 	z, zm := step.Zone, rec.mem.zone(step.Zone)
-	maps.DeleteFunc(zm.calls, func(ordinal int, call group.Call) bool { return !z.Wants(ordinal) && !call.Pending })
+	maps.DeleteFunc(zm.calls, func(ordinal int, call podcall.Call) bool { return !z.Wants(ordinal) && !call.Pending })
 	for _, ordinal := range step.Cancel {
 		rec.callDelayURL(z, zm, ordinal, step.Request(ordinal, true), recordedAt)
 	}
@@ -214,17 +218,17 @@ func (rec *reconciliation) startStep(step mirror.Step, recorded bool, recordedAt
 			rec.startDownscale(zm, step)
 		}
 	}
-	isOtherWait := func(r *group.Reason) bool { return r.Code != group.CancellationRunning }
-	if !step.Target.Known || (step.Target.Replicas == z.Replicas && rec.view.Ledger.Decommission.Pod == "") {
+	isOtherWait := func(r *reason.Reason) bool { return r.Code != reason.CancellationRunning }
+	if !step.Target.Known || (step.Target.Replicas == z.Replicas && rec.snap.Ledger.Decommission.Pod == "") {
 		zm.write = job{running: zm.write.running}
-	} else if reason := zm.write.reason; reason != nil && !slices.ContainsFunc(step.Reasons, isOtherWait) {
-		rec.explain(step.Target.ExplainWait(z, reason))
+	} else if why := zm.write.reason; why != nil && !slices.ContainsFunc(step.Reasons, isOtherWait) {
+		rec.explain(step.Target.ExplainWait(z, why))
 	}
 }
 
 // callDelayURL starts or cancels a pod's delay in the background. The caller must hold the memory's mutex.
 func (rec *reconciliation) callDelayURL(
-	z *group.Zone, zm *zoneMemory, ordinal int, request group.Request, recordedAt time.Time,
+	z *group.Zone, zm *zoneMemory, ordinal int, request podcall.Request, recordedAt time.Time,
 ) {
 	mem := rec.mem
 	zm.calls[ordinal] = zm.calls[ordinal].Begin(request, time.Now())
@@ -235,14 +239,14 @@ func (rec *reconciliation) callDelayURL(
 		switch {
 		case err != nil:
 		case request.Cancel:
-			err = rec.Pods.Cancel(mem.term.stopping, z.Set, ordinal, request.URL)
+			err = rec.Pods.Cancel(mem.term.stopping, z.Workload, ordinal, request.URL)
 			if request.Former != "" {
 				ctx, cancel := context.WithDeadline(mem.term.stopping, guard.Deadline(recordedAt))
 				defer cancel()
-				_ = rec.Pods.Cancel(ctx, z.Set, ordinal, request.Former)
+				_ = rec.Pods.Cancel(ctx, z.Workload, ordinal, request.Former)
 			}
 		default:
-			since, err = rec.Pods.Delay(mem.term.stopping, z.Set, ordinal, request.URL)
+			since, err = rec.Pods.Delay(mem.term.stopping, z.Workload, ordinal, request.URL)
 		}
 		if err != nil {
 			rec.Log.Debug("a call to a pod failed", "namespace", z.Namespace, "pod", z.PodName(ordinal), "err", err)

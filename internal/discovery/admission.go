@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
 )
 
 // Parent reads the metadata of an object. A request on the object's /scale needs that, because a Scale carries no
@@ -34,7 +34,7 @@ func (l *Layer) Replicas(
 	from, to = countAt(path, old), countAt(path, next)
 	if permission := crdPermission(resource); from == nil && to == nil && l.Permissions.Missing(ctx, permission) {
 		return nil, nil, fmt.Errorf("they are not at %s, and its CRD %w to the operator; grant it %s",
-			path, group.ErrForbidden, permission)
+			path, reason.ErrForbidden, permission)
 	}
 	return from, to, nil
 }

@@ -14,8 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // kind is one served version of a kind.
@@ -68,7 +69,7 @@ type listing struct {
 // with a misspelt kind would each cause a read.
 const minCatalogAge = time.Second
 
-func (c *catalog) resolve(ctx context.Context, ref group.Ref) (kind, error) {
+func (c *catalog) resolve(ctx context.Context, ref settings.Ref) (kind, error) {
 	c.mu.Lock()
 	current := c.current
 	c.mu.Unlock()
@@ -145,7 +146,7 @@ func kindsOf(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) (kinds 
 	return kinds
 }
 
-func (list *listing) find(ref group.Ref) (kind, error) {
+func (list *listing) find(ref settings.Ref) (kind, error) {
 	var exists bool
 	for _, k := range list.kinds {
 		if k.resource.Group == ref.Group && strings.EqualFold(k.name, ref.Kind) {
@@ -155,7 +156,7 @@ func (list *listing) find(ref group.Ref) (kind, error) {
 			}
 		}
 	}
-	setting := fmt.Sprintf("annotation %s: %q", group.KeyMirrorKind, ref.Kind)
+	setting := fmt.Sprintf("annotation %s: %q", settings.KeyMirrorKind, ref.Kind)
 	switch cause := list.failed[ref.Group]; {
 	case cause != nil:
 		return kind{}, fmt.Errorf("%s is in %s, which does not answer: %w", setting, describeGroup(ref.Group), cause)
@@ -166,10 +167,10 @@ func (list *listing) find(ref group.Ref) (kind, error) {
 }
 
 // suggest looks for the kind that was meant, in the named API group first.
-func (list *listing) suggest(ref group.Ref) string {
+func (list *listing) suggest(ref settings.Ref) string {
 	var elsewhere string
 	for _, k := range list.kinds {
-		if !k.hasScale || group.Nearest(ref.Kind, []string{k.name, k.resource.Resource}) == "" {
+		if !k.hasScale || display.Nearest(ref.Kind, []string{k.name, k.resource.Resource}) == "" {
 			continue
 		}
 		if k.resource.Group == ref.Group {
@@ -177,18 +178,18 @@ func (list *listing) suggest(ref group.Ref) string {
 		}
 		if elsewhere == "" {
 			elsewhere = fmt.Sprintf("for %s, set the annotation %s to %s",
-				k.name, group.KeyMirrorAPIVersion, k.resource.GroupVersion())
+				k.name, settings.KeyMirrorAPIVersion, k.resource.GroupVersion())
 		}
 	}
 	if elsewhere != "" {
 		return elsewhere
 	}
-	return "install its CRD, or correct this annotation or " + group.KeyMirrorAPIVersion
+	return "install its CRD, or correct this annotation or " + settings.KeyMirrorAPIVersion
 }
 
 func describeGroup(name string) string {
 	if name == "" {
 		return "the core API group"
 	}
-	return "API group " + group.Printable(name)
+	return "API group " + display.Printable(name)
 }

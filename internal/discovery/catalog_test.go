@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 func served() *listing {
@@ -41,7 +41,7 @@ func served() *listing {
 }
 
 func TestAKindResolvesToItsMostPreferredVersionWithAScale(t *testing.T) {
-	fleet, err := served().find(group.Ref{Group: "example.com", Kind: "fLEET"})
+	fleet, err := served().find(settings.Ref{Group: "example.com", Kind: "fLEET"})
 	require.NoError(t, err)
 	require.Equal(t, kind{
 		name:     "Fleet",
@@ -51,7 +51,7 @@ func TestAKindResolvesToItsMostPreferredVersionWithAScale(t *testing.T) {
 	require.False(t, builtIn(fleet.resource))
 	require.Empty(t, fleet.permission("get", "scale", "prod", "eu").Namespace, "it is cluster-scoped")
 
-	deployment, err := served().find(group.Ref{Group: "apps", Kind: "Deployment"})
+	deployment, err := served().find(settings.Ref{Group: "apps", Kind: "Deployment"})
 	require.NoError(t, err)
 	require.True(t, deployment.hasStatus)
 	require.True(t, builtIn(deployment.resource))
@@ -63,12 +63,12 @@ func TestAKindResolvesToItsMostPreferredVersionWithAScale(t *testing.T) {
 }
 
 func TestTheErrorForAKindThatDoesNotResolveSuggestsAFix(t *testing.T) {
-	for ref, want := range map[group.Ref]string{
+	for ref, want := range map[settings.Ref]string{
 		{Group: "apps", Kind: "Deploymnet"}:    "did you mean Deployment?",
 		{Group: "example.com", Kind: "fleets"}: "did you mean Fleet?",
 
 		{Kind: "Deployment"}: "is not a kind in the core API group; for Deployment, set the annotation " +
-			group.KeyMirrorAPIVersion + " to apps/v1",
+			settings.KeyMirrorAPIVersion + " to apps/v1",
 
 		{Kind: "ConfigMap"}:            "has no scale subresource",
 		{Kind: "ConfigMaps"}:           "install its CRD",
@@ -78,7 +78,7 @@ func TestTheErrorForAKindThatDoesNotResolveSuggestsAFix(t *testing.T) {
 			"which does not answer: service unavailable",
 	} {
 		_, err := served().find(ref)
-		require.ErrorContains(t, err, group.KeyMirrorKind+`: "`+ref.Kind+`"`)
+		require.ErrorContains(t, err, settings.KeyMirrorKind+`: "`+ref.Kind+`"`)
 		require.ErrorContains(t, err, want)
 	}
 }

@@ -9,6 +9,8 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // Inspector reads references for a user, whose permissions differ from the operator's. It watches nothing and writes
@@ -38,7 +40,7 @@ type Inspection struct {
 }
 
 // Inspect reads a reference from the API server now.
-func (i *Inspector) Inspect(ctx context.Context, namespace string, ref group.Ref) (found Inspection) {
+func (i *Inspector) Inspect(ctx context.Context, namespace string, ref settings.Ref) (found Inspection) {
 	k, err := i.layer.catalog.resolve(ctx, ref)
 	if err != nil {
 		return Inspection{Reading: group.Reading{Err: err}}
@@ -52,7 +54,7 @@ func (i *Inspector) Inspect(ctx context.Context, namespace string, ref group.Ref
 		found.Write = k.permission("patch", "", namespace, ref.Name)
 	}
 	scale, err := i.layer.readScale(ctx, k, namespace, ref.Name)
-	found.Forbidden = errors.Is(err, group.ErrForbidden)
+	found.Forbidden = errors.Is(err, reason.ErrForbidden)
 	if !found.Forbidden {
 		found.Reading = readingOf(scale, err)
 	}

@@ -17,6 +17,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // Options are what a Layer needs.
@@ -54,8 +55,8 @@ type Layer struct {
 }
 
 type referenceID struct {
-	namespace string
-	group.Ref // canonical
+	namespace    string
+	settings.Ref // canonical
 }
 
 // New starts a Layer, which runs until the context ends.
@@ -71,7 +72,7 @@ func New(ctx context.Context, options Options) *Layer {
 func (l *Layer) Wait() { l.running.Wait() }
 
 // Follow sets the references that a group uses, and releases any others that it used before.
-func (l *Layer) Follow(key group.Key, refs []group.Ref) {
+func (l *Layer) Follow(key group.Key, refs []settings.Ref) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	wanted := map[referenceID]bool{}
@@ -99,7 +100,7 @@ func (l *Layer) Follow(key group.Key, refs []group.Ref) {
 }
 
 // Read returns the latest reading of a followed reference, without a request.
-func (l *Layer) Read(namespace string, ref group.Ref) group.Reading {
+func (l *Layer) Read(namespace string, ref settings.Ref) group.Reading {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if r := l.references[referenceID{namespace, ref.Canonical()}]; r != nil {
@@ -109,7 +110,7 @@ func (l *Layer) Read(namespace string, ref group.Ref) group.Reading {
 }
 
 // Confirm reads a reference from the API server now.
-func (l *Layer) Confirm(ctx context.Context, namespace string, ref group.Ref) group.Reading {
+func (l *Layer) Confirm(ctx context.Context, namespace string, ref settings.Ref) group.Reading {
 	k, err := l.catalog.resolve(ctx, ref)
 	if err != nil {
 		return group.Reading{Err: err}
@@ -127,7 +128,7 @@ func (l *Layer) Confirm(ctx context.Context, namespace string, ref group.Ref) gr
 
 // WriteBack sets the replica count that a followed reference should show in its status. If wanted is false, the
 // status is left alone.
-func (l *Layer) WriteBack(namespace string, ref group.Ref, replicas int, wanted bool) {
+func (l *Layer) WriteBack(namespace string, ref settings.Ref, replicas int, wanted bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r := l.references[referenceID{namespace, ref.Canonical()}]
@@ -140,7 +141,7 @@ func (l *Layer) WriteBack(namespace string, ref group.Ref, replicas int, wanted 
 
 // Namespaced reports whether a followed reference lives in a namespace. It is false only if the reference is known to
 // be cluster-scoped, in which case groups of several namespaces can share it.
-func (l *Layer) Namespaced(namespace string, ref group.Ref) bool {
+func (l *Layer) Namespaced(namespace string, ref settings.Ref) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r := l.references[referenceID{namespace, ref.Canonical()}]

@@ -9,13 +9,16 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/timing"
 )
 
 // reference is one followed object. Its own goroutine makes its requests, so
 // an API group that hangs holds up nothing else.
 type reference struct {
 	namespace string
-	ref       group.Ref
+	ref       settings.Ref
 	stop      context.CancelFunc
 	signal    chan struct{}
 
@@ -47,7 +50,7 @@ func (r *reference) invalidate() {
 	r.wake()
 }
 
-func (l *Layer) follow(namespace string, ref group.Ref) *reference {
+func (l *Layer) follow(namespace string, ref settings.Ref) *reference {
 	ctx, stop := context.WithCancel(l.ctx)
 	r := &reference{
 		namespace: namespace, ref: ref, stop: stop, signal: make(chan struct{}, 1), groups: map[group.Key]bool{},
@@ -144,8 +147,8 @@ func (wk *worker) publishReading() {
 func (wk *worker) pollInterval() time.Duration {
 	switch {
 	case wk.misses > 0:
-		return group.Backoff(wk.misses, max(wk.Interval, kube.RecheckInterval))
-	case errors.Is(wk.err, group.ErrForbidden):
+		return timing.Backoff(wk.misses, max(wk.Interval, kube.RecheckInterval))
+	case errors.Is(wk.err, reason.ErrForbidden):
 		return time.Second // This costs no request until the permission is due to be checked again.
 	case wk.watch != nil && wk.watch.healthy && (wk.err == nil || errors.Is(wk.err, errAbsent)):
 		return never

@@ -12,7 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // requestTimeout limits each request. Without it, an aggregated API that hangs would look like a reference that does
@@ -29,9 +32,9 @@ func (l *Layer) client(k kind, namespace string) dynamic.ResourceInterface {
 func (l *Layer) readScale(ctx context.Context, k kind, namespace, name string) (*autoscalingv1.Scale, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	setting := fmt.Sprintf("annotation %s: %q", group.KeyMirrorName, group.Truncate(name))
+	setting := fmt.Sprintf("annotation %s: %q", settings.KeyMirrorName, display.Truncate(name))
 	permission := k.permission("get", "scale", namespace, name)
-	forbidden := fmt.Errorf("%s %w to the operator; grant it %s", setting, group.ErrForbidden, permission)
+	forbidden := fmt.Errorf("%s %w to the operator; grant it %s", setting, reason.ErrForbidden, permission)
 	if l.Permissions.Missing(ctx, permission) {
 		return nil, forbidden
 	}

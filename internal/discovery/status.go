@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/timing"
 )
 
 const (
@@ -71,7 +71,7 @@ func (wk *worker) writeBack(ctx context.Context, desired desiredStatus) time.Dur
 	s.err = err
 	if errors.Is(err, errTransient) {
 		s.failures++
-		retry = group.Backoff(s.failures, kube.RecheckInterval)
+		retry = timing.Backoff(s.failures, kube.RecheckInterval)
 		s.retryAt = time.Now().Add(retry)
 	} else {
 		s.failures = 0

@@ -1,49 +1,51 @@
 package group
 
 import (
-	"encoding/json"
-
-	"k8s.io/apimachinery/pkg/types"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/workload"
 )
 
-// Marker is the annotation by which a StatefulSet names the ledger that has its record. Echelon uses it to find that
-// ledger after a change of group, and to notice that a ledger was lost or replaced by an older copy.
-type Marker struct {
-	// Group is empty for a StatefulSet without a group.
-	Group string `json:"group,omitempty"`
-	// UID distinguishes the StatefulSet itself from one that was created from a copy of its manifest.
-	UID types.UID `json:"uid"`
-	Progress
-}
-
-// Progress is the work that makes a zone's pods count as down although they are Ready. Both the
-// ledger and the marker hold it.
-type Progress struct {
-	// Sequence starts at 1, and grows with every change of the other fields or of the zone's group.
-	Sequence int64 `json:"sequence,omitempty"`
-	// Decommission is the name of the pod that is being decommissioned.
-	Decommission string `json:"decommission,omitempty"`
-	// CatchingUp means that a pod has yet to answer its after-restart hook.
-	CatchingUp bool `json:"catchingUp,omitempty"`
-}
-
-// maxSequence is the highest sequence that is accepted from an annotation, so that incrementing it cannot overflow.
-const maxSequence = 1 << 53
-
-// parseMarker returns the zero Marker for a text that is not a valid marker. Echelon then rewrites the annotation.
-func parseMarker(text string) Marker {
-	var m Marker
-	if text == "" || json.Unmarshal([]byte(text), &m) != nil || m.Sequence < 1 || m.Sequence > maxSequence {
-		return Marker{}
+// RecordSource names the group whose ledger should have the zone's record, and reports
+// whether this group's ledger lacks it.
+func (snap *Snapshot) RecordSource(z *Zone) (source Key, behind bool) {
+	m, listed := snap.Ledger.Member(z.Name)
+	switch marker := z.Marker; {
+	case !marker.IsZero() && marker.Group != z.Group:
+		return KeyIn(z.Workload, marker.Group), m.Sequence <= marker.Sequence || m.Absence == ledger.Relabelled
+	case z.Former != Key{} && (!listed || m.Outside || m.Absence != ""):
+		return z.Former, true
 	}
-	return m
+	return snap.Key, MarkerIsAhead(z, m)
 }
 
-// IsZero reports whether the StatefulSet has no marker.
-func (m Marker) IsZero() bool { return m.Sequence == 0 }
+// MarkerIsAhead reports whether the zone's marker was written from a later state than a ledger's entry has.
+func MarkerIsAhead(z *Zone, m ledger.Member) bool {
+	return z.Marker.UID == z.UID && m.Sequence < z.Marker.Sequence
+}
 
-// String is the value of the annotation.
-func (m Marker) String() string {
-	text, _ := json.Marshal(m) // its fields cannot fail to encode
-	return string(text)
+// LacksRecord reports whether the ledger lacks the zone's record.
+func (snap *Snapshot) LacksRecord(z *Zone) bool {
+	_, behind := snap.RecordSource(z)
+	return behind
+}
+
+// MissingRecords lists the zones whose record the ledger lacks, by the group whose ledger should have it.
+func (snap *Snapshot) MissingRecords() (zones map[Key][]string) {
+	for _, z := range snap.Zones {
+		if source, behind := snap.RecordSource(z); behind && snap.LedgerErr == nil {
+			if zones == nil {
+				zones = map[Key][]string{}
+			}
+			zones[source] = append(zones[source], z.Name)
+		}
+	}
+	return zones
+}
+
+// PendingMarker returns the marker that the zone should have according to the ledger, and whether it has to be written.
+func (snap *Snapshot) PendingMarker(z *Zone) (marker workload.Marker, due bool) {
+	m, _ := snap.Ledger.Member(z.Name)
+	marker = workload.Marker{Group: z.Group, UID: z.UID, Progress: m.Progress}
+	return marker, snap.Durable && !snap.LacksRecord(z) && !z.Deleting &&
+		m.UID == z.UID && m.Absence == "" && !marker.IsZero() && marker != z.Marker
 }

@@ -1,10 +1,5 @@
 package group
 
-import "errors"
-
-// ErrForbidden marks an error that is caused by a permission that the reader lacks.
-var ErrForbidden = errors.New("is forbidden")
-
 // Reading is the result of the last read of a reference. If neither Known nor Err is set, the
 // first read is still in progress.
 type Reading struct {

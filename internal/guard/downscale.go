@@ -13,12 +13,16 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/panics"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
 )
 
 const (
 	// requestTimeout bounds a write or a batch of calls to pods, so that it ends well before its claim expires.
-	requestTimeout = group.ClaimLifetime - 10*time.Second
+	requestTimeout = ledger.ClaimLifetime - 10*time.Second
 	// cleanupTimeout bounds the ledger write that follows a failure, even if the request itself has run out of time.
 	cleanupTimeout = 10 * time.Second
 	// freshFor is how long after its claim a write may be sent. It is the claim's lifetime, less the API server's time
@@ -26,17 +30,17 @@ const (
 	freshFor = 5 * time.Second
 )
 
-// Downscale asks to decrease a zone's replicas.
-type Downscale struct {
+// DownscaleRequest asks to decrease a zone's replicas.
+type DownscaleRequest struct {
 	Key  group.Key
 	Zone string
 	// UID and From are the StatefulSet's UID and replica count, as the caller last saw them.
 	UID  types.UID
 	From int
-	budget.Shrink
+	budget.Downscale
 	DryRun bool
 	// Check may add a condition on the confirmed view and the pods that would leave. Optional.
-	Check func(v *budget.View, z *group.Zone, leaving []int, now time.Time) *group.Reason
+	Check func(snap *group.Snapshot, z *group.Zone, leaving []int, now time.Time) *reason.Reason
 }
 
 // Permit is a claimed and prepared downscale, whose write may now be sent.
@@ -44,7 +48,7 @@ type Permit struct {
 	// Zone is the StatefulSet that the claim was made on.
 	Zone *group.Zone
 
-	request   Downscale
+	request   DownscaleRequest
 	id        string
 	leaving   []int
 	claimedAt time.Time
@@ -58,13 +62,13 @@ func Deadline(claimedAt time.Time) time.Time { return claimedAt.Add(requestTimeo
 func (permit *Permit) Deadline() time.Time { return Deadline(permit.claimedAt) }
 
 // Changed returns the refusal of a request that was made for another state of the StatefulSet.
-func Changed(zone string) *group.Reason {
-	return group.NewReason(group.ObjectChanged, zone, "statefulset/"+zone,
+func Changed(zone string) *reason.Reason {
+	return reason.New(reason.ObjectChanged, zone, workload.Object(zone),
 		"%s has changed since this request was made", zone)
 }
 
 // Downscale records the intent in the ledger, and then prepares the leaving pods. A refusal is a *group.Reason.
-func (g *Guard) Downscale(ctx context.Context, request Downscale) (*Permit, error) {
+func (g *Guard) Downscale(ctx context.Context, request DownscaleRequest) (*Permit, error) {
 	permit := &Permit{request: request, id: rand.Text()[:8]}
 	if err := g.claim(ctx, permit, false); err != nil {
 		return nil, err
@@ -80,36 +84,36 @@ func (g *Guard) Downscale(ctx context.Context, request Downscale) (*Permit, erro
 	callCtx, cancel := context.WithDeadline(ctx, permit.Deadline())
 	defer cancel()
 	failures := callAll(permit.leaving, true, func(ordinal int) error {
-		return g.Pods.Prepare(callCtx, z.Set, ordinal, z.PrepareURL)
+		return g.Pods.Prepare(callCtx, z.Workload, ordinal, z.PrepareURL)
 	})
 	if len(failures) == 0 {
 		return permit, nil
 	}
 	g.abandon(ctx, permit, unanswered(failures))
-	return nil, group.PrepareFailure(z, failures[0].ordinal, failures[0].err)
+	return nil, podcall.PrepareFailure(z, failures[0].ordinal, failures[0].err)
 }
 
 func (g *Guard) claim(ctx context.Context, permit *Permit, renewal bool) error {
 	request := permit.request
-	decide := func(v *budget.View, now time.Time) error {
-		z := v.Zone(request.Zone)
+	decide := func(snap *group.Snapshot, now time.Time) error {
+		z := snap.Zone(request.Zone)
 		if z == nil || z.UID != request.UID || z.Replicas != request.From {
 			return Changed(request.Zone)
 		}
-		leaving, refusal := v.MayShrink(z, request.Shrink, now)
+		leaving, refusal := budget.MayScaleDown(snap, z, request.Downscale, now)
 		if refusal == nil && request.Check != nil {
-			refusal = request.Check(v, z, leaving, now)
+			refusal = request.Check(snap, z, leaving, now)
 		}
 		if refusal != nil {
 			return refusal
 		}
-		stillClaimed := slices.ContainsFunc(v.Ledger.Zones[z.Name].Intents, func(intent group.Intent) bool {
+		stillClaimed := slices.ContainsFunc(snap.Ledger.Zones[z.Name].Intents, func(intent ledger.Intent) bool {
 			return intent.ID == permit.id
 		})
 		if renewal && (!stillClaimed || !slices.Equal(leaving, permit.leaving)) {
 			return Changed(z.Name)
 		}
-		v.RecordIntent(permit.id, z, request.Shrink, leaving, now)
+		budget.RecordIntent(snap, permit.id, z, request.Downscale, leaving, now)
 		permit.Zone, permit.leaving, permit.claimedAt = z, leaving, now
 		return nil
 	}
@@ -147,11 +151,11 @@ func (g *Guard) abandon(ctx context.Context, permit *Permit, unanswered bool) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	// If this fails, the intent expires by itself.
-	_ = g.Amend(ctx, permit.request.Key, func(v *budget.View) {
-		v.Abandon(permit.id, permit.Zone.Name)
+	_ = g.Amend(ctx, permit.request.Key, func(snap *group.Snapshot) {
+		budget.AbandonIntent(snap, permit.id, permit.Zone.Name)
 		if unanswered {
-			v.Ledger.Edit(permit.Zone.Name, func(r *group.Record) {
-				r.Unanswered = time.Now().Add(group.ClaimLifetime)
+			snap.Ledger.Edit(permit.Zone.Name, func(r *ledger.Record) {
+				r.Unanswered = time.Now().Add(ledger.ClaimLifetime)
 			})
 		}
 	})
@@ -163,7 +167,7 @@ type failure struct {
 }
 
 func unanswered(failures []failure) bool {
-	return slices.ContainsFunc(failures, func(f failure) bool { return errors.Is(f.err, group.ErrNoAnswer) })
+	return slices.ContainsFunc(failures, func(f failure) bool { return errors.Is(f.err, podcall.ErrNoAnswer) })
 }
 
 // callAll calls pods from the highest ordinal down. It always waits for the calls that have started, so that a later
@@ -172,7 +176,7 @@ func callAll(ordinals []int, stopOnFailure bool, call func(ordinal int) error) (
 	errs := make([]error, len(ordinals))
 	var failed atomic.Bool
 	var calls errgroup.Group
-	calls.SetLimit(group.CallsAtOnce)
+	calls.SetLimit(podcall.CallsAtOnce)
 	for i, ordinal := range slices.Backward(ordinals) {
 		if stopOnFailure && failed.Load() {
 			break

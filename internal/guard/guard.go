@@ -13,33 +13,37 @@ import (
 	"sync"
 	"time"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
+	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Cluster returns views of a group without their ledgers: View from the cache, and Live from the API server.
 // The members are the list of zones in the group's ledger.
 type Cluster interface {
-	View(key group.Key, members ...group.Member) *budget.View
-	Live(ctx context.Context, key group.Key, members ...group.Member) (*budget.View, error)
+	Snapshot(key group.Key, members ...ledger.Member) *group.Snapshot
+	Live(ctx context.Context, key group.Key, members ...ledger.Member) (*group.Snapshot, error)
 }
 
 // Liveness finds the pods that are reported as Ready although their node is dead.
 type Liveness interface {
 	// Observe adds to a view what is known already.
-	Observe(v *budget.View)
+	Observe(snap *group.Snapshot)
 	// Verify checks the pods that a decision needs to stay up. If it reports false, the decision has to be made again.
-	Verify(ctx context.Context, v *budget.View) (bool, error)
+	Verify(ctx context.Context, snap *group.Snapshot) (bool, error)
 	Forget(key group.Key)
 }
 
 // noLivenessCheck is the default Liveness, which believes that every Ready pod is up.
 type noLivenessCheck struct{}
 
-func (noLivenessCheck) Observe(*budget.View)                               {}
-func (noLivenessCheck) Verify(context.Context, *budget.View) (bool, error) { return true, nil }
-func (noLivenessCheck) Forget(group.Key)                                   {}
+func (noLivenessCheck) Observe(*group.Snapshot) {}
+
+func (noLivenessCheck) Verify(context.Context, *group.Snapshot) (bool, error) { return true, nil }
+
+func (noLivenessCheck) Forget(group.Key) {}
 
 func (g *Guard) liveness() Liveness {
 	if g.Liveness != nil {
@@ -50,23 +54,23 @@ func (g *Guard) liveness() Liveness {
 
 // Ledgers is the ledger store.
 type Ledgers interface {
-	Peek(id ledger.ID) (ledger.Copy, bool)
-	Read(ctx context.Context, id ledger.ID) (ledger.Copy, error)
-	Swap(ctx context.Context, old ledger.Copy, next group.Ledger) error
-	Forget(id ledger.ID)
+	Peek(id ledgerstore.ID) (ledgerstore.Copy, bool)
+	Read(ctx context.Context, id ledgerstore.ID) (ledgerstore.Copy, error)
+	Swap(ctx context.Context, old ledgerstore.Copy, next ledger.Ledger) error
+	Forget(id ledgerstore.ID)
 }
 
 // Pods calls the prepare-downscale URL.
 type Pods interface {
-	Prepare(ctx context.Context, set *group.Set, ordinal int, url string) error
-	Cancel(ctx context.Context, set *group.Set, ordinal int, url string) error
+	Prepare(ctx context.Context, w *workload.Workload, ordinal int, url string) error
+	Cancel(ctx context.Context, w *workload.Workload, ordinal int, url string) error
 }
 
 // Guard is safe for concurrent use.
 type Guard struct {
 	Cluster Cluster
 	Ledgers Ledgers
-	Tracker *ledger.Tracker // nil unless the zone tracker is in use
+	Tracker *ledgerstore.Tracker // nil unless the zone tracker is in use
 	Pods    Pods
 	// Changed is called for each group that is affected by a change of a ledger. It must not block.
 	Changed func(group.Key)
@@ -80,55 +84,55 @@ type Guard struct {
 }
 
 // ledgerIDs lists a view's ledgers in the order in which every replica locks and writes them.
-func ledgerIDs(v *budget.View) (ids []ledger.ID) {
-	for _, name := range v.Spanning() {
-		ids = append(ids, ledger.OfBudget(v.Namespace, name))
+func ledgerIDs(snap *group.Snapshot) (ids []ledgerstore.ID) {
+	for _, name := range snap.Spanning() {
+		ids = append(ids, ledgerstore.OfBudget(snap.Namespace, name))
 	}
-	return append(ids, ledger.OfGroup(v.Key))
+	return append(ids, ledgerstore.OfGroup(snap.Key))
 }
 
 // attachLedgers puts ledgers into a view. They must be in the order of ledgerIDs.
-func attachLedgers(v *budget.View, copies []ledger.Copy) {
-	v.Shared = map[string]group.Ledger{}
-	for i, name := range v.Spanning() {
-		v.Shared[name] = copies[i].Ledger
+func attachLedgers(snap *group.Snapshot, copies []ledgerstore.Copy) {
+	snap.Shared = map[string]ledger.Ledger{}
+	for i, name := range snap.Spanning() {
+		snap.Shared[name] = copies[i].Ledger
 	}
 	own := copies[len(copies)-1]
-	v.Ledger, v.Durable = own.Ledger, own.Durable()
+	snap.Ledger, snap.Durable = own.Ledger, own.Durable()
 	for _, c := range copies {
 		if c.Err != nil {
-			v.LedgerErr = c.Err
+			snap.LedgerErr = c.Err
 		}
 	}
 }
 
 // cached returns a group as the cache has it, without its ledgers.
-func (g *Guard) cached(key group.Key) *budget.View {
-	own, _ := g.Ledgers.Peek(ledger.OfGroup(key))
-	return g.Cluster.View(key, own.Members...)
+func (g *Guard) cached(key group.Key) *group.Snapshot {
+	own, _ := g.Ledgers.Peek(ledgerstore.OfGroup(key))
+	return g.Cluster.Snapshot(key, own.Members...)
 }
 
 // Peek returns a group as this process last saw it, without a request.
-func (g *Guard) Peek(key group.Key) *budget.View {
-	own, _ := g.Ledgers.Peek(ledger.OfGroup(key))
-	v := g.Cluster.View(key, own.Members...)
-	var copies []ledger.Copy
-	for _, name := range v.Spanning() {
-		c, _ := g.Ledgers.Peek(ledger.OfBudget(key.Namespace, name))
+func (g *Guard) Peek(key group.Key) *group.Snapshot {
+	own, _ := g.Ledgers.Peek(ledgerstore.OfGroup(key))
+	snap := g.Cluster.Snapshot(key, own.Members...)
+	var copies []ledgerstore.Copy
+	for _, name := range snap.Spanning() {
+		c, _ := g.Ledgers.Peek(ledgerstore.OfBudget(key.Namespace, name))
 		copies = append(copies, c)
 	}
-	attachLedgers(v, append(copies, own))
-	g.liveness().Observe(v)
+	attachLedgers(snap, append(copies, own))
+	g.liveness().Observe(snap)
 	if g.Tracker != nil {
-		v.Tracker = g.Tracker.Peek(key.Namespace)
+		snap.Tracker = g.Tracker.Peek(key.Namespace)
 	}
-	return v
+	return snap
 }
 
 // Reread reads a group's ledgers from the API server, so that Peek returns them up to date.
 func (g *Guard) Reread(ctx context.Context, key group.Key) error {
-	v := g.cached(key)
-	ids := ledgerIDs(v)
+	snap := g.cached(key)
+	ids := ledgerIDs(snap)
 	unlock, err := g.pacer().Acquire(ctx, ids)
 	if err != nil {
 		return err
@@ -137,18 +141,18 @@ func (g *Guard) Reread(ctx context.Context, key group.Key) error {
 	if _, err = g.read(ctx, ids); err != nil {
 		return err
 	}
-	return g.readTracker(ctx, v)
+	return g.readTracker(ctx, snap)
 }
 
 // Forget drops what is cached about a group that no longer exists.
 func (g *Guard) Forget(key group.Key) {
-	g.Ledgers.Forget(ledger.OfGroup(key))
+	g.Ledgers.Forget(ledgerstore.OfGroup(key))
 	g.ledgersReadAt.Delete(key)
 	g.liveness().Forget(key)
 }
 
-func (g *Guard) read(ctx context.Context, ids []ledger.ID) (copies []ledger.Copy, err error) {
-	copies = make([]ledger.Copy, len(ids))
+func (g *Guard) read(ctx context.Context, ids []ledgerstore.ID) (copies []ledgerstore.Copy, err error) {
+	copies = make([]ledgerstore.Copy, len(ids))
 	for i, id := range ids {
 		if copies[i], err = g.Ledgers.Read(ctx, id); err != nil {
 			return nil, err
@@ -158,10 +162,10 @@ func (g *Guard) read(ctx context.Context, ids []ledger.ID) (copies []ledger.Copy
 }
 
 // readTracker reads the zone tracker, if a pause between zones can depend on it.
-func (g *Guard) readTracker(ctx context.Context, v *budget.View) (err error) {
+func (g *Guard) readTracker(ctx context.Context, snap *group.Snapshot) (err error) {
 	needsTracker := func(z *group.Zone) bool { return z.Prepare || z.ZonePause > 0 }
-	if g.Tracker != nil && slices.ContainsFunc(v.Zones, needsTracker) {
-		v.Tracker, err = g.Tracker.Read(ctx, v.Namespace)
+	if g.Tracker != nil && slices.ContainsFunc(snap.Zones, needsTracker) {
+		snap.Tracker, err = g.Tracker.Read(ctx, snap.Namespace)
 	}
 	return err
 }
@@ -173,7 +177,7 @@ type Transaction struct {
 	Precheck func() error
 	// Decide gets a view that was confirmed against the API server and pruned, and edits its ledgers.
 	// It may run several times. If it returns an error, nothing is stored.
-	Decide func(v *budget.View, now time.Time) error
+	Decide func(snap *group.Snapshot, now time.Time) error
 	// DryRun stores nothing.
 	DryRun bool
 	// Tracked makes the view include the zone tracker.
@@ -181,25 +185,25 @@ type Transaction struct {
 }
 
 // Transact runs a transaction, retries it after a conflict, and returns the view that it stored.
-func (g *Guard) Transact(ctx context.Context, tx Transaction) (v *budget.View, err error) {
+func (g *Guard) Transact(ctx context.Context, tx Transaction) (snap *group.Snapshot, err error) {
 	ids, former := ledgerIDs(g.cached(tx.Key)), formerLedgers{}
 	err = g.retry(ctx, func() (err error) {
-		v, err = g.attempt(ctx, tx, ids, former)
-		if v != nil {
-			ids = ledgerIDs(v)
+		snap, err = g.attempt(ctx, tx, ids, former)
+		if snap != nil {
+			ids = ledgerIDs(snap)
 		}
 		if errors.Is(err, errFormerUnread) {
-			return cmp.Or(g.readFormerLedgers(ctx, v, former, tx.DryRun), ledger.ErrConflict)
+			return cmp.Or(g.readFormerLedgers(ctx, snap, former, tx.DryRun), ledgerstore.ErrConflict)
 		}
 		return err
 	})
-	return v, err
+	return snap, err
 }
 
 func (g *Guard) retry(ctx context.Context, attempt func() error) error {
 	const attempts = 12
 	for n := 1; ; n++ {
-		if err := attempt(); !errors.Is(err, ledger.ErrConflict) || n == attempts {
+		if err := attempt(); !errors.Is(err, ledgerstore.ErrConflict) || n == attempts {
 			return err
 		}
 		g.pacer().Pause(ctx, time.Duration(n*n)*2*time.Millisecond)
@@ -209,8 +213,8 @@ func (g *Guard) retry(ctx context.Context, attempt func() error) error {
 var errFormerUnread = errors.New("the ledger of a zone's former group has yet to be read")
 
 func (g *Guard) attempt(
-	ctx context.Context, tx Transaction, ids []ledger.ID, former formerLedgers,
-) (*budget.View, error) {
+	ctx context.Context, tx Transaction, ids []ledgerstore.ID, former formerLedgers,
+) (*group.Snapshot, error) {
 	unlock, err := g.pacer().Acquire(ctx, ids)
 	if err != nil {
 		return nil, err
@@ -227,62 +231,62 @@ func (g *Guard) attempt(
 	}
 	readAt := time.Now()
 	g.ledgersReadAt.Store(tx.Key, readAt)
-	v, err := g.Cluster.Live(ctx, tx.Key, copies[len(copies)-1].Members...)
+	snap, err := g.Cluster.Live(ctx, tx.Key, copies[len(copies)-1].Members...)
 	if err != nil {
 		return nil, err
 	}
-	v.Arrived = time.Now()
-	if !slices.Equal(ids, ledgerIDs(v)) {
-		return v, ledger.ErrConflict
+	snap.Arrived = time.Now()
+	if !slices.Equal(ids, ledgerIDs(snap)) {
+		return snap, ledgerstore.ErrConflict
 	}
 	if tx.Tracked {
-		if err := g.readTracker(ctx, v); err != nil {
+		if err := g.readTracker(ctx, snap); err != nil {
 			return nil, err
 		}
 	} else if g.Tracker != nil {
-		v.Tracker = g.Tracker.Peek(v.Namespace)
+		snap.Tracker = g.Tracker.Peek(snap.Namespace)
 	}
-	attachLedgers(v, copies)
-	if len(former.unread(v)) > 0 {
-		return v, errFormerUnread
+	attachLedgers(snap, copies)
+	if len(former.unread(snap)) > 0 {
+		return snap, errFormerUnread
 	}
-	if len(v.MissingRecords()) > 0 {
+	if len(snap.MissingRecords()) > 0 {
 		// The recovered records get a write of their own, because the decision may store nothing.
 		// The next attempt then lists the zones that this write adds.
-		v.Recover(former, time.Now())
+		ledgersync.Recover(snap, former, time.Now())
 		if !tx.DryRun {
-			return v, cmp.Or(g.store(ctx, v, copies), ledger.ErrConflict)
+			return snap, cmp.Or(g.store(ctx, snap, copies), ledgerstore.ErrConflict)
 		}
 	}
-	g.liveness().Observe(v)
-	v.Prune(readAt)
-	v, err = g.decide(ctx, tx, v)
-	if err != nil || tx.DryRun || v.LedgerErr != nil {
-		return v, err
+	g.liveness().Observe(snap)
+	ledgersync.Prune(snap, readAt)
+	snap, err = g.decide(ctx, tx, snap)
+	if err != nil || tx.DryRun || snap.LedgerErr != nil {
+		return snap, err
 	}
-	return v, g.store(ctx, v, copies)
+	return snap, g.store(ctx, snap, copies)
 }
 
 // decide repeats the decision until the pods that it needs to stay up are verified to be up.
-func (g *Guard) decide(ctx context.Context, tx Transaction, v *budget.View) (*budget.View, error) {
+func (g *Guard) decide(ctx context.Context, tx Transaction, snap *group.Snapshot) (*group.Snapshot, error) {
 	for {
-		decided := new(*v)
+		decided := new(*snap)
 		if err := tx.Decide(decided, time.Now()); err != nil {
 			return decided, err
 		}
 		if verified, err := g.liveness().Verify(ctx, decided); verified || err != nil {
 			return decided, err
 		}
-		g.liveness().Observe(v)
+		g.liveness().Observe(snap)
 	}
 }
 
 // Amend edits a group's ledgers without confirming the group against the API server.
 // It is for changes that take no pod down.
-func (g *Guard) Amend(ctx context.Context, key group.Key, edit func(v *budget.View)) error {
+func (g *Guard) Amend(ctx context.Context, key group.Key, edit func(snap *group.Snapshot)) error {
 	return g.retry(ctx, func() error {
-		v := g.cached(key)
-		ids := ledgerIDs(v)
+		snap := g.cached(key)
+		ids := ledgerIDs(snap)
 		unlock, err := g.pacer().Acquire(ctx, ids)
 		if err != nil {
 			return err
@@ -292,27 +296,27 @@ func (g *Guard) Amend(ctx context.Context, key group.Key, edit func(v *budget.Vi
 		if err != nil {
 			return err
 		}
-		attachLedgers(v, copies)
-		if v.LedgerErr != nil {
-			return v.LedgerErr
+		attachLedgers(snap, copies)
+		if snap.LedgerErr != nil {
+			return snap.LedgerErr
 		}
-		edit(v)
-		return g.store(ctx, v, copies)
+		edit(snap)
+		return g.store(ctx, snap, copies)
 	})
 }
 
-func (g *Guard) store(ctx context.Context, v *budget.View, copies []ledger.Copy) error {
-	v.NoteProgress()
+func (g *Guard) store(ctx context.Context, snap *group.Snapshot, copies []ledgerstore.Copy) error {
+	ledgersync.NoteProgress(snap)
 	// The view may have forgotten the zone that makes a budget span groups, so the ledgers to write are taken from
 	// those that were read.
-	shared := map[ledger.ID]group.Ledger{}
-	for name, l := range v.Shared {
-		shared[ledger.OfBudget(v.Namespace, name)] = l
+	shared := map[ledgerstore.ID]ledger.Ledger{}
+	for name, l := range snap.Shared {
+		shared[ledgerstore.OfBudget(snap.Namespace, name)] = l
 	}
 	for _, old := range copies {
 		next, isShared := shared[old.ID]
 		if !isShared {
-			next = v.Ledger
+			next = snap.Ledger
 		}
 		if reflect.DeepEqual(old.Ledger, next) {
 			continue
@@ -321,8 +325,8 @@ func (g *Guard) store(ctx context.Context, v *budget.View, copies []ledger.Copy)
 		if err != nil {
 			return err
 		}
-		g.Changed(v.Key)
-		for _, z := range v.Outside {
+		g.Changed(snap.Key)
+		for _, z := range snap.Outside {
 			g.Changed(z.Key())
 		}
 	}

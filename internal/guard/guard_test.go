@@ -15,8 +15,14 @@ import (
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/liveness"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	ct "echelon.dev/echelon/test/clustertest"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -51,12 +57,12 @@ func (o *operator) restart() {
 	o.Guard = &guard.Guard{Cluster: o.cluster, Ledgers: o.cluster.NewStore(), Pods: o, Changed: func(group.Key) {}}
 }
 
-func (o *operator) Prepare(_ context.Context, set *group.Set, ordinal int, _ string) error {
-	return o.note("POST " + set.PodName(ordinal))
+func (o *operator) Prepare(_ context.Context, w *workload.Workload, ordinal int, _ string) error {
+	return o.note("POST " + w.PodName(ordinal))
 }
 
-func (o *operator) Cancel(_ context.Context, set *group.Set, ordinal int, _ string) error {
-	return o.note("DELETE " + set.PodName(ordinal))
+func (o *operator) Cancel(_ context.Context, w *workload.Workload, ordinal int, _ string) error {
+	return o.note("DELETE " + w.PodName(ordinal))
 }
 
 func (o *operator) note(call string) error {
@@ -67,23 +73,23 @@ func (o *operator) note(call string) error {
 }
 
 // edit changes a group's ledger and writes the markers, as a reconcile does. It returns the stored ledger.
-func (o *operator) edit(key group.Key, parts ...gt.Part) group.Ledger {
+func (o *operator) edit(key group.Key, parts ...gt.Part) ledger.Ledger {
 	o.t.Helper()
-	_, err := o.Transact(o.t.Context(), guard.Transaction{Key: key, Decide: func(v *budget.View, _ time.Time) error {
-		v.Ledger = gt.Given{gt.Ledger(func(l *group.Ledger) { *l = v.Ledger }), gt.Given(parts)}.View().Ledger
+	_, err := o.Transact(o.t.Context(), guard.Transaction{Key: key, Decide: func(snap *group.Snapshot, _ time.Time) error {
+		snap.Ledger = gt.Given{gt.Ledger(func(l *ledger.Ledger) { *l = snap.Ledger }), gt.Given(parts)}.Snapshot().Ledger
 		return nil
 	}})
 	require.NoError(o.t, err)
-	v := o.Peek(key)
-	for _, z := range v.Zones {
-		if marker, due := v.PendingMarker(z); due {
-			require.NoError(o.t, o.cluster.WriteMarker(o.t.Context(), z.Set, marker))
+	snap := o.Peek(key)
+	for _, z := range snap.Zones {
+		if marker, due := snap.PendingMarker(z); due {
+			require.NoError(o.t, o.cluster.WriteMarker(o.t.Context(), z.Workload, marker))
 		}
 	}
 	return o.cluster.Ledger(o.t, key)
 }
 
-func (o *operator) sync(key group.Key) group.Ledger {
+func (o *operator) sync(key group.Key) ledger.Ledger {
 	o.t.Helper()
 	return o.edit(key)
 }
@@ -91,12 +97,13 @@ func (o *operator) sync(key group.Key) group.Ledger {
 // restartPod asks for a restart, which needs no budget, and returns the refusal.
 func (o *operator) restartPod(key group.Key, name string) string {
 	o.t.Helper()
-	var refusal *group.Reason
-	_, err := o.Transact(o.t.Context(), guard.Transaction{Key: key, Decide: func(v *budget.View, now time.Time) error {
-		_, pod := v.Find(name)
-		_, refusal = rollout.Request(v, []*group.Pod{pod}, now)
-		return nil
-	}})
+	var refusal *reason.Reason
+	_, err := o.Transact(o.t.Context(),
+		guard.Transaction{Key: key, Decide: func(snap *group.Snapshot, now time.Time) error {
+			_, pod := snap.Find(name)
+			_, refusal = rollout.Request(snap, []*workload.Pod{pod}, now)
+			return nil
+		}})
 	require.NoError(o.t, err)
 	return gt.Brief(refusal)
 }
@@ -106,14 +113,14 @@ func (o *operator) evict(pod string) string {
 }
 
 func (o *operator) downscale(key group.Key, zone string) error {
-	set := o.cluster.Set(gt.Namespace, zone)
-	_, err := o.Downscale(o.t.Context(), guard.Downscale{
-		Key: key, Zone: zone, UID: set.UID, From: set.Replicas, Shrink: budget.Shrink{To: 2},
+	w := o.cluster.Workload(gt.Namespace, zone)
+	_, err := o.Downscale(o.t.Context(), guard.DownscaleRequest{
+		Key: key, Zone: zone, UID: w.UID, From: w.Replicas, Downscale: budget.Downscale{To: 2},
 	})
 	return err
 }
 
-func decideNothing(*budget.View, time.Time) error { return nil }
+func decideNothing(*group.Snapshot, time.Time) error { return nil }
 
 func TestADeletedZoneCountsAcrossARestartUntilItReturns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -150,8 +157,8 @@ func TestAZoneThatAnotherProcessHasForgottenBlocksNoEviction(t *testing.T) {
 		o.cluster.Delete(c.Missing(0, 1, 2))
 		o.sync(db)
 		cli := &guard.Guard{Cluster: o.cluster, Ledgers: o.cluster.NewStore(), Changed: func(group.Key) {}}
-		_, err := cli.Transact(t.Context(), guard.Transaction{Key: db, Decide: func(v *budget.View, _ time.Time) error {
-			require.True(t, v.ForgetZone("c"))
+		_, err := cli.Transact(t.Context(), guard.Transaction{Key: db, Decide: func(snap *group.Snapshot, _ time.Time) error {
+			require.True(t, ledgersync.ForgetZone(snap, "c"))
 			return nil
 		}})
 		require.NoError(t, err)
@@ -182,18 +189,18 @@ func TestAGroupThatIsRenamedZoneByZoneNeverHasTwoZonesDown(t *testing.T) {
 }
 
 func TestARenamedGroupKeepsItsStateAndThenCausesNoWrite(t *testing.T) {
-	withHook := a.Annotate(group.KeyAfterRestartURL, gt.HookURL).Pod(0, gt.Replaced)
+	withHook := a.Annotate(settings.KeyAfterRestartURL, gt.HookURL).Pod(0, gt.Replaced)
 	synctest.Test(t, func(t *testing.T) {
 		o := newOperator(t, []gt.ZoneBuilder{withHook, b})
-		before := o.edit(db, gt.Decommissioning("a-2"), gt.CatchingUp("a-0"), gt.Claimed(group.Eviction, "a-1", 0),
-			gt.Recorded("b", func(r *group.Record) {
+		before := o.edit(db, gt.Decommissioning("a-2"), gt.CatchingUp("a-0"), gt.Claimed(ledger.Eviction, "a-1", 0),
+			gt.Recorded("b", func(r *ledger.Record) {
 				r.LastDownscale = gt.Now
 				r.Delayed = r.Delayed.With(gt.DelayURL, []int{2})
 			}))
 		o.cluster.Apply(withHook.InGroup(renamed.Name), b.InGroup(renamed.Name))
 		o.restart()
 		require.Equal(t, gt.Unlisted(before), gt.Unlisted(o.sync(renamed)))
-		require.Equal(t, renamed.Name, o.cluster.Set(gt.Namespace, "a").Marker.Group)
+		require.Equal(t, renamed.Name, o.cluster.Workload(gt.Namespace, "a").Marker.Group)
 
 		gt.Advance(time.Minute)
 		require.Zero(t, o.sync(db), "the old ledger is emptied")
@@ -209,7 +216,7 @@ func TestAZoneKeepsItsPreparedPodsAndLastDownscaleInANewGroup(t *testing.T) {
 	moving, resident := a.Preparing().Paced("1h"), c.Preparing().InGroup(renamed.Name)
 	synctest.Test(t, func(t *testing.T) {
 		o := newOperator(t, []gt.ZoneBuilder{moving, resident})
-		o.edit(db, gt.Recorded("a", func(r *group.Record) { r.LastDownscale = gt.Now }))
+		o.edit(db, gt.Recorded("a", func(r *ledger.Record) { r.LastDownscale = gt.Now }))
 		require.NoError(t, o.downscale(db, "a"))
 		o.cluster.Apply(moving.InGroup(renamed.Name))
 		gt.Advance(time.Minute)
@@ -254,15 +261,15 @@ func TestADryRunSeesTheStateFromAFormerGroupAndStoresNothing(t *testing.T) {
 		o.edit(db, gt.Decommissioning("a-2"))
 		o.cluster.Apply(a.InGroup(renamed.Name))
 		writes := o.cluster.Writes()
-		v, err := o.Transact(t.Context(), guard.Transaction{Key: renamed, DryRun: true, Decide: decideNothing})
+		snap, err := o.Transact(t.Context(), guard.Transaction{Key: renamed, DryRun: true, Decide: decideNothing})
 		require.NoError(t, err)
-		require.Equal(t, "a-2", v.Ledger.Decommission.Pod)
+		require.Equal(t, "a-2", snap.Ledger.Decommission.Pod)
 		require.Equal(t, writes, o.cluster.Writes())
 	})
 }
 
 func TestALostLedgerIsRebuiltAndBlocksDisruptionsFor45Seconds(t *testing.T) {
-	ring := a.Annotate(group.KeyDecommissionURL, gt.HookURL)
+	ring := a.Annotate(settings.KeyDecommissionURL, gt.HookURL)
 	for name, tc := range map[string]struct {
 		backedUp bool
 		key      group.Key
@@ -334,8 +341,8 @@ func TestNoPodIsClaimedWhileAnotherZonesNodeIsUnreachable(t *testing.T) {
 			return gt.Brief(o.Delete(o.t.Context(), db, "a-0", gt.UID("a-0"), false).Refusal)
 		},
 		"a downscale": func(o *operator) string {
-			reason, _ := errors.AsType[*group.Reason](o.downscale(db, "a"))
-			return gt.Brief(reason)
+			why, _ := errors.AsType[*reason.Reason](o.downscale(db, "a"))
+			return gt.Brief(why)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -358,9 +365,9 @@ func nodeUnreachableUntil(t *testing.T, node string, back time.Time) *liveness.M
 	t.Helper()
 	return &liveness.Monitor{
 		Leases: liveness.NewLeases(nil), Changed: func(group.Key) {},
-		Probe: func(_ context.Context, pod *group.Pod) error {
+		Probe: func(_ context.Context, pod *workload.Pod) error {
 			if pod.Node == node && time.Now().Before(back) {
-				return group.ErrNoAnswer
+				return podcall.ErrNoAnswer
 			}
 			return nil
 		},
@@ -371,14 +378,16 @@ func nodeUnreachableUntil(t *testing.T, node string, back time.Time) *liveness.M
 
 type panickingPods struct{ guard.Pods }
 
-func (panickingPods) Prepare(context.Context, *group.Set, int, string) error { panic("nil map") }
+func (panickingPods) Prepare(context.Context, *workload.Workload, int, string) error {
+	panic("nil map")
+}
 
 func TestAPreparationThatPanicsRefusesTheDownscaleAndIsLeftToBeUndone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := newOperator(t, []gt.ZoneBuilder{a.Preparing(), b})
 		o.Pods = panickingPods{o}
 		require.ErrorContains(t, o.downscale(db, "a"), "pod a-2 could not be prepared: a bug in Echelon")
-		v := o.Peek(db)
-		require.Equal(t, []int{2}, v.PreparedWithoutIntent(v.Zone("a")).Ordinals)
+		snap := o.Peek(db)
+		require.Equal(t, []int{2}, budget.PreparedWithoutIntent(snap, snap.Zone("a")).Ordinals)
 	})
 }

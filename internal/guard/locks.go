@@ -8,14 +8,14 @@ import (
 	"time"
 
 	"echelon.dev/echelon/internal/kube"
-	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
 )
 
 // Pacer decides when this process's transactions run. It only avoids
 // conflicts: safety comes from the compare-and-swap.
 type Pacer interface {
 	// Acquire waits until no other transaction holds any of the ledgers.
-	Acquire(ctx context.Context, ids []ledger.ID) (release func(), err error)
+	Acquire(ctx context.Context, ids []ledgerstore.ID) (release func(), err error)
 	// Pause waits for a random time below the limit.
 	Pause(ctx context.Context, limit time.Duration)
 }
@@ -30,7 +30,7 @@ func (g *Guard) pacer() Pacer {
 // locks is the default Pacer. It has one lock for each ledger in use, and leaves the order of waiters to the runtime.
 type locks struct {
 	mu   sync.Mutex
-	held map[ledger.ID]*lock
+	held map[ledgerstore.ID]*lock
 }
 
 type lock struct {
@@ -38,7 +38,7 @@ type lock struct {
 	users int
 }
 
-func (l *locks) Acquire(ctx context.Context, ids []ledger.ID) (release func(), err error) {
+func (l *locks) Acquire(ctx context.Context, ids []ledgerstore.ID) (release func(), err error) {
 	if len(ids) == 0 {
 		return func() {}, nil
 	}
@@ -70,11 +70,11 @@ func (*locks) Pause(ctx context.Context, limit time.Duration) {
 }
 
 // addUsers changes the number of transactions that hold or wait for a lock, and drops a lock that has none.
-func (l *locks) addUsers(id ledger.ID, change int) *lock {
+func (l *locks) addUsers(id ledgerstore.ID, change int) *lock {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.held == nil {
-		l.held = map[ledger.ID]*lock{}
+		l.held = map[ledgerstore.ID]*lock{}
 	}
 	held := l.held[id]
 	if held == nil {

@@ -11,17 +11,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
 )
 
 var (
-	budgetLedger = ledger.ID{Namespace: "prod", Name: "shared"}
-	dbLedger     = ledger.ID{Namespace: "prod", Name: "db"}
-	cacheLedger  = ledger.ID{Namespace: "prod", Name: "cache"}
+	budgetLedger = ledgerstore.ID{Namespace: "prod", Name: "shared"}
+	dbLedger     = ledgerstore.ID{Namespace: "prod", Name: "db"}
+	cacheLedger  = ledgerstore.ID{Namespace: "prod", Name: "cache"}
 )
 
 // hold acquires ledgers that must be free. If one is not, synctest reports a deadlock.
-func hold(t *testing.T, l *locks, ids ...ledger.ID) (release func()) {
+func hold(t *testing.T, l *locks, ids ...ledgerstore.ID) (release func()) {
 	t.Helper()
 	release, err := l.Acquire(t.Context(), ids)
 	require.NoError(t, err)
@@ -35,7 +35,7 @@ type waiter struct {
 	err      error
 }
 
-func startWaiter(ctx context.Context, l *locks, ids ...ledger.ID) *waiter {
+func startWaiter(ctx context.Context, l *locks, ids ...ledgerstore.ID) *waiter {
 	w := &waiter{}
 	go func() {
 		w.release, w.err = l.Acquire(ctx, ids)
@@ -55,13 +55,13 @@ func TestLocksOnDifferentLedgersDoNotWaitForEachOther(t *testing.T) {
 		l := &locks{}
 		defer hold(t, l, dbLedger)()
 		defer hold(t, l, cacheLedger)()
-		defer hold(t, l, ledger.ID{Namespace: "staging", Name: dbLedger.Name})()
+		defer hold(t, l, ledgerstore.ID{Namespace: "staging", Name: dbLedger.Name})()
 		require.Len(t, l.held, 3)
 	})
 }
 
 func TestAcquireWaitsWhileAnyOfItsLedgersIsHeld(t *testing.T) {
-	for name, busy := range map[string]ledger.ID{
+	for name, busy := range map[string]ledgerstore.ID{
 		"the first ledger is held": budgetLedger,
 		"the last ledger is held":  dbLedger,
 	} {
@@ -124,9 +124,9 @@ func TestACancelledWaiterReleasesOnlyTheLocksThatItGot(t *testing.T) {
 func TestManyTransactionsOnOverlappingLedgersNeverShareOneOrDeadlock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := &locks{}
-		holders := map[ledger.ID]*atomic.Int32{budgetLedger: {}, dbLedger: {}, cacheLedger: {}}
+		holders := map[ledgerstore.ID]*atomic.Int32{budgetLedger: {}, dbLedger: {}, cacheLedger: {}}
 		// A budget's ledger comes before a group's, as in ledgerIDs.
-		sets := [][]ledger.ID{{budgetLedger, dbLedger}, {budgetLedger, cacheLedger}, {dbLedger}, {cacheLedger}}
+		sets := [][]ledgerstore.ID{{budgetLedger, dbLedger}, {budgetLedger, cacheLedger}, {dbLedger}, {cacheLedger}}
 		var transactions sync.WaitGroup
 		for i := range 100 {
 			ids := sets[i%len(sets)]

@@ -8,6 +8,8 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/podcall"
 )
 
 // Undone is the outcome of Undo.
@@ -22,16 +24,16 @@ type Undone struct {
 // was refused, lost or reversed. No downscale of the zone is allowed meanwhile.
 func (g *Guard) CancelPreparations(ctx context.Context, key group.Key, zone string) (Undone, error) {
 	var z *group.Zone
-	var prepared group.Prepared
+	var prepared ledger.Prepared
 	var began time.Time
-	_, err := g.Transact(ctx, Transaction{Key: key, Decide: func(v *budget.View, now time.Time) error {
-		z, prepared, began = v.Zone(zone), group.Prepared{}, now
-		if z == nil || v.LedgerErr != nil || now.Before(v.Ledger.Zones[zone].CancellingUntil) {
+	_, err := g.Transact(ctx, Transaction{Key: key, Decide: func(snap *group.Snapshot, now time.Time) error {
+		z, prepared, began = snap.Zone(zone), ledger.Prepared{}, now
+		if z == nil || snap.LedgerErr != nil || now.Before(snap.Ledger.Zones[zone].CancellingUntil) {
 			return nil //nolint:nilerr // an unusable ledger is reported separately, for the whole group
 		}
-		prepared = v.PreparedWithoutIntent(z)
+		prepared = budget.PreparedWithoutIntent(snap, z)
 		if !prepared.IsZero() {
-			v.Ledger.Edit(zone, func(r *group.Record) { r.CancellingUntil = now.Add(group.ClaimLifetime) })
+			snap.Ledger.Edit(zone, func(r *ledger.Record) { r.CancellingUntil = now.Add(ledger.ClaimLifetime) })
 		}
 		return nil
 	}})
@@ -48,9 +50,9 @@ func (g *Guard) CancelPreparations(ctx context.Context, key group.Key, zone stri
 	failures := callAll(prepared.Ordinals, false, func(ordinal int) error {
 		if former := prepared.OtherURL(url); former != "" {
 			// The error is ignored, because the annotation may have been changed because this URL never worked.
-			_ = g.Pods.Cancel(callCtx, z.Set, ordinal, former)
+			_ = g.Pods.Cancel(callCtx, z.Workload, ordinal, former)
 		}
-		return g.Pods.Cancel(callCtx, z.Set, ordinal, url)
+		return g.Pods.Cancel(callCtx, z.Workload, ordinal, url)
 	})
 	done := prepared.Without(func(ordinal int) bool {
 		return slices.ContainsFunc(failures, func(f failure) bool { return f.ordinal == ordinal })
@@ -59,9 +61,9 @@ func (g *Guard) CancelPreparations(ctx context.Context, key group.Key, zone stri
 	undone := Undone{Ordinals: done.Ordinals}
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	err = g.Amend(ctx, key, func(v *budget.View) {
-		v.Ledger.Edit(zone, func(r *group.Record) {
-			if !r.CancellingUntil.Equal(began.Add(group.ClaimLifetime)) {
+	err = g.Amend(ctx, key, func(snap *group.Snapshot) {
+		snap.Ledger.Edit(zone, func(r *ledger.Record) {
+			if !r.CancellingUntil.Equal(began.Add(ledger.ClaimLifetime)) {
 				return // UndoUntil has passed, and the pods may have been prepared again
 			}
 			if began.Before(r.Unanswered) {
@@ -76,7 +78,7 @@ func (g *Guard) CancelPreparations(ctx context.Context, key group.Key, zone stri
 		})
 	})
 	if err == nil && len(failures) > 0 {
-		err = group.CancelFailure(z, failures[0].ordinal, failures[0].err)
+		err = podcall.CancelFailure(z, failures[0].ordinal, failures[0].err)
 	}
 	return undone, err
 }

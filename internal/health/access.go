@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"echelon.dev/echelon/internal/config"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 )
 
 // credentials holds what the files contained when a query began. They are read for each query, so that a rotation
@@ -92,7 +92,7 @@ func (creds *credentials) printable(text string) string {
 	for _, secret := range creds.secrets {
 		text = strings.ReplaceAll(text, secret, "[hidden]")
 	}
-	return group.Printable(text)
+	return display.Printable(text)
 }
 
 // withHeaders adds headers to the requests for one server. If it has headers, it refuses requests for any other

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"echelon.dev/echelon/internal/config"
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/health"
+	"echelon.dev/echelon/internal/podcall"
 )
 
 const secret = "swordfish"
@@ -217,7 +217,7 @@ func TestAnUnusableFileFailsTheStartAndLaterTheQuery(t *testing.T) {
 				require.ErrorContains(t, err, flag+": ")
 				require.ErrorContains(t, err, path)
 				require.NotContains(t, err.Error(), secret)
-				require.NotErrorIs(t, err, group.ErrNotYet)
+				require.NotErrorIs(t, err, podcall.ErrNotYet)
 			}
 			restore()
 			require.NoError(t, ask())

@@ -17,7 +17,7 @@ import (
 	"github.com/prometheus/common/model"
 
 	"echelon.dev/echelon/internal/config"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/podcall"
 )
 
 const (
@@ -127,7 +127,8 @@ func suggestFix(err error) string {
 type unhealthy string
 
 func (u unhealthy) Error() string { return string(u) }
-func (unhealthy) Unwrap() error   { return group.ErrNotYet }
+
+func (unhealthy) Unwrap() error { return podcall.ErrNotYet }
 
 func checkResult(result model.Value, printable func(string) string) error {
 	samples, isVector := result.(model.Vector)

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"echelon.dev/echelon/internal/config"
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/health"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/telemetry"
 )
 
@@ -97,7 +97,7 @@ func TestWhatAResultMeans(t *testing.T) {
 				return
 			}
 			require.ErrorContains(t, err, tc.says)
-			require.Equal(t, tc.answer, errors.Is(err, group.ErrNotYet))
+			require.Equal(t, tc.answer, errors.Is(err, podcall.ErrNotYet))
 		})
 	}
 }

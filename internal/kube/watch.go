@@ -22,7 +22,7 @@ const pageSize = 100
 
 // Source lists and watches one resource.
 type Source struct {
-	list  func(context.Context, metav1.ListOptions) (runtime.Object, error)
+	List  func(context.Context, metav1.ListOptions) (runtime.Object, error)
 	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
@@ -35,7 +35,7 @@ type Client[L runtime.Object] interface {
 // From makes a Source of the objects that match a label selector.
 func From[L runtime.Object](client Client[L], selector string) Source {
 	return Source{
-		list: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		List: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			options.LabelSelector = selector
 			return client.List(ctx, options)
 		},
@@ -106,7 +106,7 @@ func Sleep(ctx context.Context, d time.Duration, signal <-chan struct{}) {
 func (w Watch[O, T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	all := &metainternalversion.List{}
 	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		page, err := w.Source.list(ctx, options)
+		page, err := w.Source.List(ctx, options)
 		if err != nil {
 			return nil, err
 		}

@@ -8,15 +8,16 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/settings"
 )
 
 func (l *Linter) checkAutoscalers(ctx context.Context, n *namespace) {
-	mirrored := map[group.Ref]bool{}
+	mirrored := map[settings.Ref]bool{}
 	for _, set := range n.sets {
 		mirrored[set.object.Mirror.Canonical()] = true
 	}
-	first := map[group.Ref]located[autoscaler]{}
+	first := map[settings.Ref]located[autoscaler]{}
 	for _, a := range n.autoscalers.sorted() {
 		owner := metav1.GetControllerOfNoCopy(&a.object.Metadata)
 		if owner != nil && n.autoscalers[owner.Kind+"/"+owner.Name].Name != "" {
@@ -27,8 +28,8 @@ func (l *Linter) checkAutoscalers(ctx context.Context, n *namespace) {
 			target.APIVersion = cmp.Or(target.APIVersion, "apps/v1")
 			target.Kind = cmp.Or(target.Kind, kindDeployment.Kind)
 		}
-		ref := group.Ref{Group: schema.FromAPIVersionAndKind(target.APIVersion, target.Kind).Group,
-			Kind: group.Truncate(target.Kind), Name: target.Name}
+		ref := settings.Ref{Group: schema.FromAPIVersionAndKind(target.APIVersion, target.Kind).Group,
+			Kind: display.Truncate(target.Kind), Name: target.Name}
 		set, isSet := n.sets[ref.Name]
 		switch {
 		case isSet && isKind(ref, kindSet) && set.object.Managed():
@@ -55,7 +56,7 @@ func (a autoscaler) adopts(other Origin) bool {
 
 // checkSelector checks that an autoscaler's target has a selector. Without one, the HPA
 // controller computes no metric of any type.
-func (l *Linter) checkSelector(ctx context.Context, n *namespace, autoscaler Origin, ref group.Ref) {
+func (l *Linter) checkSelector(ctx context.Context, n *namespace, autoscaler Origin, ref settings.Ref) {
 	found := l.inspect(ctx, n, ref)
 	fix := "have its CRD's labelSelectorPath point at one"
 	if isKind(ref, kindTemplate) {
@@ -79,7 +80,7 @@ func (l *Linter) checkSelector(ctx context.Context, n *namespace, autoscaler Ori
 	case err != nil:
 		l.report(Error, CheckAutoscaler, autoscaler,
 			"spec.scaleTargetRef: the selector %q of %s does not parse, so the autoscaler never scales; %s",
-			group.Truncate(found.Selector), ref, fix)
+			display.Truncate(found.Selector), ref, fix)
 	case selector.Empty():
 		l.report(Error, CheckAutoscaler, autoscaler,
 			"spec.scaleTargetRef: %s has no selector, so the autoscaler never scales; %s", ref, fix)

@@ -9,7 +9,10 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // checkBudgets simulates the eviction of a pod from each zone while all pods are up. A budget that refuses such an
@@ -18,7 +21,7 @@ func (l *Linter) checkBudgets(n *namespace) {
 	index, origins, unused := n.model(), map[string]Origin{}, map[string]bool{}
 	for _, stored := range n.budgets.sorted() {
 		l.checkBudgetFields(stored)
-		b, err := budget.Decode(stored.object)
+		b, err := zpdb.Decode(stored.object)
 		if err != nil {
 			l.report(Error, CheckBudget, stored.Origin, "%v", err)
 			continue
@@ -29,19 +32,19 @@ func (l *Linter) checkBudgets(n *namespace) {
 	type mistake struct{ budget, label string }
 	reported := map[mistake]bool{}
 	for _, set := range n.sets.sorted() {
-		v := index.View(set.object.Key())
-		z := v.Zone(set.Name)
-		for _, b := range v.Covering(z.Pods[0]) {
+		snap := index.Snapshot(group.KeyOf(set.object.Workload))
+		z := snap.Zone(set.Name)
+		for _, b := range snap.Covering(z.Pods[0]) {
 			delete(unused, b.String())
 		}
-		verdict := v.Evict(z, z.Pods[0], time.Now())
+		verdict := budget.Evict(snap, z, z.Pods[0], time.Now())
 		refusal := verdict.Refusal
 		if refusal == nil || origins[refusal.Object].Name == "" || reported[mistake{refusal.Object, verdict.Label}] {
 			continue
 		}
 		reported[mistake{refusal.Object, verdict.Label}] = true
 		// A budget of 0 may be intended, and the other zones may be in other manifests.
-		certain := refusal.Code != group.BudgetZero &&
+		certain := refusal.Code != reason.BudgetZero &&
 			(l.live != nil || len(n.sets) > 1 || verdict.Label != "min-sts-not-found")
 		l.report(errorIf(certain), CheckBudget, origins[refusal.Object], "%s", refusal.Message)
 	}
@@ -68,10 +71,10 @@ func (l *Linter) checkBudgetFields(stored located[json.RawMessage]) {
 		for _, key := range slices.Sorted(maps.Keys(given)) {
 			if !slices.Contains(known, key) {
 				l.report(Error, CheckBudget, stored.Origin, "%s.%s is not a field of a %s; %s",
-					path, group.Truncate(key), budget.Kind, suggestionOr(key, known, "remove it"))
+					path, display.Truncate(key), zpdb.Kind, suggestionOr(key, known, "remove it"))
 			}
 		}
 	}
-	check("spec", object.Spec, reflect.TypeFor[budget.Spec]())
-	check("spec.selector", selector, reflect.TypeFor[budget.Selector]())
+	check("spec", object.Spec, reflect.TypeFor[zpdb.Spec]())
+	check("spec.selector", selector, reflect.TypeFor[zpdb.Selector]())
 }

@@ -7,25 +7,26 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // checkGates finds rollout settings that are valid, but will not do what their author expects.
 func (l *Linter) checkGates(set located[statefulSet]) {
-	s, onePod := set.object, group.Amount{Value: 1}
+	s, onePod := set.object, settings.Amount{Value: 1}
 	warn := func(key, cause string) { l.report(Warning, CheckGate, set.Origin, "annotation %s: %s", key, cause) }
 	if s.HealthQuery != "" && s.MinReady == 0 && s.AfterRestartURL == "" {
-		warn(group.KeyHealthQuery, "spec.minReadySeconds is 0, "+
+		warn(settings.KeyHealthQuery, "spec.minReadySeconds is 0, "+
 			"so the query can pass before Prometheus has scraped a new pod; set that to two scrape intervals or more")
 	}
-	hasLargerBatch := slices.ContainsFunc(s.Batches, func(size group.Amount) bool { return size != onePod })
-	if s.MaxUnavailable == onePod && s.ProblemWith(group.KeyMaxUnavailable) == nil && hasLargerBatch {
-		warn(group.KeyBatches, "every wave is one pod, because "+group.KeyMaxUnavailable+" is 1; raise that")
+	hasLargerBatch := slices.ContainsFunc(s.Batches, func(size settings.Amount) bool { return size != onePod })
+	if s.MaxUnavailable == onePod && s.ProblemWith(settings.KeyMaxUnavailable) == nil && hasLargerBatch {
+		warn(settings.KeyBatches, "every wave is one pod, because "+settings.KeyMaxUnavailable+" is 1; raise that")
 	}
-	if s.Partition == (group.Amount{Value: 100, Percent: true}) {
-		warn(group.KeyPartition, "100% keeps every pod on its revision; lower it, or pause the zone")
+	if s.RolloutPartition == (settings.Amount{Value: 100, Percent: true}) {
+		warn(settings.KeyPartition, "100% keeps every pod on its revision; lower it, or pause the zone")
 	}
 	if s.Last != nil && selectsByTemplate(s.Last, s.raw.Spec.Template.Labels) {
-		warn(group.KeyLast,
+		warn(settings.KeyLast,
 			"it selects every pod as the template makes it; select a label that only some pods gain, such as role=leader")
 	}
 }
@@ -45,23 +46,23 @@ func (l *Linter) checkPrometheus(n *namespace) {
 		for _, set := range n.sets.sorted() {
 			if o.Kind == kindDeployment.Kind && o.flags.PrometheusURL == "" && !o.flags.DryRun && set.object.HealthQuery != "" {
 				l.report(Error, CheckGate, set.Origin, "annotation %s: the operator, %s, has no -prometheus.url, "+
-					"so the query holds every rollout; set that flag", group.KeyHealthQuery, o.Object())
+					"so the query holds every rollout; set that flag", settings.KeyHealthQuery, o.Object())
 			}
 		}
 	}
 }
 
-func (l *Linter) checkShare(g *group.Group, z *group.Zone, origin Origin) {
-	if sharers := g.Sharers[z.Mirror.Canonical()]; len(sharers) > 0 && !z.Shares() {
+func (l *Linter) checkShare(snap *group.Snapshot, z *group.Zone, origin Origin) {
+	if sharers := snap.Sharers[z.Mirror.Canonical()]; len(sharers) > 0 && !z.Shares() {
 		l.report(Warning, CheckSetting, origin,
 			"annotation %s is missing, so it takes the whole count of %s while %s takes a share; give it one too",
-			group.KeyShare, z.Mirror, sharers[0].Name)
+			settings.KeyShare, z.Mirror, sharers[0].Name)
 	}
 }
 
 func (l *Linter) checkGuards(object *unstructured.Unstructured, origin Origin) {
 	isBudget := object.GroupVersionKind().GroupKind() == kindBudget
-	for _, message := range group.GuardProblems(object.GetLabels(), object.GetAnnotations(), isBudget) {
+	for _, message := range settings.GuardProblems(object.GetLabels(), object.GetAnnotations(), isBudget) {
 		l.report(Error, CheckSetting, origin, "%s", message)
 	}
 }

@@ -19,8 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	exactjson "k8s.io/apimachinery/pkg/util/json"
 
-	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // unmarshal matches keys case-sensitively, as the API server does.
@@ -60,8 +62,8 @@ type inventory struct {
 }
 
 type identity struct {
-	namespace string
-	group.Ref // canonical
+	namespace    string
+	settings.Ref // canonical
 }
 
 type namespace struct {
@@ -79,7 +81,7 @@ type namespace struct {
 
 // statefulSet holds both the full object and the operator's model of it.
 type statefulSet struct {
-	*group.Set
+	*workload.Workload
 	raw *appsv1.StatefulSet
 }
 
@@ -131,8 +133,8 @@ var (
 	kindDeployment   = schema.GroupKind{Group: appsv1.GroupName, Kind: "Deployment"}
 	kindService      = schema.GroupKind{Kind: "Service"}
 	kindNamespace    = schema.GroupKind{Kind: "Namespace"}
-	kindTemplate     = schema.GroupKind{Group: budget.Resource.Group, Kind: "ReplicaTemplate"}
-	kindBudget       = schema.GroupKind{Group: budget.Resource.Group, Kind: budget.Kind}
+	kindTemplate     = schema.GroupKind{Group: zpdb.Resource.Group, Kind: "ReplicaTemplate"}
+	kindBudget       = schema.GroupKind{Group: zpdb.Resource.Group, Kind: zpdb.Kind}
 	kindPDB          = schema.GroupKind{Group: policyv1.GroupName, Kind: "PodDisruptionBudget"}
 	kindHPA          = schema.GroupKind{Group: autoscalingv1.GroupName, Kind: "HorizontalPodAutoscaler"}
 	kindScaledObject = schema.GroupKind{Group: "keda.sh", Kind: "ScaledObject"}
@@ -141,8 +143,8 @@ var (
 	kindDefinition   = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 )
 
-func isKind(ref group.Ref, kind schema.GroupKind) bool {
-	return ref.Canonical() == group.Ref{Group: kind.Group, Kind: kind.Kind, Name: ref.Name}.Canonical()
+func isKind(ref settings.Ref, kind schema.GroupKind) bool {
+	return ref.Canonical() == settings.Ref{Group: kind.Group, Kind: kind.Kind, Name: ref.Name}.Canonical()
 }
 
 func (inv *inventory) names() []string { return slices.Sorted(maps.Keys(inv.namespaces)) }
@@ -195,7 +197,7 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 	default:
 		l.addRBAC(kind, object, origin)
 	}
-	ref := group.Ref{Group: kind.Group, Kind: kind.Kind, Name: origin.Name}
+	ref := settings.Ref{Group: kind.Group, Kind: kind.Kind, Name: origin.Name}
 	l.present[identity{origin.Namespace, ref.Canonical()}] = origin
 }
 
@@ -203,7 +205,7 @@ func (l *Linter) addSet(n *namespace, object *unstructured.Unstructured, origin 
 	l.quoteMetadata(object, origin, "spec", "template", "metadata")
 	if sts, ok := convert[appsv1.StatefulSet](l, object, origin); ok {
 		sts.Namespace = origin.Namespace
-		set := located[statefulSet]{origin, statefulSet{group.SetOf(&sts), &sts}}
+		set := located[statefulSet]{origin, statefulSet{workload.FromStatefulSet(&sts), &sts}}
 		l.checkSetAlone(set)
 		put(l, &n.sets, origin.Name, set)
 	}
@@ -240,9 +242,9 @@ func convert[T any](l *Linter, object *unstructured.Unstructured, origin Origin)
 	switch mismatch, mistyped := errors.AsType[*json.UnmarshalTypeError](err); {
 	case mistyped:
 		l.report(Error, CheckInput, origin, "%s has to be %s, and not: %s",
-			mismatch.Field, describeType(mismatch.Type), group.Truncate(mismatch.Value))
+			mismatch.Field, describeType(mismatch.Type), display.Truncate(mismatch.Value))
 	case err != nil:
-		l.report(Error, CheckInput, origin, "cannot be decoded: %s", group.Truncate(err.Error()))
+		l.report(Error, CheckInput, origin, "cannot be decoded: %s", display.Truncate(err.Error()))
 	case origin.Name == "":
 		l.report(Error, CheckInput, origin, "metadata.name is missing")
 	default:
@@ -277,7 +279,7 @@ func (l *Linter) quoteMetadata(object *unstructured.Unstructured, origin Origin,
 				values[key] = string(text)
 				l.report(Error, CheckInput, origin,
 					"%s %s: %s is not text, so the API server refuses the object; put the value in quotes",
-					place, group.Truncate(key), group.Truncate(string(text)))
+					place, display.Truncate(key), display.Truncate(string(text)))
 			}
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strconv"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 )
 
 // Severity says how sure a finding is.
@@ -135,7 +135,7 @@ func (l *Linter) Run(ctx context.Context) Result {
 }
 
 func (l *Linter) report(severity Severity, check Check, origin Origin, format string, args ...any) {
-	origin.Kind, origin.Name = group.Truncate(origin.Kind), group.Truncate(origin.Name)
+	origin.Kind, origin.Name = display.Truncate(origin.Kind), display.Truncate(origin.Name)
 	l.findings = append(l.findings, Finding{severity, check, origin, fmt.Sprintf(format, args...)})
 }
 
@@ -158,7 +158,7 @@ func (l *Linter) notFoundText() string {
 
 // suggestionOr suggests the candidate that the text may be a typo of, or else returns the advice.
 func suggestionOr(text string, candidates []string, advice string) string {
-	if nearest := group.Nearest(text, candidates); nearest != "" {
+	if nearest := display.Nearest(text, candidates); nearest != "" {
 		return "did you mean " + nearest + "?"
 	}
 	return advice

@@ -26,7 +26,7 @@ func object(apiVersion, kind, name, rest string) string {
 	return fmt.Sprintf("apiVersion: %s\nkind: %s\nmetadata: {name: %s}\n%s", apiVersion, kind, name, rest)
 }
 
-func zpdb(name, spec string) string {
+func zoneBudget(name, spec string) string {
 	return object("rollout-operator.grafana.com/v1", "ZoneAwarePodDisruptionBudget", name,
 		"spec: {selector: {matchLabels: {rollout-group: db}}, "+spec+"}")
 }
@@ -122,7 +122,8 @@ func TestChecks(t *testing.T) {
 	}
 	for name, test := range map[string]struct{ manifests, want list }{
 		"a valid group": {list{mirroringZone, follows("db-b", "db-a"), selected,
-			hpa("rollout-operator.grafana.com/v1", "ReplicaTemplate", "db"), zpdb("db", ""), pdb("db", "maxUnavailable: 1"),
+			hpa("rollout-operator.grafana.com/v1", "ReplicaTemplate", "db"), zoneBudget("db", ""),
+			pdb("db", "maxUnavailable: 1"),
 			installation("", `{apiGroups: ["*"], resources: ["*/scale", "*/status"], verbs: [get, patch]}`)}, nil},
 
 		"a mistyped key": {list{zone{annotations: `rollout-max-unavailabel: "2"`}.String()},
@@ -189,7 +190,7 @@ func TestChecks(t *testing.T) {
 			zone{name: "db-b", annotations: mirrors + `echelon.dev/mirror-share: "1"`}.String()},
 			list{`warning setting StatefulSet/db-a: .*while db-b takes a share`}},
 		"guard labels on a budget": {list{zoneA, zoneB,
-			strings.Replace(zpdb("db", ""), "{name:",
+			strings.Replace(zoneBudget("db", ""), "{name:",
 				`{labels: {echelon.dev/guard-deletes: "true", echelon.dev/no-delete: "true"}, name:`, 1)}, nil},
 		"a guard label given as an annotation": {list{
 			object("v1", "PersistentVolumeClaim", `data, annotations: {echelon.dev/no-delete: "true"}`, "")},
@@ -224,16 +225,19 @@ func TestChecks(t *testing.T) {
 			hpa("rollout-operator.grafana.com/v1", "ReplicaTemplate", "db")},
 			list{`error autoscaler .*has no selector, so the autoscaler never scales; set its spec.labelSelector`}},
 
-		"overlapping budgets": {list{zoneA, zoneB, zpdb("one", ""), zpdb("two", "")},
+		"overlapping budgets": {list{zoneA, zoneB, zoneBudget("one", ""), zoneBudget("two", "")},
 			list{`error budget \S+/two: .*both select pod db-a-0`}},
-		"an invalid budget": {list{zoneA, zoneB, zpdb("db", "podNamePartitionRegex: x")},
+		"an invalid budget": {list{zoneA, zoneB, zoneBudget("db", "podNamePartitionRegex: x")},
 			list{`error budget .*has no capture group`}},
-		"a mistyped field": {list{zoneA, zoneB, zpdb("db", "maxUnavailabel: 2")},
+		"a mistyped field": {list{zoneA, zoneB, zoneBudget("db", "maxUnavailabel: 2")},
 			list{`error budget .*did you mean maxUnavailable\?`}},
-		"a budget of 0": {list{zoneA, zoneB, zpdb("db", "maxUnavailable: 0")}, list{`warning budget .*allows no eviction`}},
-		"a data partition pattern that matches no pod": {list{zoneA, zoneB, zpdb("db", `podNamePartitionRegex: "x-(.*)"`)},
+		"a budget of 0": {list{zoneA, zoneB, zoneBudget("db", "maxUnavailable: 0")},
+			list{`warning budget .*allows no eviction`}},
+		"a data partition pattern that matches no pod": {list{zoneA, zoneB,
+			zoneBudget("db", `podNamePartitionRegex: "x-(.*)"`)},
 			list{`error budget .*finds no partition`}},
-		"a budget that selects no pod": {list{zpdb("db", "")}, list{`warning budget .*selects the pods of no StatefulSet`}},
+		"a budget that selects no pod": {list{zoneBudget("db", "")},
+			list{`warning budget .*selects the pods of no StatefulSet`}},
 
 		"a PDB of 0": {list{zoneA, pdb("p", "maxUnavailable: 0%")},
 			list{`error pdb PodDisruptionBudget/p: spec.maxUnavailable is 0%, so no eviction`}},

@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/dynamic"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/discovery"
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // Live is a cluster, read with the user's permissions.
@@ -37,7 +37,7 @@ var listedKinds = []struct {
 	{kindSet, "v1", "statefulsets"},
 	{kindDeployment, "v1", "deployments"},
 	{kindService, "v1", "services"},
-	{kindBudget, budget.Resource.Version, budget.Resource.Resource},
+	{kindBudget, zpdb.Resource.Version, zpdb.Resource.Resource},
 	{kindPDB, "v1", "poddisruptionbudgets"},
 	{kindHPA, "v2", "horizontalpodautoscalers"},
 	{kindScaledObject, "v1alpha1", "scaledobjects"},
@@ -93,7 +93,7 @@ func resourceOf(kind schema.GroupKind) schema.GroupVersionResource {
 	return resource
 }
 
-func (live *Live) inspect(ctx context.Context, namespace string, ref group.Ref) discovery.Inspection {
+func (live *Live) inspect(ctx context.Context, namespace string, ref settings.Ref) discovery.Inspection {
 	id := identity{namespace, ref.Canonical()}
 	if _, known := live.inspected[id]; !known {
 		live.inspected[id] = live.References.Inspect(ctx, namespace, ref)

@@ -6,8 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/liveness"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // checkNodeLeases reports what the operator cannot notice if it may not read the nodes' Leases. This is only a warning,
@@ -44,7 +45,7 @@ func (l *Linter) checkProbes(n *namespace, account Account) {
 		l.report(Warning, CheckPermissions, set.Origin, "nothing tells the operator of a dead node in group %s: %s, and the "+
 			"account %s may not read the Leases in %s. A dead node's pods are believed Ready for some 50 s, in which "+
 			"a second zone can be taken down; grant the permission, or %s",
-			group.Truncate(name), cause, account, corev1.NamespaceNodeLease, remedy)
+			display.Truncate(name), cause, account, corev1.NamespaceNodeLease, remedy)
 	}
 }
 
@@ -54,7 +55,7 @@ func (s statefulSet) whyNotProbed() (cause, remedy string) {
 	case !slices.ContainsFunc(s.raw.Spec.Template.Spec.Containers, hasRepeatableProbe):
 		return "these pods have no HTTP, TCP or gRPC readiness probe", "add such a probe"
 	case s.SkipProbes:
-		return "the annotation " + group.KeyVerifyPeers + " turns the probes off", "remove the annotation"
+		return "the annotation " + settings.KeyVerifyPeers + " turns the probes off", "remove the annotation"
 	}
 	return "", ""
 }

@@ -11,14 +11,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // podCallURLs returns the URLs at which the operator calls the pods, keyed by the annotation that gives the port.
 func (s statefulSet) podCallURLs() map[string]string {
-	urls := map[string]string{group.KeyPreparePort: s.PrepareURL, group.KeyDelayURL: s.DelayURL}
+	urls := map[string]string{settings.KeyPreparePort: s.PrepareURL, settings.KeyDelayURL: s.DelayURL}
 	for _, hook := range s.HookURLs() {
-		urls[hook.Key] = hook.Value
+		urls[hook.Key] = hook.URL
 	}
 	maps.DeleteFunc(urls, func(_, address string) bool { return address == "" })
 	return urls
@@ -44,7 +45,7 @@ func (l *Linter) checkPorts(set located[statefulSet]) {
 			l.report(Warning, CheckPort, set.Origin,
 				"annotation %s: pods are called on port %s, which no container has (they have %s); "+
 					"calls go straight to the pod, so name the container's port and not the Service's",
-				key, port, cmp.Or(group.Truncate(strings.Join(declared, ", ")), "none"))
+				key, port, cmp.Or(display.Truncate(strings.Join(declared, ", ")), "none"))
 		}
 	}
 }
@@ -59,7 +60,7 @@ func (l *Linter) checkService(n *namespace, set located[statefulSet]) {
 	case !found:
 		l.report(errorIf(called && l.live != nil), CheckService, set.Origin,
 			"spec.serviceName: the Service %s %s, and without it the pods have no DNS names; %s",
-			group.Truncate(s.Service), l.notFoundText(),
+			display.Truncate(s.Service), l.notFoundText(),
 			suggestionOr(s.Service, slices.DeleteFunc(n.services.names(), n.isGoverningService),
 				"add a headless Service of that name"))
 	case !called:

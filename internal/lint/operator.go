@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 )
 
 // OperatorImage returns the program and the tag of an image of Echelon or of rollout-operator.
@@ -43,7 +43,7 @@ func (l *Linter) checkSpread(ctx context.Context) {
 			if len(nodes) == 1 && replicas > 1 && l.live.mayHaveSeveralNodes(ctx) {
 				l.report(Warning, CheckOperator, o.Origin, "all %d replicas run on node %s, so its loss stops scaling, "+
 					"rollouts and the webhooks until a pod starts elsewhere; give the Deployment a topology spread "+
-					"constraint if it has none, and restart it", replicas, group.Truncate(node))
+					"constraint if it has none, and restart it", replicas, display.Truncate(node))
 			}
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 )
 
 // checkPDBs checks the PodDisruptionBudgets of the pods that the operator serves.
@@ -16,7 +16,7 @@ func (l *Linter) checkPDBs(n *namespace) {
 	for _, pdb := range n.pdbs.sorted() {
 		selector, err := metav1.LabelSelectorAsSelector(pdb.object.Spec.Selector)
 		if err != nil {
-			l.report(Error, CheckPDB, pdb.Origin, "spec.selector: %s", group.Truncate(err.Error()))
+			l.report(Error, CheckPDB, pdb.Origin, "spec.selector: %s", display.Truncate(err.Error()))
 			continue
 		}
 		pods, countKnown, served, overlaps := 0, true, false, false
@@ -65,6 +65,6 @@ func (l *Linter) checkPDBAllowsEviction(pdb located[policyv1.PodDisruptionBudget
 	case pods > 0 && scaled(minAvailable, pods) >= pods:
 		// It may select the pods of other workloads too.
 		l.report(Warning, CheckPDB, pdb.Origin, "spec.minAvailable is %s and its StatefulSets have %s, %s; lower it",
-			minAvailable, group.Count(pods, "pod"), hang)
+			minAvailable, display.Count(pods, "pod"), hang)
 	}
 }

@@ -11,18 +11,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/certs"
 	"echelon.dev/echelon/internal/config"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // Account is a ServiceAccount.
 type Account struct{ Namespace, Name string }
 
 func (a Account) String() string { return a.Namespace + ":" + a.Name }
-func (a Account) user() string   { return "system:serviceaccount:" + a.String() }
+
+func (a Account) user() string { return "system:serviceaccount:" + a.String() }
 
 func (a Account) groups() []string {
 	return []string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + a.Namespace}
@@ -117,7 +118,7 @@ func (l *Linter) requirements(ctx context.Context, n *namespace, flags *config.C
 	}
 	add(Error, "get list watch", appsv1.GroupName, "statefulsets", scope, "", "the operator does nothing")
 	add(Error, "get list watch", "", "pods", scope, "", "the operator does nothing")
-	add(errorIf(len(n.budgets) > 0), "list watch", budget.Resource.Group, budget.Resource.Resource, scope, "",
+	add(errorIf(len(n.budgets) > 0), "list watch", zpdb.Resource.Group, zpdb.Resource.Resource, scope, "",
 		"restarts and evictions wait wherever that CRD is installed")
 	for _, set := range n.sets.sorted() {
 		if ref := set.object.Mirror; !ref.IsZero() {
@@ -205,7 +206,7 @@ func (l *Linter) findOperator(deployment located[appsv1.Deployment]) {
 		flags, err := config.Parse(arguments(container, deployment.Namespace), io.Discard)
 		if err != nil {
 			l.report(Warning, CheckPermissions, deployment.Origin,
-				"its permissions were not checked, because Echelon would refuse its flags: %s", group.Truncate(err.Error()))
+				"its permissions were not checked, because Echelon would refuse its flags: %s", display.Truncate(err.Error()))
 		} else if !flags.Version {
 			flags.Kubernetes.Home = cmp.Or(flags.Kubernetes.Home, deployment.Namespace)
 			account := Account{deployment.Namespace, cmp.Or(pod.ServiceAccountName, "default")}

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/kube"
 )
 
@@ -54,7 +54,7 @@ func (l *Linter) granted(_ context.Context, account Account, permission kube.Per
 		}
 		if !found || role.object.AggregationRule != nil {
 			unseen = fmt.Errorf("the rules of its %s %s are not among these manifests",
-				group.Truncate(ref.Kind), group.Truncate(ref.Name))
+				display.Truncate(ref.Kind), display.Truncate(ref.Name))
 		}
 	}
 	if !bound {

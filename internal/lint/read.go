@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 )
 
 // The limits on input.
@@ -95,7 +95,7 @@ func (l *Linter) read(name string, stream io.Reader, nonObjectSeverity Severity)
 			return
 		}
 		if err != nil {
-			l.report(Error, CheckInput, origin, "%s; give --- a line of its own", group.Truncate(err.Error()))
+			l.report(Error, CheckInput, origin, "%s; give --- a line of its own", display.Truncate(err.Error()))
 			return
 		}
 		values, err := decode(document)
@@ -103,7 +103,7 @@ func (l *Linter) read(name string, stream io.Reader, nonObjectSeverity Severity)
 			// Parse the document again at its position in the file, so that the error has the line that an editor shows.
 			_, err = decode(append(bytes.Repeat([]byte("\n"), origin.Line-1), document...))
 			l.report(Error, CheckInput, origin, "is neither YAML nor JSON: %s",
-				group.Truncate(strings.TrimPrefix(err.Error(), "error converting YAML to JSON: yaml: ")))
+				display.Truncate(strings.TrimPrefix(err.Error(), "error converting YAML to JSON: yaml: ")))
 			broken++
 			if broken == MaxSyntaxErrors {
 				l.report(Error, CheckInput, origin,

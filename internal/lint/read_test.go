@@ -109,7 +109,7 @@ func TestADirectoryIsSearched(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	f.Add(strings.Join(list{mirroringZone, zoneB, service, selected, zpdb("db", ""), pdb("db", "minAvailable: 1"),
+	f.Add(strings.Join(list{mirroringZone, zoneB, service, selected, zoneBudget("db", ""), pdb("db", "minAvailable: 1"),
 		hpa("apps/v1", "StatefulSet", "db-a"), installation("", "")}, "\n---\n"))
 	f.Fuzz(func(t *testing.T, text string) {
 		first, second := run(t, text), run(t, text)

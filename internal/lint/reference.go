@@ -9,12 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"echelon.dev/echelon/internal/discovery"
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // inspect looks up an object with /scale. For manifests, Known says only that the object is among them.
-func (l *Linter) inspect(ctx context.Context, n *namespace, ref group.Ref) (found discovery.Inspection) {
+func (l *Linter) inspect(ctx context.Context, n *namespace, ref settings.Ref) (found discovery.Inspection) {
 	if l.live != nil {
 		return l.live.inspect(ctx, n.name, ref)
 	}
@@ -50,7 +50,7 @@ func withAccess(permission kube.Permission, verbs, subresource string) kube.Perm
 }
 
 // definitionOf finds the CRD of a kind among the manifests, with the subresources of its stored version.
-func (l *Linter) definitionOf(ref group.Ref) (definition, subresources, bool) {
+func (l *Linter) definitionOf(ref settings.Ref) (definition, subresources, bool) {
 	for _, crd := range l.definitions {
 		spec := crd.object.Spec
 		for _, version := range spec.Versions {

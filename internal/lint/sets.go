@@ -14,9 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // served reports whether the operator has anything to do with the StatefulSet.
@@ -32,7 +36,7 @@ func (l *Linter) checkSetAlone(set located[statefulSet]) {
 		for _, key := range slices.Sorted(maps.Keys(onPods)) {
 			if sts.Labels[key] == "" && sts.Annotations[key] == "" && isSetting(key, onPods[key]) {
 				l.report(Warning, CheckSetting, set.Origin, "%s is only on the pod template, where it has no effect; "+
-					"put it in the StatefulSet's own metadata", group.Truncate(key))
+					"put it in the StatefulSet's own metadata", display.Truncate(key))
 			}
 		}
 	}
@@ -47,31 +51,31 @@ func (l *Linter) checkSetAlone(set located[statefulSet]) {
 func (l *Linter) checkReplicas(set located[statefulSet]) {
 	s := set.object
 	source := replicasSource(s.raw.ObjectMeta, s.raw.Spec.Replicas)
-	if source != "" && s.Managed() && s.Owner != group.Enforce {
+	if source != "" && s.Managed() && s.Owner != settings.Enforce {
 		l.report(Warning, CheckReplicas, set.Origin, "spec.replicas is set %s, so each apply undoes what %s asks for; "+
-			"remove the field, or set the annotation %s to %s", source, s.scaledBy(), group.KeyOwner, group.Enforce)
+			"remove the field, or set the annotation %s to %s", source, s.scaledBy(), settings.KeyOwner, settings.Enforce)
 	}
 }
 
 // checkLedgerMarker finds the operator's own annotation in a manifest. On a live object, the annotation is expected.
 func (l *Linter) checkLedgerMarker(set located[statefulSet]) {
-	if _, found := set.object.raw.Annotations[group.KeyMarker]; found && l.live == nil {
+	if _, found := set.object.raw.Annotations[settings.KeyMarker]; found && l.live == nil {
 		l.report(Warning, CheckSetting, set.Origin, "annotation %s is the operator's own record, so each apply would put "+
-			"an old value back; remove it from the manifest", group.KeyMarker)
+			"an old value back; remove it from the manifest", settings.KeyMarker)
 	}
 }
 
 // isSetting reports whether the operator would read the key as a setting.
 func isSetting(key, value string) bool {
-	return !reflect.DeepEqual(group.ParseSettings(nil, map[string]string{key: value}), group.ParseSettings(nil, nil))
+	return !reflect.DeepEqual(settings.Parse(nil, map[string]string{key: value}), settings.Parse(nil, nil))
 }
 
 func (s statefulSet) scaledBy() string {
 	switch {
 	case s.Force != nil:
-		return "the annotation " + group.KeyForce
+		return "the annotation " + settings.KeyForce
 	case s.Leader != "":
-		return "the leader " + group.Truncate(s.Leader)
+		return "the leader " + display.Truncate(s.Leader)
 	}
 	return s.Mirror.String()
 }
@@ -92,8 +96,8 @@ func replicasSource(meta metav1.ObjectMeta, replicas *int32) string {
 		return "in the manifest that kubectl last applied"
 	}
 	for _, entry := range meta.ManagedFields {
-		if entry.Operation == metav1.ManagedFieldsOperationApply && group.OwnsReplicas(entry) {
-			return "in the manifest that " + group.Truncate(entry.Manager) + " applies"
+		if entry.Operation == metav1.ManagedFieldsOperationApply && workload.OwnsReplicas(entry) {
+			return "in the manifest that " + display.Truncate(entry.Manager) + " applies"
 		}
 	}
 	return ""
@@ -103,14 +107,14 @@ func replicasSource(meta metav1.ObjectMeta, replicas *int32) string {
 func (n *namespace) model() *cluster.Index {
 	index := cluster.NewIndex()
 	for name, s := range n.sets {
-		set := *s.object.Set
-		set.UID = types.UID(name)
-		set.Replicas, set.StatusReplicas, set.MinReady = 1, 1, 0
-		set.CurrentRevision, set.UpdateRevision = "", ""
-		index.PutSet(&set)
-		index.PutPod(&group.Pod{Namespace: n.name, Name: set.PodName(set.Start),
-			UID: set.UID, Owner: set.UID, Ordinal: set.Start,
-			Labels: group.LabelsOf(s.object.raw.Spec.Template.Labels), Phase: corev1.PodRunning, Ready: true})
+		w := *s.object.Workload
+		w.UID = types.UID(name)
+		w.Replicas, w.StatusReplicas, w.MinReady = 1, 1, 0
+		w.CurrentRevision, w.UpdateRevision = "", ""
+		index.PutWorkload(&w)
+		index.PutPod(&workload.Pod{Namespace: n.name, Name: w.PodName(w.Start),
+			UID: w.UID, Owner: w.UID, Ordinal: w.Start,
+			Labels: workload.LabelsOf(s.object.raw.Spec.Template.Labels), Phase: corev1.PodRunning, Ready: true})
 	}
 	return index
 }
@@ -118,19 +122,19 @@ func (n *namespace) model() *cluster.Index {
 func (l *Linter) checkSets(ctx context.Context, n *namespace) {
 	index := n.model()
 	for _, key := range index.Keys() {
-		v := index.View(key)
-		anyOnDelete := slices.ContainsFunc(v.Zones, func(z *group.Zone) bool { return z.OnDelete })
-		for _, reason := range rollout.Next(rollout.Input{View: v, Now: time.Now()}).Reasons {
-			if reason.Code == group.NotOnDelete {
+		snap := index.Snapshot(key)
+		anyOnDelete := slices.ContainsFunc(snap.Zones, func(z *group.Zone) bool { return z.OnDelete })
+		for _, why := range rollout.Next(rollout.Input{Snapshot: snap, Now: time.Now()}).Reasons {
+			if why.Code == reason.NotOnDelete {
 				// A group with no OnDelete zone at all may be there only to scale.
-				l.report(errorIf(anyOnDelete), CheckStrategy, n.sets[reason.Zone].Origin, "%s", reason.Message)
+				l.report(errorIf(anyOnDelete), CheckStrategy, n.sets[why.Zone].Origin, "%s", why.Message)
 			}
 		}
-		l.checkPauseBetweenZones(n, &v.Group)
-		for _, z := range v.Zones {
+		l.checkPauseBetweenZones(n, snap)
+		for _, z := range snap.Zones {
 			set := n.sets[z.Name]
-			l.checkLeaderZone(n, &v.Group, z)
-			l.checkShare(&v.Group, z, set.Origin)
+			l.checkLeaderZone(n, snap, z)
+			l.checkShare(snap, z, set.Origin)
 			l.checkService(n, set)
 			l.checkReference(ctx, n, set)
 		}
@@ -140,10 +144,10 @@ func (l *Linter) checkSets(ctx context.Context, n *namespace) {
 // checkPauseBetweenZones finds zones that would give up their copies of the same data within seconds of each other.
 // Pods that have to be prepared for shutdown still hold data when they leave, and a delay does not keep the zones
 // apart, since it runs in all of them at once. Any value of the label, even 0s, shows that someone has decided.
-func (l *Linter) checkPauseBetweenZones(n *namespace, g *group.Group) {
+func (l *Linter) checkPauseBetweenZones(n *namespace, snap *group.Snapshot) {
 	var withoutPause []string
-	for _, z := range g.Zones {
-		if z.Managed() && z.Prepare && z.Labels.Map()[group.KeyZonePause] == "" && !z.HasMistakeIn(group.KeyZonePause) {
+	for _, z := range snap.Zones {
+		if z.Managed() && z.Prepare && z.Labels.Map()[settings.KeyZonePause] == "" && !z.HasMistakeIn(settings.KeyZonePause) {
 			withoutPause = append(withoutPause, z.Name)
 		}
 	}
@@ -154,18 +158,18 @@ func (l *Linter) checkPauseBetweenZones(n *namespace, g *group.Group) {
 		"label %s is missing from %s, so they shrink right after "+
 			"one another, with or without a delay. What their pods flush at shutdown may be unreadable for a while; set the "+
 			"label to the time that this takes, or to 0s if the pods hold nothing by then",
-		group.KeyZonePause, group.Truncate(strings.Join(withoutPause, ", ")))
+		settings.KeyZonePause, display.Truncate(strings.Join(withoutPause, ", ")))
 }
 
-func (l *Linter) checkLeaderZone(n *namespace, g *group.Group, z *group.Zone) {
-	_, reasons := mirror.TargetOf(g, z, group.Reading{})
+func (l *Linter) checkLeaderZone(n *namespace, snap *group.Snapshot, z *group.Zone) {
+	_, reasons := mirror.TargetOf(snap, z, group.Reading{})
 	switch _, known := n.sets[z.Leader]; {
 	case z.Leader == "" || len(reasons) == 0:
-	case known || g.Solo || len(g.Zones) > 1 || l.live != nil:
+	case known || snap.Ungrouped || len(snap.Zones) > 1 || l.live != nil:
 		l.report(Error, CheckLeader, n.sets[z.Name].Origin, "%s", reasons[0].Message)
 	default:
 		l.report(Warning, CheckLeader, n.sets[z.Name].Origin, "its leader %s %s; lint the zones of a group together",
-			group.Truncate(z.Leader), l.notFoundText())
+			display.Truncate(z.Leader), l.notFoundText())
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 )
 
 // prepareRoute is the path at which the operator checks the writes that can remove a StatefulSet's pods.
@@ -52,7 +52,7 @@ func (l *Linter) checkWebhooks(ctx context.Context, n *namespace) {
 		l.report(Warning, CheckWebhook, configuration, "it sends updates of StatefulSets to %s, but no webhook sends "+
 			"their creation, so creating %s in namespace %s again over running pods can remove those pods unprepared; "+
 			"add a webhook for CREATE, as the chart's webhooks.createOverPods does",
-			prepareRoute, abbreviateNames(names), group.Truncate(n.name))
+			prepareRoute, abbreviateNames(names), display.Truncate(n.name))
 	}
 	// Manifests may be only a part of a cluster.
 	if len(unrouted) > 0 && l.live != nil {
@@ -115,7 +115,7 @@ func coversStatefulSets(rule admissionv1.Rule) bool {
 // abbreviateNames lists only the first few names, to keep a message short in a namespace with many zones.
 func abbreviateNames(names []string) string {
 	const shown = 3
-	text := group.Truncate(strings.Join(names[:min(shown, len(names))], ", "))
+	text := display.Truncate(strings.Join(names[:min(shown, len(names))], ", "))
 	if len(names) > shown {
 		return fmt.Sprintf("%s and %d more", text, len(names)-shown)
 	}

@@ -11,9 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
-	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
 )
 
 // SilentAfter is twice the time between a kubelet's renewals.
@@ -99,7 +101,7 @@ func (l *Leases) Replace(all []Lease) {
 		for _, lease := range all {
 			listed[lease.Node] = true
 			// A renewal that is first seen in a list may have happened at any time since the last event or list.
-			if l.record(lease, group.Latest(l.updated, group.Earliest(lease.Renewed, now)), now) {
+			if l.record(lease, timing.Latest(l.updated, timing.Earliest(lease.Renewed, now)), now) {
 				changed = append(changed, lease.Node)
 			}
 		}
@@ -129,7 +131,7 @@ func (l *Leases) record(lease Lease, heard, now time.Time) bool {
 	last, known := l.nodes[lease.Node]
 	switch {
 	case !known:
-		l.nodes[lease.Node] = heartbeat{renewed: lease.Renewed, heard: group.Earliest(lease.Renewed, now)}
+		l.nodes[lease.Node] = heartbeat{renewed: lease.Renewed, heard: timing.Earliest(lease.Renewed, now)}
 		return true
 	case last.renewed.Equal(lease.Renewed):
 		return false
@@ -160,38 +162,38 @@ func (l *Leases) sweep(now time.Time) (silent []string) {
 }
 
 // Observe adds the silent nodes to a view.
-func (l *Leases) Observe(v *budget.View) {
+func (l *Leases) Observe(snap *group.Snapshot) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	v.Liveness = budget.Liveness{}
+	snap.Liveness = group.Liveness{}
 	if len(l.nodes) == 0 {
 		return
 	}
-	now, dead, anyLease := time.Now(), map[string]budget.DeadNode{}, false
-	for _, pod := range v.EachPod {
+	now, dead, anyLease := time.Now(), map[string]group.DeadNode{}, false
+	for _, pod := range snap.EachPod {
 		h, leased := l.nodes[pod.Node]
 		anyLease = anyLease || leased
 		switch {
 		case pod.Node == "":
 		case !leased:
-			dead[pod.Node] = budget.DeadNode{Code: group.NodeSilent, Evidence: "has no Lease"}
+			dead[pod.Node] = group.DeadNode{Code: reason.NodeSilent, Evidence: "has no Lease"}
 		case h.silent(now):
 			since := h.renewed.UTC().Truncate(time.Second)
-			dead[pod.Node] = budget.DeadNode{
-				Code:     group.NodeSilent,
-				Evidence: "has not renewed its Lease since " + group.FormatTime(since),
+			dead[pod.Node] = group.DeadNode{
+				Code:     reason.NodeSilent,
+				Evidence: "has not renewed its Lease since " + display.Time(since),
 				Since:    since,
 			}
 		case now.Before(h.returned.Add(kubeletStart)):
-			dead[pod.Node] = budget.DeadNode{
-				Code:     group.NodeSilent,
+			dead[pod.Node] = group.DeadNode{
+				Code:     reason.NodeSilent,
 				Evidence: "has only just renewed its Lease again",
 				Until:    h.returned.Add(kubeletStart),
 			}
 		}
 	}
 	if anyLease {
-		v.Liveness.Leased, v.Liveness.Dead = true, dead
+		snap.Liveness.Leased, snap.Liveness.Dead = true, dead
 	}
 }
 

@@ -18,30 +18,30 @@ import (
 	fakecoordination "k8s.io/client-go/kubernetes/typed/coordination/v1/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/reason"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 // deadNodes gives the code of each node whose pods count as down. It is nil if there is none.
-func deadNodes(v *budget.View) (codes map[string]group.Code) {
-	for node, dead := range v.Liveness.Dead {
+func deadNodes(snap *group.Snapshot) (codes map[string]reason.Code) {
+	for node, dead := range snap.Liveness.Dead {
 		if codes == nil {
-			codes = map[string]group.Code{}
+			codes = map[string]reason.Code{}
 		}
 		codes[node] = dead.Code
 	}
 	return codes
 }
 
-var bIsSilent = map[string]group.Code{"nb": group.NodeSilent}
+var bIsSilent = map[string]reason.Code{"nb": reason.NodeSilent}
 
 // silentIn returns the dead nodes of a group that runs on the nodes na and nb, and has one pod without a node.
-func silentIn(leases *Leases) map[string]group.Code {
-	v := gt.Given{a.Pod(1, gt.OnNode(""), gt.Pending), b}.View()
-	leases.Observe(v)
-	return deadNodes(v)
+func silentIn(leases *Leases) map[string]reason.Code {
+	snap := gt.Given{a.Pod(1, gt.OnNode(""), gt.Pending), b}.Snapshot()
+	leases.Observe(snap)
+	return deadNodes(snap)
 }
 
 func renewedAgo(node string, ago time.Duration) Lease { return Lease{node, time.Now().Add(-ago)} }
@@ -49,7 +49,7 @@ func renewedAgo(node string, ago time.Duration) Lease { return Lease{node, time.
 func TestWhichNodesAreSilentAtTheFirstList(t *testing.T) {
 	for name, tc := range map[string]struct {
 		ages map[string]time.Duration
-		want map[string]group.Code
+		want map[string]reason.Code
 	}{
 		"a Lease of almost 20 s is fresh": {
 			map[string]time.Duration{"na": 0, "nb": 20*time.Second - 1}, nil},

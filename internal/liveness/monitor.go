@@ -12,9 +12,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/panics"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
 )
 
 const (
@@ -29,14 +30,14 @@ const (
 type Monitor struct {
 	Leases *Leases
 	// Probe repeats a pod's readiness probe. Without it no pod is probed.
-	Probe func(context.Context, *group.Pod) error
+	Probe func(context.Context, *workload.Pod) error
 	// Renewal reads when a node's Lease was renewed. It returns zero if the node has no Lease, or if reading it is
 	// forbidden.
 	Renewal func(ctx context.Context, node string) (time.Time, error)
 	// Changed is called for a group whose verdicts have changed. It must not block.
 	Changed func(group.Key)
 	// Announce reports that a zone's probes are blocked.
-	Announce func(*group.Set, *group.Reason)
+	Announce func(*workload.Workload, *reason.Reason)
 	// Go runs work in the background, with a context that ends with the process.
 	Go func(work func(context.Context))
 
@@ -54,53 +55,53 @@ type findings struct {
 }
 
 type blockage struct {
-	reason *group.Reason
+	reason *reason.Reason
 	tried  time.Time
 }
 
 // peer is the pod that is probed on behalf of its node.
 type peer struct {
 	zone *group.Zone
-	pod  *group.Pod
+	pod  *workload.Pod
 }
 
 // Observe adds to a view what is known already. It makes no request.
-func (m *Monitor) Observe(v *budget.View) {
-	m.Leases.Observe(v)
+func (m *Monitor) Observe(snap *group.Snapshot) {
+	m.Leases.Observe(snap)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	f := m.groups[v.Key]
-	if f == nil || !v.Probes() {
-		delete(m.groups, v.Key)
+	f := m.groups[snap.Key]
+	if f == nil || !snap.Probes() {
+		delete(m.groups, snap.Key)
 		return
 	}
-	m.resolveSuspects(f, v)
+	m.resolveSuspects(f, snap)
 	for node, s := range f.suspects {
-		if v.Liveness.Dead == nil {
-			v.Liveness.Dead = map[string]budget.DeadNode{}
+		if snap.Liveness.Dead == nil {
+			snap.Liveness.Dead = map[string]group.DeadNode{}
 		}
-		if _, silent := v.Liveness.Dead[node]; !silent {
+		if _, silent := snap.Liveness.Dead[node]; !silent {
 			evidence := "did not answer the readiness probe of pod " + s.pod.Name + " (" + s.failure + ")"
-			v.Liveness.Dead[node] = budget.DeadNode{
-				Code:     group.PodUnreachable,
+			snap.Liveness.Dead[node] = group.DeadNode{
+				Code:     reason.PodUnreachable,
 				Evidence: evidence,
 				Since:    s.since.UTC().Truncate(time.Second),
 			}
 		}
 	}
 	for _, zone := range slices.Sorted(maps.Keys(f.blocked)) {
-		v.Liveness.Blocked = append(v.Liveness.Blocked, f.blocked[zone].reason)
+		snap.Liveness.Blocked = append(snap.Liveness.Blocked, f.blocked[zone].reason)
 	}
 }
 
 // Verify probes the pods that have to stay up for a decision to be safe, one on each node. It reports false if one
 // of them did not answer. The decision then has to be made again.
-func (m *Monitor) Verify(ctx context.Context, v *budget.View) (bool, error) {
-	if m.Probe == nil || !v.Probes() || !slices.ContainsFunc(v.TakingDown, (*group.Pod).Up) {
+func (m *Monitor) Verify(ctx context.Context, snap *group.Snapshot) (bool, error) {
+	if m.Probe == nil || !snap.Probes() || !slices.ContainsFunc(snap.TakingDown, (*workload.Pod).Up) {
 		return true, nil
 	}
 	began := time.Now()
-	peers := m.peersToProbe(v, began)
+	peers := m.peersToProbe(snap, began)
 	failures := make([]error, len(peers))
 	var probes errgroup.Group
 	probes.SetLimit(probesAtOnce)
@@ -116,34 +117,34 @@ func (m *Monitor) Verify(ctx context.Context, v *budget.View) (bool, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	f := m.findings(v.Key)
+	f := m.findings(snap.Key)
 	for i, target := range peers {
 		if failures[i] == nil {
 			f.answered[target.pod.Node] = began
 		} else if f.suspects[target.pod.Node] == nil {
-			m.addSuspect(v.Key, f, target, failures[i])
+			m.addSuspect(snap.Key, f, target, failures[i])
 		}
 	}
 	return errors.Join(failures...) == nil, nil
 }
 
 // peersToProbe picks the pods whose answer is needed. Zones whose probes are blocked are retried in the background.
-func (m *Monitor) peersToProbe(v *budget.View, now time.Time) (peers []peer) {
+func (m *Monitor) peersToProbe(snap *group.Snapshot, now time.Time) (peers []peer) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	f, skip := m.findings(v.Key), map[*group.Pod]bool{}
+	f, skip := m.findings(snap.Key), map[*workload.Pod]bool{}
 	maps.DeleteFunc(f.answered, func(_ string, at time.Time) bool { return now.Sub(at) >= AnswerLifetime })
-	for _, pod := range v.TakingDown {
+	for _, pod := range snap.TakingDown {
 		skip[pod] = true
 	}
 	covered := map[string]bool{}
-	for z, pod := range v.EachPod {
-		_, dead := v.Liveness.Dead[pod.Node]
+	for z, pod := range snap.EachPod {
+		_, dead := snap.Liveness.Dead[pod.Node]
 		if _, probed := pod.Probe(); !probed || dead || skip[pod] || !pod.Up() || !z.Wants(pod.Ordinal) {
 			continue
 		}
 		if b := f.blocked[z.Name]; b != nil {
-			m.retryBlocked(v.Key, b, peer{z, pod}, now)
+			m.retryBlocked(snap.Key, b, peer{z, pod}, now)
 		} else if !covered[pod.Node] && f.answered[pod.Node].IsZero() {
 			covered[pod.Node] = true
 			peers = append(peers, peer{z, pod})
@@ -171,7 +172,7 @@ func (m *Monitor) retryBlocked(key group.Key, b *blockage, target peer, now time
 	})
 }
 
-func (m *Monitor) probe(ctx context.Context, pod *group.Pod) error {
+func (m *Monitor) probe(ctx context.Context, pod *workload.Pod) error {
 	probe, _ := pod.Probe()
 	ctx, cancel := context.WithTimeout(ctx, min(probe.Timeout, MaxProbeTime))
 	defer cancel()

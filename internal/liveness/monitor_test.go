@@ -14,6 +14,10 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -25,7 +29,7 @@ func zoneOn(name string) gt.ZoneBuilder {
 
 var (
 	a, b, c        = zoneOn("a"), zoneOn("b"), zoneOn("c")
-	bIsUnreachable = map[string]group.Code{"nb": group.PodUnreachable}
+	bIsUnreachable = map[string]reason.Code{"nb": reason.PodUnreachable}
 )
 
 // network is a Monitor whose probes and Leases are simulated.
@@ -44,9 +48,11 @@ type network struct {
 	woken     int
 }
 
-func renewing() (time.Time, error)   { return time.Now().Truncate(10 * time.Second), nil }
+func renewing() (time.Time, error) { return time.Now().Truncate(10 * time.Second), nil }
+
 func notRenewed() (time.Time, error) { return gt.Now, nil }
-func noLease() (time.Time, error)    { return time.Time{}, nil }
+
+func noLease() (time.Time, error) { return time.Time{}, nil }
 
 func onNetwork(t *testing.T, given gt.Given) *network {
 	t.Helper()
@@ -59,7 +65,7 @@ func onNetwork(t *testing.T, given gt.Given) *network {
 			return renewed, err
 		},
 		Changed:  func(group.Key) { n.locked(func() { n.woken++ }) },
-		Announce: func(_ *group.Set, r *group.Reason) { n.announced = append(n.announced, gt.Brief(r)) },
+		Announce: func(_ *workload.Workload, r *reason.Reason) { n.announced = append(n.announced, gt.Brief(r)) },
 		Go:       func(work func(context.Context)) { go work(t.Context()) },
 	}
 	return n
@@ -71,7 +77,7 @@ func (n *network) locked(work func()) {
 	work()
 }
 
-func (n *network) answer(ctx context.Context, pod *group.Pod) error {
+func (n *network) answer(ctx context.Context, pod *workload.Pod) error {
 	var cut bool
 	n.locked(func() {
 		n.probed = append(n.probed, pod.Name)
@@ -89,18 +95,18 @@ func (n *network) takeProbed() (pods []string) {
 	return pods
 }
 
-func (n *network) view() *budget.View {
-	v := n.given.View()
-	n.Observe(v)
-	return v
+func (n *network) view() *group.Snapshot {
+	snap := n.given.Snapshot()
+	n.Observe(snap)
+	return snap
 }
 
 // verify checks a decision that takes a-0 down.
 func (n *network) verify() bool {
 	n.t.Helper()
-	v := n.view()
-	v.Claim(group.Eviction, time.Now(), v.Zone("a").Pod(0))
-	verified, err := n.Verify(n.t.Context(), v)
+	snap := n.view()
+	budget.Claim(snap, ledger.Eviction, time.Now(), snap.Zone("a").Pod(0))
+	verified, err := n.Verify(n.t.Context(), snap)
 	require.NoError(n.t, err)
 	return verified
 }
@@ -141,7 +147,7 @@ func TestWhichPodsAreProbedBeforeOneGoesDown(t *testing.T) {
 		"no pod if the one to take down is already down": {
 			gt.Given{a.Pod(0, gt.NotReady), b}, nil},
 		"no pod if one zone turns the probe off": {
-			gt.Given{a, b.Annotate(group.KeyVerifyPeers, "false")}, nil},
+			gt.Given{a, b.Annotate(settings.KeyVerifyPeers, "false")}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -168,7 +174,7 @@ func TestASilentNodeIsNotProbedAndCountsWithProbesOff(t *testing.T) {
 		n.Leases.Replace([]Lease{renewedAgo("na", 0), renewedAgo("nb", time.Minute)})
 		require.True(t, n.verify())
 		require.Equal(t, []string{"a-1"}, n.takeProbed())
-		n.given = gt.Given{a.Annotate(group.KeyVerifyPeers, "false"), b}
+		n.given = gt.Given{a.Annotate(settings.KeyVerifyPeers, "false"), b}
 		require.Equal(t, bIsSilent, deadNodes(n.view()))
 	})
 }
@@ -203,9 +209,9 @@ func TestARequestThatIsCancelledBlamesNoNodeAndVerifiesNothing(t *testing.T) {
 		n := onNetwork(t, gt.Given{a, b})
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
-		v := n.view()
-		v.Claim(group.Eviction, gt.Now, v.Zone("a").Pod(0))
-		verified, err := n.Verify(ctx, v)
+		snap := n.view()
+		budget.Claim(snap, ledger.Eviction, gt.Now, snap.Zone("a").Pod(0))
+		verified, err := n.Verify(ctx, snap)
 		require.ErrorIs(t, err, context.Canceled)
 		require.False(t, verified)
 		require.Empty(t, deadNodes(n.view()))
@@ -215,7 +221,7 @@ func TestARequestThatIsCancelledBlamesNoNodeAndVerifiesNothing(t *testing.T) {
 func TestAProbeThatPanicsIsNoAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := onNetwork(t, gt.Given{a.Missing(1), b})
-		n.Probe = func(context.Context, *group.Pod) error { panic("nil map") }
+		n.Probe = func(context.Context, *workload.Pod) error { panic("nil map") }
 		require.False(t, n.verify())
 		require.Equal(t, bIsUnreachable, deadNodes(n.view()))
 	})
@@ -252,8 +258,8 @@ func TestWhatEndsTheProbesOfAPodThatDoesNotAnswer(t *testing.T) {
 		"the pod turns not Ready":   func(n *network) { n.given = gt.Given{a, b.Pods(gt.NotReady)} },
 		"the pod is replaced":       func(n *network) { n.given = gt.Given{a, b.Pods(gt.Replaced)} },
 		"the pod is gone":           func(n *network) { n.given = gt.Given{a, b.Missing(0, 1)} },
-		"the probes are turned off": func(n *network) { n.given = gt.Given{a.Annotate(group.KeyVerifyPeers, "false"), b} },
-		"the group is gone":         func(n *network) { n.Forget(n.given.View().Key) },
+		"the probes are turned off": func(n *network) { n.given = gt.Given{a.Annotate(settings.KeyVerifyPeers, "false"), b} },
+		"the group is gone":         func(n *network) { n.Forget(n.given.Snapshot().Key) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -319,7 +325,7 @@ func TestBlockedProbesAreSkippedOnlyInTheirZoneAndOnlyUntilOneIsAnswered(t *test
 		gt.Advance(20 * time.Second)
 		n.locked(func() { n.cut["nc"] = true })
 		require.False(t, n.verify())
-		require.Equal(t, map[string]group.Code{"nc": group.PodUnreachable}, deadNodes(n.view()))
+		require.Equal(t, map[string]reason.Code{"nc": reason.PodUnreachable}, deadNodes(n.view()))
 
 		n.locked(func() { clear(n.cut) })
 		gt.Advance(5 * time.Second)

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
 )
 
 // noteLifetime is how long the operator's note about a node is trusted. By then a dead node's pods are not Ready,
@@ -18,33 +18,33 @@ const noteLifetime = 2 * time.Minute
 type LedgerNotes struct{ Leases *Leases }
 
 // Observe adds the silent nodes to a view, and those that the operator has reported.
-func (h LedgerNotes) Observe(v *budget.View) {
-	h.Leases.Observe(v)
-	for _, note := range v.Ledger.Notes {
+func (h LedgerNotes) Observe(snap *group.Snapshot) {
+	h.Leases.Observe(snap)
+	for _, note := range snap.Ledger.Notes {
 		evidence := "the operator cannot reach"
 		switch {
 		case time.Since(note.Since) >= noteLifetime:
 			continue
-		case note.Code == group.NodeSilent && !v.Liveness.Leased:
+		case note.Code == reason.NodeSilent && !snap.Liveness.Leased:
 			evidence = "the operator reports as silent"
-		case note.Code != group.PodUnreachable:
+		case note.Code != reason.PodUnreachable:
 			continue
 		}
-		for _, pod := range v.EachPod {
-			_, dead := v.Liveness.Dead[pod.Node]
+		for _, pod := range snap.EachPod {
+			_, dead := snap.Liveness.Dead[pod.Node]
 			if dead || pod.Node == "" || pod.Name != strings.TrimPrefix(note.Object, "pod/") {
 				continue
 			}
-			if v.Liveness.Dead == nil {
-				v.Liveness.Dead = map[string]budget.DeadNode{}
+			if snap.Liveness.Dead == nil {
+				snap.Liveness.Dead = map[string]group.DeadNode{}
 			}
-			v.Liveness.Dead[pod.Node] = budget.DeadNode{Code: note.Code, Evidence: evidence, Since: note.Since}
+			snap.Liveness.Dead[pod.Node] = group.DeadNode{Code: note.Code, Evidence: evidence, Since: note.Since}
 		}
 	}
 }
 
 // Verify probes nothing.
-func (LedgerNotes) Verify(context.Context, *budget.View) (bool, error) { return true, nil }
+func (LedgerNotes) Verify(context.Context, *group.Snapshot) (bool, error) { return true, nil }
 
 // Forget has nothing to forget.
 func (LedgerNotes) Forget(group.Key) {}

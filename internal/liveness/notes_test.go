@@ -7,22 +7,22 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 func TestWhichOfTheOperatorsNotesAreTrusted(t *testing.T) {
 	for name, tc := range map[string]struct {
-		code   group.Code
+		code   reason.Code
 		age    time.Duration
 		leased bool
-		want   map[string]group.Code
+		want   map[string]reason.Code
 	}{
-		"a note on a failed probe is trusted":                      {group.PodUnreachable, 0, true, bIsUnreachable},
-		"a note on a silent node is trusted without the Leases":    {group.NodeSilent, 0, false, bIsSilent},
-		"a note on a silent node is not trusted against its Lease": {group.NodeSilent, 0, true, nil},
-		"an old note is not trusted":                               {group.PodUnreachable, 2 * time.Minute, false, nil},
-		"a note on something else is ignored":                      {group.PodFailing, 0, false, nil},
+		"a note on a failed probe is trusted":                      {reason.PodUnreachable, 0, true, bIsUnreachable},
+		"a note on a silent node is trusted without the Leases":    {reason.NodeSilent, 0, false, bIsSilent},
+		"a note on a silent node is not trusted against its Lease": {reason.NodeSilent, 0, true, nil},
+		"an old note is not trusted":                               {reason.PodUnreachable, 2 * time.Minute, false, nil},
+		"a note on something else is ignored":                      {reason.PodFailing, 0, false, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -31,10 +31,10 @@ func TestWhichOfTheOperatorsNotesAreTrusted(t *testing.T) {
 				if tc.leased {
 					leases.Replace([]Lease{renewedAgo("na", 0), renewedAgo("nb", 0)})
 				}
-				v := gt.Given{a, b}.View()
-				v.Ledger.Notes = []group.Reason{{Code: tc.code, Zone: "a", Object: "pod/b-0", Since: gt.Ago(tc.age)}}
-				LedgerNotes{leases}.Observe(v)
-				require.Equal(t, tc.want, deadNodes(v))
+				snap := gt.Given{a, b}.Snapshot()
+				snap.Ledger.Notes = []reason.Reason{{Code: tc.code, Zone: "a", Object: "pod/b-0", Since: gt.Ago(tc.age)}}
+				LedgerNotes{leases}.Observe(snap)
+				require.Equal(t, tc.want, deadNodes(snap))
 			})
 		})
 	}

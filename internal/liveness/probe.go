@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	grpchealth "google.golang.org/grpc/health/grpc_health_v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // probeTransport uses no proxy. It is called directly as a RoundTripper, so it follows no redirect.
@@ -28,25 +28,25 @@ var probeTransport = &http.Transport{
 }
 
 // Probe repeats a pod's readiness probe at the pod's IP, until the context ends.
-func Probe(ctx context.Context, pod *group.Pod) error {
+func Probe(ctx context.Context, pod *workload.Pod) error {
 	probe, _ := pod.Probe()
 	address := net.JoinHostPort(pod.IP, strconv.Itoa(probe.Port))
 	switch probe.Protocol {
-	case group.TCP:
+	case workload.TCP:
 		connection, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 		if err != nil {
 			return err
 		}
 		return connection.Close()
-	case group.GRPC:
+	case workload.GRPC:
 		return probeGRPC(ctx, address, probe.Path)
-	case group.HTTP, group.HTTPS:
+	case workload.HTTP, workload.HTTPS:
 		return probeHTTP(ctx, address, probe)
 	}
 	return errors.New("it has no probe that can be repeated")
 }
 
-func probeHTTP(ctx context.Context, address string, probe group.Probe) error {
+func probeHTTP(ctx context.Context, address string, probe workload.Probe) error {
 	target := url.URL{Scheme: string(probe.Protocol), Host: address, Path: probe.Path}
 	if parsed, err := url.Parse(probe.Path); err == nil {
 		target.Path, target.RawPath, target.RawQuery = parsed.Path, parsed.RawPath, parsed.RawQuery

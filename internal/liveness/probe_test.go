@@ -17,7 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -25,11 +25,11 @@ import (
 
 func portOf(address net.Addr) int32 { return int32(netip.MustParseAddrPort(address.String()).Port()) }
 
-func podWith(handler corev1.ProbeHandler) *group.Pod {
+func podWith(handler corev1.ProbeHandler) *workload.Pod {
 	return gt.Zone("a", 1).Pod(0, gt.Probed(handler)).Build().Pod(0)
 }
 
-func httpPod(server *httptest.Server, action corev1.HTTPGetAction) *group.Pod {
+func httpPod(server *httptest.Server, action corev1.HTTPGetAction) *workload.Pod {
 	action.Port = intstr.FromInt32(portOf(server.Listener.Addr()))
 	return podWith(corev1.ProbeHandler{HTTPGet: &action})
 }
@@ -126,7 +126,7 @@ func TestAnHTTPSProbeAcceptsASelfSignedCertificate(t *testing.T) {
 }
 
 func TestATCPProbePassesOnlyIfThePortListens(t *testing.T) {
-	at := func(address net.Addr) *group.Pod {
+	at := func(address net.Addr) *workload.Pod {
 		return podWith(corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(portOf(address))}})
 	}
 	listener := listen(t)

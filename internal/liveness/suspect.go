@@ -6,10 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/panics"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 const (
@@ -32,7 +35,7 @@ type suspect struct {
 
 // addSuspect records a failed probe, and investigates it in the background. The caller must hold the mutex.
 func (m *Monitor) addSuspect(key group.Key, f *findings, target peer, failure error) {
-	s := &suspect{peer: target, since: time.Now(), failure: group.Printable(failure.Error())}
+	s := &suspect{peer: target, since: time.Now(), failure: display.Printable(failure.Error())}
 	f.suspects[target.pod.Node] = s
 	m.Changed(key)
 	m.Go(func(ctx context.Context) {
@@ -66,7 +69,7 @@ func (m *Monitor) investigate(ctx context.Context, key group.Key, s *suspect) (a
 		case err != nil:
 			continue
 		case !last.IsZero() && !renewed.IsZero() && !renewed.Equal(last):
-			aliveSince = group.Earliest(aliveSince, time.Now())
+			aliveSince = timing.Earliest(aliveSince, time.Now())
 		}
 		last = renewed
 		// A node that has just come back is given time to report the state of its pods.
@@ -90,12 +93,12 @@ func (m *Monitor) stillSuspect(key group.Key, s *suspect) bool {
 }
 
 // resolveSuspects removes the suspects whose state the view makes clear. The caller must hold the mutex.
-func (m *Monitor) resolveSuspects(f *findings, v *budget.View) {
+func (m *Monitor) resolveSuspects(f *findings, snap *group.Snapshot) {
 	if len(f.suspects)+len(f.blocked) == 0 {
 		return
 	}
-	zones, pods := map[string]bool{}, map[string]*group.Pod{}
-	for z, pod := range v.EachPod {
+	zones, pods := map[string]bool{}, map[string]*workload.Pod{}
+	for z, pod := range snap.EachPod {
 		zones[z.Name] = true
 		pods[pod.Name] = pod
 	}
@@ -120,11 +123,11 @@ func (m *Monitor) block(f *findings, s *suspect) {
 	if f.blocked[zone] != nil {
 		return
 	}
-	reason := group.NewReason(group.ProbesBlocked, zone, "statefulset/"+zone,
+	why := reason.New(reason.ProbesBlocked, zone, workload.Object(zone),
 		"pod %s stays Ready and does not answer its readiness probe when Echelon sends it (%s), "+
 			"so a network policy or a service mesh is in the way; "+
 			"Echelon waits for no probe in %s until one is answered", s.pod.Name, s.failure, zone)
-	reason.Advisory = true
-	f.blocked[zone] = &blockage{reason: reason}
-	m.Announce(s.zone.Set, reason)
+	why.Advisory = true
+	f.blocked[zone] = &blockage{reason: why}
+	m.Announce(s.zone.Workload, why)
 }

@@ -4,16 +4,17 @@ import (
 	"fmt"
 	"slices"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Adopt returns the replica count that a new StatefulSet needs to keep the pods that it adopts and every ordinal
 // that its zone had. It returns an error if no count does that. The ordinals are those of the pods that it selects.
-func Adopt(set *group.Set, ordinals []int, v *budget.View) (int, error) {
+func Adopt(w *workload.Workload, ordinals []int, snap *group.Snapshot) (int, error) {
 	// The cache may still have the predecessor among the group's zones.
-	predecessors := slices.DeleteFunc(slices.Concat(v.Zones, v.Departed, v.Forgotten), func(z *group.Zone) bool {
-		return z.Name != set.Name
+	predecessors := slices.DeleteFunc(slices.Concat(snap.Zones, snap.Absent, snap.Forgotten), func(z *group.Zone) bool {
+		return z.Name != w.Name
 	})
 	for _, z := range predecessors {
 		for _, pod := range slices.Concat(z.Pods, z.Unowned) {
@@ -24,26 +25,26 @@ func Adopt(set *group.Set, ordinals []int, v *budget.View) (int, error) {
 		}
 	}
 	if len(ordinals) == 0 {
-		return set.Replicas, nil
+		return w.Replicas, nil
 	}
-	lowest, end := slices.Min(ordinals), slices.Max(ordinals)+1
-	if lowest < set.Start {
+	lowest, highest := slices.Min(ordinals), slices.Max(ordinals)
+	if lowest < w.Start {
 		return 0, fmt.Errorf("it would adopt pod %s and remove it unprepared, as spec.ordinals.start is %d; set that to %d",
-			set.PodName(lowest), set.Start, lowest)
+			w.PodName(lowest), w.Start, lowest)
 	}
 	for _, z := range predecessors {
-		end = max(end, z.End())
-		if z.Start < set.Start && z.Replicas > 0 && !slices.Contains(v.Forgotten, z) {
+		highest = max(highest, z.Highest())
+		if z.Start < w.Start && z.Replicas > 0 && !slices.Contains(snap.Forgotten, z) {
 			return 0, fmt.Errorf("it would drop %s, which the zone had, as spec.ordinals.start is %d; "+
 				"set that to %d, or run kubectl echelon forget zone/%s first",
-				set.PodName(z.Start), set.Start, z.Start, set.Name)
+				w.PodName(z.Start), w.Start, z.Start, w.Name)
 		}
 	}
-	replicas := max(set.Replicas, end-set.Start)
-	if replicas > max(set.Replicas, group.MaxReplicas) {
+	replicas := max(w.Replicas, w.CountKeeping(highest))
+	if replicas > max(w.Replicas, settings.MaxReplicas) {
 		return 0, fmt.Errorf("it would take %d replicas to keep pod %s, and the limit is %d; "+
 			"correct spec.ordinals.start, or delete the pod first",
-			replicas, set.PodName(end-1), group.MaxReplicas)
+			replicas, w.PodName(highest), settings.MaxReplicas)
 	}
 	return replicas, nil
 }

@@ -6,8 +6,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -43,7 +44,7 @@ func TestTheCountWithWhichAStatefulSetAdoptsPods(t *testing.T) {
 			one, nil, gt.Given{b, had5}, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			replicas, err := mirror.Adopt(tc.manifest.Build().Set, tc.ordinals, tc.given.View())
+			replicas, err := mirror.Adopt(tc.manifest.Build().Workload, tc.ordinals, tc.given.Snapshot())
 			require.NoError(t, err)
 			require.Equal(t, tc.want, replicas)
 		})
@@ -51,43 +52,43 @@ func TestTheCountWithWhichAStatefulSetAdoptsPods(t *testing.T) {
 }
 
 func TestAnAdoptionThatNoCountMakesSafeIsRefused(t *testing.T) {
-	_, err := mirror.Adopt(a.From(1).Build().Set, []int{0, 1}, gt.Given{}.View())
+	_, err := mirror.Adopt(a.From(1).Build().Workload, []int{0, 1}, gt.Given{}.Snapshot())
 	require.ErrorContains(t, err, "pod a-0")
-	_, err = mirror.Adopt(a.Build().Set, []int{0, group.MaxReplicas}, gt.Given{}.View())
+	_, err = mirror.Adopt(a.Build().Workload, []int{0, settings.MaxReplicas}, gt.Given{}.Snapshot())
 	require.ErrorContains(t, err, "the limit is")
 }
 
 func TestAnAdoptionKeepsEveryOrdinalWithTheSmallestCount(t *testing.T) {
 	for r := range gt.Seeds(t, 500) {
 		had := mirroring("a", r.IntN(8)).From(3)
-		set := mirroring("a", r.IntN(8)).From(r.IntN(4)).Build().Set
+		w := mirroring("a", r.IntN(8)).From(r.IntN(4)).Build().Workload
 		ordinals := slices.Sorted(slices.Values(r.Perm(12)[:1+r.IntN(4)]))
-		replicas, err := mirror.Adopt(set, ordinals, gt.Given{b, had.Vanished(0)}.View())
-		if ordinals[0] < set.Start {
+		replicas, err := mirror.Adopt(w, ordinals, gt.Given{b, had.Vanished(0)}.Snapshot())
+		if ordinals[0] < w.Start {
 			require.Error(t, err)
 			continue
 		}
 		require.NoError(t, err)
-		kept, end := group.Span{First: set.Start, End: set.Start + replicas}, had.Build().End()
-		require.Empty(t, had.Build().Ordinals().Without(kept))
-		require.Empty(t, set.Ordinals().Without(kept))
+		kept, end := workload.Span{First: w.Start, End: w.Start + replicas}, had.Build().End()
+		require.Empty(t, had.Build().Span().Without(kept))
+		require.Empty(t, w.Span().Without(kept))
 		for _, ordinal := range ordinals {
 			require.True(t, kept.Has(ordinal))
 		}
-		require.Contains(t, []int{set.End(), end, slices.Max(ordinals) + 1}, kept.End)
+		require.Contains(t, []int{w.End(), end, slices.Max(ordinals) + 1}, kept.End)
 	}
 }
 
 func TestAnAdoptionKeepsTheOrdinalsOfAPredecessorThatTheCacheStillHas(t *testing.T) {
 	predecessor := mirroring("a", 5).Deleting().Missing(4)
-	replicas, err := mirror.Adopt(mirroring("a", 1).Build().Set, []int{0, 1, 2, 3},
-		gt.Given{predecessor, b, gt.Listed}.View())
+	replicas, err := mirror.Adopt(mirroring("a", 1).Build().Workload, []int{0, 1, 2, 3},
+		gt.Given{predecessor, b, gt.Listed}.Snapshot())
 	require.NoError(t, err)
 	require.Equal(t, 5, replicas)
 }
 
 func TestAnAdoptionThatDropsALowOrdinalWithoutAPodIsRefused(t *testing.T) {
 	had := a.Pods(gt.Orphaned).Missing(0).Deleted(0)
-	_, err := mirror.Adopt(a.From(1).Build().Set, []int{1, 2}, gt.Given{b, had}.View())
+	_, err := mirror.Adopt(a.From(1).Build().Workload, []int{1, 2}, gt.Given{b, had}.Snapshot())
 	require.Error(t, err, "no count keeps a-0, which has data on its volume")
 }

@@ -4,26 +4,30 @@ import (
 	"slices"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // observeSize starts a zone's cleanup, from its first pod again, whenever the zone has grown.
-func observeSize(cleanup group.Cleanup, z *group.Zone) group.Cleanup {
+func observeSize(cleanup ledger.Cleanup, z *group.Zone) ledger.Cleanup {
 	switch {
-	case z.AfterUpscaleURL == "" && z.ProblemWith(group.KeyAfterUpscaleURL) == nil:
-		return group.Cleanup{}
-	case cleanup.Set == "":
-		return group.Cleanup{Set: z.UID, Size: z.Replicas}
+	case z.AfterUpscaleURL == "" && z.ProblemWith(settings.KeyAfterUpscaleURL) == nil:
+		return ledger.Cleanup{}
+	case cleanup.Workload == "":
+		return ledger.Cleanup{Workload: z.UID, Size: z.Replicas}
 	case z.Replicas > cleanup.Size:
-		return group.Cleanup{Set: z.UID, Size: z.Replicas, Older: cleanup.Size}
+		return ledger.Cleanup{Workload: z.UID, Size: z.Replicas, Older: cleanup.Size}
 	}
-	cleanup.Set, cleanup.Size, cleanup.Older = z.UID, z.Replicas, min(cleanup.Older, z.Replicas)
+	cleanup.Workload, cleanup.Size, cleanup.Older = z.UID, z.Replicas, min(cleanup.Older, z.Replicas)
 	return resetIfFinished(cleanup)
 }
 
 // resetIfFinished drops the progress of a cleanup that has no pod left to call.
-func resetIfFinished(cleanup group.Cleanup) group.Cleanup {
+func resetIfFinished(cleanup ledger.Cleanup) ledger.Cleanup {
 	if !cleanup.Unfinished() {
-		return group.Cleanup{Set: cleanup.Set, Size: cleanup.Size}
+		return ledger.Cleanup{Workload: cleanup.Workload, Size: cleanup.Size}
 	}
 	return cleanup
 }
@@ -36,21 +40,23 @@ func planCleanups(in Input, steps []Step) {
 	})
 	for i := range steps {
 		step, z := &steps[i], steps[i].Zone
-		if !step.Cleanup.Unfinished() || step.Cleanup.Set != z.UID || z.AfterUpscaleURL == "" || in.View.LedgerErr != nil {
+		if !step.Cleanup.Unfinished() || step.Cleanup.Workload != z.UID || z.AfterUpscaleURL == "" ||
+			in.Snapshot.LedgerErr != nil {
 			continue
 		}
 		wait := func(cause string) {
-			step.Reasons = append(step.Reasons, group.NewReason(group.CleaningUp, z.Name, "statefulset/"+z.Name,
+			step.Reasons = append(step.Reasons, reason.New(reason.CleaningUp, z.Name, workload.Object(z.Name),
 				"the cleanup after the upscale of %s %s", z.Name, cause))
 		}
-		switch ordinal := z.Start + step.Cleanup.Done; {
+		switch ordinal := z.At(step.Cleanup.Done); {
 		case i == running:
-			answer := in.Hooks.Pod(group.KeyAfterUpscaleURL, z, ordinal, z.AfterUpscaleURL)
-			if answer.Yes {
+			answer := in.Hooks.Pod(settings.KeyAfterUpscaleURL, z, ordinal, z.AfterUpscaleURL)
+			if answer.Succeeded {
 				step.Cleanup.Done++
 				step.Cleanup = resetIfFinished(step.Cleanup)
 			} else {
-				step.Reasons = append(step.Reasons, answer.Reason(group.CleaningUp, z, ordinal, "is cleaning up after the upscale"))
+				step.Reasons = append(step.Reasons, answer.Reason(reason.CleaningUp, z, ordinal,
+					"is cleaning up after the upscale"))
 			}
 		case !z.AllReady() || step.Cleanup.Size != z.Replicas || (step.Target.Known && step.Target.Replicas > z.Replicas):
 			wait("starts when all its pods are there and Ready")

@@ -7,14 +7,18 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // This file converts a reference's count to a zone's replicas, and back.
 
 // Divide splits a total by weight, using the Sainte-Laguë method: each further replica goes to the part with the
 // largest weight/(2*held+1), and to the first such part in a tie. So no part shrinks when the total grows.
-func Divide(total int, weights []group.Decimal) []int {
-	var sum group.Decimal
+func Divide(total int, weights []settings.Decimal) []int {
+	var sum settings.Decimal
 	for _, w := range weights {
 		sum += w
 	}
@@ -22,13 +26,13 @@ func Divide(total int, weights []group.Decimal) []int {
 	// state.
 	parts, left := make([]int, len(weights)), total
 	for i, w := range weights {
-		parts[i] = int((2*w*group.Decimal(max(0, total-len(weights))) + sum) / (2 * sum))
+		parts[i] = int((2*w*settings.Decimal(max(0, total-len(weights))) + sum) / (2 * sum))
 		left -= parts[i]
 	}
 	for ; left > 0; left-- {
 		best := 0
 		for i, w := range weights {
-			if w*group.Decimal(2*parts[best]+1) > weights[best]*group.Decimal(2*parts[i]+1) {
+			if w*settings.Decimal(2*parts[best]+1) > weights[best]*settings.Decimal(2*parts[i]+1) {
 				best = i
 			}
 		}
@@ -39,12 +43,12 @@ func Divide(total int, weights []group.Decimal) []int {
 
 // partOf returns a StatefulSet's part of a count. If the weight of one of the sharers is unknown, it returns that
 // sharer instead.
-func partOf(set *group.Set, sharers []*group.Set, count int) (int, *group.Set) {
-	own := slices.IndexFunc(sharers, func(s *group.Set) bool { return s.Name == set.Name })
+func partOf(w *workload.Workload, sharers []*workload.Workload, count int) (int, *workload.Workload) {
+	own := slices.IndexFunc(sharers, func(sharer *workload.Workload) bool { return sharer.Name == w.Name })
 	if own < 0 {
 		return count, nil
 	}
-	weights := make([]group.Decimal, len(sharers))
+	weights := make([]settings.Decimal, len(sharers))
 	for i, sharer := range sharers {
 		weights[i] = sharer.Share
 		if sharer.Share == 0 {
@@ -55,45 +59,45 @@ func partOf(set *group.Set, sharers []*group.Set, count int) (int, *group.Set) {
 }
 
 // applyRatio multiplies a count by a ratio and rounds up. A ratio of zero means that none is set.
-func applyRatio(count int, ratio group.Decimal) int {
-	return int((group.Decimal(count)*cmp.Or(ratio, group.One) + group.One - 1) / group.One)
+func applyRatio(count int, ratio settings.Decimal) int {
+	return int((settings.Decimal(count)*cmp.Or(ratio, settings.One) + settings.One - 1) / settings.One)
 }
 
 // undoRatio converts replicas back to the reference's count. Several counts can give the same replicas, so it takes
 // the one nearest to the count asked for. A zone that is at its target therefore reports exactly that count.
-func undoRatio(replicas int, ratio group.Decimal, asked int) int {
+func undoRatio(replicas int, ratio settings.Decimal, asked int) int {
 	if ratio == 0 || replicas == 0 {
 		return replicas
 	}
-	most := int(group.Decimal(replicas) * group.One / ratio)
-	least := int(group.Decimal(replicas-1)*group.One/ratio) + 1
+	most := int(settings.Decimal(replicas) * settings.One / ratio)
+	least := int(settings.Decimal(replicas-1)*settings.One/ratio) + 1
 	return max(least, min(asked, most))
 }
 
 // Status returns the count to write back to a reference. That is the largest among the StatefulSets that write
 // back, where the sharers in one namespace count as one. It reports false if none writes back, or if the
 // reference's count is unknown, since undoing a ratio rounds towards that count.
-func Status(mirroring []*group.Set, reading group.Reading) (replicas int, wanted bool) {
+func Status(mirroring []*workload.Workload, reading group.Reading) (replicas int, wanted bool) {
 	if !reading.Known {
 		return 0, false
 	}
-	asked, sharing := reading.Replicas, map[string][]*group.Set{}
-	for _, set := range mirroring {
-		if set.Shares() {
-			sharing[set.Namespace] = append(sharing[set.Namespace], set)
-		} else if set.WriteBack {
-			replicas, wanted = max(replicas, undoRatio(set.Replicas, set.Ratio, asked)), true
+	asked, sharing := reading.Replicas, map[string][]*workload.Workload{}
+	for _, w := range mirroring {
+		if w.Shares() {
+			sharing[w.Namespace] = append(sharing[w.Namespace], w)
+		} else if w.WriteBack {
+			replicas, wanted = max(replicas, undoRatio(w.Replicas, w.Ratio, asked)), true
 		}
 	}
 	for _, sharers := range sharing {
-		if !slices.ContainsFunc(sharers, func(s *group.Set) bool { return s.WriteBack }) {
+		if !slices.ContainsFunc(sharers, func(w *workload.Workload) bool { return w.WriteBack }) {
 			continue
 		}
-		slices.SortFunc(sharers, func(a, b *group.Set) int { return cmp.Compare(a.Name, b.Name) })
+		slices.SortFunc(sharers, func(a, b *workload.Workload) int { return cmp.Compare(a.Name, b.Name) })
 		sum := 0
-		for _, set := range sharers {
-			part, _ := partOf(set, sharers, asked)
-			sum += undoRatio(set.Replicas, set.Ratio, part)
+		for _, w := range sharers {
+			part, _ := partOf(w, sharers, asked)
+			sum += undoRatio(w.Replicas, w.Ratio, part)
 		}
 		replicas, wanted = max(replicas, sum), true
 	}
@@ -114,24 +118,24 @@ func nextCount(z *group.Zone, target int) int {
 // waitForLastStep returns why a step of limited size has to wait, or nil. The last step is finished when no pod is
 // still leaving and the pods that stay are available. For an upscale, which takes nothing down, it is enough that
 // they are Ready.
-func waitForLastStep(v *budget.View, z *group.Zone, to int, now time.Time) *group.Reason {
-	key, limit := group.KeyUpStep, z.UpStep
+func waitForLastStep(snap *group.Snapshot, z *group.Zone, to int, now time.Time) *reason.Reason {
+	key, limit := settings.KeyUpStep, z.UpStep
 	if to < z.Replicas {
-		key, limit = group.KeyDownStep, z.DownStep
+		key, limit = settings.KeyDownStep, z.DownStep
 	}
 	if limit.Value == 0 {
 		return nil
 	}
-	wait := func(podName, state string) *group.Reason {
-		return group.NewReason(group.StepSettling, z.Name, "pod/"+podName,
+	wait := func(podName, state string) *reason.Reason {
+		return reason.New(reason.StepSettling, z.Name, "pod/"+podName,
 			"%s=%s allows the next step once the last step has finished, and pod %s is %s", key, limit, podName, state)
 	}
-	staying, availability := z.Start+min(to, z.Replicas), v.Availability(group.Downscale, now)
+	staying, availability := z.Resized(min(to, z.Replicas)), budget.AvailabilityOf(snap, ledger.Downscale, now)
 	for _, pod := range z.Pods {
 		switch outage, down := availability.Inspect(z, pod); {
 		case !z.Wants(pod.Ordinal):
 			return wait(pod.Name, "being removed")
-		case pod.Ordinal < staying && down && (to < z.Replicas || !pod.Up()):
+		case staying.Wants(pod.Ordinal) && down && (to < z.Replicas || !pod.Up()):
 			return wait(pod.Name, outage.State).Ending(outage.Until)
 		}
 	}
@@ -140,7 +144,7 @@ func waitForLastStep(v *budget.View, z *group.Zone, to int, now time.Time) *grou
 			return wait(pod.Name, "being removed") // An earlier StatefulSet is removing it.
 		}
 	}
-	if first := z.FirstMissing(); first < staying {
+	if first := z.Pods.FirstMissing(staying); staying.Wants(first) {
 		return wait(z.PodName(first), "missing")
 	}
 	return nil

@@ -8,14 +8,21 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
-func share(z gt.ZoneBuilder, weight string) gt.ZoneBuilder { return z.Annotate(group.KeyShare, weight) }
-func ratio(z gt.ZoneBuilder, ratio string) gt.ZoneBuilder  { return z.Annotate(group.KeyRatio, ratio) }
+func share(z gt.ZoneBuilder, weight string) gt.ZoneBuilder {
+	return z.Annotate(settings.KeyShare, weight)
+}
+
+func ratio(z gt.ZoneBuilder, ratio string) gt.ZoneBuilder {
+	return z.Annotate(settings.KeyRatio, ratio)
+}
 
 func TestSharesRatiosAndBounds(t *testing.T) {
-	bounded := a.Annotate(group.KeyMinReplicas, "2").Annotate(group.KeyMaxReplicas, "5")
+	bounded := a.Annotate(settings.KeyMinReplicas, "2").Annotate(settings.KeyMaxReplicas, "5")
 	scenarios{
 		"equal shares break ties by name": {
 			gt.Given{share(c, "1"), share(b, "1"), share(a, "1")}, asks(11), []string{"a to 4", "b to 4"}},
@@ -26,7 +33,7 @@ func TestSharesRatiosAndBounds(t *testing.T) {
 		"shares span groups": {
 			gt.Given{share(a, "1"), share(b, "1").Solo()}, asks(8), []string{"a to 4"}},
 		"shares span spellings of the reference's kind": {
-			gt.Given{share(a, "1"), share(b, "1").Annotate(group.KeyMirrorKind, "replicatemplate")}, asks(6), nil},
+			gt.Given{share(a, "1"), share(b, "1").Annotate(settings.KeyMirrorKind, "replicatemplate")}, asks(6), nil},
 		"shares do not span references": {
 			gt.Given{share(a, "1"), share(b, "1").Mirroring("other")}, asks(4), []string{"a to 4", "b to 4"}},
 		"one unknown weight blocks all sharers": {
@@ -48,18 +55,18 @@ func TestSharesRatiosAndBounds(t *testing.T) {
 		"bounds come after the ratio": {
 			gt.Given{ratio(bounded, "10")}, asks(1), []string{"a to 5"}},
 		"a forced count overrides the bounds": {
-			gt.Given{bounded.Annotate(group.KeyForce, "0")}, asks(3), []string{"a to 0"}},
+			gt.Given{bounded.Annotate(settings.KeyForce, "0")}, asks(3), []string{"a to 0"}},
 		"an unknown count does not become the minimum": {
 			gt.Given{bounded}, group.Reading{}, nil},
 		"bounds apply to a follower zone too": {
-			gt.Given{gt.Zone("a", 9), gt.Zone("b", 3).Following("a").Annotate(group.KeyMaxReplicas, "4")}, group.Reading{},
+			gt.Given{gt.Zone("a", 9), gt.Zone("b", 3).Following("a").Annotate(settings.KeyMaxReplicas, "4")}, group.Reading{},
 			[]string{"b to 4"}},
 	}.run(t)
 }
 
 func TestSteps(t *testing.T) {
 	limited := func(replicas int, step string) gt.ZoneBuilder {
-		return mirroring("a", replicas).Annotate(group.KeyUpStep, step).Annotate(group.KeyDownStep, step)
+		return mirroring("a", replicas).Annotate(settings.KeyUpStep, step).Annotate(settings.KeyDownStep, step)
 	}
 	two := limited(5, "2")
 	scenarios{
@@ -74,7 +81,7 @@ func TestSteps(t *testing.T) {
 		"a percentage of zero replicas is still one pod": {
 			gt.Given{limited(0, "25%")}, asks(9), []string{"a to 1"}},
 		"a limit on downscales does not limit upscales": {
-			gt.Given{a.Annotate(group.KeyDownStep, "1").Missing(0)}, asks(9), []string{"a to 9"}},
+			gt.Given{a.Annotate(settings.KeyDownStep, "1").Missing(0)}, asks(9), []string{"a to 9"}},
 
 		"a step waits for new pods to exist": {
 			gt.Given{two.Resized(7).Pod(5)}, asks(20), []string{"a: StepSettling pod/a-6"}},
@@ -93,12 +100,13 @@ func TestSteps(t *testing.T) {
 
 func TestNoShareShrinksWhenTheTotalGrows(t *testing.T) {
 	for r := range gt.Seeds(t, 200) {
-		weights, sum := make([]group.Decimal, 1+r.IntN(6)), 0.0
+		weights, sum := make([]settings.Decimal, 1+r.IntN(6)), 0.0
 		for i := range weights {
-			weights[i] = gt.Pick(r, 1, group.One, group.One, 2*group.One, 1000*group.One, 1+group.Decimal(r.IntN(5_000_000)))
+			weights[i] = gt.Pick(r, 1, settings.One, settings.One, 2*settings.One, 1000*settings.One,
+				1+settings.Decimal(r.IntN(5_000_000)))
 			sum += float64(weights[i])
 		}
-		first := gt.Pick(r, 0, 0, r.IntN(group.MaxReplicas), math.MaxInt32-50)
+		first := gt.Pick(r, 0, 0, r.IntN(settings.MaxReplicas), math.MaxInt32-50)
 		last := mirror.Divide(first, weights)
 		for total := first + 1; total <= first+50; total++ {
 			parts, given := mirror.Divide(total, weights), 0
@@ -118,15 +126,15 @@ func TestNoShareShrinksWhenTheTotalGrows(t *testing.T) {
 }
 
 func statusOf(given gt.Given, asked int) (int, bool) {
-	var sets []*group.Set
-	for _, z := range given.View().Zones {
-		sets = append(sets, z.Set)
+	var workloads []*workload.Workload
+	for _, z := range given.Snapshot().Zones {
+		workloads = append(workloads, z.Workload)
 	}
-	return mirror.Status(sets, asks(asked))
+	return mirror.Status(workloads, asks(asked))
 }
 
 func TestTheStatusThatIsWrittenBack(t *testing.T) {
-	noWriteBack := b.Annotate(group.KeyWriteBack, "false")
+	noWriteBack := b.Annotate(settings.KeyWriteBack, "false")
 	for name, tc := range map[string]struct {
 		given       gt.Given
 		asked, want int
@@ -172,6 +180,7 @@ func TestZonesAtTheirTargetsReportExactlyWhatWasAsked(t *testing.T) {
 }
 
 func TestNoStatusIsWrittenBeforeTheReferenceIsRead(t *testing.T) {
-	_, wanted := mirror.Status([]*group.Set{a.Annotate(group.KeyRatio, "0.25").Build().Set}, group.Reading{})
+	_, wanted := mirror.Status([]*workload.Workload{a.Annotate(settings.KeyRatio, "0.25").Build().Workload},
+		group.Reading{})
 	require.False(t, wanted, "3 replicas stand for any count from 9 to 12")
 }

@@ -7,12 +7,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 func withDecommission(z gt.ZoneBuilder) gt.ZoneBuilder {
-	return z.Annotate(group.KeyDecommissionURL, gt.HookURL)
+	return z.Annotate(settings.KeyDecommissionURL, gt.HookURL)
 }
 
 const (
@@ -26,7 +31,7 @@ const (
 func decommissioning(t *testing.T) *operator {
 	t.Helper()
 	o := newOperator(t, gt.Given{withDecommission(a)}, asks(1))
-	o.Replies[decommissionCall] = group.ErrNotYet
+	o.Replies[decommissionCall] = podcall.ErrNotYet
 	o.expect(0, decommissionCall, decommissionWait)
 	return o
 }
@@ -41,7 +46,7 @@ func TestTheFirstReconcileOfADecommission(t *testing.T) {
 		"a pod that never started needs no decommission": {
 			gt.Given{withDecommission(a).Resized(9), gt.Grown("a", 3)}, asks(3), []string{"a to 3"}},
 		"a forced count starts a decommission": {
-			gt.Given{withDecommission(gt.Zone("a", 3)).Annotate(group.KeyForce, "1")}, group.Reading{},
+			gt.Given{withDecommission(gt.Zone("a", 3)).Annotate(settings.KeyForce, "1")}, group.Reading{},
 			[]string{decommissionCall, "a to 2"}},
 		"the delay comes before the decommission": {
 			gt.Given{withDecommission(delayed)}, asks(2), []string{"DELETE a-0", "DELETE a-1", "POST a-2", waiting}},
@@ -76,7 +81,7 @@ func TestPodsAreDecommissionedOneAfterTheOther(t *testing.T) {
 func TestACancelledDecommissionCountsUntilThePodAgrees(t *testing.T) {
 	o := decommissioning(t)
 	o.read(asks(3))
-	o.Replies[cancelCall] = group.ErrNotYet
+	o.Replies[cancelCall] = podcall.ErrNotYet
 	o.expect(0, cancelCall, cancelWait)
 	o.Replies[cancelCall] = gt.ErrBroken
 	o.expect(time.Minute, cancelCall, "a: CancelFailed pod/a-2")
@@ -90,7 +95,7 @@ func TestRemovingTheAnnotationEndsADecommissionThatThePodWillNotCancel(t *testin
 	o := decommissioning(t)
 	o.read(asks(3))
 	o.replace(a)
-	o.Replies[cancelCall] = group.ErrReplied
+	o.Replies[cancelCall] = podcall.ErrReplied
 	o.expect(0, cancelCall)
 	require.Zero(t, o.view.Ledger.Decommission)
 }
@@ -114,7 +119,7 @@ func TestAYesFromBeforeACancellationRemovesNoPod(t *testing.T) {
 	removal, z := o.steps[0], o.view.Zones[0]
 	require.True(t, removal.StillValid(o.view, z, []int{2}, asks(2), o.now))
 
-	o.Replies[cancelCall], o.Replies[decommissionCall] = group.ErrNotYet, group.ErrNotYet
+	o.Replies[cancelCall], o.Replies[decommissionCall] = podcall.ErrNotYet, podcall.ErrNotYet
 	o.read(asks(3))
 	o.expect(0, cancelCall, cancelWait)
 	require.False(t, removal.StillValid(o.view, z, []int{2}, asks(2), o.now))
@@ -133,15 +138,15 @@ func TestNoYesCountsWhileACallFromAnotherProcessIsInFlight(t *testing.T) {
 
 func TestADecommissionBeginsOnlyIfTheClusterStillAgrees(t *testing.T) {
 	step := mirror.Plan(mirror.Input{
-		View: gt.Given{withDecommission(a), b}.View(), Readings: map[string]group.Reading{"a": asks(2)}, Now: gt.Now,
+		Snapshot: gt.Given{withDecommission(a), b}.Snapshot(), Readings: map[string]group.Reading{"a": asks(2)}, Now: gt.Now,
 	})[0]
 	require.Equal(t, mirror.Begin, step.DecommissionChange)
-	require.True(t, step.Record(gt.Given{withDecommission(a), b}.View(), asks(2), gt.Now))
-	require.False(t, step.Record(gt.Given{withDecommission(a), b}.View(), asks(3), gt.Now), "the reference rose")
-	require.False(t, step.Record(gt.Given{withDecommission(a).Resized(4), b}.View(), asks(2), gt.Now), "the zone grew")
-	require.False(t, step.Record(gt.Given{withDecommission(a), b.Missing(0)}.View(), asks(2), gt.Now),
+	require.True(t, step.Record(gt.Given{withDecommission(a), b}.Snapshot(), asks(2), gt.Now))
+	require.False(t, step.Record(gt.Given{withDecommission(a), b}.Snapshot(), asks(3), gt.Now), "the reference rose")
+	require.False(t, step.Record(gt.Given{withDecommission(a).Resized(4), b}.Snapshot(), asks(2), gt.Now), "the zone grew")
+	require.False(t, step.Record(gt.Given{withDecommission(a), b.Missing(0)}.Snapshot(), asks(2), gt.Now),
 		"another zone went down")
-	require.False(t, step.Record(gt.Given{withDecommission(a), b, gt.Decommissioning("b-2")}.View(), asks(2), gt.Now),
+	require.False(t, step.Record(gt.Given{withDecommission(a), b, gt.Decommissioning("b-2")}.Snapshot(), asks(2), gt.Now),
 		"another replica was first")
 }
 
@@ -151,11 +156,11 @@ func TestAnEditedURLIsInTheLedgerBeforeItIsCalled(t *testing.T) {
 	former := zone.Build().DecommissionURL
 	o := newOperator(t, gt.Given{zone}, asks(2))
 	o.reconcile()
-	o.replace(zone.Annotate(group.KeyDecommissionURL, edited))
+	o.replace(zone.Annotate(settings.KeyDecommissionURL, edited))
 	in := mirror.Input{
-		View:     o.view,
+		Snapshot: o.view,
 		Readings: map[string]group.Reading{"a": asks(2)},
-		Hooks:    group.NewHookScheduler(nil, o.now),
+		Hooks:    podcall.NewScheduler(nil, o.now),
 		Now:      o.now,
 	}
 	o.record(mirror.Plan(in)[0])
@@ -171,7 +176,7 @@ func TestAnEditedURLIsInTheLedgerBeforeItIsCalled(t *testing.T) {
 func TestRemovingTheURLRemovesNoPodUntilItIsBackInService(t *testing.T) {
 	o := decommissioning(t)
 	o.replace(a)
-	o.Replies[cancelCall] = group.ErrNotYet
+	o.Replies[cancelCall] = podcall.ErrNotYet
 	require.NotContains(t, o.reconcile(), "a to 1")
 	require.Equal(t, "a-2", o.view.Ledger.Decommission.Pod)
 
@@ -180,13 +185,13 @@ func TestRemovingTheURLRemovesNoPodUntilItIsBackInService(t *testing.T) {
 }
 
 func TestARebuiltDecommissionResumesOnceTheHoldIsOver(t *testing.T) {
-	zone := withDecommission(a).RecordedIn(gt.Group, group.Progress{Sequence: 2, Decommission: "a-2"})
+	zone := withDecommission(a).RecordedIn(gt.Group, workload.Progress{Sequence: 2, Decommission: "a-2"})
 	o := newOperator(t, gt.Given{zone}, asks(2))
-	o.view.Recover(nil, o.now)
-	o.Replies[decommissionCall] = group.ErrNotYet
+	ledgersync.Recover(o.view, nil, o.now)
+	o.Replies[decommissionCall] = podcall.ErrNotYet
 	o.expect(0, "a: LedgerRebuilt ledger")
 
-	o.now = o.now.Add(group.ClaimLifetime)
+	o.now = o.now.Add(ledger.ClaimLifetime)
 	o.replace(zone)
 	o.expect(0, decommissionCall, decommissionWait)
 }
@@ -195,22 +200,22 @@ func TestNoCallIsMadeOnADecommissionWhoseZoneHasLeft(t *testing.T) {
 	o := decommissioning(t)
 	require.True(t, o.steps[0].Current(o.view.Ledger))
 	member := a.Member()
-	member.Departure = group.Relabelled
+	member.Absence = ledger.Relabelled
 	o.view.Ledger.PutMember(member)
 	require.False(t, o.steps[0].Current(o.view.Ledger))
 }
 
 func TestTheBeginningOfADecommissionHasItsPeersVerified(t *testing.T) {
-	v := gt.Given{withDecommission(a), b}.View()
-	step := mirror.Plan(mirror.Input{View: v, Readings: map[string]group.Reading{"a": asks(2)}, Now: gt.Now})[0]
-	require.True(t, step.Record(v, asks(2), gt.Now))
-	require.Equal(t, v.Zone("a").Pods[2:], v.TakingDown)
+	snap := gt.Given{withDecommission(a), b}.Snapshot()
+	step := mirror.Plan(mirror.Input{Snapshot: snap, Readings: map[string]group.Reading{"a": asks(2)}, Now: gt.Now})[0]
+	require.True(t, step.Record(snap, asks(2), gt.Now))
+	require.Equal(t, snap.Zone("a").Pods[2:], snap.TakingDown)
 }
 
 func TestRemovingTheURLRemovesNoPodThatHasNotAnsweredItsDELETE(t *testing.T) {
 	o := decommissioning(t)
 	o.replace(a)
-	o.Replies[cancelCall] = group.ErrNoAnswer
+	o.Replies[cancelCall] = podcall.ErrNoAnswer
 	require.NotContains(t, o.reconcile(), "a to 1")
 	require.Equal(t, "a-2", o.view.Ledger.Decommission.Pod)
 }

@@ -10,12 +10,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Request describes one of the step's calls on the delayed-downscale URL.
-func (s Step) Request(ordinal int, cancel bool) group.Request {
-	request := group.RequestTo(s.Zone, ordinal, s.URL, cancel)
+func (s Step) Request(ordinal int, cancel bool) podcall.Request {
+	request := podcall.RequestTo(s.Zone, ordinal, s.URL, cancel)
 	if cancel && s.delayed.Lists(ordinal) {
 		request.Former = s.delayed.OtherURL(s.URL)
 	}
@@ -23,7 +29,7 @@ func (s Step) Request(ordinal int, cancel bool) group.Request {
 }
 
 // lastCall returns the last call to an ordinal if that was the same request, or else the zero Call.
-func (pl *planner) lastCall(ordinal int, cancel bool) group.Call {
+func (pl *planner) lastCall(ordinal int, cancel bool) podcall.Call {
 	return pl.progress.Calls[ordinal].Of(pl.step.Request(ordinal, cancel))
 }
 
@@ -55,7 +61,7 @@ func (pl *planner) hasCallSlot(cancel bool, planned []int) bool {
 			}
 		}
 	}
-	return pl.pending[cancel]+len(planned) < group.CallsAtOnce
+	return pl.pending[cancel]+len(planned) < podcall.CallsAtOnce
 }
 
 // cancelDelays puts the pods that stay back in service. Pods that the ledger lists are called until they answer.
@@ -66,7 +72,7 @@ func (pl *planner) hasCallSlot(cancel bool, planned []int) bool {
 // with a pod of a zone that is a step ahead, and its DELETE would end that partition's drain.
 func (pl *planner) cancelDelays(final, afterStep int) {
 	z := pl.z
-	record := pl.View.Ledger.Zones[z.Name]
+	record := pl.Snapshot.Ledger.Zones[z.Name]
 	listed := record.Delayed
 	pl.step.URL = cmp.Or(z.DelayURL, listed.URL)
 	var failed []int
@@ -75,10 +81,10 @@ func (pl *planner) cancelDelays(final, afterStep int) {
 		if !record.Cancelling.Lists(ordinal) {
 			since = pl.Now // Another process may have prepared the pod since this process last called it.
 		}
-		needed := ordinal < z.Start+final || pl.blocksStep(ordinal, afterStep)
+		needed := z.Resized(final).Wants(ordinal) || pl.blocksStep(ordinal, afterStep)
 		switch {
 		case !z.Wants(ordinal) || (!needed && !record.Cancelling.Lists(ordinal)):
-		case pl.View.Removing(z, ordinal):
+		case budget.Removing(pl.Snapshot, z, ordinal):
 			// The write that removes the pod may still be applied, and must not find the pod back in service.
 		case pl.ensureCall(ordinal, true, since):
 			pl.step.Unlist = append(pl.step.Unlist, ordinal)
@@ -87,12 +93,12 @@ func (pl *planner) cancelDelays(final, afterStep int) {
 		}
 	}
 	if len(failed) > 0 {
-		pl.step.Reasons = append(pl.step.Reasons, group.CancelFailure(z, failed[0], pl.lastCall(failed[0], true).Err))
+		pl.step.Reasons = append(pl.step.Reasons, podcall.CancelFailure(z, failed[0], pl.lastCall(failed[0], true).Err))
 	}
 	if z.Delay == 0 {
 		return
 	}
-	for _, pod := range z.Between(z.Start, z.Start+final) {
+	for _, pod := range z.Pods.In(z.Resized(final).Span()) {
 		if isRunning(pod) && !listed.Lists(pod.Ordinal) {
 			pl.ensureCall(pod.Ordinal, true, pl.progress.Epoch)
 		}
@@ -100,7 +106,7 @@ func (pl *planner) cancelDelays(final, afterStep int) {
 }
 
 // isRunning does not require Ready, since a pod may fail its readiness probe just because it is draining.
-func isRunning(pod *group.Pod) bool {
+func isRunning(pod *workload.Pod) bool {
 	return pod.Phase == corev1.PodRunning && !pod.Terminating && !pod.Failing()
 }
 
@@ -108,14 +114,14 @@ func isRunning(pod *group.Pod) bool {
 // become Ready.
 func (pl *planner) blocksStep(ordinal, afterStep int) bool {
 	pod := pl.z.Pod(ordinal)
-	return ordinal < pl.z.Start+afterStep && pod != nil && isRunning(pod) && !pod.Ready
+	return pl.z.Resized(afterStep).Wants(ordinal) && pod != nil && isRunning(pod) && !pod.Ready
 }
 
 // delay prepares the leaving pods. It returns the count that is left when the
 // highest ordinals whose delay is over are removed.
 func (pl *planner) delay(leaving []int, to int) int {
 	z := pl.z
-	record := pl.View.Ledger.Zones[z.Name]
+	record := pl.Snapshot.Ledger.Zones[z.Name]
 	listed := record.Delayed
 	if slices.ContainsFunc(leaving, record.Cancelling.Lists) {
 		pl.explainWait(budget.Cancelling(z))
@@ -134,24 +140,24 @@ func (pl *planner) delay(leaving []int, to int) int {
 		}
 	}
 	if len(failed) > 0 {
-		pl.explainWait(group.PrepareFailure(z, failed[0], pl.lastCall(failed[0], false).Err))
+		pl.explainWait(podcall.PrepareFailure(z, failed[0], pl.lastCall(failed[0], false).Err))
 		return z.Replicas
 	}
 	if len(unanswered) > 0 {
-		pl.explainWait(group.NewReason(group.PreparingPods, z.Name, "statefulset/"+z.Name,
-			"preparing %s for removal", z.Describe(leaving)))
+		pl.explainWait(reason.New(reason.PreparingPods, z.Name, workload.Object(z.Name),
+			"preparing %s for removal", z.DescribePods(leaving)))
 		return z.Replicas
 	}
 	pl.reportImpossibleTimestamps(leaving)
 	for _, ordinal := range leaving {
-		pl.step.DelayEnds = group.Latest(pl.step.DelayEnds, pl.delayEnd(ordinal))
+		pl.step.DelayEnds = timing.Latest(pl.step.DelayEnds, pl.delayEnd(ordinal))
 		if pl.Now.Before(pl.delayEnd(ordinal)) {
-			to = ordinal + 1 - z.Start
+			to = z.CountKeeping(ordinal)
 		}
 	}
 	if to == z.Replicas {
-		top := z.End() - 1
-		pl.explainWait(group.NewReason(group.DownscaleDelayed, z.Name, "pod/"+z.PodName(top),
+		top := z.Highest()
+		pl.explainWait(reason.New(reason.DownscaleDelayed, z.Name, "pod/"+z.PodName(top),
 			"%s", pl.describeDelay(leaving, top)).Ending(pl.delayEnd(top)))
 	}
 	return to
@@ -159,7 +165,7 @@ func (pl *planner) delay(leaving []int, to int) int {
 
 func (pl *planner) describeDelay(leaving []int, top int) string {
 	text := fmt.Sprintf("pod %s waits out its delay of %s until %s",
-		pl.z.PodName(top), group.FormatDuration(pl.z.Delay), group.FormatTime(pl.delayEnd(top)))
+		pl.z.PodName(top), display.Duration(pl.z.Delay), display.Time(pl.delayEnd(top)))
 	if len(leaving) > 1 {
 		text += fmt.Sprintf(", the first of %d to leave", len(leaving))
 	}
@@ -182,18 +188,18 @@ const clockAllowance = time.Minute
 // isImpossible reports whether a pod's timestamp is from before its zone first existed. That happens if the pod
 // answers with its uptime, for example.
 func (pl *planner) isImpossible(since time.Time) bool {
-	member, _ := pl.View.Ledger.Member(pl.z.Name)
-	return since.Before(group.Earliest(member.Created, pl.z.Created).Add(-clockAllowance))
+	member, _ := pl.Snapshot.Ledger.Member(pl.z.Name)
+	return since.Before(timing.Earliest(member.Created, pl.z.Created).Add(-clockAllowance))
 }
 
 // firstAnswer returns the recorded first answer of the pod that now has the ordinal. If none is recorded, it
 // returns that pod's last answer.
-func (pl *planner) firstAnswer(ordinal int) group.FirstAnswer {
-	answer := group.FirstAnswer{At: pl.lastCall(ordinal, false).Ended.UTC()}
+func (pl *planner) firstAnswer(ordinal int) ledger.FirstAnswer {
+	answer := ledger.FirstAnswer{At: pl.lastCall(ordinal, false).Ended.UTC()}
 	if pod := pl.z.Pod(ordinal); pod != nil {
 		answer.UID = pod.UID
 	}
-	if first, recorded := pl.View.Ledger.Zones[pl.z.Name].FirstAnswers[ordinal]; recorded && first.UID == answer.UID {
+	if first, recorded := pl.Snapshot.Ledger.Zones[pl.z.Name].FirstAnswers[ordinal]; recorded && first.UID == answer.UID {
 		return first
 	}
 	return answer
@@ -208,18 +214,18 @@ func (pl *planner) reportImpossibleTimestamps(leaving []int) {
 	if len(impossible) == 0 {
 		return
 	}
-	pl.step.FirstAnswers = map[int]group.FirstAnswer{}
+	pl.step.FirstAnswers = map[int]ledger.FirstAnswer{}
 	for _, ordinal := range impossible {
-		if first := pl.firstAnswer(ordinal); first != pl.View.Ledger.Zones[pl.z.Name].FirstAnswers[ordinal] {
+		if first := pl.firstAnswer(ordinal); first != pl.Snapshot.Ledger.Zones[pl.z.Name].FirstAnswers[ordinal] {
 			pl.step.FirstAnswers[ordinal] = first
 		}
 	}
 	pod := pl.z.PodName(impossible[len(impossible)-1])
-	reason := group.NewReason(group.TimestampInvalid, pl.z.Name, "pod/"+pod,
+	why := reason.New(reason.TimestampInvalid, pl.z.Name, "pod/"+pod,
 		"pod %s answers with a timestamp from before %s existed, so its delay counts from Echelon's first call; "+
 			"it has to give Unix seconds", pod, pl.z.Name)
-	reason.Advisory = true
-	pl.step.Reasons = append(pl.step.Reasons, reason)
+	why.Advisory = true
+	pl.step.Reasons = append(pl.step.Reasons, why)
 }
 
 // recheck calls the pods again just before they are removed, since someone may have cancelled or restarted their
@@ -232,7 +238,7 @@ func (pl *planner) recheck(leaving []int, to int) bool {
 	}
 	answered := true
 	for _, ordinal := range leaving {
-		if ordinal >= pl.z.Start+to {
+		if !pl.z.Resized(to).Wants(ordinal) {
 			answered = pl.ensureCall(ordinal, false, began) && answered
 		}
 	}
@@ -241,10 +247,10 @@ func (pl *planner) recheck(leaving []int, to int) bool {
 
 // RecordPreparedPods records the step's calls on the delayed-downscale URL in a ledger that was just read. It
 // returns the pods whose delay may be cancelled once that ledger is stored.
-func (s Step) RecordPreparedPods(v *budget.View, now time.Time) (cancel []int) {
+func (s Step) RecordPreparedPods(snap *group.Snapshot, now time.Time) (cancel []int) {
 	z := s.Zone
-	cancel = slices.DeleteFunc(slices.Clone(s.Cancel), func(ordinal int) bool { return v.Removing(z, ordinal) })
-	v.Ledger.Edit(z.Name, func(rec *group.Record) {
+	cancel = slices.DeleteFunc(slices.Clone(s.Cancel), func(ordinal int) bool { return budget.Removing(snap, z, ordinal) })
+	snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
 		unlisted := func(ordinal int) bool { return !rec.Delayed.Lists(ordinal) || rec.Delayed.URL != s.URL }
 		if slices.ContainsFunc(s.List, unlisted) {
 			rec.Delayed = rec.Delayed.With(s.URL, s.List)
@@ -254,7 +260,7 @@ func (s Step) RecordPreparedPods(v *budget.View, now time.Time) (cancel []int) {
 			return !rec.Delayed.Lists(ordinal)
 		}))
 		rec.DelayEnds = s.DelayEnds
-		answers := map[int]group.FirstAnswer{}
+		answers := map[int]ledger.FirstAnswer{}
 		maps.Copy(answers, rec.FirstAnswers)
 		maps.Copy(answers, s.FirstAnswers)
 		rec.FirstAnswers = answers
@@ -265,10 +271,10 @@ func (s Step) RecordPreparedPods(v *budget.View, now time.Time) (cancel []int) {
 
 // delayStillValid reports whether the pods' answers, on which the step was planned, are still valid for the zone
 // and the ledger as they are now.
-func (s Step) delayStillValid(z *group.Zone, rec group.Record, leaving []int) bool {
+func (s Step) delayStillValid(z *group.Zone, rec ledger.Record, leaving []int) bool {
 	return !slices.ContainsFunc(leaving, func(ordinal int) bool {
 		_, planned := slices.BinarySearch(s.leaving, ordinal)
 		cancelled := !rec.Delayed.Lists(ordinal) || rec.Cancelling.Lists(ordinal) || !rec.ListedAt.Equal(s.listedAt)
-		return !planned || cancelled || group.RequestTo(z, ordinal, s.URL, false) != s.Request(ordinal, false)
+		return !planned || cancelled || podcall.RequestTo(z, ordinal, s.URL, false) != s.Request(ordinal, false)
 	})
 }

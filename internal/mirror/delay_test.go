@@ -9,6 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -25,7 +28,7 @@ func delaying(t *testing.T) *operator {
 }
 
 func TestTheFirstReconcileOfADelayedZone(t *testing.T) {
-	listed := gt.Recorded("a", func(r *group.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
+	listed := gt.Recorded("a", func(r *ledger.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
 	scenarios{
 		"a zone at its target cancels what another operator began": {
 			gt.Given{delayed}, asks(3), []string{"DELETE a-0", "DELETE a-1", "DELETE a-2"}},
@@ -35,10 +38,10 @@ func TestTheFirstReconcileOfADelayedZone(t *testing.T) {
 			gt.Given{delayed.From(8)}, asks(2),
 			[]string{"DELETE a-8", "DELETE a-9", "POST a-10", "a: DownscaleDelayed pod/a-10"}},
 		"a forced count is delayed too": {
-			gt.Given{delayed.Annotate(group.KeyForce, "2")}, asks(9),
+			gt.Given{delayed.Annotate(settings.KeyForce, "2")}, asks(9),
 			[]string{"DELETE a-0", "DELETE a-1", "POST a-2", waiting}},
 		"a step prepares only its own pods": {
-			gt.Given{delayed.Annotate(group.KeyDownStep, "1")}, asks(0), []string{"POST a-2", waiting}},
+			gt.Given{delayed.Annotate(settings.KeyDownStep, "1")}, asks(0), []string{"POST a-2", waiting}},
 		"a pod that never started needs no delay": {
 			gt.Given{delayed.Pods(gt.Pending), gt.Grown("a", 0)}, asks(0), []string{"a to 0"}},
 		"a pod that is Pending again needs the delay": {
@@ -52,8 +55,8 @@ func TestTheFirstReconcileOfADelayedZone(t *testing.T) {
 		"removing the reference cancels on the old URL": {
 			gt.Given{gt.Zone("a", 3), listed}, group.Reading{}, []string{"DELETE a-2"}},
 		"no-downscale puts the pods back": {
-			gt.Given{a.Label(group.KeyNoDownscale, "true"), listed}, asks(2),
-			[]string{"DELETE a-2", "a: DownscaleForbidden " + group.KeyNoDownscale}},
+			gt.Given{a.Label(settings.KeyNoDownscale, "true"), listed}, asks(2),
+			[]string{"DELETE a-2", "a: DownscaleForbidden " + settings.KeyNoDownscale}},
 	}.run(t)
 }
 
@@ -142,12 +145,12 @@ func TestAPodIsNotCancelledWhileItIsBeingPrepared(t *testing.T) {
 
 func TestAPodThatDidNotAnswerIsCancelledAgainOnceItsCallIsNoLongerInFlight(t *testing.T) {
 	o := newOperator(t, gt.Given{delayed}, asks(2))
-	o.Replies["POST a-2"] = group.ErrNoAnswer
+	o.Replies["POST a-2"] = podcall.ErrNoAnswer
 	o.reconcile()
 	o.read(asks(3))
 	require.Contains(t, o.reconcile(), "DELETE a-2")
 	o.prepared["a-2"] = o.now
-	o.expect(group.ClaimLifetime, "DELETE a-2")
+	o.expect(ledger.ClaimLifetime, "DELETE a-2")
 	require.Empty(t, o.prepared)
 	require.Zero(t, o.view.Ledger)
 }
@@ -162,8 +165,8 @@ func TestNoMoreThan32PodsArePreparedAtOnce(t *testing.T) {
 }
 
 func TestAnIncompleteDelaySettingBlocksOnlyDownscales(t *testing.T) {
-	withoutURL, withoutDelay := a.Annotate(group.KeyDelay, "10m"), a.Annotate(group.KeyDelayURL, gt.DelayURL)
-	listed := gt.Recorded("a", func(r *group.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
+	withoutURL, withoutDelay := a.Annotate(settings.KeyDelay, "10m"), a.Annotate(settings.KeyDelayURL, gt.DelayURL)
+	listed := gt.Recorded("a", func(r *ledger.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
 	scenarios{
 		"a zone without the URL does not shrink":   {gt.Given{withoutURL, b}, asks(2), []string{"b to 2"}},
 		"a zone without the delay does not shrink": {gt.Given{withoutDelay, b}, asks(2), []string{"b to 2"}},
@@ -259,7 +262,7 @@ func TestWhichTimestampsAreTrusted(t *testing.T) {
 func TestAPodThatAnotherProcessHasPreparedIsCancelledAgain(t *testing.T) {
 	o := newOperator(t, gt.Given{delayed}, asks(3))
 	o.expect(0, "DELETE a-0", "DELETE a-1", "DELETE a-2")
-	o.view.Ledger.Edit("a", func(r *group.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
+	o.view.Ledger.Edit("a", func(r *ledger.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
 	o.expect(time.Minute, "DELETE a-2")
 	require.Zero(t, o.view.Ledger)
 }

@@ -7,6 +7,8 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Observation is a zone as it was last observed.
@@ -21,11 +23,11 @@ type Observation struct {
 // Observe records in the ledger how the zones have changed since they were last observed: which ordinals an upscale
 // added, and which downscales happened without a claim, as they do without webhooks. It returns the new
 // observations.
-func Observe(v *budget.View, before map[string]Observation, now time.Time) map[string]Observation {
-	paced := slices.ContainsFunc(v.Zones, func(z *group.Zone) bool { return z.ZonePause > 0 })
-	tracked := trackedZones(v, paced)
-	after := make(map[string]Observation, len(v.Zones))
-	for _, z := range v.Zones {
+func Observe(snap *group.Snapshot, before map[string]Observation, now time.Time) map[string]Observation {
+	paced := slices.ContainsFunc(snap.Zones, func(z *group.Zone) bool { return z.ZonePause > 0 })
+	tracked := trackedZones(snap, paced)
+	after := make(map[string]Observation, len(snap.Zones))
+	for _, z := range snap.Zones {
 		last := before[z.Name]
 		if last.Zone == nil || last.Zone.UID != z.UID {
 			last = Observation{Zone: z, Since: now, Stale: true}
@@ -34,18 +36,18 @@ func Observe(v *budget.View, before map[string]Observation, now time.Time) map[s
 		if z.Generation < last.Zone.Generation {
 			continue
 		}
-		member, _ := v.Ledger.Member(z.Name)
-		v.Ledger.Edit(z.Name, func(rec *group.Record) {
+		member, _ := snap.Ledger.Member(z.Name)
+		snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
 			if paced && !rec.LastDownscale.After(last.Since) {
-				if leaving, few := v.StartedOutside(last.Zone, z.Ordinals()); len(leaving) > 0 || !few {
-					rec.Downscaled(z, now)
+				if leaving, few := budget.StartedOutside(snap, last.Zone, z.Ordinals); len(leaving) > 0 || !few {
+					rec.Downscaled(z.Workload, now)
 				}
 			}
 			rec.Cleanup = observeSize(rec.Cleanup, z)
 			if tracked[z.Name] {
-				rec.Growth = withoutFollowed(observeGrowth(rec.Growth, z, last, member.FormerEnd), z, v)
+				rec.Growth = withoutFollowed(observeGrowth(rec.Growth, z, last, member.FormerEnd), z, snap)
 			} else {
-				rec.Growth = group.Growth{}
+				rec.Growth = workload.Growth{}
 			}
 		})
 		if z.Generation > last.Zone.Generation {
@@ -58,11 +60,11 @@ func Observe(v *budget.View, before map[string]Observation, now time.Time) map[s
 
 // trackedZones returns the names of the zones whose downscales may have to wait for something, and of their
 // follower zones.
-func trackedZones(v *budget.View, paced bool) map[string]bool {
+func trackedZones(snap *group.Snapshot, paced bool) map[string]bool {
 	tracked := map[string]bool{}
-	for _, z := range v.Zones {
+	for _, z := range snap.Zones {
 		if paced || z.Prepare || z.Delay > 0 || z.DecommissionURL != "" || z.DownStep.Value > 0 {
-			for _, member := range append(v.Followers(z), z) {
+			for _, member := range append(snap.Followers(z), z) {
 				tracked[member.Name] = true
 			}
 		}
@@ -72,13 +74,13 @@ func trackedZones(v *budget.View, paced bool) map[string]bool {
 
 // withoutFollowed removes from a leader zone's growth the ordinals that have run in one of its follower zones. That
 // they have run must not be forgotten when the follower zone shrinks.
-func withoutFollowed(growth group.Growth, z *group.Zone, v *budget.View) group.Growth {
+func withoutFollowed(growth workload.Growth, z *group.Zone, snap *group.Snapshot) workload.Growth {
 	if growth.IsZero() {
 		return growth
 	}
-	for _, follower := range v.Followers(z) {
+	for _, follower := range snap.Followers(z) {
 		for _, pod := range follower.Pods {
-			ordinal := pod.Ordinal - follower.Start + z.Start
+			ordinal := z.Counterpart(follower.Ordinals, pod.Ordinal)
 			// If the leader zone's own pod has run, its status already shows that.
 			if own := z.Pod(ordinal); pod.Ran && (own == nil || !own.Ran) {
 				growth = growth.Without(ordinal)
@@ -89,11 +91,10 @@ func withoutFollowed(growth group.Growth, z *group.Zone, v *budget.View) group.G
 }
 
 // observeGrowth updates the record of the ordinals that upscales have added and whose pods have never started.
-func observeGrowth(old group.Growth, z *group.Zone, last Observation, formerEnd int) group.Growth {
-	added := group.Span{First: min(max(last.Zone.End(), formerEnd), z.End()), End: z.End()}
-	next := old.Observe(z, added, !last.Stale)
+func observeGrowth(old workload.Growth, z *group.Zone, last Observation, formerEnd int) workload.Growth {
+	next := old.Observe(z.Workload, z.Pods, z.AddedSince(last.Zone.Ordinals, formerEnd), !last.Stale)
 	// The status of a pod shows that it has run, so removing it from the record is not worth a write.
-	same := !next.IsZero() && next.Set == old.Set && next.Version == old.Version &&
+	same := !next.IsZero() && next.Workload == old.Workload && next.Version == old.Version &&
 		reflect.DeepEqual(next.NotYetCreated, old.NotYetCreated)
 	for ordinal, uid := range next.Pods {
 		same = same && old.Pods[ordinal] == uid

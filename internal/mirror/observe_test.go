@@ -8,25 +8,28 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 // observeStates observes each state of a group in turn, a minute apart, with the last at gt.Now.
-func observeStates(states ...gt.Part) (v *budget.View) {
+func observeStates(states ...gt.Part) (snap *group.Snapshot) {
 	var observations map[string]mirror.Observation
-	var ledger group.Ledger
+	var stored ledger.Ledger
 	for i, state := range states {
-		v = gt.Given{gt.Ledger(func(l *group.Ledger) { *l = ledger }), state}.View()
-		observations = mirror.Observe(v, observations, gt.Ago(time.Duration(len(states)-1-i)*time.Minute))
-		ledger = v.Ledger
+		snap = gt.Given{gt.Ledger(func(l *ledger.Ledger) { *l = stored }), state}.Snapshot()
+		observations = mirror.Observe(snap, observations, gt.Ago(time.Duration(len(states)-1-i)*time.Minute))
+		stored = snap.Ledger
 	}
-	return v
+	return snap
 }
 
 func TestAnUnclaimedDownscaleStartsThePauseBetweenZones(t *testing.T) {
 	paced := a.Paced("1h")
-	claimed := gt.Recorded("a", func(r *group.Record) { r.LastDownscale = gt.Ago(time.Second) })
+	claimed := gt.Recorded("a", func(r *ledger.Record) { r.LastDownscale = gt.Ago(time.Second) })
 	for name, tc := range map[string]struct {
 		states []gt.Part
 		want   time.Time
@@ -53,8 +56,8 @@ func TestAnUnclaimedDownscaleStartsThePauseBetweenZones(t *testing.T) {
 func TestOnlyPodsOfAnObservedUpscaleSkipThePreparation(t *testing.T) {
 	guarded := a.Preparing()
 	grown := guarded.Resized(5).Pod(3, gt.Pending)
-	leaving := func(v *budget.View) []int {
-		ordinals, refusal := v.Leaving(v.Zones[0], budget.Shrink{To: 3})
+	leaving := func(snap *group.Snapshot) []int {
+		ordinals, refusal := budget.Leaving(snap, snap.Zones[0], budget.Downscale{To: 3})
 		require.Nil(t, refusal)
 		return ordinals
 	}
@@ -66,7 +69,7 @@ func TestOnlyPodsOfAnObservedUpscaleSkipThePreparation(t *testing.T) {
 }
 
 func withCleanup(name string) gt.ZoneBuilder {
-	return gt.Zone(name, 2).Annotate(group.KeyAfterUpscaleURL, gt.HookURL)
+	return gt.Zone(name, 2).Annotate(settings.KeyAfterUpscaleURL, gt.HookURL)
 }
 
 // cleaningUp returns an operator that has observed the states.
@@ -84,7 +87,7 @@ func TestOlderPodsCleanUpOneAtATimeOnceTheNewOnesAreReady(t *testing.T) {
 
 	o.replace(first.Resized(3).Pod(7))
 	o.replace(second.Resized(3).Pod(2))
-	o.Replies["after-upscale-url a-6"] = group.ErrNotYet
+	o.Replies["after-upscale-url a-6"] = podcall.ErrNotYet
 	o.expect(0, "after-upscale-url a-5", "after-upscale-url a-6", "a: CleaningUp pod/a-6", "b: CleaningUp statefulset/b")
 
 	o.restart()
@@ -119,7 +122,7 @@ func TestWhichPodsCleanUp(t *testing.T) {
 		"only the pods that a downscale leaves clean up": {
 			[]gt.Part{z, three, three.Resized(1).Missing(1, 2)}, cleanupOf("0")},
 		"a temporary typo in the URL loses no cleanup": {
-			[]gt.Part{z, three.Annotate(group.KeyAfterUpscaleURL, "oops"), three}, cleanupOf("0", "1")},
+			[]gt.Part{z, three.Annotate(settings.KeyAfterUpscaleURL, "oops"), three}, cleanupOf("0", "1")},
 	} {
 		t.Run(name, func(t *testing.T) { cleaningUp(t, tc.states...).expect(0, tc.want...) })
 	}
@@ -136,9 +139,9 @@ func TestAnOrdinalThatRanInAFollowerZoneIsRememberedAfterThatZoneShrinks(t *test
 		"the follower's pod never started": {gt.Pending, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := observeStates(gt.Given{leader, follower}, gt.Given{grown, follower.Resized(5).Pod(3, tc.state)},
+			snap := observeStates(gt.Given{leader, follower}, gt.Given{grown, follower.Resized(5).Pod(3, tc.state)},
 				gt.Given{grown, follower.Resized(5).Resized(3)})
-			leaving, refusal := v.Leaving(v.Zone("a"), budget.Shrink{To: 3})
+			leaving, refusal := budget.Leaving(snap, snap.Zone("a"), budget.Downscale{To: 3})
 			require.Nil(t, refusal)
 			require.Equal(t, tc.want, leaving)
 		})
@@ -152,13 +155,13 @@ func TestAnUnclaimedMoveOfTheFirstOrdinalStartsThePauseBetweenZones(t *testing.T
 
 func TestTheOrdinalsOfAnEarlierStatefulSetNeverCountAsNeverStarted(t *testing.T) {
 	guarded := a.Preparing()
-	had4 := gt.Ledger(func(l *group.Ledger) {
+	had4 := gt.Ledger(func(l *ledger.Ledger) {
 		m := guarded.Member()
 		m.FormerEnd = 4
 		l.PutMember(m)
 	})
-	v := observeStates(gt.Given{guarded, had4}, guarded.Resized(5).Pod(3, gt.Pending))
-	leaving, refusal := v.Leaving(v.Zones[0], budget.Shrink{To: 3})
+	snap := observeStates(gt.Given{guarded, had4}, guarded.Resized(5).Pod(3, gt.Pending))
+	leaving, refusal := budget.Leaving(snap, snap.Zones[0], budget.Downscale{To: 3})
 	require.Nil(t, refusal)
 	require.Equal(t, []int{3}, leaving)
 }

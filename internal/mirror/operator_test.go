@@ -8,9 +8,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/timing"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -27,7 +30,7 @@ func asks(replicas int) group.Reading { return group.Reading{Known: true, Replic
 type operator struct {
 	gt.Caller
 	t          *testing.T
-	view       *budget.View
+	view       *group.Snapshot
 	reading    group.Reading
 	now, quiet time.Time
 	progress   map[string]mirror.Progress
@@ -38,7 +41,7 @@ type operator struct {
 
 func newOperator(t *testing.T, given gt.Given, reading group.Reading) *operator {
 	t.Helper()
-	o := &operator{t: t, view: given.View(), now: gt.Now, prepared: map[string]time.Time{}}
+	o := &operator{t: t, view: given.Snapshot(), now: gt.Now, prepared: map[string]time.Time{}}
 	o.Replies = gt.Replies{}
 	o.restart()
 	o.read(reading)
@@ -50,7 +53,7 @@ func (o *operator) restart() {
 	o.Caller = gt.Caller{Replies: o.Replies}
 	o.progress = map[string]mirror.Progress{}
 	for _, z := range o.view.Zones {
-		o.progress[z.Name] = mirror.Progress{Calls: map[int]group.Call{}, Epoch: o.now}
+		o.progress[z.Name] = mirror.Progress{Calls: map[int]podcall.Call{}, Epoch: o.now}
 	}
 }
 
@@ -66,7 +69,7 @@ func (o *operator) read(reading group.Reading) {
 func (o *operator) replace(zone gt.ZoneBuilder) {
 	z := zone.Build()
 	o.view.Zones[slices.Index(o.view.Zones, o.view.Zone(z.Name))] = z
-	o.view.Prune(o.now)
+	ledgersync.Prune(o.view, o.now)
 }
 
 // reconcile plans until nothing is left to do at this moment. It returns the calls that were made, like "POST a-2",
@@ -78,9 +81,9 @@ func (o *operator) reconcile() (actions []string) {
 	}
 	for again, rounds := true, 0; again; rounds++ {
 		require.Less(o.t, rounds, 100, "the plan does not come to rest")
-		o.Plan(o.now, func(hooks *group.HookScheduler) {
+		o.Plan(o.now, func(hooks *podcall.Scheduler) {
 			o.steps = mirror.Plan(mirror.Input{
-				View: o.view, Readings: readings, Progress: o.progress, Hooks: hooks, InFlightUntil: o.quiet, Now: o.now,
+				Snapshot: o.view, Readings: readings, Progress: o.progress, Hooks: hooks, InFlightUntil: o.quiet, Now: o.now,
 			})
 		})
 		before, logged := *o.view, len(actions)
@@ -105,7 +108,7 @@ func (o *operator) reconcile() (actions []string) {
 
 func (o *operator) record(step mirror.Step) {
 	name := step.Zone.Name
-	o.view.Ledger.Edit(name, func(r *group.Record) { r.Cleanup = step.Cleanup })
+	o.view.Ledger.Edit(name, func(r *ledger.Record) { r.Cleanup = step.Cleanup })
 	if step.DecommissionChange != mirror.NoChange {
 		require.True(o.t, step.Record(o.view, o.reading, o.now))
 	}
@@ -130,7 +133,7 @@ func (o *operator) call(step mirror.Step, method string, ordinals []int) (made [
 		case cancel:
 			delete(o.prepared, pod)
 		default:
-			since = group.Earliest(o.prepared[pod], o.now.Truncate(time.Second))
+			since = timing.Earliest(o.prepared[pod], o.now.Truncate(time.Second))
 			o.prepared[pod] = since
 		}
 		calls := o.progress[z.Name].Calls

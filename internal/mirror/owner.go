@@ -6,7 +6,11 @@ import (
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // WriteDecision says what happens when someone other than Echelon writes a zone's replicas.
@@ -18,17 +22,17 @@ type WriteDecision struct {
 }
 
 // Owned reports whether Echelon checks other clients' writes of the StatefulSet's replicas.
-func Owned(settings *group.Settings) bool {
-	return settings.MeantToBeManaged() || skippedByDecrease(settings) != ""
+func Owned(s *settings.Settings) bool {
+	return s.MeantToBeManaged() || skippedByDecrease(s) != ""
 }
 
 // skippedByDecrease names the work that a direct decrease of the replicas would skip, or returns "". An invalid
 // setting counts too, because the user meant to turn it on.
-func skippedByDecrease(settings *group.Settings) string {
+func skippedByDecrease(s *settings.Settings) string {
 	switch {
-	case settings.DecommissionURL != "" || settings.HasMistakeIn(group.KeyDecommissionURL):
+	case s.DecommissionURL != "" || s.HasMistakeIn(settings.KeyDecommissionURL):
 		return "the decommission of its pods"
-	case settings.Delay > 0 || settings.HasMistakeIn(group.KeyDelay, group.KeyDelayURL):
+	case s.Delay > 0 || s.HasMistakeIn(settings.KeyDelay, settings.KeyDelayURL):
 		return "its delay"
 	}
 	return ""
@@ -36,51 +40,53 @@ func skippedByDecrease(settings *group.Settings) string {
 
 // Write is someone else's write of a zone's replicas, of its first ordinal, or of both.
 type Write struct {
-	budget.Shrink
+	budget.Downscale
 	// HoldsData means that the write removes a pod that may have run.
 	HoldsData bool
 }
 
 // DecideWrite decides whether someone else's write may change the zone's replicas, and which warning it gets.
-func DecideWrite(v *budget.View, z *group.Zone, target Target, write Write, now time.Time) WriteDecision {
-	cause, harmful := objection(v, z, target, write, now)
+func DecideWrite(snap *group.Snapshot, z *group.Zone, target Target, write Write, now time.Time) WriteDecision {
+	cause, harmful := objection(snap, z, target, write, now)
 	if cause == "" {
 		return WriteDecision{}
 	}
 	advice := "leave spec.replicas out of the manifest; to change the count, scale the zone's reference or " +
-		"leader zone, or override those with the annotation " + group.KeyForce
+		"leader zone, or override those with the annotation " + settings.KeyForce
 	change := fmt.Sprintf("going to %d", write.To)
 	admitted := fmt.Sprintf("taking %s from %d to %d replicas", z.Name, z.Replicas, write.To)
 	if write.Shift != 0 {
 		advice = fmt.Sprintf("to move spec.ordinals.start, prepare the pods yourself "+
-			"and set the annotation %s to %s first", group.KeyOwner, group.Warn)
-		change = fmt.Sprintf("going to %d from the ordinal %d", write.To, z.Start+write.Shift)
-		admitted += fmt.Sprintf(" from the ordinal %d", z.Start+write.Shift)
+			"and set the annotation %s to %s first", settings.KeyOwner, settings.Warn)
+		change = fmt.Sprintf("going to %d from the ordinal %d", write.To, write.Kept(z).Start)
+		admitted += fmt.Sprintf(" from the ordinal %d", write.Kept(z).Start)
 	}
-	if z.Owner == group.Enforce || (z.Owner == "" && harmful) {
+	if z.Owner == settings.Enforce || (z.Owner == "" && harmful) {
 		return WriteDecision{Keep: true, Warning: fmt.Sprintf("Echelon keeps %s at %s: %s %s; %s",
-			z.Name, group.Count(z.Replicas, "replica"), change, cause, advice)}
+			z.Name, display.Count(z.Replicas, "replica"), change, cause, advice)}
 	}
 	return WriteDecision{Warning: fmt.Sprintf("%s %s; %s", admitted, cause, advice)}
 }
 
 // objection returns why Echelon would not make the write now, or "" if it would. A write is harmful if it removes
 // pods that the target may keep, or pods that have something to finish first.
-func objection(v *budget.View, z *group.Zone, target Target, write Write, now time.Time) (cause string, harmful bool) {
-	removes := len(z.Ordinals().Without(write.Kept(z))) > 0
+func objection(
+	snap *group.Snapshot, z *group.Zone, target Target, write Write, now time.Time,
+) (cause string, harmful bool) {
+	removes := z.LosesPodsTo(write.Kept(z))
 	switch {
 	case write.HoldsData && skippedByDecrease(&z.Settings) != "":
 		return "would skip " + skippedByDecrease(&z.Settings), true
-	case v.DenyIfInterruptingDecommission(z, write.Shrink) != nil:
+	case budget.DenyIfInterruptingDecommission(snap, z, write.Downscale) != nil:
 		return "would interrupt the decommission of a pod", true
-	case !z.MeantToBeManaged() || (!target.Known && !removes && z.Owner != group.Enforce):
+	case !z.MeantToBeManaged() || (!target.Known && !removes && z.Owner != settings.Enforce):
 		return "", false
 	case !target.Known:
 		return "cannot be checked against a target, which is unknown", removes
 	case write.Shift != 0 && removes:
 		return "would remove pods that the plan keeps", true
 	case write.To == nextCount(z, target.Replicas):
-		if wait := reasonToWait(v, v.Zone(z.Name), target, write, now); wait != nil {
+		if wait := reasonToWait(snap, snap.Zone(z.Name), target, write, now); wait != nil {
 			return "has to wait: " + wait.Message, false
 		}
 		return "", false
@@ -93,29 +99,29 @@ func objection(v *budget.View, z *group.Zone, target Target, write Write, now ti
 }
 
 // reasonToWait returns what Echelon itself would wait for before it wrote that count, or nil.
-func reasonToWait(v *budget.View, z *group.Zone, target Target, write Write, now time.Time) *group.Reason {
+func reasonToWait(snap *group.Snapshot, z *group.Zone, target Target, write Write, now time.Time) *reason.Reason {
 	switch {
 	case z == nil:
 	case write.To > z.Replicas:
-		return cmp.Or(waitForLeaderZone(z, target), waitForLastStep(v, z, write.To, now))
+		return cmp.Or(waitForLeaderZone(z, target), waitForLastStep(snap, z, write.To, now))
 	case write.HoldsData:
-		_, refusal := v.MayShrink(z, target.Shrink(write.To), now)
-		return cmp.Or(waitForLastStep(v, z, write.To, now), refusal)
+		_, refusal := budget.MayScaleDown(snap, z, target.Downscale(write.To), now)
+		return cmp.Or(waitForLastStep(snap, z, write.To, now), refusal)
 	}
 	return nil
 }
 
 // Contested returns a reason if someone else has changed a zone's replicas to a count other than its target.
 // Otherwise it returns nil.
-func Contested(z *group.Zone, before int, target Target) *group.Reason {
-	if z.Replicas == before || z.ScaledBy == group.FieldManager || z.ScaledBy == "" ||
+func Contested(z *group.Zone, before int, target Target) *reason.Reason {
+	if z.Replicas == before || z.ScaledBy == workload.FieldManager || z.ScaledBy == "" ||
 		!target.Known || target.Replicas == z.Replicas {
 		return nil
 	}
-	reason := group.NewReason(group.ReplicasContested, z.Name, "spec.replicas",
+	why := reason.New(reason.ReplicasContested, z.Name, "spec.replicas",
 		"the field manager %q set spec.replicas from %d to %d, while %s asks for %d; "+
 			"stop it from writing that field, or set the annotation %s to %s",
-		group.Truncate(z.ScaledBy), before, z.Replicas, target.Source, target.Replicas, group.KeyOwner, group.Enforce)
-	reason.Advisory = true
-	return reason
+		display.Truncate(z.ScaledBy), before, z.Replicas, target.Source, target.Replicas, settings.KeyOwner, settings.Enforce)
+	why.Advisory = true
+	return why
 }

@@ -9,21 +9,23 @@ import (
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 func targetOf(zone gt.ZoneBuilder, reading group.Reading) (*group.Zone, mirror.Target) {
-	v := gt.Given{zone}.View()
-	target, _ := mirror.TargetOf(&v.Group, v.Zones[0], reading)
-	return v.Zones[0], target
+	snap := gt.Given{zone}.Snapshot()
+	target, _ := mirror.TargetOf(snap, snap.Zones[0], reading)
+	return snap.Zones[0], target
 }
 
 func write(to int, holdsData bool) mirror.Write {
-	return mirror.Write{Shrink: budget.Shrink{To: to}, HoldsData: holdsData}
+	return mirror.Write{Downscale: budget.Downscale{To: to}, HoldsData: holdsData}
 }
 
 func TestSomeoneElsesWriteOfReplicas(t *testing.T) {
-	owner := func(z gt.ZoneBuilder, value string) gt.ZoneBuilder { return z.Annotate(group.KeyOwner, value) }
+	owner := func(z gt.ZoneBuilder, value string) gt.ZoneBuilder { return z.Annotate(settings.KeyOwner, value) }
 	const passes, warned, kept = "passes", "warned", "kept"
 	for name, tc := range map[string]struct {
 		zone       gt.ZoneBuilder
@@ -52,17 +54,17 @@ func TestSomeoneElsesWriteOfReplicas(t *testing.T) {
 		"a decrease before the first reading": {
 			a, group.Reading{}, 2, kept, "unknown"},
 		"a decrease with a mistyped reference": {
-			a.Annotate(group.KeyMirrorKind, ""), asks(3), 2, kept, "unknown"},
+			a.Annotate(settings.KeyMirrorKind, ""), asks(3), 2, kept, "unknown"},
 		"a decrease of a follower zone without its leader zone": {
 			gt.Zone("a", 3).Following("b"), group.Reading{}, 1, kept, "unknown"},
 		"a decrease with a delay that has no URL": {
-			a.Annotate(group.KeyDelay, "1h"), asks(2), 2, kept, "would skip its delay"},
+			a.Annotate(settings.KeyDelay, "1h"), asks(2), 2, kept, "would skip its delay"},
 		"another count, under enforce": {
 			owner(a, "enforce"), asks(3), 5, kept, "keeps a at 3 replicas"},
 		"the count of the next step": {
-			owner(a, "enforce").Annotate(group.KeyUpStep, "2"), asks(9), 5, passes, ""},
+			owner(a, "enforce").Annotate(settings.KeyUpStep, "2"), asks(9), 5, passes, ""},
 		"a count that is more than a step away": {
-			owner(a, "enforce").Annotate(group.KeyUpStep, "2"), asks(9), 9, kept, "goes to 5"},
+			owner(a, "enforce").Annotate(settings.KeyUpStep, "2"), asks(9), 9, kept, "goes to 5"},
 		"an increase with an unknown target": {
 			a, unreadable, 5, passes, ""},
 		"an increase with an unknown target, under enforce": {
@@ -76,19 +78,19 @@ func TestSomeoneElsesWriteOfReplicas(t *testing.T) {
 		"a decrease would skip a delay that is mistyped": {
 			a.Delayed("1 hour"), asks(3), 0, kept, "would skip its delay"},
 		"a decrease would skip a delay while the reference is mistyped": {
-			delayed.Annotate(group.KeyMirrorKind, ""), asks(3), 0, kept, "would skip its delay"},
+			delayed.Annotate(settings.KeyMirrorKind, ""), asks(3), 0, kept, "would skip its delay"},
 		"warn allows a decrease that skips a delay": {
 			owner(delayed, "warn"), asks(3), 0, warned, "would skip its delay"},
 		"an increase skips nothing": {
 			delayed, asks(3), 5, warned, "asks for 3"},
 		"a decrease would skip a decommission in a zone without a target": {
-			withDecommission(gt.Zone("a", 3)), group.Reading{}, 2, kept, group.KeyForce},
+			withDecommission(gt.Zone("a", 3)), group.Reading{}, 2, kept, settings.KeyForce},
 		"an increase in a zone with a decommission and no target": {
 			withDecommission(gt.Zone("a", 3)), group.Reading{}, 5, passes, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			z, target := targetOf(tc.zone, tc.reading)
-			decision := mirror.DecideWrite(gt.Given{tc.zone}.View(), z, target, write(tc.to, tc.to < z.Replicas), gt.Now)
+			decision := mirror.DecideWrite(gt.Given{tc.zone}.Snapshot(), z, target, write(tc.to, tc.to < z.Replicas), gt.Now)
 			require.Equal(t, tc.want == kept, decision.Keep)
 			require.Equal(t, tc.want == passes, decision.Warning == "")
 			require.Contains(t, decision.Warning, tc.says)
@@ -99,7 +101,7 @@ func TestSomeoneElsesWriteOfReplicas(t *testing.T) {
 
 func TestRemovingPodsThatNeverStartedSkipsNoDelay(t *testing.T) {
 	z, target := targetOf(delayed.Resized(9), asks(3))
-	require.Zero(t, mirror.DecideWrite(gt.Given{delayed.Resized(9)}.View(), z, target, write(3, false), gt.Now))
+	require.Zero(t, mirror.DecideWrite(gt.Given{delayed.Resized(9)}.Snapshot(), z, target, write(3, false), gt.Now))
 }
 
 func TestACompetingFieldManagerIsNamed(t *testing.T) {
@@ -111,7 +113,7 @@ func TestACompetingFieldManagerIsNamed(t *testing.T) {
 	require.Nil(t, mirror.Contested(z, 3, target), "nothing was changed")
 	require.Nil(t, mirror.Contested(z, 5, mirror.Target{Known: true, Replicas: 3}), "it agrees with the plan")
 	require.Nil(t, mirror.Contested(z, 5, mirror.Target{}), "there is no plan")
-	z.ScaledBy = group.FieldManager
+	z.ScaledBy = workload.FieldManager
 	require.Nil(t, mirror.Contested(z, 5, target))
 }
 
@@ -123,15 +125,15 @@ func TestThePlannedCountIsKeptOutWhileEchelonItselfWouldWait(t *testing.T) {
 		"keeps the other zones waiting": {
 			a.Paced("12h"), b.Downscaled(time.Hour), 2},
 		"pod a-3 is being removed": {
-			a.Annotate(group.KeyDownStep, "1").Pod(3, gt.Terminating), b, 2},
+			a.Annotate(settings.KeyDownStep, "1").Pod(3, gt.Terminating), b, 2},
 		"pod a-0 is not Ready": {
-			a.Annotate(group.KeyUpStep, "1").Pod(0, gt.NotReady), b, 4},
+			a.Annotate(settings.KeyUpStep, "1").Pod(0, gt.NotReady), b, 4},
 		"of the leader b": {
-			gt.Zone("a", 3).Following("b").Annotate(group.KeyAwaitLeader, "true"), b.Resized(4), 4},
+			gt.Zone("a", 3).Following("b").Annotate(settings.KeyAwaitLeader, "true"), b.Resized(4), 4},
 	} {
-		v := gt.Given{tc.zone.Annotate(group.KeyOwner, "enforce"), tc.other}.View()
-		target, _ := mirror.TargetOf(&v.Group, v.Zones[0], asks(tc.to))
-		decision := mirror.DecideWrite(v, v.Zones[0], target, write(tc.to, tc.to < 3), gt.Now)
+		snap := gt.Given{tc.zone.Annotate(settings.KeyOwner, "enforce"), tc.other}.Snapshot()
+		target, _ := mirror.TargetOf(snap, snap.Zones[0], asks(tc.to))
+		decision := mirror.DecideWrite(snap, snap.Zones[0], target, write(tc.to, tc.to < 3), gt.Now)
 		require.True(t, decision.Keep, says)
 		require.Contains(t, decision.Warning, says)
 	}
@@ -140,27 +142,27 @@ func TestThePlannedCountIsKeptOutWhileEchelonItselfWouldWait(t *testing.T) {
 func TestSomeoneElsesMoveOfTheFirstOrdinal(t *testing.T) {
 	for name, tc := range map[string]struct {
 		zone         gt.ZoneBuilder
-		move         budget.Shrink
+		move         budget.Downscale
 		kept, warned bool
 	}{
 		"a move up at the target count is kept out": {
-			a.From(5), budget.Shrink{To: 3, Shift: 1}, true, true},
+			a.From(5), budget.Downscale{To: 3, Shift: 1}, true, true},
 		"a move down at the target count is kept out": {
-			a.From(5), budget.Shrink{To: 3, Shift: -1}, true, true},
+			a.From(5), budget.Downscale{To: 3, Shift: -1}, true, true},
 		"a move that removes no pod is warned of": {
-			a.From(5), budget.Shrink{To: 4, Shift: -1}, false, true},
+			a.From(5), budget.Downscale{To: 4, Shift: -1}, false, true},
 		"a move under warn is warned of": {
-			a.Annotate(group.KeyOwner, "warn"), budget.Shrink{To: 3, Shift: 1}, false, true},
+			a.Annotate(settings.KeyOwner, "warn"), budget.Downscale{To: 3, Shift: 1}, false, true},
 		"a move that skips a decommission is kept out": {
-			withDecommission(gt.Zone("a", 3)), budget.Shrink{To: 3, Shift: 1}, true, true},
+			withDecommission(gt.Zone("a", 3)), budget.Downscale{To: 3, Shift: 1}, true, true},
 		"a move in a zone that people scale passes": {
-			gt.Zone("a", 3), budget.Shrink{To: 3, Shift: 1}, false, false},
+			gt.Zone("a", 3), budget.Downscale{To: 3, Shift: 1}, false, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			z, target := targetOf(tc.zone, asks(3))
-			removes := len(z.PodsOutside(tc.move.Kept(z))) > 0
-			decision := mirror.DecideWrite(gt.Given{tc.zone}.View(), z, target,
-				mirror.Write{Shrink: tc.move, HoldsData: removes}, gt.Now)
+			removes := len(z.PodsRemovedBy(tc.move.Kept(z))) > 0
+			decision := mirror.DecideWrite(gt.Given{tc.zone}.Snapshot(), z, target,
+				mirror.Write{Downscale: tc.move, HoldsData: removes}, gt.Now)
 			require.Equal(t, tc.kept, decision.Keep)
 			require.Equal(t, tc.warned, decision.Warning != "")
 		})

@@ -10,6 +10,8 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -45,23 +47,23 @@ func TestMirroring(t *testing.T) {
 			gt.Given{a}, group.Reading{Known: true, Replicas: 4, WriteBackErr: gt.ErrBroken},
 			[]string{"a to 4", "a: WriteBackFailed " + reference}},
 		"no-downscale applies without a webhook": {
-			gt.Given{a.Label(group.KeyNoDownscale, "true")}, asks(2),
-			[]string{"a: DownscaleForbidden " + group.KeyNoDownscale}},
+			gt.Given{a.Label(settings.KeyNoDownscale, "true")}, asks(2),
+			[]string{"a: DownscaleForbidden " + settings.KeyNoDownscale}},
 		"a corrupt ledger lets zones grow": {
 			gt.Given{a, gt.Corrupt}, asks(4), []string{"a to 4"}},
 		"a corrupt ledger lets no zone shrink": {
 			gt.Given{a, gt.Corrupt}, asks(2), []string{"a: LedgerUnusable ledger"}},
 		"a forced count overrides the reference": {
-			gt.Given{a.Annotate(group.KeyForce, "1"), b}, asks(5), []string{"a to 1", "b to 5"}},
+			gt.Given{a.Annotate(settings.KeyForce, "1"), b}, asks(5), []string{"a to 1", "b to 5"}},
 		"a forced count applies while the reference cannot be read": {
-			gt.Given{a.Annotate(group.KeyForce, "5")}, unreadable, []string{"a to 5", "a: ReferenceUnreadable " + reference}},
+			gt.Given{a.Annotate(settings.KeyForce, "5")}, unreadable, []string{"a to 5", "a: ReferenceUnreadable " + reference}},
 		"with a pause between zones, one zone shrinks at a time": {
 			gt.Given{a.Paced("1h"), b.Paced("1h")}, asks(2), []string{"a to 2", "b: OtherZoneScalingDown statefulset/a"}},
 		"the next zone waits for the pause between zones": {
 			gt.Given{mirroring("a", 2).Paced("1h").Downscaled(time.Minute), b}, asks(2),
 			[]string{"b: PauseBetweenZones statefulset/a"}},
 		"a forced count waits for the pause between zones": {
-			gt.Given{a.Paced("1h").Downscaled(time.Minute), b.Annotate(group.KeyForce, "2")}, asks(3),
+			gt.Given{a.Paced("1h").Downscaled(time.Minute), b.Annotate(settings.KeyForce, "2")}, asks(3),
 			[]string{"b: PauseBetweenZones statefulset/a"}},
 		"a guarded zone waits for the others to be fully available": {
 			gt.Given{a.Preparing(), b.Preparing().Missing(0)}, asks(2), []string{"a: OtherZoneDown pod/b-0", "b to 2"}},
@@ -73,8 +75,10 @@ func TestMirroring(t *testing.T) {
 
 func TestFollowing(t *testing.T) {
 	leader, follower := gt.Zone("a", 5), gt.Zone("b", 3).Following("a")
-	awaiting, small := follower.Annotate(group.KeyAwaitLeader, "true"), gt.Zone("a", 2)
-	invalid := func(zone, leader string) string { return zone + ": InvalidSetting " + group.KeyLeader + "=" + leader }
+	awaiting, small := follower.Annotate(settings.KeyAwaitLeader, "true"), gt.Zone("a", 2)
+	invalid := func(zone, leader string) string {
+		return zone + ": InvalidSetting " + settings.KeyLeader + "=" + leader
+	}
 	none := group.Reading{}
 	scenarios{
 		"a follower zone grows in one step": {
@@ -95,11 +99,11 @@ func TestFollowing(t *testing.T) {
 		"a follower zone shrinks when the pause between zones is over": {
 			gt.Given{small.Downscaled(61 * time.Minute), follower.Paced("1h")}, none, []string{"b to 2"}},
 		"a forced count skips the pause between zones": {
-			gt.Given{small.Downscaled(0), follower.Paced("1h").Annotate(group.KeyForce, "1")}, none, []string{"b to 1"}},
+			gt.Given{small.Downscaled(0), follower.Paced("1h").Annotate(settings.KeyForce, "1")}, none, []string{"b to 1"}},
 		"a forced count skips the wait for the leader zone": {
-			gt.Given{leader.Missing(4), awaiting.Annotate(group.KeyForce, "4")}, none, []string{"b to 4"}},
+			gt.Given{leader.Missing(4), awaiting.Annotate(settings.KeyForce, "4")}, none, []string{"b to 4"}},
 		"a forced count needs no leader zone": {
-			gt.Given{follower.Annotate(group.KeyForce, "4")}, none, []string{"b to 4", invalid("b", "a")}},
+			gt.Given{follower.Annotate(settings.KeyForce, "4")}, none, []string{"b to 4", invalid("b", "a")}},
 		"a delay does not apply to a follower zone": {
 			gt.Given{small, follower.Delayed("1h")}, none, []string{"b to 2"}},
 		"an unknown leader zone is not zero": {
@@ -118,7 +122,7 @@ func TestFollowing(t *testing.T) {
 
 func TestAWaitSaysWhatIsWantedAndWakesWhenItEnds(t *testing.T) {
 	o := newOperator(t, gt.Given{
-		a.Annotate(group.KeyMinReplicas, "2"),
+		a.Annotate(settings.KeyMinReplicas, "2"),
 		gt.Zone("b", 3).Paced("1h").Downscaled(time.Minute),
 	}, asks(0))
 	o.reconcile()
@@ -130,13 +134,13 @@ func TestAWaitSaysWhatIsWantedAndWakesWhenItEnds(t *testing.T) {
 func TestNoWriteFollowsOneThatIsUnderWayOrHasJustFailed(t *testing.T) {
 	o := newOperator(t, gt.Given{a, b, c.Paced("1h")}, asks(2))
 	o.progress["a"] = mirror.Progress{RetryAt: gt.In(time.Second)}
-	o.progress["b"] = mirror.Progress{Shrinking: true}
+	o.progress["b"] = mirror.Progress{ScalingDown: true}
 	o.expect(0, "c: OtherZoneScalingDown statefulset/b")
 	require.Equal(t, gt.In(time.Second), o.steps[0].Wake)
 }
 
 func TestADownscaleIsDroppedIfItsInputsChangeBeforeTheWrite(t *testing.T) {
-	zone := a.Delayed("1m").Annotate(group.KeyDownStep, "1")
+	zone := a.Delayed("1m").Annotate(settings.KeyDownStep, "1")
 	o := newOperator(t, gt.Given{zone}, asks(1))
 	o.prepared["a-2"] = gt.Ago(time.Hour)
 	require.Contains(t, o.reconcile(), "a to 2")
@@ -156,9 +160,9 @@ func TestADownscaleIsDroppedIfItsInputsChangeBeforeTheWrite(t *testing.T) {
 		"a pod that stays went down":       {zone.Pod(0, gt.NotReady), []int{2}, asks(1), false},
 		"a pod would leave without a wait": {zone, []int{1, 2}, asks(1), false},
 	} {
-		v := gt.Given{tc.zone}.View()
-		v.Ledger = o.view.Ledger
-		require.Equal(t, tc.valid, o.steps[0].StillValid(v, v.Zones[0], tc.leaving, tc.reading, o.now), name)
+		snap := gt.Given{tc.zone}.Snapshot()
+		snap.Ledger = o.view.Ledger
+		require.Equal(t, tc.valid, o.steps[0].StillValid(snap, snap.Zones[0], tc.leaving, tc.reading, o.now), name)
 	}
 
 	removal := o.steps[0]
@@ -176,9 +180,9 @@ func TestAZoneMovesTowardsItsTargetOrSaysWhyNot(t *testing.T) {
 			z := mirroring(name, r.IntN(6)).From(gt.Pick(r, 0, 8)).Troubled(r, 15)
 			for range r.IntN(4) {
 				z = gt.Pick(r, z.Delayed("1m"), z.Preparing(), z.Paced("1h"), z.Downscaled(time.Minute), z.Released(),
-					z.Annotate(group.KeyDownStep, "2"),
-					z.Annotate(group.KeyUpStep, "50%"), z.Annotate(group.KeyMinReplicas, "2"),
-					z.Annotate(group.KeyShare, "1"), z.Annotate(group.KeyDecommissionURL, gt.HookURL))
+					z.Annotate(settings.KeyDownStep, "2"),
+					z.Annotate(settings.KeyUpStep, "50%"), z.Annotate(settings.KeyMinReplicas, "2"),
+					z.Annotate(settings.KeyShare, "1"), z.Annotate(settings.KeyDecommissionURL, gt.HookURL))
 			}
 			given = append(given, z)
 		}
@@ -200,7 +204,7 @@ func TestAZoneMovesTowardsItsTargetOrSaysWhyNot(t *testing.T) {
 
 func TestALimitedStepWaitsForMinReadySecondsOnlyToShrink(t *testing.T) {
 	justReady := a.MinReady(60).Pod(0, gt.ReadyFor(time.Second)).
-		Annotate(group.KeyDownStep, "1").Annotate(group.KeyUpStep, "1")
+		Annotate(settings.KeyDownStep, "1").Annotate(settings.KeyUpStep, "1")
 	scenarios{
 		"a step down waits": {gt.Given{justReady}, asks(1), []string{"a: StepSettling pod/a-0"}},
 		"a step up goes":    {gt.Given{justReady}, asks(9), []string{"a to 4"}},
@@ -208,7 +212,7 @@ func TestALimitedStepWaitsForMinReadySecondsOnlyToShrink(t *testing.T) {
 }
 
 func TestScalingBesideADepartedZoneOrUnderAHold(t *testing.T) {
-	hold := gt.Held(group.LedgerRebuilt, time.Minute)
+	hold := gt.Held(reason.LedgerRebuilt, time.Minute)
 	scenarios{
 		"a zone grows beside a deleted zone": {
 			gt.Given{a.Preparing(), b.Vanished(0)}, asks(4), []string{"a to 4"}},
@@ -216,7 +220,7 @@ func TestScalingBesideADepartedZoneOrUnderAHold(t *testing.T) {
 			gt.Given{a.Preparing(), b.Vanished(0)}, asks(2), []string{"a: ZoneAbsent pod/b-0"}},
 		"a follower of a deleted zone keeps its size": {
 			gt.Given{gt.Zone("a", 5).Following("b"), b.Vanished(0)}, asks(2),
-			[]string{"a: InvalidSetting " + group.KeyLeader + "=b"}},
+			[]string{"a: InvalidSetting " + settings.KeyLeader + "=b"}},
 		"a zone grows under a hold": {
 			gt.Given{a, hold}, asks(4), []string{"a to 4"}},
 		"a zone does not shrink under a hold": {
@@ -225,7 +229,7 @@ func TestScalingBesideADepartedZoneOrUnderAHold(t *testing.T) {
 }
 
 func TestOnlyAZoneWithAKnownLowerTargetIsShrinking(t *testing.T) {
-	v := gt.Given{a, b, c, mirroring("d", 3)}.View()
+	snap := gt.Given{a, b, c, mirroring("d", 3)}.Snapshot()
 	readings := map[string]group.Reading{"a": asks(0), "b": asks(3), "c": unreadable, "d": asks(4)}
-	require.Equal(t, map[string]int{"a": 0}, mirror.Shrinking(&v.Group, readings))
+	require.Equal(t, map[string]int{"a": 0}, mirror.DownscaleTargets(snap, readings))
 }

@@ -6,21 +6,22 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 // stepping is a zone with a delay that shrinks by one pod at a time.
 func stepping(name string, replicas int) gt.ZoneBuilder {
-	return mirroring(name, replicas).Delayed("10m").Annotate(group.KeyDownStep, "1")
+	return mirroring(name, replicas).Delayed("10m").Annotate(settings.KeyDownStep, "1")
 }
 
 func TestWhichPodsAreToldThatTheyStayWhileAZoneShrinksInSteps(t *testing.T) {
 	const delayOfA3 = "a: DownscaleDelayed pod/a-3"
 	zone := stepping("a", 4)
 	// An earlier, larger step has prepared a-2.
-	prepared := gt.Recorded("a", func(r *group.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
-	cancelling := gt.Recorded("a", func(r *group.Record) {
+	prepared := gt.Recorded("a", func(r *ledger.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
+	cancelling := gt.Recorded("a", func(r *ledger.Record) {
 		r.Delayed = r.Delayed.With(gt.DelayURL, []int{2})
 		r.Cancelling = r.Cancelling.With("", []int{2})
 	})
@@ -32,7 +33,7 @@ func TestWhichPodsAreToldThatTheyStayWhileAZoneShrinksInSteps(t *testing.T) {
 		"the target is counted from the first ordinal": {
 			gt.Given{zone.From(8)}, asks(1), []string{"DELETE a-8", "POST a-11", "a: DownscaleDelayed pod/a-11"}},
 		"a pod that min-replicas keeps is told": {
-			gt.Given{zone.Annotate(group.KeyMinReplicas, "2")}, asks(0),
+			gt.Given{zone.Annotate(settings.KeyMinReplicas, "2")}, asks(0),
 			[]string{"DELETE a-0", "DELETE a-1", "POST a-3", delayOfA3}},
 		"a pod that a larger step prepared stays prepared": {
 			gt.Given{zone, prepared}, asks(1), []string{"DELETE a-0", "POST a-3", delayOfA3}},
@@ -44,10 +45,12 @@ func TestWhichPodsAreToldThatTheyStayWhileAZoneShrinksInSteps(t *testing.T) {
 		"a cancellation that has begun is finished": {
 			gt.Given{zone, cancelling}, asks(1), []string{"DELETE a-0", "DELETE a-2", "POST a-3", delayOfA3}},
 		"no-downscale puts every pod back": {
-			gt.Given{zone.Label(group.KeyNoDownscale, "true"), prepared}, asks(1),
-			[]string{"DELETE a-0", "DELETE a-1", "DELETE a-2", "DELETE a-3", "a: DownscaleForbidden " + group.KeyNoDownscale}},
+			gt.Given{zone.Label(settings.KeyNoDownscale, "true"), prepared}, asks(1),
+			[]string{"DELETE a-0", "DELETE a-1", "DELETE a-2", "DELETE a-3",
+				"a: DownscaleForbidden " + settings.KeyNoDownscale}},
 		"an invalid setting that blocks the downscale cancels nothing above the target": {
-			gt.Given{mirroring("a", 4).Annotate(group.KeyDownStep, "1").Annotate(group.KeyDelay, "10m"), prepared}, asks(1),
+			gt.Given{mirroring("a", 4).Annotate(settings.KeyDownStep, "1").Annotate(settings.KeyDelay, "10m"), prepared},
+			asks(1),
 			nil},
 	}.run(t)
 }

@@ -7,7 +7,11 @@ import (
 	"strings"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Target is the count that a zone should have.
@@ -21,72 +25,72 @@ type Target struct {
 	paced  bool        // whether the pause between zones applies
 }
 
-// Shrink describes a step towards the target.
-func (t Target) Shrink(to int) budget.Shrink { return budget.Shrink{To: to, Paced: t.paced} }
+// Downscale describes a step towards the target.
+func (t Target) Downscale(to int) budget.Downscale { return budget.Downscale{To: to, Paced: t.paced} }
 
 // ExplainWait returns a copy of the reason whose message starts with the current count and the target.
-func (t Target) ExplainWait(z *group.Zone, reason *group.Reason) *group.Reason {
-	wait := *reason
+func (t Target) ExplainWait(z *group.Zone, why *reason.Reason) *reason.Reason {
+	wait := *why
 	wait.Message = fmt.Sprintf("staying at %s while %s asks for %d: %s",
-		group.Count(z.Replicas, "replica"), t.Source, t.Replicas, reason.Message)
+		display.Count(z.Replicas, "replica"), t.Source, t.Replicas, why.Message)
 	return &wait
 }
 
 // TargetOf returns a zone's target, and the faults that it found in the zone's reference or leader zone.
-func TargetOf(g *group.Group, z *group.Zone, reading group.Reading) (Target, []*group.Reason) {
+func TargetOf(snap *group.Snapshot, z *group.Zone, reading group.Reading) (Target, []*reason.Reason) {
 	var target Target
-	var fault *group.Reason
+	var fault *reason.Reason
 	switch {
-	case z.Deleting || z.BlockingProblem(group.BlocksScaling) != nil:
+	case z.Deleting || z.BlockingProblem(settings.BlocksScaling) != nil:
 		return Target{}, nil
 	case !z.Managed():
 		return Target{Known: true, Replicas: z.Replicas}, nil
 	case !z.Mirror.IsZero():
-		target, fault = referenceTarget(g, z, reading)
+		target, fault = referenceTarget(snap, z, reading)
 	case z.Leader != "":
-		if cycle := leaderCycle(g, z); cycle != nil {
-			return Target{}, []*group.Reason{cycle}
+		if cycle := leaderCycle(snap, z); cycle != nil {
+			return Target{}, []*reason.Reason{cycle}
 		}
-		target, fault = leaderTarget(g, z)
+		target, fault = leaderTarget(snap, z)
 	}
 	if target.Known {
 		target = applyBounds(z, target)
 	}
-	if target.Replicas > max(group.MaxReplicas, z.Replicas) {
-		fault = group.NewReason(group.TooManyReplicas, z.Name, target.Source,
-			"%s asks for %d replicas, and the limit is %d; lower it", target.Source, target.Replicas, group.MaxReplicas)
+	if target.Replicas > max(settings.MaxReplicas, z.Replicas) {
+		fault = reason.New(reason.TooManyReplicas, z.Name, target.Source,
+			"%s asks for %d replicas, and the limit is %d; lower it", target.Source, target.Replicas, settings.MaxReplicas)
 		target = Target{}
 	}
 	if z.Force != nil {
-		target = Target{Known: true, Replicas: *z.Force, Source: "the annotation " + group.KeyForce, paced: z.Leader == ""}
+		target = Target{Known: true, Replicas: *z.Force, Source: "the annotation " + settings.KeyForce, paced: z.Leader == ""}
 	}
-	var reasons []*group.Reason
+	var reasons []*reason.Reason
 	if fault != nil {
 		reasons = append(reasons, fault)
 	}
 	if reading.WriteBackErr != nil && z.WriteBack {
-		failed := group.NewReason(group.WriteBackFailed, z.Name, z.Mirror.String(),
+		failed := reason.New(reason.WriteBackFailed, z.Name, z.Mirror.String(),
 			"the status of %s is not written: %v; or set the annotation %s to \"false\"",
-			z.Mirror, reading.WriteBackErr, group.KeyWriteBack)
+			z.Mirror, reading.WriteBackErr, settings.KeyWriteBack)
 		failed.Advisory = true
 		reasons = append(reasons, failed)
 	}
 	return target, reasons
 }
 
-func referenceTarget(g *group.Group, z *group.Zone, reading group.Reading) (Target, *group.Reason) {
+func referenceTarget(snap *group.Snapshot, z *group.Zone, reading group.Reading) (Target, *reason.Reason) {
 	if reading.Err != nil {
-		fault := group.NewReason(group.ReferenceUnreadable, z.Name, z.Mirror.String(),
+		fault := reason.New(reason.ReferenceUnreadable, z.Name, z.Mirror.String(),
 			"cannot mirror %s: %v", z.Mirror, reading.Err)
-		fault.Private = errors.Is(reading.Err, group.ErrForbidden)
+		fault.Private = errors.Is(reading.Err, reason.ErrForbidden)
 		fault.Advisory = z.Force != nil
 		return Target{}, fault
 	}
-	part, unknown := partOf(z.Set, g.Sharers[z.Mirror.Canonical()], reading.Replicas)
+	part, unknown := partOf(z.Workload, snap.Sharers[z.Mirror.Canonical()], reading.Replicas)
 	if unknown != nil {
-		return Target{}, group.NewReason(group.InvalidSetting, z.Name, "statefulset/"+unknown.Name,
+		return Target{}, reason.New(reason.InvalidSetting, z.Name, workload.Object(unknown.Name),
 			"%s cannot be shared out, because of %s: its %s",
-			z.Mirror, unknown.Name, unknown.ProblemWith(group.KeyShare).Message)
+			z.Mirror, unknown.Name, unknown.ProblemWith(settings.KeyShare).Message)
 	}
 	source := z.Mirror.String()
 	if z.Ratio > 0 {
@@ -104,39 +108,39 @@ func applyBounds(z *group.Zone, t Target) Target {
 		t.Replicas = limit
 	}
 	if z.Min != nil && t.Replicas < *z.Min {
-		bound(group.KeyMinReplicas, *z.Min)
+		bound(settings.KeyMinReplicas, *z.Min)
 	} else if z.Max != nil && t.Replicas > *z.Max {
-		bound(group.KeyMaxReplicas, *z.Max)
+		bound(settings.KeyMaxReplicas, *z.Max)
 	}
 	return t
 }
 
-func leaderTarget(g *group.Group, z *group.Zone) (Target, *group.Reason) {
-	leader := g.Zone(z.Leader)
+func leaderTarget(snap *group.Snapshot, z *group.Zone) (Target, *reason.Reason) {
+	leader := snap.Zone(z.Leader)
 	if leader != nil {
 		return Target{
 			Known: true, Replicas: leader.Replicas, Source: "the leader " + leader.Name, Leader: leader, paced: true,
 		}, nil
 	}
-	if g.Solo {
-		return Target{}, invalidLeader(z, "needs a group; give both StatefulSets the same label "+group.KeyGroup)
+	if snap.Ungrouped {
+		return Target{}, invalidLeader(z, "needs a group; give both StatefulSets the same label "+settings.KeyGroup)
 	}
 	var others []string
-	for _, other := range g.Zones {
+	for _, other := range snap.Zones {
 		if other != z {
 			others = append(others, other.Name)
 		}
 	}
-	fix := "give the leader the label " + group.KeyGroup + "=" + g.Name
+	fix := "give the leader the label " + settings.KeyGroup + "=" + snap.Name
 	if len(others) > 0 {
-		fix = "name one of " + group.Truncate(strings.Join(others, ", ")) + ", or " + fix
+		fix = "name one of " + display.Truncate(strings.Join(others, ", ")) + ", or " + fix
 	}
 	return Target{}, invalidLeader(z, "is not a StatefulSet of this group; "+fix)
 }
 
-func leaderCycle(g *group.Group, z *group.Zone) *group.Reason {
+func leaderCycle(snap *group.Snapshot, z *group.Zone) *reason.Reason {
 	chain := []string{z.Name}
-	for next := g.Zone(z.Leader); next != nil; next = g.Zone(next.Leader) {
+	for next := snap.Zone(z.Leader); next != nil; next = snap.Zone(next.Leader) {
 		if next == z {
 			return invalidLeader(z, "makes the cycle "+strings.Join(append(chain, z.Name), " -> ")+
 				"; remove the annotation from the StatefulSet that should lead")
@@ -149,17 +153,17 @@ func leaderCycle(g *group.Group, z *group.Zone) *group.Reason {
 	return nil
 }
 
-func invalidLeader(z *group.Zone, cause string) *group.Reason {
-	problem := group.Problem{Key: group.KeyLeader, Value: group.Truncate(z.Leader), Blocks: group.BlocksScaling}
+func invalidLeader(z *group.Zone, cause string) *reason.Reason {
+	problem := settings.Problem{Key: settings.KeyLeader, Value: display.Truncate(z.Leader), Blocks: settings.BlocksScaling}
 	problem.Message = fmt.Sprintf("annotation %s: %q %s", problem.Key, problem.Value, cause)
 	return problem.Reason(z.Name)
 }
 
-// Shrinking returns the target of each zone that has to shrink.
-func Shrinking(g *group.Group, readings map[string]group.Reading) map[string]int {
+// DownscaleTargets returns the target of each zone that has to shrink.
+func DownscaleTargets(snap *group.Snapshot, readings map[string]group.Reading) map[string]int {
 	targets := map[string]int{}
-	for _, z := range g.Zones {
-		if target, _ := TargetOf(g, z, readings[z.Name]); target.Known && target.Replicas < z.Replicas {
+	for _, z := range snap.Zones {
+		if target, _ := TargetOf(snap, z, readings[z.Name]); target.Known && target.Replicas < z.Replicas {
 			targets[z.Name] = target.Replicas
 		}
 	}

@@ -20,12 +20,13 @@ import (
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/health"
 	"echelon.dev/echelon/internal/kube"
-	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/liveness"
 	"echelon.dev/echelon/internal/podclient"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/telemetry"
 	"echelon.dev/echelon/internal/webhook"
+	"echelon.dev/echelon/internal/workload/statefulset"
 )
 
 type parts struct {
@@ -61,12 +62,12 @@ func (o *operator) assemble(ctx context.Context) error {
 
 	queue := controller.NewQueue()
 	c := &cluster.Cluster{
-		Cache:    cluster.NewCache(queue.Add),
-		Log:      o.log,
-		Apps:     kube.Dial(dialer, appsclient.NewForConfigAndClient),
-		Core:     kube.Dial(dialer, coreclient.NewForConfigAndClient),
-		Dynamic:  kube.Dial(dialer, dynamic.NewForConfigAndClient),
-		Metadata: kube.Dial(dialer, metadata.NewForConfigAndClient),
+		Cache:     cluster.NewCache(queue.Add),
+		Log:       o.log,
+		Workloads: statefulset.Adapter{API: kube.Dial(dialer, appsclient.NewForConfigAndClient)},
+		Core:      kube.Dial(dialer, coreclient.NewForConfigAndClient),
+		Dynamic:   kube.Dial(dialer, dynamic.NewForConfigAndClient),
+		Metadata:  kube.Dial(dialer, metadata.NewForConfigAndClient),
 	}
 	o.admission = kube.Dial(dialer, admissionclient.NewForConfigAndClient)
 	o.leases = kube.Dial(dialer, coordinationclient.NewForConfigAndClient)
@@ -83,10 +84,10 @@ func (o *operator) assemble(ctx context.Context) error {
 		Interval: o.PollInterval, AllNamespaces: o.Kubernetes.Namespaces[0] == "", Changed: queue.Add,
 	})
 
-	configMaps := func(namespace string) ledger.ConfigMaps { return c.Core.ConfigMaps(namespace) }
+	configMaps := func(namespace string) ledgerstore.ConfigMaps { return c.Core.ConfigMaps(namespace) }
 	toPods := clientMetrics.Pods(o.tracing.Transport(podTransport()))
 	pods := podclient.New(toPods, o.Kubernetes.ClusterDomain, o.PodTimeout)
-	ledgers := ledger.NewStore(configMaps, c.Permissions, !o.LeaderElect)
+	ledgers := ledgerstore.NewStore(configMaps, c.Permissions, !o.LeaderElect)
 	ledgers.Restores = !o.DryRun
 	var events status.Events = o.events
 	if o.DryRun {
@@ -103,10 +104,10 @@ func (o *operator) assemble(ctx context.Context) error {
 	}
 	g := &guard.Guard{Cluster: c, Ledgers: ledgers, Pods: pods, Liveness: monitor, Changed: queue.Add}
 	if o.UseTracker {
-		g.Tracker = ledger.NewTracker(configMaps, c.Permissions, o.TrackerName)
+		g.Tracker = ledgerstore.NewTracker(configMaps, c.Permissions, o.TrackerName)
 	}
 	o.webhooks = &webhook.Webhooks{
-		Cluster: c, Parents: o.references, References: o.references, Guard: g,
+		Cluster: c, Workloads: c.Workloads, Parents: o.references, References: o.references, Guard: g,
 		Metrics: webhook.NewMetrics(o.registry), Log: o.log,
 		Namespaces: o.Kubernetes.Namespaces, Synced: o.synced, Shadow: o.DryRun,
 	}

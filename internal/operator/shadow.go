@@ -9,8 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/certs"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/telemetry"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // readOnly enforces that shadow mode writes nothing. It allows access reviews, because they store nothing.
@@ -26,7 +27,7 @@ func readOnly(next http.RoundTripper) http.RoundTripper {
 
 type noEvents struct{}
 
-func (noEvents) Emit(*group.Set, *group.Reason) {}
+func (noEvents) Emit(*workload.Workload, *reason.Reason) {}
 
 // inMemorySecrets returns the stored Secret until that needs a change, and keeps the change in memory only.
 type inMemorySecrets struct {

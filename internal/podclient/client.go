@@ -15,7 +15,9 @@ import (
 	"strings"
 	"time"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/workload"
 )
 
 const (
@@ -47,7 +49,8 @@ func New(transport http.RoundTripper, clusterDomain string, timeout time.Duratio
 func stayOnPod(next *http.Request, via []*http.Request) error {
 	switch first := via[0]; {
 	case !strings.EqualFold(next.URL.Hostname(), first.URL.Hostname()):
-		return fmt.Errorf("redirected to %q, and redirects are followed only on the same pod", group.Truncate(next.URL.Host))
+		return fmt.Errorf("redirected to %q, and redirects are followed only on the same pod",
+			display.Truncate(next.URL.Host))
 	case next.Method != first.Method:
 		return fmt.Errorf("redirected with status %d, which would turn the %s into a GET; use the final URL",
 			next.Response.StatusCode, first.Method)
@@ -58,8 +61,10 @@ func stayOnPod(next *http.Request, via []*http.Request) error {
 }
 
 // Delay starts or continues a pod's delay, and returns when that began.
-func (c *Client) Delay(ctx context.Context, set *group.Set, ordinal int, address string) (since time.Time, err error) {
-	err = c.call(ctx, http.MethodPost, set, ordinal, address, func(reply *http.Response) error {
+func (c *Client) Delay(
+	ctx context.Context, w *workload.Workload, ordinal int, address string,
+) (since time.Time, err error) {
+	err = c.call(ctx, http.MethodPost, w, ordinal, address, func(reply *http.Response) error {
 		if err := checkStatus(reply); err != nil {
 			return err
 		}
@@ -70,14 +75,14 @@ func (c *Client) Delay(ctx context.Context, set *group.Set, ordinal int, address
 }
 
 // Prepare tells a pod that it is about to be removed.
-func (c *Client) Prepare(ctx context.Context, set *group.Set, ordinal int, address string) error {
-	return c.call(ctx, http.MethodPost, set, ordinal, address, checkStatus)
+func (c *Client) Prepare(ctx context.Context, w *workload.Workload, ordinal int, address string) error {
+	return c.call(ctx, http.MethodPost, w, ordinal, address, checkStatus)
 }
 
 // Cancel undoes Delay or Prepare. If the pod says that it cannot cancel (409) or does not support it (404, 405,
 // 501), that answer is final and counts as done.
-func (c *Client) Cancel(ctx context.Context, set *group.Set, ordinal int, address string) error {
-	return c.call(ctx, http.MethodDelete, set, ordinal, address, func(reply *http.Response) error {
+func (c *Client) Cancel(ctx context.Context, w *workload.Workload, ordinal int, address string) error {
+	return c.call(ctx, http.MethodDelete, w, ordinal, address, func(reply *http.Response) error {
 		switch reply.StatusCode {
 		case http.StatusConflict, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
 			return nil
@@ -88,17 +93,17 @@ func (c *Client) Cancel(ctx context.Context, set *group.Set, ordinal int, addres
 
 // Ask calls a hook on a pod, or cancels it. Only 200 counts as a yes to a POST, since a wrong yes can lose data. A
 // status that means "try later" gives a group.ErrNotYet.
-func (c *Client) Ask(ctx context.Context, set *group.Set, ordinal int, address string, cancel bool) error {
+func (c *Client) Ask(ctx context.Context, w *workload.Workload, ordinal int, address string, cancel bool) error {
 	method, yes := http.MethodPost, []int{http.StatusOK}
 	if cancel {
 		method, yes = http.MethodDelete, []int{http.StatusOK, http.StatusNoContent, http.StatusNotFound}
 	}
-	return c.call(ctx, method, set, ordinal, address, func(reply *http.Response) error {
+	return c.call(ctx, method, w, ordinal, address, func(reply *http.Response) error {
 		switch status := reply.StatusCode; {
 		case slices.Contains(yes, status):
 			return nil
 		case status == http.StatusAccepted, !cancel && slices.Contains(tryLaterStatuses, status):
-			return fmt.Errorf("%w, %w", group.ErrNotYet, statusError(reply))
+			return fmt.Errorf("%w, %w", podcall.ErrNotYet, statusError(reply))
 		case status/100 == 2:
 			return fmt.Errorf("%w; want 200 for done or 202 for not yet", statusError(reply))
 		}
@@ -115,15 +120,15 @@ var tryLaterStatuses = []int{
 }
 
 func (c *Client) call(
-	ctx context.Context, method string, set *group.Set, ordinal int, address string, read func(*http.Response) error,
+	ctx context.Context, method string, w *workload.Workload, ordinal int, address string, read func(*http.Response) error,
 ) error {
-	target, err := c.podURL(set, ordinal, address)
+	target, err := c.podURL(w, ordinal, address)
 	if err != nil {
 		return err
 	}
 	limited, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	err = c.send(limited, method, target, set.Namespace, read)
+	err = c.send(limited, method, target, w.Namespace, read)
 	transportErr, noReply := errors.AsType[*url.Error](err)
 	if noReply {
 		err = transportErr.Err
@@ -132,21 +137,21 @@ func (c *Client) call(
 	case err == nil:
 		return nil
 	case ctx.Err() != nil:
-		err = fmt.Errorf("%w in the time that was left", group.ErrNoAnswer)
+		err = fmt.Errorf("%w in the time that was left", podcall.ErrNoAnswer)
 	case limited.Err() != nil:
-		err = fmt.Errorf("%w in time (-pods.client-timeout is %s)", group.ErrNoAnswer, c.timeout)
+		err = fmt.Errorf("%w in time (-pods.client-timeout is %s)", podcall.ErrNoAnswer, c.timeout)
 	case !noReply:
 		err = replyError{err}
 	}
 	// The error reaches the status page, and the rest of the URL can hold a secret.
 	shown := url.URL{Scheme: target.Scheme, Host: target.Host, Path: target.Path}
-	return fmt.Errorf("%s %s: %w", method, group.Printable(shown.String()), err)
+	return fmt.Errorf("%s %s: %w", method, display.Printable(shown.String()), err)
 }
 
 // replyError marks an error as a group.ErrReplied, and leaves its text as it is.
 type replyError struct{ error }
 
-func (r replyError) Unwrap() []error { return []error{r.error, group.ErrReplied} }
+func (r replyError) Unwrap() []error { return []error{r.error, podcall.ErrReplied} }
 
 func (c *Client) send(
 	ctx context.Context, method string, target *url.URL, namespace string, read func(*http.Response) error,
@@ -167,18 +172,18 @@ func (c *Client) send(
 
 // podURL returns the URL to call. It keeps the address's scheme, port, path and query. The host is always the
 // pod's, so that no annotation can send a request elsewhere.
-func (c *Client) podURL(set *group.Set, ordinal int, address string) (*url.URL, error) {
+func (c *Client) podURL(w *workload.Workload, ordinal int, address string) (*url.URL, error) {
 	target, err := url.Parse(address)
 	if err != nil || target.Opaque != "" {
-		return nil, fmt.Errorf("%q is not an HTTP URL", group.Truncate(address))
+		return nil, fmt.Errorf("%q is not an HTTP URL", display.Truncate(address))
 	}
-	host := strings.Join([]string{set.PodName(ordinal), set.Service, set.Namespace, "svc", c.domain}, ".")
+	host := w.Host(ordinal, c.domain)
 	if port := target.Port(); port != "" {
 		host = net.JoinHostPort(host, port)
 	}
 	target.Host = host
 	if sent, err := url.Parse(target.String()); err != nil || sent.Host != host {
-		return nil, fmt.Errorf("spec.serviceName %q makes no host name", group.Truncate(set.Service))
+		return nil, fmt.Errorf("spec.serviceName %q makes no host name", display.Truncate(w.Service))
 	}
 	return target, nil
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/telemetry"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -25,7 +25,7 @@ const (
 )
 
 var (
-	set            = gt.Zone("a", 3).Build().Set
+	set            = gt.Zone("a", 3).Build().Workload
 	postThenDelete = []string{"POST http://" + podHost + ":8080/prepare", "DELETE http://" + podHost + ":8080/prepare"}
 )
 
@@ -115,7 +115,7 @@ func TestWhatAHooksStatusMeans(t *testing.T) {
 		switch {
 		case err == nil:
 			return yes
-		case errors.Is(err, group.ErrNotYet):
+		case errors.Is(err, podcall.ErrNotYet):
 			return notYet
 		}
 		return fault
@@ -210,7 +210,7 @@ func TestASlowPodCostsOneTimeout(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				began := time.Now()
 				_, err := clientOver(transport).Delay(t.Context(), set, 2, address)
-				require.ErrorIs(t, err, group.ErrNoAnswer)
+				require.ErrorIs(t, err, podcall.ErrNoAnswer)
 				require.ErrorContains(t, err, "-pods.client-timeout is 5s")
 				require.Equal(t, timeout, time.Since(began))
 			})
@@ -223,7 +223,7 @@ func TestACallThatItsCallerCutsShortDoesNotBlameTheFlag(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		err := clientOver(silent).Prepare(ctx, set, 2, address)
-		require.ErrorIs(t, err, group.ErrNoAnswer, "the pod may still act on it")
+		require.ErrorIs(t, err, podcall.ErrNoAnswer, "the pod may still act on it")
 		require.NotContains(t, err.Error(), "-pods.client-timeout")
 	})
 }
@@ -234,5 +234,5 @@ func TestARefusedConnectionIsAnAnswer(t *testing.T) {
 		return nil, refused
 	}).Prepare(t.Context(), set, 2, address)
 	require.EqualError(t, err, "POST http://"+podHost+":8080/prepare: connection refused")
-	require.NotErrorIs(t, err, group.ErrNoAnswer)
+	require.NotErrorIs(t, err, podcall.ErrNoAnswer)
 }

@@ -6,39 +6,40 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 var (
-	soaked  = done.Annotate(group.KeySoak, "1h")
-	queried = a.Annotate(group.KeyHealthQuery, "up")
+	soaked  = done.Annotate(settings.KeySoak, "1h")
+	queried = a.Annotate(settings.KeyHealthQuery, "up")
 )
 
 const (
 	query     = "health-query a"
-	soaking   = "a: Soaking " + group.KeySoak
-	unhealthy = "a: Unhealthy " + group.KeyHealthQuery
+	soaking   = "a: Soaking " + settings.KeySoak
+	unhealthy = "a: Unhealthy " + settings.KeyHealthQuery
 )
 
 func TestWhichZonesSoak(t *testing.T) {
 	scenarios{
 		"a zone that was up to date when it got the annotation does not soak": {
-			gt.Given{gt.Zone("a", 3).Annotate(group.KeySoak, "1h"), b}, []string{"b: AwaitingOrder statefulset/a"}},
+			gt.Given{gt.Zone("a", 3).Annotate(settings.KeySoak, "1h"), b}, []string{"b: AwaitingOrder statefulset/a"}},
 		"a zone without pods does not soak": {
-			gt.Given{released("a", 0).Annotate(group.KeySoak, "1h"), b}, []string{"restart b-0", "complete a"}},
+			gt.Given{released("a", 0).Annotate(settings.KeySoak, "1h"), b}, []string{"restart b-0", "complete a"}},
 		"a zone that is done except for its rollout partition soaks": {
-			gt.Given{a.Annotate(group.KeySoak, "1h").Annotate(group.KeyPartition, "2").Pod(2, gt.Updated), b},
+			gt.Given{a.Annotate(settings.KeySoak, "1h").Annotate(settings.KeyPartition, "2").Pod(2, gt.Updated), b},
 			[]string{soaking}},
 		"the last zone soaks before it is complete": {
 			gt.Given{soaked}, []string{soaking}},
 		"a soak blocks no zone before it": {
-			gt.Given{soaked.Annotate(group.KeyOrder, "1"), b}, []string{"restart b-0", soaking}},
+			gt.Given{soaked.Annotate(settings.KeyOrder, "1"), b}, []string{"restart b-0", soaking}},
 		"a soak blocks no pod that is down": {
 			gt.Given{soaked, b.MaxUnavailable("3").Pod(1, gt.NotReady)}, []string{"restart b-1", soaking}},
 		"pausing a zone does not skip its soak": {
-			gt.Given{a.Annotate(group.KeySoak, "1h").Pod(0, gt.Updated).Paused(), b},
-			[]string{"a: RolloutPaused " + group.KeyPaused}},
+			gt.Given{a.Annotate(settings.KeySoak, "1h").Pod(0, gt.Updated).Paused(), b},
+			[]string{"a: RolloutPaused " + settings.KeyPaused}},
 	}.run(t)
 }
 
@@ -58,7 +59,7 @@ func TestASoakIsNeitherSkippedNorRepeatedByARestart(t *testing.T) {
 }
 
 func TestARevisionDoesNotPassOnAnEmptyZone(t *testing.T) {
-	o := newOperator(t, gt.Given{released("a", 0).Annotate(group.KeySoak, "1h"), b})
+	o := newOperator(t, gt.Given{released("a", 0).Annotate(settings.KeySoak, "1h"), b})
 	o.expect(0, "restart b-0", "complete a")
 	o.replace(soaked)
 	o.replace(b.Pod(0, gt.Updated))
@@ -94,7 +95,7 @@ func TestASoakBeginsAgain(t *testing.T) {
 }
 
 func TestTheQueryIsAskedBeforeEachWaveAndAfterTheLast(t *testing.T) {
-	zone := queried.MaxUnavailable("3").Annotate(group.KeyBatches, "1,2")
+	zone := queried.MaxUnavailable("3").Annotate(settings.KeyBatches, "1,2")
 	o := newOperator(t, gt.Given{zone, b})
 	o.expect(0, query, "restart a-0")
 	o.replace(zone.Pod(0, gt.Updated))
@@ -104,21 +105,21 @@ func TestTheQueryIsAskedBeforeEachWaveAndAfterTheLast(t *testing.T) {
 }
 
 func TestAnAnswerFromWhileTheCanaryWasDownUnseenDoesNotCount(t *testing.T) {
-	o := newOperator(t, gt.Given{queried.Annotate(group.KeyBeforeRestartURL, "http://pod/stop").Pod(0, gt.Updated), b})
-	o.Replies["before-restart-url a-1"] = group.ErrNotYet
+	o := newOperator(t, gt.Given{queried.Annotate(settings.KeyBeforeRestartURL, "http://pod/stop").Pod(0, gt.Updated), b})
+	o.Replies["before-restart-url a-1"] = podcall.ErrNotYet
 	require.Contains(t, o.reconcile(), query)
 
 	o.replace(queried.Pod(0, gt.Updated, gt.Replaced, gt.ReadyFor(0)))
-	o.Replies[query] = group.ErrNotYet
+	o.Replies[query] = podcall.ErrNotYet
 	o.expect(time.Second, query, unhealthy)
 }
 
 func TestAnythingButAYesFromTheQueryBlocksTheRollout(t *testing.T) {
 	for outcome, want := range map[error]string{
-		group.ErrNotYet:   unhealthy,
-		gt.ErrBroken:      unhealthy,
-		group.ErrNoAnswer: unhealthy,
-		gt.ErrHangs:       "a: CheckingHealth " + group.KeyHealthQuery,
+		podcall.ErrNotYet:   unhealthy,
+		gt.ErrBroken:        unhealthy,
+		podcall.ErrNoAnswer: unhealthy,
+		gt.ErrHangs:         "a: CheckingHealth " + settings.KeyHealthQuery,
 	} {
 		for _, zone := range []gt.ZoneBuilder{queried, queried.Pod(0, gt.Updated), queried.Pods(gt.Updated)} {
 			o := newOperator(t, gt.Given{zone, b})
@@ -129,10 +130,10 @@ func TestAnythingButAYesFromTheQueryBlocksTheRollout(t *testing.T) {
 }
 
 func TestTheQueryHasToPassThroughTheWholeSoak(t *testing.T) {
-	o := newOperator(t, gt.Given{soaked.Annotate(group.KeyHealthQuery, "up"), b})
+	o := newOperator(t, gt.Given{soaked.Annotate(settings.KeyHealthQuery, "up"), b})
 	o.expect(0, query, soaking)
 	require.WithinRange(t, o.wake, gt.In(time.Second), gt.In(time.Minute))
-	o.Replies[query] = group.ErrNotYet
+	o.Replies[query] = podcall.ErrNotYet
 	o.expect(59*time.Minute, query, unhealthy)
 	clear(o.Replies)
 	o.expect(time.Minute, query, soaking)
@@ -145,7 +146,7 @@ func failingCanary(t *testing.T) (*operator, gt.ZoneBuilder) {
 	t.Helper()
 	zone := queried.Pod(1, gt.Updated)
 	o := newOperator(t, gt.Given{zone, b})
-	o.Replies[query] = group.ErrNotYet
+	o.Replies[query] = podcall.ErrNotYet
 	o.expect(0, query, unhealthy)
 	return o, zone
 }
@@ -177,10 +178,10 @@ func TestAFixReplacesAFailedCanaryAfterAnotherPodGotItFirst(t *testing.T) {
 }
 
 func TestABadRevisionDoesNotReplaceAHealthyOneThatWasUnderAnalysis(t *testing.T) {
-	zone := queried.Annotate(group.KeySoak, "1h").Pods(gt.Updated)
+	zone := queried.Annotate(settings.KeySoak, "1h").Pods(gt.Updated)
 	o := newOperator(t, gt.Given{zone})
 	o.expect(0, query, soaking)
-	o.Replies[query] = group.ErrNotYet
+	o.Replies[query] = podcall.ErrNotYet
 	o.replace(zone.Revisions(gt.Old, "v3").Pod(2, gt.Replaced, gt.On("v3")))
 	o.expect(time.Minute, query, unhealthy)
 	o.expect(time.Minute, query, unhealthy)
@@ -190,7 +191,7 @@ func TestAFailingQueryDoesNotPreventGoingBackFromARevisionThatPassed(t *testing.
 	zone := queried.Pods(gt.Updated)
 	o := newOperator(t, gt.Given{zone})
 	o.expect(0, query, "complete a")
-	o.Replies[query] = group.ErrNotYet
+	o.Replies[query] = podcall.ErrNotYet
 	o.replace(zone.Revisions(gt.New, gt.Old))
 	o.expect(time.Hour, "restart a-0")
 	o.replace(queried.Revisions(gt.New, gt.Old))
@@ -201,10 +202,10 @@ func TestAFailingQueryDoesNotPreventGoingBackFromARevisionThatPassed(t *testing.
 }
 
 func TestPodsThatPassedAboveARolloutPartitionAreNotRestartedPastAFailingQuery(t *testing.T) {
-	zone := queried.MaxUnavailable("3").Annotate(group.KeyPartition, "1").Pod(1, gt.Updated).Pod(2, gt.Updated)
+	zone := queried.MaxUnavailable("3").Annotate(settings.KeyPartition, "1").Pod(1, gt.Updated).Pod(2, gt.Updated)
 	o := newOperator(t, gt.Given{zone})
 	o.expect(0, query)
-	o.Replies[query] = group.ErrNotYet
+	o.Replies[query] = podcall.ErrNotYet
 	o.replace(zone.Revisions(gt.Old, "v3"))
 	o.expect(time.Hour, query, unhealthy)
 }

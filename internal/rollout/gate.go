@@ -5,37 +5,45 @@ import (
 	"slices"
 	"time"
 
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Gates delay the restart of pods that are up. No gate applies to a pod that is down.
 
 // blockAtGate records that the rollout is waiting at a gate. Evictions and downscales may use the budget meanwhile,
 // unless asking is set, which means that the gate is only waiting for an answer.
-func (pl *planner) blockAtGate(gate group.Code, reason *group.Reason, asking bool) {
+func (pl *planner) blockAtGate(gate reason.Code, why *reason.Reason, asking bool) {
 	if pl.gate == "" {
-		pl.gate, pl.gateZone = gate, reason.Zone
+		pl.gate, pl.gateZone = gate, why.Zone
 	}
 	pl.blocked = pl.blocked || !asking
-	pl.explain(reason)
-	pl.wakeAt(reason.Until)
+	pl.explain(why)
+	pl.wakeAt(why.Until)
 }
 
 // mayStart applies the gates that do not depend on the wave.
 func (pl *planner) mayStart(z *group.Zone) bool {
-	blocksWaves := func(z *group.Zone) bool { return z.BlockingProblem(group.BlocksWaves) != nil }
-	if pl.analyzing || slices.ContainsFunc(pl.View.Zones, blocksWaves) {
+	blocksWaves := func(z *group.Zone) bool { return z.BlockingProblem(settings.BlocksWaves) != nil }
+	if pl.analyzing || slices.ContainsFunc(pl.Snapshot.Zones, blocksWaves) {
 		pl.blocked = true // The analysis or the invalid setting has already reported its reason.
 		return false
 	}
-	if pl.awaitsDeparted(z) {
+	if pl.awaitsAbsentZone(z) {
 		return false
 	}
-	if !z.Windows.Contains(pl.Now) && !pl.promoted(z, group.OutsideWindow) {
+	if !z.Windows.Contains(pl.Now) && !pl.promoted(z, reason.OutsideWindow) {
 		opens := z.Windows.Opens(pl.Now)
-		reason := group.NewReason(group.OutsideWindow, z.Name, group.KeyWindow,
-			"the next wave in %s waits for the window %s, which opens at %s", z.Name, z.Windows, group.FormatTime(opens))
-		pl.blockAtGate(group.OutsideWindow, reason.Ending(opens), false)
+		why := reason.New(reason.OutsideWindow, z.Name, settings.KeyWindow,
+			"the next wave in %s waits for the window %s, which opens at %s", z.Name, z.Windows, display.Time(opens))
+		pl.blockAtGate(reason.OutsideWindow, why.Ending(opens), false)
 		return false
 	}
 	return true
@@ -58,16 +66,16 @@ const deployTime = 3 * time.Second
 
 // awaitOrder delays a zone's first wave for a moment, in case the new template has yet to reach a zone that
 // precedes it. It returns the pods that may restart now.
-func (pl *planner) awaitOrder(z *group.Zone, wave []*group.Pod) []*group.Pod {
-	i := slices.IndexFunc(pl.View.Zones, func(earlier *group.Zone) bool {
+func (pl *planner) awaitOrder(z *group.Zone, wave []*workload.Pod) []*workload.Pod {
+	i := slices.IndexFunc(pl.Snapshot.Zones, func(earlier *group.Zone) bool {
 		return precedes(earlier, z) && !earlier.Rolling() && !slices.Contains(pl.Complete, earlier)
 	})
 	until := cmp.Or(pl.WaitingSince, pl.Now).Add(deployTime)
 	if len(wave) == 0 || i < 0 || countUpdated(z) > 0 || !pl.Now.Before(until) {
 		return wave
 	}
-	earlier := pl.View.Zones[i].Name
-	pl.explain(group.NewReason(group.AwaitingOrder, z.Name, "statefulset/"+earlier,
+	earlier := pl.Snapshot.Zones[i].Name
+	pl.explain(reason.New(reason.AwaitingOrder, z.Name, workload.Object(earlier),
 		"%s starts in a moment, unless a further change reaches %s, which rolls before it", z.Name, earlier))
 	pl.wakeAt(until)
 	pl.blocked = false // A later zone's gate must not keep WaitingSince from being set.
@@ -76,24 +84,24 @@ func (pl *planner) awaitOrder(z *group.Zone, wave []*group.Pod) []*group.Pod {
 
 // skipLastCopies leaves a data partition's last copy on its revision if a downscale is about to remove it anyway.
 func (pl *planner) skipLastCopies() {
-	if len(pl.Shrinking) == 0 || len(pl.View.Budgets) == 0 {
+	if len(pl.DownscaleTargets) == 0 || len(pl.Snapshot.Budgets) == 0 {
 		return
 	}
-	availability := pl.View.Availability(group.Restart, pl.Now)
-	zones := slices.Clone(pl.View.Zones)
-	for i, z := range pl.View.Zones {
-		target, shrinks := pl.Shrinking[z.Name]
+	availability := budget.AvailabilityOf(pl.Snapshot, ledger.Restart, pl.Now)
+	zones := slices.Clone(pl.Snapshot.Zones)
+	for i, z := range pl.Snapshot.Zones {
+		target, shrinks := pl.DownscaleTargets[z.Name]
 		if !shrinks {
 			continue
 		}
 		zones[i] = new(*z)
-		for _, pod := range z.Between(z.Start+target, z.End()) {
+		for _, pod := range z.PodsRemovedBy(z.Resized(target)) {
 			if z.NeedsUpdate(pod) && availability.LastCopy(z, pod) {
 				zones[i].Skipped = append(zones[i].Skipped, pod.Ordinal)
 			}
 		}
 	}
-	pl.View.Zones = zones
+	pl.Snapshot.Zones = zones
 }
 
 // batchSize returns how many pods may restart before the zone has to be fully available again. The number of pods
@@ -114,7 +122,7 @@ func (pl *planner) batchSize(z *group.Zone) int {
 
 // countUpdated counts the pods outside the rollout partition that have the new revision.
 func countUpdated(z *group.Zone) (n int) {
-	for _, pod := range z.Between(z.Start+z.PartitionSize(), z.End()) {
+	for _, pod := range z.PodsRemovedBy(z.InRolloutPartition()) {
 		if !z.Outdated(pod) {
 			n++
 		}
@@ -124,8 +132,8 @@ func countUpdated(z *group.Zone) (n int) {
 
 // candidates lists the pods that are up and need an update. Those that rollout-last selects wait until the others
 // are available again.
-func (pl *planner) candidates(z *group.Zone) []*group.Pod {
-	var first, last []*group.Pod
+func (pl *planner) candidates(z *group.Zone) []*workload.Pod {
+	var first, last []*workload.Pod
 	othersDone := z.Missing() == 0
 	for _, pod := range z.WantedPods() {
 		needsUpdate, down := z.NeedsUpdate(pod), pl.availability.Down(z, pod)
@@ -146,25 +154,25 @@ func (pl *planner) candidates(z *group.Zone) []*group.Pod {
 
 // safeToStop calls the before-restart hook on each pod of a wave. Once all have answered, it returns those that say
 // that they are safe to stop.
-func (pl *planner) safeToStop(z *group.Zone, wave []*group.Pod) (safe []*group.Pod) {
-	if z.BeforeRestartURL == "" || len(wave) == 0 || pl.promoted(z, group.BeforeRestart) {
+func (pl *planner) safeToStop(z *group.Zone, wave []*workload.Pod) (safe []*workload.Pod) {
+	if z.BeforeRestartURL == "" || len(wave) == 0 || pl.promoted(z, reason.BeforeRestart) {
 		return wave
 	}
-	var reason *group.Reason
+	var why *reason.Reason
 	asking := false
-	for _, pod := range wave[:min(len(wave), group.CallsAtOnce)] {
-		answer := pl.Hooks.Pod(group.KeyBeforeRestartURL, z, pod.Ordinal, z.BeforeRestartURL)
-		if answer.Yes {
+	for _, pod := range wave[:min(len(wave), podcall.CallsAtOnce)] {
+		answer := pl.Hooks.Pod(settings.KeyBeforeRestartURL, z, pod.Ordinal, z.BeforeRestartURL)
+		if answer.Succeeded {
 			safe = append(safe, pod)
 			continue
 		}
 		asking = asking || answer.Err == nil
-		if reason == nil {
-			reason = answer.Reason(group.BeforeRestart, z, pod.Ordinal, "has yet to say that it is safe to stop")
+		if why == nil {
+			why = answer.Reason(reason.BeforeRestart, z, pod.Ordinal, "has yet to say that it is safe to stop")
 		}
 	}
 	if asking || len(safe) == 0 {
-		pl.blockAtGate(group.BeforeRestart, reason, asking)
+		pl.blockAtGate(reason.BeforeRestart, why, asking)
 		return nil
 	}
 	return safe
@@ -172,22 +180,22 @@ func (pl *planner) safeToStop(z *group.Zone, wave []*group.Pod) (safe []*group.P
 
 // checkCatchUps asks the after-restart hook of each restarted pod that is Ready whether the pod has caught up.
 func (pl *planner) checkCatchUps() {
-	if !slices.ContainsFunc(pl.View.Ledgers(), func(ledger *group.Ledger) bool { return len(ledger.CatchUps) > 0 }) {
+	if !slices.ContainsFunc(pl.Snapshot.Ledgers(), func(l *ledger.Ledger) bool { return len(l.CatchUps) > 0 }) {
 		return
 	}
-	availability := pl.View.Availability(group.Restart, pl.Now)
-	for _, z := range pl.View.Zones {
+	availability := budget.AvailabilityOf(pl.Snapshot, ledger.Restart, pl.Now)
+	for _, z := range pl.Snapshot.Zones {
 		explained := false
 		for _, pod := range z.Pods {
 			if !pod.Up() || !availability.CatchingUp(pod) || z.AfterRestartURL == "" {
 				continue
 			}
-			if answer := pl.Hooks.Pod(group.KeyAfterRestartURL, z, pod.Ordinal, z.AfterRestartURL); answer.Yes {
-				pl.View.CaughtUp(pod)
+			if answer := pl.Hooks.Pod(settings.KeyAfterRestartURL, z, pod.Ordinal, z.AfterRestartURL); answer.Succeeded {
+				ledgersync.CaughtUp(pl.Snapshot, pod)
 			} else if !explained {
 				explained = true
-				reason := answer.Reason(group.AfterRestart, z, pod.Ordinal, "has yet to say that it has caught up")
-				pl.blockAtGate(group.AfterRestart, reason, true)
+				why := answer.Reason(reason.AfterRestart, z, pod.Ordinal, "has yet to say that it has caught up")
+				pl.blockAtGate(reason.AfterRestart, why, true)
 			}
 		}
 	}

@@ -8,18 +8,19 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 var (
 	wide              = a.MaxUnavailable("100%")
-	outsideWindow     = a.Annotate(group.KeyWindow, "Mon-Fri 22:00-04:00 Europe/Berlin")
-	withBeforeRestart = wide.Annotate(group.KeyBeforeRestartURL, gt.HookURL)
-	withAfterRestart  = a.Annotate(group.KeyAfterRestartURL, gt.HookURL)
+	outsideWindow     = a.Annotate(settings.KeyWindow, "Mon-Fri 22:00-04:00 Europe/Berlin")
+	withBeforeRestart = wide.Annotate(settings.KeyBeforeRestartURL, gt.HookURL)
+	withAfterRestart  = a.Annotate(settings.KeyAfterRestartURL, gt.HookURL)
 )
 
-const outside = "a: OutsideWindow " + group.KeyWindow
+const outside = "a: OutsideWindow " + settings.KeyWindow
 
 // waves rolls a zone to its end, with pods that are Ready at once, and returns the size of each wave.
 func waves(t *testing.T, zone gt.ZoneBuilder) (sizes []int) {
@@ -39,11 +40,11 @@ func waves(t *testing.T, zone gt.ZoneBuilder) (sizes []int) {
 
 func TestBatchesGrowAsListed(t *testing.T) {
 	twenty := released("a", 20).MaxUnavailable("100%")
-	require.Equal(t, []int{1, 5, 14}, waves(t, twenty.Annotate(group.KeyBatches, "1,25%,100%")))
-	require.Equal(t, []int{1, 8, 8, 3}, waves(t, twenty.Annotate(group.KeyBatches, "1,8")), "the last repeats")
-	require.Equal(t, []int{1, 5, 7, 7}, waves(t, twenty.Annotate(group.KeyBatches, "1,25%,100%").MaxUnavailable("7")))
+	require.Equal(t, []int{1, 5, 14}, waves(t, twenty.Annotate(settings.KeyBatches, "1,25%,100%")))
+	require.Equal(t, []int{1, 8, 8, 3}, waves(t, twenty.Annotate(settings.KeyBatches, "1,8")), "the last repeats")
+	require.Equal(t, []int{1, 5, 7, 7}, waves(t, twenty.Annotate(settings.KeyBatches, "1,25%,100%").MaxUnavailable("7")))
 	require.Equal(t, []int{1, 4},
-		waves(t, twenty.Annotate(group.KeyBatches, "1,100%").Annotate(group.KeyPartition, "75%")))
+		waves(t, twenty.Annotate(settings.KeyBatches, "1,100%").Annotate(settings.KeyPartition, "75%")))
 }
 
 func TestAnyBatchesRestartEveryPodOnceAndKeepTheirSizes(t *testing.T) {
@@ -59,13 +60,13 @@ func TestAnyBatchesRestartEveryPodOnceAndKeepTheirSizes(t *testing.T) {
 			want = append(want, min(left, limit, batches[min(len(want), len(batches)-1)]))
 		}
 		require.Equal(t, want, waves(t, released("a", size).From(r.IntN(12)).MaxUnavailable(strconv.Itoa(limit)).
-			Annotate(group.KeyBatches, strings.Join(typed, ",")).Annotate(group.KeyPartition, strconv.Itoa(kept))))
+			Annotate(settings.KeyBatches, strings.Join(typed, ",")).Annotate(settings.KeyPartition, strconv.Itoa(kept))))
 	}
 }
 
 func TestBatchesRolloutPartitionsAndOrder(t *testing.T) {
-	canary, kept := wide.Annotate(group.KeyBatches, "1,100%"), wide.Annotate(group.KeyPartition, "2")
-	withLastPod := wide.Annotate(group.KeyLast, "role=leader").Pod(0, gt.Labelled("role", "leader"))
+	canary, kept := wide.Annotate(settings.KeyBatches, "1,100%"), wide.Annotate(settings.KeyPartition, "2")
+	withLastPod := wide.Annotate(settings.KeyLast, "role=leader").Pod(0, gt.Labelled("role", "leader"))
 	scenarios{
 		"a wave waits until the last wave is available": {
 			gt.Given{canary.MinReady(60).Pod(0, gt.Updated, gt.ReadyFor(0))}, []string{"a: ZoneRecovering pod/a-0"}},
@@ -84,11 +85,11 @@ func TestBatchesRolloutPartitionsAndOrder(t *testing.T) {
 			gt.Given{kept.Pod(2, gt.Updated).Pod(0, gt.NotReady), b}, []string{"b: OtherZoneDown pod/a-0"}},
 
 		"zones roll in their order": {
-			gt.Given{a.Annotate(group.KeyOrder, "10"), b.Annotate(group.KeyOrder, "9")}, []string{"restart b-0"}},
+			gt.Given{a.Annotate(settings.KeyOrder, "10"), b.Annotate(settings.KeyOrder, "9")}, []string{"restart b-0"}},
 		"zones with the same order roll by name": {
-			gt.Given{a.Annotate(group.KeyOrder, "1"), c, b}, []string{"restart b-0"}},
+			gt.Given{a.Annotate(settings.KeyOrder, "1"), c, b}, []string{"restart b-0"}},
 		"a later zone that is down keeps its place": {
-			gt.Given{a, b.Annotate(group.KeyOrder, "1").MaxUnavailable("3").Missing(2)},
+			gt.Given{a, b.Annotate(settings.KeyOrder, "1").MaxUnavailable("3").Missing(2)},
 			[]string{"b: ZoneRecovering pod/b-2"}},
 		"a later zone that is down does not overtake a canary": {
 			gt.Given{canary, b.MaxUnavailable("3").Pod(2, gt.NotReady)}, []string{"restart b-2"}},
@@ -103,16 +104,16 @@ func TestBatchesRolloutPartitionsAndOrder(t *testing.T) {
 			gt.Given{withLastPod.MaxUnavailable("1").Pod(0, gt.Crashing)}, []string{"restart a-0"}},
 
 		"a mistyped gate blocks every zone": {
-			gt.Given{a, b.Annotate(group.KeySoak, "an hour")}, nil},
+			gt.Given{a, b.Annotate(settings.KeySoak, "an hour")}, nil},
 	}.run(t)
 }
 
 func TestNoGateKeepsAPodThatIsDownFromBeingReplaced(t *testing.T) {
-	gated := outsideWindow.MaxUnavailable("100%").Annotate(group.KeySoak, "1h").Annotate(group.KeyHealthQuery, "up").
-		Annotate(group.KeyBatches, "1").
-		Annotate(group.KeyBeforeRestartURL, gt.HookURL)
+	gated := outsideWindow.MaxUnavailable("100%").Annotate(settings.KeySoak, "1h").Annotate(settings.KeyHealthQuery, "up").
+		Annotate(settings.KeyBatches, "1").
+		Annotate(settings.KeyBeforeRestartURL, gt.HookURL)
 	for _, zone := range []gt.ZoneBuilder{
-		gated, gated.Annotate(group.KeyWindow, ""), gated.Annotate(group.KeyWindow, "never"),
+		gated, gated.Annotate(settings.KeyWindow, ""), gated.Annotate(settings.KeyWindow, "never"),
 	} {
 		o := newOperator(t, gt.Given{zone.Pod(1, gt.NotReady)})
 		o.Replies = gt.Replies{"health-query a": gt.ErrBroken, "before-restart-url a-1": gt.ErrBroken}
@@ -143,9 +144,9 @@ func TestOnlyPodsThatSayItIsSafeAreRestarted(t *testing.T) {
 		want    string
 	}{
 		"all pods are safe to stop":   {nil, "restart a-0 a-1 a-2"},
-		"one pod is not safe to stop": {gt.Replies{calls[1]: group.ErrNotYet}, "restart a-0 a-2"},
+		"one pod is not safe to stop": {gt.Replies{calls[1]: podcall.ErrNotYet}, "restart a-0 a-2"},
 		"one pod has yet to answer":   {gt.Replies{calls[1]: gt.ErrHangs}, "a: BeforeRestart pod/a-1"},
-		"no pod is safe to stop":      {all(group.ErrNotYet), "a: BeforeRestart pod/a-0"},
+		"no pod is safe to stop":      {all(podcall.ErrNotYet), "a: BeforeRestart pod/a-0"},
 		"the URL is wrong":            {all(gt.ErrBroken), "a: HookFailed pod/a-0"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -160,9 +161,9 @@ func TestAPodIsAskedOnlyWhenItCouldGoAndUntilItAgrees(t *testing.T) {
 	o := newOperator(t, gt.Given{withBeforeRestart.MaxUnavailable("1"), gt.Zone("b", 3).Missing(0)})
 	o.expect(0, "a: OtherZoneDown pod/b-0")
 	o.replace(gt.Zone("b", 3))
-	o.Replies["before-restart-url a-0"] = group.ErrNotYet
+	o.Replies["before-restart-url a-0"] = podcall.ErrNotYet
 	o.expect(0, "before-restart-url a-0", "a: BeforeRestart pod/a-0")
-	require.Empty(t, o.in.View.Ledger.Claims)
+	require.Empty(t, o.in.Snapshot.Ledger.Claims)
 	clear(o.Replies)
 	o.expect(o.wake.Sub(gt.Now), "before-restart-url a-0", "restart a-0")
 }
@@ -170,7 +171,7 @@ func TestAPodIsAskedOnlyWhenItCouldGoAndUntilItAgrees(t *testing.T) {
 func TestTheRolloutWaitsForAReplacementToCatchUp(t *testing.T) {
 	const ask = "after-restart-url a-0"
 	o := newOperator(t, gt.Given{withAfterRestart, b})
-	o.Replies[ask] = group.ErrNotYet
+	o.Replies[ask] = podcall.ErrNotYet
 	o.expect(0, "restart a-0")
 	o.replace(withAfterRestart.Pod(0, gt.Updated, gt.Starting))
 	o.expect(time.Second, "a: ZoneRecovering pod/a-0")
@@ -188,7 +189,7 @@ func TestAReplacementThatNeverCatchesUpIsReplacedByARevert(t *testing.T) {
 }
 
 func TestAZoneGivesADeployTimeToReachTheZoneBeforeIt(t *testing.T) {
-	first := gt.Zone("c", 3).Annotate(group.KeyOrder, "-1")
+	first := gt.Zone("c", 3).Annotate(settings.KeyOrder, "-1")
 	const waits = "a: AwaitingOrder statefulset/c"
 	waiting := func() *operator {
 		o := newOperator(t, gt.Given{a, first})
@@ -206,8 +207,8 @@ func TestAZoneGivesADeployTimeToReachTheZoneBeforeIt(t *testing.T) {
 	o.expect(2*time.Second, waits)
 	o.expect(time.Second, "restart a-0")
 
-	o = newOperator(t, gt.Given{a, first, released("z", 1).Annotate(group.KeySoak, "1h").Pods(gt.Updated)})
-	o.expect(0, "z: Soaking "+group.KeySoak, waits)
+	o = newOperator(t, gt.Given{a, first, released("z", 1).Annotate(settings.KeySoak, "1h").Pods(gt.Updated)})
+	o.expect(0, "z: Soaking "+settings.KeySoak, waits)
 	require.True(t, o.plan.Waiting, "or WaitingSince would never be set")
 
 	scenarios{
@@ -218,7 +219,7 @@ func TestAZoneGivesADeployTimeToReachTheZoneBeforeIt(t *testing.T) {
 }
 
 func TestAMistypedRolloutPartitionReplacesOnlyPodsThatCannotRun(t *testing.T) {
-	zone := a.MaxUnavailable("3").Annotate(group.KeyPartition, "80 percent")
+	zone := a.MaxUnavailable("3").Annotate(settings.KeyPartition, "80 percent")
 	newOperator(t, gt.Given{zone.Pod(0, gt.NotReady).Pod(2, gt.Crashing)}).expect(0, "restart a-2")
 	newOperator(t, gt.Given{zone, b}).expect(0)
 }

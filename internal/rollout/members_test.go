@@ -6,12 +6,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 func TestARolloutBesideAnAbsentZoneOrADeadNode(t *testing.T) {
-	onNode, silent := gt.OnNode("n1"), gt.DeadNode("n1", group.NodeSilent)
+	onNode, silent := gt.OnNode("n1"), gt.DeadNode("n1", reason.NodeSilent)
 	scenarios{
 		"a rollout waits for a deleted zone": {
 			gt.Given{a, c.Vanished(time.Hour)}, []string{"a: ZoneAbsent pod/c-0"}},
@@ -26,11 +28,11 @@ func TestARolloutBesideAnAbsentZoneOrADeadNode(t *testing.T) {
 		"a rollout waits for a relabelled zone's pod": {
 			gt.Given{a, c.Pod(1, gt.Starting).Relabelled(time.Minute)}, []string{"a: ZoneAbsent pod/c-1"}},
 		"a rollout waits for a relabelled zone's claim": {
-			gt.Given{a, c.Relabelled(time.Minute), gt.Claimed(group.Restart, "c-1", 0)}, []string{"a: ZoneAbsent pod/c-1"}},
+			gt.Given{a, c.Relabelled(time.Minute), gt.Claimed(ledger.Restart, "c-1", 0)}, []string{"a: ZoneAbsent pod/c-1"}},
 		"a rollout replaces a crashing pod while a zone is absent": {
 			gt.Given{a.Pod(1, gt.Crashing), c.Vanished(0)}, []string{"restart a-1"}},
 		"a rollout waits after the ledger is rebuilt": {
-			gt.Given{a, gt.Held(group.LedgerRebuilt, time.Second)}, []string{"a: LedgerRebuilt ledger"}},
+			gt.Given{a, gt.Held(reason.LedgerRebuilt, time.Second)}, []string{"a: LedgerRebuilt ledger"}},
 		"a rollout waits for another zone's silent node": {
 			gt.Given{a, gt.Zone("b", 3).Pod(2, onNode), silent}, []string{"a: NodeSilent pod/b-2"}},
 		"a rollout waits for its own zone's silent node": {
@@ -42,8 +44,8 @@ func TestARolloutBesideAnAbsentZoneOrADeadNode(t *testing.T) {
 
 // analysis records how far the analysis of gt.New has got in zone a. A negative age means that no soak has begun.
 func analysis(age time.Duration) gt.Part {
-	return gt.Recorded("a", func(r *group.Record) {
-		r.Release = group.Release{Set: "set-a", Stable: gt.Old, Revision: gt.New}
+	return gt.Recorded("a", func(r *ledger.Record) {
+		r.Release = ledger.Release{Workload: "set-a", Stable: gt.Old, Revision: gt.New}
 		if age >= 0 {
 			r.Release.HealthySince = gt.Ago(age)
 		}
@@ -63,13 +65,13 @@ func TestTheAnalysisOfADepartedZone(t *testing.T) {
 		"a soak that is over blocks nothing": {
 			gt.Given{b, left.Deleted(0), over}, goes},
 		"a soak blocks no zone that precedes it": {
-			gt.Given{b, left.Annotate(group.KeyOrder, "1").Deleted(0), running}, goes},
+			gt.Given{b, left.Annotate(settings.KeyOrder, "1").Deleted(0), running}, goes},
 		"a soak blocks no pod that is down": {
 			gt.Given{b.Pod(1, gt.NotReady), left.Deleted(0), running}, []string{"restart b-1", blocked[0]}},
 		"a soak that has yet to begin is awaited": {
 			gt.Given{b, left.Deleted(0), analysis(-1)}, blocked},
 		"a query that has yet to pass is awaited": {
-			gt.Given{b, left.Annotate(group.KeyHealthQuery, "up").Deleted(0), over}, blocked},
+			gt.Given{b, left.Annotate(settings.KeyHealthQuery, "up").Deleted(0), over}, blocked},
 		"forgetting a zone ends an analysis whose soak has not begun": {
 			gt.Given{b, left.Deleted(0), gt.Forgotten("a"), analysis(-1)}, goes},
 	}.run(t)
@@ -143,16 +145,16 @@ func TestARolloutSkipsOnlyALastCopyThatIsToLeave(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := newOperator(t, tc.given)
-			o.in.Shrinking = map[string]int{"a": tc.target}
+			o.in.DownscaleTargets = map[string]int{"a": tc.target}
 			o.expect(0, tc.want)
-			require.Empty(t, o.in.View.Zone("a").Skipped, "the cache's zone is not changed")
+			require.Empty(t, o.in.Snapshot.Zone("a").Skipped, "the cache's zone is not changed")
 		})
 	}
 }
 
 func TestAZoneThatComesBackOnTheNewRevisionWithoutARecordSoaks(t *testing.T) {
 	back := soaked.Recreated().CreatedAgo(48*time.Hour).Revisions(gt.New, gt.New)
-	predecessor := gt.Ledger(func(l *group.Ledger) {
+	predecessor := gt.Ledger(func(l *ledger.Ledger) {
 		m := back.Member()
 		m.Created = m.Created.Add(-time.Hour)
 		l.PutMember(m)

@@ -7,9 +7,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -29,33 +34,34 @@ type operator struct {
 
 func newOperator(t *testing.T, given gt.Given) *operator {
 	t.Helper()
-	return &operator{Caller: gt.Caller{Replies: gt.Replies{}}, t: t, in: rollout.Input{View: given.View(), Now: gt.Now}}
+	return &operator{Caller: gt.Caller{Replies: gt.Replies{}}, t: t,
+		in: rollout.Input{Snapshot: given.Snapshot(), Now: gt.Now}}
 }
 
 // restart loses all state that is not stored in the cluster.
 func (o *operator) restart() { o.Caller = gt.Caller{Replies: o.Replies} }
 
 func (o *operator) replace(zone gt.ZoneBuilder) {
-	v, z := o.in.View, zone.Build()
-	v.Zones[slices.Index(v.Zones, v.Zone(z.Name))] = z
+	snap, z := o.in.Snapshot, zone.Build()
+	snap.Zones[slices.Index(snap.Zones, snap.Zone(z.Name))] = z
 }
 
 // reconcile returns the calls that were made, and then the plan's promotion, restarts, completions and reasons.
 func (o *operator) reconcile() (actions []string) {
-	v := o.in.View
-	v.Prune(o.in.Now)
-	var promoted *group.Reason
-	calls := o.Plan(o.in.Now, func(hooks *group.HookScheduler) {
-		before := *v
+	snap := o.in.Snapshot
+	ledgersync.Prune(snap, o.in.Now)
+	var promoted *reason.Reason
+	calls := o.Plan(o.in.Now, func(hooks *podcall.Scheduler) {
+		before := *snap
 		o.in.Hooks = hooks
 		o.plan = rollout.Next(o.in)
-		require.True(o.t, v.SameLedgers(&before), "planning changes nothing")
+		require.True(o.t, snap.SameLedgers(&before), "planning changes nothing")
 		o.plan.Record(o.in)
 		if o.plan.Promoted != nil {
 			promoted = o.plan.Promoted
 		}
 	})
-	o.wake = group.Earliest(calls, o.plan.Wake)
+	o.wake = timing.Earliest(calls, o.plan.Wake)
 	actions = o.Made
 	if promoted != nil {
 		actions = append(actions, promoted.Message)
@@ -64,19 +70,20 @@ func (o *operator) reconcile() (actions []string) {
 		actions = append(actions, "restart")
 		for _, pod := range wave {
 			actions[len(actions)-1] += " " + pod.Name
-			require.Contains(o.t, v.Ledger.Claims, group.Claim{Pod: pod.Name, UID: pod.UID, Cause: group.Restart, At: o.in.Now})
+			require.Contains(o.t, snap.Ledger.Claims, ledger.Claim{Pod: pod.Name, UID: pod.UID, Cause: ledger.Restart,
+				At: o.in.Now})
 		}
 	}
 	for _, z := range o.plan.Complete {
 		actions = append(actions, "complete "+z.Name)
 	}
-	for _, reason := range o.plan.Reasons {
-		actions = append(actions, reason.Zone+": "+gt.Brief(reason))
+	for _, why := range o.plan.Reasons {
+		actions = append(actions, why.Zone+": "+gt.Brief(why))
 	}
 	return actions
 }
 
-func (o *operator) wave() (pods []*group.Pod) {
+func (o *operator) wave() (pods []*workload.Pod) {
 	for _, restart := range o.plan.Restart {
 		pods = append(pods, restart.Pod)
 	}
@@ -104,4 +111,4 @@ func (rows scenarios) run(t *testing.T) {
 }
 
 // delayedBudget keeps disruptions of the copies of a data partition ten minutes apart.
-var delayedBudget = gt.Budget(budget.Spec{PodNamePartitionRegex: gt.ByOrdinal, CrossZoneEvictionDelay: "10m"})
+var delayedBudget = gt.Budget(zpdb.Spec{PodNamePartitionRegex: gt.ByOrdinal, CrossZoneEvictionDelay: "10m"})

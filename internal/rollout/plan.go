@@ -12,11 +12,17 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Input is what a plan is made from.
 type Input struct {
-	View *budget.View
+	Snapshot *group.Snapshot
 	// WaitingSince is when the rollout last made progress, or when its reservation last expired. It is zero if the
 	// rollout is not waiting.
 	WaitingSince time.Time
@@ -24,10 +30,10 @@ type Input struct {
 	LastZone string
 	// RetryAt is the earliest time for the next restart, after the API server has refused one.
 	RetryAt time.Time
-	// Shrinking holds the target of each zone that has to shrink, by the zone's name.
-	Shrinking map[string]int
+	// DownscaleTargets holds the target of each zone that has to shrink, by the zone's name.
+	DownscaleTargets map[string]int
 	// Hooks collects the calls to restart hooks and health queries. It may be nil.
-	Hooks *group.HookScheduler
+	Hooks *podcall.Scheduler
 	Now   time.Time
 }
 
@@ -40,15 +46,15 @@ type Plan struct {
 	// Waiting means that pods need a restart, and that something temporary is delaying it.
 	Waiting bool
 	// Reserve reserves the next disruption for the rollout, because evictions or downscales keep overtaking it.
-	Reserve group.Reservation
+	Reserve ledger.Reservation
 	// Verdicts are the answers that the budget gave during planning. They feed the eviction metric.
 	Verdicts []budget.Verdict
 	// Promoted describes the effect of a person's request to promote, if this plan handles one.
-	Promoted *group.Reason
+	Promoted *reason.Reason
 	// progress is a copy of the view whose ledgers hold the gates' new state.
-	progress *budget.View
+	progress *group.Snapshot
 
-	Reasons []*group.Reason
+	Reasons []*reason.Reason
 	// Wake is when the plan changes even if nothing else does, or zero.
 	Wake time.Time
 }
@@ -56,16 +62,16 @@ type Plan struct {
 // Restart is a pod to delete.
 type Restart struct {
 	Zone *group.Zone
-	Pod  *group.Pod
+	Pod  *workload.Pod
 }
 
 // Next plans a group's rollout.
 func Next(in Input) Plan {
 	if in.Hooks == nil {
-		in.Hooks = group.NewHookScheduler(nil, in.Now)
+		in.Hooks = podcall.NewScheduler(nil, in.Now)
 	}
 	pl := run(in)
-	if request, found := newestPromoteRequest(pl.View, in.Now); found {
+	if request, found := newestPromoteRequest(pl.Snapshot, in.Now); found {
 		promoted := pl.promote(request)
 		pl = run(pl.Input)
 		pl.Promoted = promoted
@@ -74,11 +80,11 @@ func Next(in Input) Plan {
 }
 
 func run(in Input) *planner {
-	in.View = new(*in.View)
-	pl := &planner{Input: in, Plan: Plan{progress: in.View}}
+	in.Snapshot = new(*in.Snapshot)
+	pl := &planner{Input: in, Plan: Plan{progress: in.Snapshot}}
 	pl.skipLastCopies()
 	pl.checkCatchUps()
-	if !in.View.Solo && pl.rollable() {
+	if !in.Snapshot.Ungrouped && pl.rollable() {
 		pl.plan()
 	}
 	return pl
@@ -91,50 +97,50 @@ type planner struct {
 	// claimed holds the pods that an earlier plan chose and that may not have been deleted.
 	claimed map[types.UID]bool
 	// admitted holds the budget's verdict on each pod of the wave.
-	admitted map[*group.Pod]budget.Verdict
+	admitted map[*workload.Pod]budget.Verdict
 
 	// gate is the first gate at which the plan waits, and gateZone is its zone.
-	gate     group.Code
+	gate     reason.Code
 	gateZone string
 	// blocked means that a gate will stay closed for a while.
 	blocked bool
 	// analyzing means that a zone's new revision has yet to pass its analysis.
 	analyzing bool
-	// departedAnalysis is the departed zone whose analysis is the gate, if there is one.
-	departedAnalysis *group.Zone
+	// absentAnalysis is the departed zone whose analysis is the gate, if there is one.
+	absentAnalysis *group.Zone
 }
 
 func (pl *planner) rollable() bool {
-	waiting := slices.ContainsFunc(pl.View.Zones, func(z *group.Zone) bool { return z.OnDelete && z.Rolling() })
-	for _, z := range pl.View.Zones {
+	waiting := slices.ContainsFunc(pl.Snapshot.Zones, func(z *group.Zone) bool { return z.OnDelete && z.Rolling() })
+	for _, z := range pl.Snapshot.Zones {
 		if !z.OnDelete {
-			reason := group.NewReason(group.NotOnDelete, z.Name, "spec.updateStrategy",
+			why := reason.New(reason.NotOnDelete, z.Name, "spec.updateStrategy",
 				"no zone of group %s is rolled, because Kubernetes restarts the pods of %s itself; "+
 					"set its spec.updateStrategy.type to OnDelete",
-				pl.View.Name, z.Name)
-			reason.Advisory = !waiting // The group may exist only for scaling.
-			pl.explain(reason)
+				pl.Snapshot.Name, z.Name)
+			why.Advisory = !waiting // The group may exist only for scaling.
+			pl.explain(why)
 		}
 	}
-	return !slices.ContainsFunc(pl.View.Zones, func(z *group.Zone) bool { return !z.OnDelete })
+	return !slices.ContainsFunc(pl.Snapshot.Zones, func(z *group.Zone) bool { return !z.OnDelete })
 }
 
 func (pl *planner) plan() {
 	toRoll := pl.classifyZones()
 	pl.Complete = slices.DeleteFunc(pl.Complete, func(z *group.Zone) bool {
-		outage := pl.View.Availability(group.Restart, pl.Now).Zone(z)
+		outage := budget.AvailabilityOf(pl.Snapshot, ledger.Restart, pl.Now).Zone(z)
 		pl.wakeAt(outage.Until)
 		if outage.Count > 0 && len(toRoll) == 0 {
-			pl.explain(outage.Reason(group.ZoneRecovering, z.Name, "the rollout ends when "+z.Name+" is available"))
+			pl.explain(outage.Reason(reason.ZoneRecovering, z.Name, "the rollout ends when "+z.Name+" is available"))
 		}
 		return outage.Count > 0
 	})
 	if len(toRoll) == 0 {
 		return
 	}
-	refusals := []*group.Reason{
-		pl.View.DenyIfLedgerUnusable(toRoll[0].Name),
-		pl.View.DenyIfBudgetsUnreadable(toRoll[0].Name),
+	refusals := []*reason.Reason{
+		budget.DenyIfLedgerUnusable(pl.Snapshot, toRoll[0].Name),
+		budget.DenyIfBudgetsUnreadable(pl.Snapshot, toRoll[0].Name),
 		pl.denyIfStatusStale(toRoll[0]),
 	}
 	for _, refusal := range refusals {
@@ -148,7 +154,7 @@ func (pl *planner) plan() {
 		return
 	}
 	pl.loadAvailability()
-	down := slices.DeleteFunc(pl.View.Counted(), func(z *group.Zone) bool {
+	down := slices.DeleteFunc(pl.Snapshot.Counted(), func(z *group.Zone) bool {
 		return pl.availability.Zone(z).Count == 0 && !slices.ContainsFunc(z.Pods, pl.isClaimed)
 	})
 	switch {
@@ -175,7 +181,7 @@ func InOrder(zones []*group.Zone) []*group.Zone {
 
 // classifyZones records the zones that are complete, and returns those that need to roll, in order.
 func (pl *planner) classifyZones() (toRoll []*group.Zone) {
-	for _, z := range InOrder(pl.View.Zones) {
+	for _, z := range InOrder(pl.Snapshot.Zones) {
 		analyzing := pl.analyze(z)
 		if paused(z) && z.HasAnalysis() && z.Rolling() && !reverting(pl.release(z)) && len(toRoll) == 0 {
 			pl.analyzing = true // Pausing a zone's rollout does not skip any of its gates.
@@ -187,12 +193,12 @@ func (pl *planner) classifyZones() (toRoll []*group.Zone) {
 			pl.analyzing = pl.analyzing || len(toRoll) == 0
 		case !z.Rolling():
 			allUpdated := z.AllReady() && !slices.ContainsFunc(z.Pods, z.Outdated)
-			if allUpdated && z.Observed && !paused(z) && z.CurrentRevision != z.UpdateRevision {
+			if allUpdated && z.StatusCurrent && !paused(z) && z.CurrentRevision != z.UpdateRevision {
 				pl.Complete = append(pl.Complete, z)
 			}
 		case z.Paused:
-			pl.explain(group.NewReason(group.RolloutPaused, z.Name, group.KeyPaused,
-				"the pods of %s stay on their old revision until the annotation %s is removed", z.Name, group.KeyPaused))
+			pl.explain(reason.New(reason.RolloutPaused, z.Name, settings.KeyPaused,
+				"the pods of %s stay on their old revision until the annotation %s is removed", z.Name, settings.KeyPaused))
 		case !paused(z):
 			toRoll = append(toRoll, z)
 		}
@@ -200,12 +206,12 @@ func (pl *planner) classifyZones() (toRoll []*group.Zone) {
 	return toRoll
 }
 
-func paused(z *group.Zone) bool { return z.Paused || z.BlockingProblem(group.BlocksRollout) != nil }
+func paused(z *group.Zone) bool { return z.Paused || z.BlockingProblem(settings.BlocksRollout) != nil }
 
-func (pl *planner) denyIfStatusStale(next *group.Zone) *group.Reason {
-	for _, z := range pl.View.Zones {
-		if (!z.Observed || z.UpdateRevision == "") && !z.Deleting {
-			return group.NewReason(group.StatusStale, next.Name, "statefulset/"+z.Name,
+func (pl *planner) denyIfStatusStale(next *group.Zone) *reason.Reason {
+	for _, z := range pl.Snapshot.Zones {
+		if (!z.StatusCurrent || z.UpdateRevision == "") && !z.Deleting {
+			return reason.New(reason.StatusStale, next.Name, workload.Object(z.Name),
 				"the StatefulSet controller has yet to see the last change to %s", z.Name)
 		}
 	}
@@ -213,44 +219,44 @@ func (pl *planner) denyIfStatusStale(next *group.Zone) *group.Reason {
 }
 
 func (pl *planner) loadAvailability() {
-	pl.availability = pl.View.Availability(group.Restart, pl.Now)
+	pl.availability = budget.AvailabilityOf(pl.Snapshot, ledger.Restart, pl.Now)
 	pl.claimed = map[types.UID]bool{}
-	for _, ledger := range pl.View.Ledgers() {
-		for _, claim := range ledger.Claims {
-			if claim.Cause == group.Restart {
+	for _, l := range pl.Snapshot.Ledgers() {
+		for _, claim := range l.Claims {
+			if claim.Cause == ledger.Restart {
 				pl.claimed[claim.UID] = true
 			}
 		}
 	}
 }
 
-func (pl *planner) isClaimed(pod *group.Pod) bool { return pl.claimed[pod.UID] }
+func (pl *planner) isClaimed(pod *workload.Pod) bool { return pl.claimed[pod.UID] }
 
 // replaceUnrecoverable handles a group in which no zone may roll. Pods that are up stay up, but pods that cannot
 // come up on their revision are replaced.
 func (pl *planner) replaceUnrecoverable(toRoll, down []*group.Zone) {
 	for _, z := range down {
-		pl.markClaimedDown(z, func(*group.Pod) bool { return true })
+		pl.markClaimedDown(z, func(*workload.Pod) bool { return true })
 	}
 	for _, z := range toRoll {
-		pl.replaceDown(z, func(pod *group.Pod) bool { return unrecoverable(z, pod) })
+		pl.replaceDown(z, func(pod *workload.Pod) bool { return unrecoverable(z, pod) })
 	}
 	if outage, found := pl.availability.Elsewhere(toRoll[0], down); found && len(pl.Restart) == 0 {
-		pl.explain(outage.Reason(group.OtherZoneDown, toRoll[0].Name,
+		pl.explain(outage.Reason(reason.OtherZoneDown, toRoll[0].Name,
 			fmt.Sprintf("the rollout waits for %s to be fully available", outage.Zone)))
 	}
 }
 
 // explain adds a reason to the plan. It leaves out an ordinary wait for a pod that a gate has already named.
-func (pl *planner) explain(reason *group.Reason) {
-	samePod := func(r *group.Reason) bool { return r.Object == reason.Object && strings.HasPrefix(r.Object, "pod/") }
-	if reason.Code.Warning() || !slices.ContainsFunc(pl.Reasons, samePod) {
-		pl.Reasons = append(pl.Reasons, reason)
+func (pl *planner) explain(why *reason.Reason) {
+	samePod := func(r *reason.Reason) bool { return r.Object == why.Object && strings.HasPrefix(r.Object, "pod/") }
+	if why.Code.Warning() || !slices.ContainsFunc(pl.Reasons, samePod) {
+		pl.Reasons = append(pl.Reasons, why)
 	}
 }
 
 func (pl *planner) wakeAt(t time.Time) {
 	if t.After(pl.Now) {
-		pl.Wake = group.Earliest(pl.Wake, t)
+		pl.Wake = timing.Earliest(pl.Wake, t)
 	}
 }

@@ -10,6 +10,9 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -19,7 +22,7 @@ func TestWhichZoneRolls(t *testing.T) {
 	rollingUpdate := func(s *appsv1.StatefulSet) {
 		s.Spec.UpdateStrategy.Type = appsv1.RollingUpdateStatefulSetStrategyType
 	}
-	const paused = "a: RolloutPaused " + group.KeyPaused
+	const paused = "a: RolloutPaused " + settings.KeyPaused
 	scenarios{
 		"a group without outdated pods is left alone": {
 			gt.Given{gt.Zone("a", 3), gt.Zone("b", 3).Missing(0)}, nil},
@@ -39,7 +42,7 @@ func TestWhichZoneRolls(t *testing.T) {
 		"a zone waits while another zone's removed pod terminates": {
 			gt.Given{a, gt.Zone("b", 3).Resized(2).Pod(2, gt.Terminating)}, []string{"a: OtherZoneDown pod/b-2"}},
 		"a zone waits while an eviction in another zone is in flight": {
-			gt.Given{a, gt.Zone("b", 3), gt.Claimed(group.Eviction, "b-1", 0)}, []string{"a: OtherZoneDown pod/b-1"}},
+			gt.Given{a, gt.Zone("b", 3), gt.Claimed(ledger.Eviction, "b-1", 0)}, []string{"a: OtherZoneDown pod/b-1"}},
 		"a zone waits while a downscale of another zone is in flight": {
 			gt.Given{a, gt.Zone("b", 3), gt.Intended("b", 3, 2, 0)}, []string{"a: OtherZoneDown pod/b-2"}},
 		"a zone that is down goes first": {
@@ -49,7 +52,7 @@ func TestWhichZoneRolls(t *testing.T) {
 		"a paused zone is skipped": {
 			gt.Given{a.Paused(), b}, []string{"restart b-0", paused}},
 		"a zone with a mistyped rollout-paused is skipped": {
-			gt.Given{a.Annotate(group.KeyPaused, "True"), b}, []string{"restart b-0"}},
+			gt.Given{a.Annotate(settings.KeyPaused, "True"), b}, []string{"restart b-0"}},
 		"a paused zone that is down blocks the others": {
 			gt.Given{a.Paused().Pod(0, gt.Crashing), b}, []string{paused, "b: PodFailing pod/a-0"}},
 		"a paused zone is not completed": {
@@ -94,7 +97,7 @@ func TestTheSizeOfAWave(t *testing.T) {
 		"a missing pod takes a slot": {
 			gt.Given{a.Missing(2)}, []string{"a: ZoneRecovering pod/a-2"}},
 		"a pod that is being evicted takes a slot": {
-			gt.Given{a, gt.Claimed(group.Eviction, "a-0", 0)}, []string{"a: ZoneRecovering pod/a-0"}},
+			gt.Given{a, gt.Claimed(ledger.Eviction, "a-0", 0)}, []string{"a: ZoneRecovering pod/a-0"}},
 		"a pod that is being decommissioned takes a slot": {
 			gt.Given{a, gt.Decommissioning("a-2")}, []string{"a: ZoneRecovering pod/a-2"}},
 		"a bad image stops the rollout": {
@@ -153,23 +156,23 @@ func TestOutdatedPodsThatAreDown(t *testing.T) {
 func TestARestartThatWasClaimedAndNotSeen(t *testing.T) {
 	scenarios{
 		"a claimed restart is finished before any other": {
-			gt.Given{a, b, gt.Claimed(group.Restart, "b-2", time.Hour)}, []string{"restart b-2"}},
+			gt.Given{a, b, gt.Claimed(ledger.Restart, "b-2", time.Hour)}, []string{"restart b-2"}},
 		"a claimed restart waits while another zone is down": {
-			gt.Given{a.Missing(0), b, gt.Claimed(group.Restart, "b-2", 0)}, []string{"a: OtherZoneDown pod/b-2"}},
+			gt.Given{a.Missing(0), b, gt.Claimed(ledger.Restart, "b-2", 0)}, []string{"a: OtherZoneDown pod/b-2"}},
 		"a claimed restart counts though the pod needs no update": {
-			gt.Given{a, gt.Zone("b", 3), gt.Claimed(group.Restart, "b-2", 0)}, []string{"a: OtherZoneDown pod/b-2"}},
+			gt.Given{a, gt.Zone("b", 3), gt.Claimed(ledger.Restart, "b-2", 0)}, []string{"a: OtherZoneDown pod/b-2"}},
 		"a claimed restart in a later zone is waited for": {
-			gt.Given{a.Annotate(group.KeyOrder, "-1"), b, gt.Claimed(group.Restart, "b-2", 0)},
+			gt.Given{a.Annotate(settings.KeyOrder, "-1"), b, gt.Claimed(ledger.Restart, "b-2", 0)},
 			[]string{"b: ZoneRecovering pod/b-2"}},
 	}.run(t)
 
-	o := newOperator(t, gt.Given{a, b.Paused(), gt.Claimed(group.Restart, "b-2", 0)})
+	o := newOperator(t, gt.Given{a, b.Paused(), gt.Claimed(ledger.Restart, "b-2", 0)})
 	o.in.Now = gt.In(44 * time.Second)
 	require.Contains(t, o.reconcile(), "a: OtherZoneDown pod/b-2")
-	require.Len(t, o.in.View.Ledger.Claims, 1)
+	require.Len(t, o.in.Snapshot.Ledger.Claims, 1)
 	o.in.Now = gt.In(45 * time.Second)
 	o.reconcile()
-	require.Empty(t, o.in.View.Ledger.Claims, "the claim is withdrawn once it has expired")
+	require.Empty(t, o.in.Snapshot.Ledger.Claims, "the claim is withdrawn once it has expired")
 	require.Contains(t, o.reconcile(), "restart a-0")
 }
 
@@ -195,28 +198,29 @@ func TestNoWaveTakesASecondZoneDownAndNoWaitLacksAReason(t *testing.T) {
 				z = z.Pod(ordinal, gt.Updated)
 			}
 			for range r.IntN(3) {
-				z = gt.Pick(r, z.Paused(), z.Annotate(group.KeyBatches, "1,50%"), z.Annotate(group.KeyPartition, "1"),
-					z.Annotate(group.KeyOrder, "1"),
-					z.Annotate(group.KeySoak, "1h"), z.Annotate(group.KeyLast, "role=leader").Pod(0, gt.Labelled("role", "leader")))
+				z = gt.Pick(r, z.Paused(), z.Annotate(settings.KeyBatches, "1,50%"), z.Annotate(settings.KeyPartition, "1"),
+					z.Annotate(settings.KeyOrder, "1"),
+					z.Annotate(settings.KeySoak, "1h"),
+					z.Annotate(settings.KeyLast, "role=leader").Pod(0, gt.Labelled("role", "leader")))
 			}
 			given = append(given, z.Troubled(r, 14))
 			if pod := name + "-0"; r.IntN(6) == 0 {
-				given = append(given, gt.Claimed(gt.Pick(r, group.Restart, group.Eviction), pod, 0))
+				given = append(given, gt.Claimed(gt.Pick(r, ledger.Restart, ledger.Eviction), pod, 0))
 				claimed[pod] = true
 			}
 		}
 		o := newOperator(t, given)
 		actions, wave := fmt.Sprint(o.reconcile()), o.wave()
 		down := func(z *group.Zone) int {
-			return z.Missing() + len(slices.DeleteFunc(slices.Clone(z.Pods), func(pod *group.Pod) bool {
+			return z.Missing() + len(slices.DeleteFunc(slices.Clone(z.Pods), func(pod *workload.Pod) bool {
 				return pod.Up() && !slices.Contains(wave, pod) && (!claimed[pod.Name] || pod.UID != gt.UID(pod.Name))
 			}))
 		}
 		for _, restart := range o.plan.Restart {
 			z, pod := restart.Zone, restart.Pod
 			require.True(t, pod.Revision == gt.Old && !pod.Terminating && !z.Paused &&
-				(pod.Ordinal >= z.Partition.Value || pod.Failing()), actions)
-			for _, other := range o.in.View.Zones {
+				(pod.Ordinal >= z.RolloutPartition.Value || pod.Failing()), actions)
+			for _, other := range o.in.Snapshot.Zones {
 				if pod.Up() && other == z {
 					require.LessOrEqual(t, down(z), z.MaxUnavailable.Of(z.Replicas), actions)
 				} else if pod.Up() {
@@ -224,7 +228,7 @@ func TestNoWaveTakesASecondZoneDownAndNoWaitLacksAReason(t *testing.T) {
 				}
 			}
 		}
-		if slices.ContainsFunc(o.in.View.Zones, (*group.Zone).Rolling) {
+		if slices.ContainsFunc(o.in.Snapshot.Zones, (*group.Zone).Rolling) {
 			require.True(t, len(wave) > 0 || len(o.plan.Reasons) > 0, actions)
 		}
 	}

@@ -6,40 +6,43 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 func promoted(z gt.ZoneBuilder, at time.Time) gt.ZoneBuilder {
-	return z.Annotate(group.KeyPromote, group.Promote{By: "admin", At: at}.String())
+	return z.Annotate(settings.KeyPromote, settings.Promote{By: "admin", At: at}.String())
 }
 
 func TestAPromotionPassesTheGateAtWhichTheRolloutWaits(t *testing.T) {
-	for gate, tc := range map[group.Code]struct {
+	for gate, tc := range map[reason.Code]struct {
 		given gt.Given
 		want  string
 	}{
-		group.OutsideWindow: {gt.Given{outsideWindow}, "restart a-0"},
-		group.Soaking:       {gt.Given{soaked}, "restart b-0"},
-		group.Unhealthy:     {gt.Given{queried}, "restart a-0"},
-		group.BeforeRestart: {gt.Given{withBeforeRestart.MaxUnavailable("1")}, "restart a-0"},
-		group.AfterRestart:  {gt.Given{withAfterRestart.Pod(0, gt.Updated), gt.CatchingUp("a-0")}, "restart a-1"},
+		reason.OutsideWindow: {gt.Given{outsideWindow}, "restart a-0"},
+		reason.Soaking:       {gt.Given{soaked}, "restart b-0"},
+		reason.Unhealthy:     {gt.Given{queried}, "restart a-0"},
+		reason.BeforeRestart: {gt.Given{withBeforeRestart.MaxUnavailable("1")}, "restart a-0"},
+		reason.AfterRestart:  {gt.Given{withAfterRestart.Pod(0, gt.Updated), gt.CatchingUp("a-0")}, "restart a-1"},
 	} {
 		t.Run(string(gate), func(t *testing.T) {
 			o := newOperator(t, gt.Given{b, tc.given})
 			o.Replies = gt.Replies{
-				query:                    group.ErrNotYet,
-				"before-restart-url a-0": group.ErrNotYet,
-				"after-restart-url a-0":  group.ErrNotYet,
+				query:                    podcall.ErrNotYet,
+				"before-restart-url a-0": podcall.ErrNotYet,
+				"after-restart-url a-0":  podcall.ErrNotYet,
 			}
 			o.reconcile()
 			require.Empty(t, o.wave())
 
 			o.replace(promoted(b, gt.Now))
 			require.Subset(t, o.reconcile(), []string{"admin passed the gate " + string(gate) + " of a once", tc.want})
-			record := o.in.View.Ledger.Promotion
-			require.Equal(t, group.Promotion{By: "admin", At: gt.Now, Gate: gate, Zone: "a", Revision: record.Revision}, record)
+			record := o.in.Snapshot.Ledger.Promotion
+			require.Equal(t, ledger.Promotion{By: "admin", At: gt.Now, Gate: gate, Zone: "a", Revision: record.Revision}, record)
 		})
 	}
 }
@@ -54,18 +57,18 @@ func TestAPromotionServesOneWave(t *testing.T) {
 }
 
 func TestEachGateNeedsItsOwnPromotion(t *testing.T) {
-	zone := outsideWindow.Annotate(group.KeyHealthQuery, "up")
+	zone := outsideWindow.Annotate(settings.KeyHealthQuery, "up")
 	o := newOperator(t, gt.Given{promoted(zone, gt.Now)})
-	o.Replies[query] = group.ErrNotYet
+	o.Replies[query] = podcall.ErrNotYet
 	o.expect(0, query, "admin passed the gate OutsideWindow of a once", unhealthy)
 	o.replace(promoted(zone, gt.In(time.Second)))
 	require.Contains(t, o.reconcile(), "restart a-0")
 }
 
 func TestAPromotionDoesNotPassToTheNextRevision(t *testing.T) {
-	zone := promoted(outsideWindow.Annotate(group.KeyHealthQuery, "up"), gt.Now)
+	zone := promoted(outsideWindow.Annotate(settings.KeyHealthQuery, "up"), gt.Now)
 	o := newOperator(t, gt.Given{zone})
-	o.Replies[query] = group.ErrNotYet
+	o.Replies[query] = podcall.ErrNotYet
 	o.reconcile()
 	o.replace(zone.Revisions(gt.Old, "v3"))
 	o.expect(time.Second, outside)

@@ -6,7 +6,12 @@ import (
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Request decides which of the pods that a person asks to restart may restart now, within the rollout's own limits,
@@ -15,14 +20,14 @@ import (
 // It records the claims as evictions. The elected replica withdraws a restart's claim that its plan does not want,
 // and its own waves ignore such claims. An eviction's claim counts for everyone, and expires if its delete is never
 // sent.
-func Request(v *budget.View, pods []*group.Pod, now time.Time) (wave []*group.Pod, refusal *group.Reason) {
-	pl := planner{Input: Input{View: v, Now: now}}
+func Request(snap *group.Snapshot, pods []*workload.Pod, now time.Time) (wave []*workload.Pod, refusal *reason.Reason) {
+	pl := planner{Input: Input{Snapshot: snap, Now: now}}
 	pl.loadAvailability()
-	for _, z := range v.Zones {
-		pl.markClaimedDown(z, func(*group.Pod) bool { return true })
+	for _, z := range snap.Zones {
+		pl.markClaimedDown(z, func(*workload.Pod) bool { return true })
 	}
 	for _, pod := range pods {
-		z, _ := v.Find(pod.Name)
+		z, _ := snap.Find(pod.Name)
 		if why := pl.denyRestart(z, pod); why == nil {
 			pl.availability.MarkDown(z, pod)
 			wave = append(wave, pod)
@@ -31,30 +36,31 @@ func Request(v *budget.View, pods []*group.Pod, now time.Time) (wave []*group.Po
 		}
 	}
 	if len(wave) > 0 {
-		v.Claim(group.Eviction, now, wave...)
+		budget.Claim(snap, ledger.Eviction, now, wave...)
 	}
 	return wave, refusal
 }
 
-func (pl *planner) denyRestart(z *group.Zone, pod *group.Pod) *group.Reason {
-	refusal := cmp.Or(pl.View.DenyIfLedgerUnusable(z.Name), pl.availability.DenyIfDecommissioning(z, pod))
+func (pl *planner) denyRestart(z *group.Zone, pod *workload.Pod) *reason.Reason {
+	refusal := cmp.Or(budget.DenyIfLedgerUnusable(pl.Snapshot, z.Name), pl.availability.DenyIfDecommissioning(z, pod))
 	if refusal != nil {
 		return refusal
 	}
-	elsewhere, otherDown := pl.availability.Elsewhere(z, pl.View.Counted())
+	elsewhere, otherDown := pl.availability.Elsewhere(z, pl.Snapshot.Counted())
 	here, limit := pl.availability.Zone(z), z.MaxUnavailable.Of(z.Replicas)
-	reservation := pl.View.Reservation(pl.Now)
+	reservation := pl.Snapshot.ActiveReservation(pl.Now)
 	switch {
 	case !pod.Ready && (!otherDown || unrecoverable(z, pod)):
 		return nil // As in a rollout, a pod that is already down needs no free slot.
 	case otherDown:
-		return elsewhere.Reason(group.OtherZoneDown, z.Name, fmt.Sprintf("one zone may be down at a time, and %s has %s down",
-			elsewhere.Zone, group.Count(elsewhere.Count, "pod")))
+		return elsewhere.Reason(reason.OtherZoneDown, z.Name,
+			fmt.Sprintf("one zone may be down at a time, and %s has %s down",
+				elsewhere.Zone, display.Count(elsewhere.Count, "pod")))
 	case here.Count >= limit:
-		return here.Reason(group.ZoneRecovering, z.Name, fmt.Sprintf("%s allows %s down, and %s has %d down",
-			group.KeyMaxUnavailable, group.Count(limit, "pod"), z.Name, here.Count))
+		return here.Reason(reason.ZoneRecovering, z.Name, fmt.Sprintf("%s allows %s down, and %s has %d down",
+			settings.KeyMaxUnavailable, display.Count(limit, "pod"), z.Name, here.Count))
 	case reservation.For != "":
-		return group.NewReason(group.GivingWay, z.Name, "statefulset/"+reservation.Zone,
+		return reason.New(reason.GivingWay, z.Name, workload.Object(reservation.Zone),
 			"the %s that has been waiting in %s goes first", reservation.For, reservation.Zone).Ending(reservation.Until)
 	}
 	return pl.availability.Admit(z, pod).Refusal

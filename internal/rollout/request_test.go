@@ -7,8 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -29,11 +30,11 @@ func TestARequestKeepsToTheRolloutsLimits(t *testing.T) {
 		"pods restart in one zone at a time": {
 			gt.Given{a, b}, "a-0 b-0", "a-0", "OtherZoneDown pod/a-0"},
 		"no pod restarts beside the operator's wave": {
-			gt.Given{a, b, gt.Claimed(group.Restart, "b-0", time.Second)}, "a-0", "", "OtherZoneDown pod/b-0"},
+			gt.Given{a, b, gt.Claimed(ledger.Restart, "b-0", time.Second)}, "a-0", "", "OtherZoneDown pod/b-0"},
 		"no pod restarts before another zone's minReadySeconds": {
 			gt.Given{a, b.MinReady(60).Pod(0, gt.ReadyFor(time.Second))}, "a-0", "", "OtherZoneDown pod/b-0"},
 		"no pod restarts ahead of a waiting drain": {
-			gt.Given{a, b, gt.Reserved(group.Eviction, "b", time.Second)}, "a-0", "", "GivingWay statefulset/b"},
+			gt.Given{a, b, gt.Reserved(ledger.Eviction, "b", time.Second)}, "a-0", "", "GivingWay statefulset/b"},
 		"a pod that is being decommissioned does not restart": {
 			gt.Given{a.MaxUnavailable("3").Pod(2, gt.NotReady), b, gt.Decommissioning("a-2")}, "a-2", "",
 			"Decommissioning pod/a-2"},
@@ -43,17 +44,17 @@ func TestARequestKeepsToTheRolloutsLimits(t *testing.T) {
 			gt.Given{a.Pod(0, gt.NotReady), b.Pod(0, gt.Pending)}, "a-0 b-0", "b-0", "OtherZoneDown pod/b-0"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := test.given.View()
-			var asked []*group.Pod
+			snap := test.given.Snapshot()
+			var asked []*workload.Pod
 			for name := range strings.FieldsSeq(test.asked) {
-				_, pod := v.Find(name)
+				_, pod := snap.Find(name)
 				asked = append(asked, pod)
 			}
-			wave, refusal := rollout.Request(v, asked, gt.Now)
+			wave, refusal := rollout.Request(snap, asked, gt.Now)
 			var names []string
 			for _, pod := range wave {
 				names = append(names, pod.Name)
-				require.Contains(t, v.Ledger.Claims, gt.Claim(group.Eviction, pod.Name, 0))
+				require.Contains(t, snap.Ledger.Claims, gt.Claim(ledger.Eviction, pod.Name, 0))
 			}
 			require.Equal(t, test.wave, strings.Join(names, " "))
 			require.Equal(t, test.refusal, gt.Brief(refusal))

@@ -6,6 +6,10 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Rollouts and evictions use the same budget, and either could starve the other. So each reserves the next
@@ -17,38 +21,38 @@ const reservationLifetime = 5 * time.Minute
 
 // yield makes the rollout wait for a node drain that has a reservation. The wait is counted from when the last pod
 // became available.
-func (pl *planner) yield(z *group.Zone) *group.Reason {
-	reservation := pl.View.Reservation(pl.Now)
-	if reservation.For != group.Eviction {
+func (pl *planner) yield(z *group.Zone) *reason.Reason {
+	reservation := pl.Snapshot.ActiveReservation(pl.Now)
+	if reservation.For != ledger.Eviction {
 		return nil
 	}
 	var lastAvailable time.Time
-	for _, zone := range pl.View.Zones {
+	for _, zone := range pl.Snapshot.Zones {
 		for _, pod := range zone.Pods {
 			if pod.Up() {
-				lastAvailable = group.Latest(lastAvailable, pod.Transition.Add(zone.MinReady))
+				lastAvailable = timing.Latest(lastAvailable, pod.Transition.Add(zone.MinReady))
 			}
 		}
 	}
-	until := group.Earliest(reservation.Until, lastAvailable.Add(budget.DrainReservation))
+	until := timing.Earliest(reservation.Until, lastAvailable.Add(budget.DrainReservation))
 	if !pl.Now.Before(until) {
 		return nil
 	}
 	pl.wakeAt(until)
-	return group.NewReason(group.GivingWay, z.Name, "statefulset/"+reservation.Zone,
+	return reason.New(reason.GivingWay, z.Name, workload.Object(reservation.Zone),
 		"the rollout leaves room for an eviction in %s that has been waiting", reservation.Zone)
 }
 
 // reserve reserves the next disruption if evictions or downscales took pods down while the rollout waited.
 func (pl *planner) reserve(toRoll, down []*group.Zone) {
 	since := pl.WaitingSince
-	misconfigured := slices.ContainsFunc(pl.Reasons, func(r *group.Reason) bool { return r.Code.Warning() })
-	if since.IsZero() || misconfigured || pl.View.Reservation(pl.Now).For != "" {
+	misconfigured := slices.ContainsFunc(pl.Reasons, func(r *reason.Reason) bool { return r.Code.Warning() })
+	if since.IsZero() || misconfigured || pl.Snapshot.ActiveReservation(pl.Now).For != "" {
 		return
 	}
 	for _, z := range down {
 		// Delaying evictions cannot help while something else keeps a zone down.
-		if slices.ContainsFunc(z.Pods, func(pod *group.Pod) bool {
+		if slices.ContainsFunc(z.Pods, func(pod *workload.Pod) bool {
 			outage, _ := pl.availability.Inspect(z, pod)
 			return outage.Failing || (!outage.Since.IsZero() && pl.Now.Sub(outage.Since) > reservationLifetime)
 		}) {
@@ -56,12 +60,12 @@ func (pl *planner) reserve(toRoll, down []*group.Zone) {
 		}
 	}
 	overtaken := false
-	for _, ledger := range pl.View.Ledgers() {
-		for _, claim := range ledger.Claims {
-			overtaken = overtaken || (claim.Cause != group.Restart && claim.At.After(since))
+	for _, l := range pl.Snapshot.Ledgers() {
+		for _, claim := range l.Claims {
+			overtaken = overtaken || (claim.Cause != ledger.Restart && claim.At.After(since))
 		}
-		for _, record := range ledger.Zones {
-			overtaken = overtaken || slices.ContainsFunc(record.Intents, func(i group.Intent) bool {
+		for _, record := range l.Zones {
+			overtaken = overtaken || slices.ContainsFunc(record.Intents, func(i ledger.Intent) bool {
 				return !i.Harmless && i.At.After(since)
 			})
 		}
@@ -70,9 +74,9 @@ func (pl *planner) reserve(toRoll, down []*group.Zone) {
 	// touch.
 	for _, z := range down {
 		overtaken = overtaken || (z.Name != pl.LastZone &&
-			slices.ContainsFunc(z.Pods, func(pod *group.Pod) bool { return !pod.Up() && pod.Created.After(since) }))
+			slices.ContainsFunc(z.Pods, func(pod *workload.Pod) bool { return !pod.Up() && pod.Created.After(since) }))
 	}
 	if overtaken {
-		pl.Reserve = group.Reservation{For: group.Restart, Zone: toRoll[0].Name, Until: pl.Now.Add(reservationLifetime)}
+		pl.Reserve = ledger.Reservation{For: ledger.Restart, Zone: toRoll[0].Name, Until: pl.Now.Add(reservationLifetime)}
 	}
 }

@@ -8,6 +8,9 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // quorumWait is how long a replacement that is not Ready keeps the other unrecoverable pods of its zone from being
@@ -15,7 +18,7 @@ import (
 const quorumWait = 2 * time.Minute
 
 // unrecoverable reports whether a pod that is not Ready is unlikely to recover on its revision.
-func unrecoverable(z *group.Zone, pod *group.Pod) bool {
+func unrecoverable(z *group.Zone, pod *workload.Pod) bool {
 	return pod.Phase == corev1.PodPending || pod.Failing() || pod.Revision != z.CurrentRevision
 }
 
@@ -23,18 +26,18 @@ func unrecoverable(z *group.Zone, pod *group.Pod) bool {
 func (pl *planner) roll(z *group.Zone, advance bool) {
 	// A pod that was claimed before is either chosen again, ahead of the others, or counts as down.
 	candidates := pl.candidates(z)
-	pl.markClaimedDown(z, func(pod *group.Pod) bool {
+	pl.markClaimedDown(z, func(pod *workload.Pod) bool {
 		return !advance || !z.NeedsUpdate(pod) || pl.availability.Down(z, pod) || !slices.Contains(candidates, pod)
 	})
-	pl.replaceDown(z, func(*group.Pod) bool { return true })
-	var refusal *group.Reason
+	pl.replaceDown(z, func(*workload.Pod) bool { return true })
+	var refusal *reason.Reason
 	if advance && len(candidates) > 0 {
 		if !pl.mayStart(z) {
 			return
 		}
 		refusal = pl.yield(z)
 		if refusal == nil {
-			var wave []*group.Pod
+			var wave []*workload.Pod
 			wave, refusal = pl.choose(z, candidates)
 			for _, pod := range pl.awaitOrder(z, pl.safeToStop(z, pl.allowedByHealth(z, wave))) {
 				pl.Restart = append(pl.Restart, Restart{z, pod})
@@ -43,14 +46,14 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 			if len(wave) > 0 {
 				return
 			}
-			if refusal != nil && refusal.Code == group.LastCopy {
-				pl.blockAtGate(group.LastCopy, refusal, false)
+			if refusal != nil && refusal.Code == reason.LastCopy {
+				pl.blockAtGate(reason.LastCopy, refusal, false)
 				return
 			}
 		}
 	}
 	if outage := pl.availability.Zone(z); refusal == nil && outage.Count > 0 {
-		refusal = outage.Reason(group.ZoneRecovering, z.Name, "the rollout waits for "+z.Name+" to recover")
+		refusal = outage.Reason(reason.ZoneRecovering, z.Name, "the rollout waits for "+z.Name+" to recover")
 	}
 	if len(pl.Restart) == 0 && refusal != nil {
 		pl.explain(refusal)
@@ -59,8 +62,8 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 
 // choose picks as many candidates as the batch, max-unavailable and the budget allow. It also returns the budget's
 // first refusal.
-func (pl *planner) choose(z *group.Zone, candidates []*group.Pod) (wave []*group.Pod, refusal *group.Reason) {
-	rank := func(pod *group.Pod) int {
+func (pl *planner) choose(z *group.Zone, candidates []*workload.Pod) (wave []*workload.Pod, refusal *reason.Reason) {
+	rank := func(pod *workload.Pod) int {
 		switch {
 		case pl.isClaimed(pod):
 			return 0
@@ -69,16 +72,16 @@ func (pl *planner) choose(z *group.Zone, candidates []*group.Pod) (wave []*group
 		}
 		return 2
 	}
-	slices.SortStableFunc(candidates, func(a, b *group.Pod) int { return rank(a) - rank(b) })
+	slices.SortStableFunc(candidates, func(a, b *workload.Pod) int { return rank(a) - rank(b) })
 	size, limit := pl.batchSize(z), z.MaxUnavailable.Of(z.Replicas)
-	pl.admitted = map[*group.Pod]budget.Verdict{}
+	pl.admitted = map[*workload.Pod]budget.Verdict{}
 	for _, pod := range candidates {
 		if len(wave) < size && pl.availability.Zone(z).Count < limit {
 			switch verdict := pl.admit(z, pod); {
 			case verdict.Refusal == nil:
 				wave = append(wave, pod)
 				pl.admitted[pod] = verdict
-			case refusal == nil || (refusal.Code == group.LastCopy && verdict.Refusal.Code != group.LastCopy):
+			case refusal == nil || (refusal.Code == reason.LastCopy && verdict.Refusal.Code != reason.LastCopy):
 				refusal = verdict.Refusal
 				pl.Verdicts = append(pl.Verdicts, verdict)
 			}
@@ -91,15 +94,15 @@ func (pl *planner) choose(z *group.Zone, candidates []*group.Pod) (wave []*group
 }
 
 // admit applies the budget. A promotion lets one wave take last copies down.
-func (pl *planner) admit(z *group.Zone, pod *group.Pod) budget.Verdict {
+func (pl *planner) admit(z *group.Zone, pod *workload.Pod) budget.Verdict {
 	verdict := pl.availability.Admit(z, pod)
-	if verdict.Refusal != nil && verdict.Refusal.Code == group.LastCopy && pl.promoted(z, group.LastCopy) {
+	if verdict.Refusal != nil && verdict.Refusal.Code == reason.LastCopy && pl.promoted(z, reason.LastCopy) {
 		return budget.Allowed
 	}
 	return verdict
 }
 
-func (pl *planner) markClaimedDown(z *group.Zone, match func(*group.Pod) bool) {
+func (pl *planner) markClaimedDown(z *group.Zone, match func(*workload.Pod) bool) {
 	for _, pod := range z.Pods {
 		if pl.isClaimed(pod) && match(pod) {
 			pl.availability.MarkDown(z, pod)
@@ -109,8 +112,8 @@ func (pl *planner) markClaimedDown(z *group.Zone, match func(*group.Pod) bool) {
 
 // replaceDown restarts outdated pods that are not Ready or have not caught up. They are already down and need no
 // free slot, but at most max-unavailable of them are being replaced at any time.
-func (pl *planner) replaceDown(z *group.Zone, eligible func(*group.Pod) bool) {
-	serves := func(pod *group.Pod) bool { return pod.Ready && !pl.availability.KnownCatchingUp(pod) }
+func (pl *planner) replaceDown(z *group.Zone, eligible func(*workload.Pod) bool) {
+	serves := func(pod *workload.Pod) bool { return pod.Ready && !pl.availability.KnownCatchingUp(pod) }
 	var replacing, starting, overdue int
 	for _, pod := range z.WantedPods() {
 		switch waitEnd := pod.Created.Add(quorumWait); {
@@ -130,7 +133,7 @@ func (pl *planner) replaceDown(z *group.Zone, eligible func(*group.Pod) bool) {
 			continue
 		}
 		// Missing pods above this one do not count: with OrderedReady they wait for it.
-		busy := replacing + starting + (pod.Ordinal - z.Start - i)
+		busy := replacing + starting + (z.Position(pod.Ordinal) - i)
 		if !unrecoverable(z, pod) {
 			busy += overdue
 		}
@@ -143,31 +146,31 @@ func (pl *planner) replaceDown(z *group.Zone, eligible func(*group.Pod) bool) {
 
 // Record stores the gates' progress, claims the wave, and withdraws what the plan no longer wants.
 func (plan Plan) Record(in Input) {
-	v, now := in.View, in.Now
-	v.Ledger, v.Shared = plan.progress.Ledger, plan.progress.Shared
-	pods := make([]*group.Pod, len(plan.Restart))
+	snap, now := in.Snapshot, in.Now
+	snap.Ledger, snap.Shared = plan.progress.Ledger, plan.progress.Shared
+	pods := make([]*workload.Pod, len(plan.Restart))
 	for i, restart := range plan.Restart {
 		pods[i] = restart.Pod
 	}
-	v.EditLedgers(func(ledger *group.Ledger) {
-		ledger.Drop(func(claim group.Claim) bool {
-			_, pod := v.Find(claim.Pod)
-			return claim.Cause == group.Restart && !now.Before(claim.ExpiresAt()) && pod != nil && !pod.Terminating
+	snap.EditLedgers(func(l *ledger.Ledger) {
+		l.Drop(func(claim ledger.Claim) bool {
+			_, pod := snap.Find(claim.Pod)
+			return claim.Cause == ledger.Restart && !now.Before(claim.ExpiresAt()) && pod != nil && !pod.Terminating
 		})
 	})
-	switch reservation := v.Reservation(now); {
+	switch reservation := snap.ActiveReservation(now); {
 	case len(pods) > 0:
-		v.Claim(group.Restart, now, pods...)
-		if !slices.ContainsFunc(pods, (*group.Pod).Up) {
+		budget.Claim(snap, ledger.Restart, now, pods...)
+		if !slices.ContainsFunc(pods, (*workload.Pod).Up) {
 			break
 		}
-		v.Ledger.Promotion.Open = nil
-		if reservation.For == group.Eviction {
-			v.Reserve(group.Reservation{})
+		snap.Ledger.Promotion.Open = nil
+		if reservation.For == ledger.Eviction {
+			snap.Reserve(ledger.Reservation{})
 		}
 	case plan.Reserve.For != "":
-		v.Reserve(plan.Reserve)
-	case reservation.For == group.Restart && v.Zone(reservation.Zone) != nil && !plan.Waiting:
-		v.Reserve(group.Reservation{})
+		snap.Reserve(plan.Reserve)
+	case reservation.For == ledger.Restart && snap.Zone(reservation.Zone) != nil && !plan.Waiting:
+		snap.Reserve(ledger.Reservation{})
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"echelon.dev/echelon/internal/config"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/telemetry"
 )
 
@@ -89,7 +89,7 @@ func (r *Routers) validate(next http.Handler) http.Handler {
 			}
 			r.invalid.WithLabelValues("http", "other", r.cluster, label).Inc()
 			r.log.Warn("a request names another cluster",
-				"path", group.Truncate(request.URL.Path), "want", r.cluster, "got", group.Truncate(requested))
+				"path", display.Truncate(request.URL.Path), "want", r.cluster, "got", display.Truncate(requested))
 			if !r.validation.Soft {
 				http.Error(w, "set the header "+telemetry.ClusterHeader+" to the operator's namespace",
 					http.StatusNetworkAuthenticationRequired)

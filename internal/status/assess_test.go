@@ -13,9 +13,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
+	"echelon.dev/echelon/internal/zpdb"
 	gt "echelon.dev/echelon/test/grouptest"
 	st "echelon.dev/echelon/test/statustest"
 )
@@ -30,9 +33,9 @@ func brief(g status.Group) string {
 
 func TestStateAndReasons(t *testing.T) {
 	a, b := gt.Zone("a", 2), gt.Zone("b", 2)
-	mirroring, shortDeadline := a.Mirroring("db"), a.Annotate(group.KeyProgressDeadline, "5m")
-	soaking := a.Released().Annotate(group.KeySoak, "1h")
-	forbidden := group.NewReason(group.ReferenceUnreadable, "a", "ReplicaTemplate/db", "forbidden")
+	mirroring, shortDeadline := a.Mirroring("db"), a.Annotate(settings.KeyProgressDeadline, "5m")
+	soaking := a.Released().Annotate(settings.KeySoak, "1h")
+	forbidden := reason.New(reason.ReferenceUnreadable, "a", "ReplicaTemplate/db", "forbidden")
 	forbidden.Private = true
 	crashed := func(ago time.Duration) gt.PodState {
 		last := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.NewTime(gt.Ago(ago))}}
@@ -43,12 +46,12 @@ func TestStateAndReasons(t *testing.T) {
 	rollingUpdate := b.Edit(func(s *appsv1.StatefulSet) {
 		s.Spec.UpdateStrategy.Type = appsv1.RollingUpdateStatefulSetStrategyType
 	})
-	noted := func(code group.Code, object string) gt.Part {
-		return st.Noted(time.Hour, group.NewReason(code, "a", object, ""))
+	noted := func(code reason.Code, object string) gt.Part {
+		return st.Noted(time.Hour, reason.New(code, "a", object, ""))
 	}
 	drain := func(left time.Duration) gt.Part {
-		return gt.Ledger(func(l *group.Ledger) {
-			l.Drain = group.Drain{Pod: "a-0", Since: gt.Ago(time.Minute), Until: gt.In(left)}
+		return gt.Ledger(func(l *ledger.Ledger) {
+			l.Drain = ledger.Drain{Pod: "a-0", Since: gt.Ago(time.Minute), Until: gt.In(left)}
 		})
 	}
 	for name, test := range map[string]struct {
@@ -73,7 +76,7 @@ func TestStateAndReasons(t *testing.T) {
 		"the last pod crashing": {given: gt.Given{a.Released().Pods(gt.Updated).Pod(1, gt.Crashing), b},
 			want: "Blocked, PodFailing pod/a-1"},
 		"a paused zone": {given: gt.Given{a.Released().Paused(), b},
-			want: "Paused, RolloutPaused " + group.KeyPaused},
+			want: "Paused, RolloutPaused " + settings.KeyPaused},
 		"a paused zone with nothing to roll out": {given: gt.Given{a.Paused(), b}, want: "Settled"},
 		"a second zone down": {given: gt.Given{a.Released(), b.Pod(1, gt.NotReady)},
 			want: "Rolling, OtherZoneDown pod/b-1"},
@@ -83,8 +86,8 @@ func TestStateAndReasons(t *testing.T) {
 			shortDeadline.Resized(3).MaxUnavailable("2").Released().
 				Pod(0, gt.Updated, gt.NotReady).Pod(1, gt.Updated, gt.Starting).Pod(2)}},
 		"a paused zone has no deadline": {given: gt.Given{shortDeadline.Released().Paused(),
-			st.Noted(time.Hour, group.NewReason(group.RolloutPaused, "a", group.KeyPaused, ""))},
-			want: "Paused, RolloutPaused " + group.KeyPaused},
+			st.Noted(time.Hour, reason.New(reason.RolloutPaused, "a", settings.KeyPaused, ""))},
+			want: "Paused, RolloutPaused " + settings.KeyPaused},
 
 		"the last pod within minReadySeconds": {
 			given: gt.Given{a.Released().MinReady(60).Pods(gt.Updated, gt.ReadyFor(time.Second))},
@@ -94,40 +97,40 @@ func TestStateAndReasons(t *testing.T) {
 		"a pod whose crashes are long past": {want: "Rolling, ZoneRecovering pod/a-0",
 			given: gt.Given{a.Released().Pod(0, gt.Updated, gt.NotReady, crashed(5*time.Hour))}},
 		"an evicted pod that is slow to come back": {want: "Degraded, PodsNotReady pod/a-0",
-			given: gt.Given{shortDeadline.Annotate(group.KeyAfterRestartURL, gt.HookURL).Pod(0, gt.Replaced, gt.NotReady),
+			given: gt.Given{shortDeadline.Annotate(settings.KeyAfterRestartURL, gt.HookURL).Pod(0, gt.Replaced, gt.NotReady),
 				gt.CatchingUp("a-0")}},
-		"a bad gate past the deadline": {given: gt.Given{a.Released().Annotate(group.KeySoak, "30"),
-			noted(group.InvalidSetting, group.KeySoak+"=30")},
-			want: "Stalled, Stalled " + group.KeySoak + "=30, InvalidSetting " + group.KeySoak + "=30"},
-		"a bad gate with nothing to roll": {given: gt.Given{a.Annotate(group.KeySoak, "30"),
-			noted(group.InvalidSetting, group.KeySoak+"=30")},
-			want: "Blocked, InvalidSetting " + group.KeySoak + "=30"},
+		"a bad gate past the deadline": {given: gt.Given{a.Released().Annotate(settings.KeySoak, "30"),
+			noted(reason.InvalidSetting, settings.KeySoak+"=30")},
+			want: "Stalled, Stalled " + settings.KeySoak + "=30, InvalidSetting " + settings.KeySoak + "=30"},
+		"a bad gate with nothing to roll": {given: gt.Given{a.Annotate(settings.KeySoak, "30"),
+			noted(reason.InvalidSetting, settings.KeySoak+"=30")},
+			want: "Blocked, InvalidSetting " + settings.KeySoak + "=30"},
 		"a hook that fails on the last pod": {want: "Stalled, Stalled pod/a-1, HookFailed pod/a-1",
-			given: gt.Given{a.Annotate(group.KeyAfterRestartURL, gt.HookURL).Pod(1, gt.Replaced), gt.CatchingUp("a-1"),
-				noted(group.HookFailed, "pod/a-1")}},
+			given: gt.Given{a.Annotate(settings.KeyAfterRestartURL, gt.HookURL).Pod(1, gt.Replaced), gt.CatchingUp("a-1"),
+				noted(reason.HookFailed, "pod/a-1")}},
 		"a group that only scales": {given: gt.Given{a, rollingUpdate}, want: "Settled, NotOnDelete spec.updateStrategy"},
 		"a RollingUpdate zone in a group that has to roll out": {given: gt.Given{a.Released(), rollingUpdate},
 			want: "Blocked, NotOnDelete spec.updateStrategy"},
 		"a mistyped label on a budget": {given: gt.Given{a, b, gt.ZoneBudget(1),
-			gt.Edit(func(v *budget.View) { v.Budgets[0].Warnings = []string{"misspelt"} })},
-			want: "Settled, InvalidSetting " + budget.Kind + " zpdb1"},
+			gt.Edit(func(snap *group.Snapshot) { snap.Budgets[0].Warnings = []string{"misspelt"} })},
+			want: "Settled, InvalidSetting " + zpdb.Kind + " zpdb1"},
 
-		"a soak": {given: gt.Given{soaking.Pods(gt.Updated), b.Released()}, want: "Rolling, Soaking " + group.KeySoak},
+		"a soak": {given: gt.Given{soaking.Pods(gt.Updated), b.Released()}, want: "Rolling, Soaking " + settings.KeySoak},
 		"the last zone becoming available before its soak": {
 			given: gt.Given{soaking.MinReady(60).Pods(gt.Updated, gt.ReadyFor(time.Second))},
 			want:  "Rolling, ZoneRecovering pod/a-0"},
 		"a paused zone under analysis": {given: gt.Given{soaking.Paused(), b.Released()},
-			want: "Paused, RolloutPaused " + group.KeyPaused},
-		"a closed rollout window": {given: gt.Given{shortDeadline.Released().Annotate(group.KeyWindow, "Sun 09:00-10:00"),
-			st.Noted(time.Hour, group.NewReason(group.OutsideWindow, "a", group.KeyWindow, ""))},
-			want: "Rolling, OutsideWindow " + group.KeyWindow},
-		"a health query that fails": {given: gt.Given{a.Released().Annotate(group.KeyHealthQuery, "up"),
-			st.Noted(time.Minute, group.NewReason(group.Unhealthy, "a", group.KeyHealthQuery, ""))},
-			want: "Blocked, Unhealthy " + group.KeyHealthQuery},
+			want: "Paused, RolloutPaused " + settings.KeyPaused},
+		"a closed rollout window": {given: gt.Given{shortDeadline.Released().Annotate(settings.KeyWindow, "Sun 09:00-10:00"),
+			st.Noted(time.Hour, reason.New(reason.OutsideWindow, "a", settings.KeyWindow, ""))},
+			want: "Rolling, OutsideWindow " + settings.KeyWindow},
+		"a health query that fails": {given: gt.Given{a.Released().Annotate(settings.KeyHealthQuery, "up"),
+			st.Noted(time.Minute, reason.New(reason.Unhealthy, "a", settings.KeyHealthQuery, ""))},
+			want: "Blocked, Unhealthy " + settings.KeyHealthQuery},
 		"a rollout partition that keeps a pod outdated": {
-			given: gt.Given{a.Released().Annotate(group.KeyPartition, "1").Pod(1, gt.Updated)}, want: "Settled"},
-		"a decommission being cancelled": {given: gt.Given{a.Annotate(group.KeyDecommissionURL, "http://pod/leave"),
-			gt.Ledger(func(l *group.Ledger) { l.Decommission = group.Decommission{Pod: "a-1", Cancelling: true} })},
+			given: gt.Given{a.Released().Annotate(settings.KeyPartition, "1").Pod(1, gt.Updated)}, want: "Settled"},
+		"a decommission being cancelled": {given: gt.Given{a.Annotate(settings.KeyDecommissionURL, "http://pod/leave"),
+			gt.Ledger(func(l *ledger.Ledger) { l.Decommission = ledger.Decommission{Pod: "a-1", Cancelling: true} })},
 			want: "Scaling, CancellationRunning pod/a-1"},
 
 		"an upscale that is due": {gt.Given{mirroring}, st.Asks(3), "Scaling, StepDue spec.replicas"},
@@ -144,9 +147,9 @@ func TestStateAndReasons(t *testing.T) {
 		"a private note replaces the planned step": {gt.Given{mirroring, st.Noted(time.Minute, forbidden)}, st.Asks(3),
 			"Blocked, ReferenceUnreadable ReplicaTemplate/db"},
 		"a public note is dropped once its cause is gone": {given: gt.Given{a,
-			st.Noted(time.Hour, group.NewReason(group.PodsNotReady, "a", "pod/a-0", ""))}, want: "Settled"},
+			st.Noted(time.Hour, reason.New(reason.PodsNotReady, "a", "pod/a-0", ""))}, want: "Settled"},
 		"a scale-up past its deadline": {given: gt.Given{shortDeadline.Resized(3),
-			st.Noted(time.Hour, group.NewReason(group.PodsNotReady, "a", "pod/a-2", ""))},
+			st.Noted(time.Hour, reason.New(reason.PodsNotReady, "a", "pod/a-2", ""))},
 			want: "Stalled, Stalled pod/a-2, PodsNotReady pod/a-2"},
 
 		"a blocked drain": {given: gt.Given{a, b.Pod(0, gt.NotReady), gt.ZoneBudget(1), drain(time.Second)},
@@ -155,22 +158,22 @@ func TestStateAndReasons(t *testing.T) {
 			want: "Degraded, PodsNotReady pod/b-0"},
 		"a drain that the budget allows": {given: gt.Given{a, b, gt.ZoneBudget(1), drain(time.Second)}, want: "Settled"},
 		"a drain that the budget never allows": {given: gt.Given{a, b, gt.ZoneBudget(0), drain(time.Second)},
-			want: "Blocked, BudgetZero " + budget.Kind + " zpdb1"},
+			want: "Blocked, BudgetZero " + zpdb.Kind + " zpdb1"},
 	} {
 		t.Run(name, func(t *testing.T) { require.Equal(t, test.want, brief(st.Assess(test.reading, test.given))) })
 	}
 }
 
 func TestAReasonKeepsItsStartUntilItStalls(t *testing.T) {
-	s := st.Snapshot(group.Reading{}, gt.Zone("a", 2).Resized(3))
-	reasons, notes := s.Complete(nil, nil, gt.Now, gt.Now)
-	require.Equal(t, gt.In(30*time.Minute), s.Build(reasons, gt.Now).StallsAt)
+	in := st.Snapshot(group.Reading{}, gt.Zone("a", 2).Resized(3))
+	reasons, notes := in.Complete(nil, nil, gt.Now, gt.Now)
+	require.Equal(t, gt.In(30*time.Minute), in.Build(reasons, gt.Now).StallsAt)
 	for age, want := range map[time.Duration]status.State{
 		30*time.Minute - time.Second: status.Scaling,
 		30 * time.Minute:             status.Stalled,
 	} {
-		reasons, _ := s.Complete(nil, notes, gt.In(age), gt.In(age))
-		require.Equal(t, want, s.State(reasons))
+		reasons, _ := in.Complete(nil, notes, gt.In(age), gt.In(age))
+		require.Equal(t, want, in.State(reasons))
 		require.Equal(t, gt.Now, reasons[0].Since)
 	}
 }
@@ -192,7 +195,7 @@ func TestEveryOrdinalIsListed(t *testing.T) {
 	require.Equal(t, []int{4, 1, 1}, []int{zone.Replicas, zone.Ready, zone.Updated})
 
 	runaway := st.Assess(group.Reading{}, gt.Zone("a", 1).Resized(2_000_000_000)).Zones[0]
-	require.Len(t, runaway.Pods, group.MaxReplicas)
+	require.Len(t, runaway.Pods, settings.MaxReplicas)
 }
 
 func TestEverySettingIsShown(t *testing.T) {
@@ -200,24 +203,25 @@ func TestEverySettingIsShown(t *testing.T) {
 	require.Empty(t, st.Assess(st.Asks(1), zone).Zones[0].Rules)
 	var want []string
 	for key, value := range map[string]string{
-		group.KeyShare: "2", group.KeyRatio: "0.5", group.KeyMinReplicas: "0", group.KeyMaxReplicas: "9",
-		group.KeyUpStep: "50%", group.KeyDownStep: "1",
-		group.KeyOwner: "enforce", group.KeyForce: "1", group.KeyMaxUnavailable: "5",
-		group.KeyBatches: "1,25%", group.KeyPartition: "10%", group.KeyOrder: "-1",
-		group.KeyLast: "role=leader", group.KeySoak: "1h30m", group.KeyHealthQuery: "min(up) > 0",
-		group.KeyWindow:           "Mon-Fri 09:00-16:00 Europe/Berlin",
-		group.KeyProgressDeadline: "2h", group.KeyVerifyPeers: "false",
+		settings.KeyShare: "2", settings.KeyRatio: "0.5", settings.KeyMinReplicas: "0", settings.KeyMaxReplicas: "9",
+		settings.KeyUpStep: "50%", settings.KeyDownStep: "1",
+		settings.KeyOwner: "enforce", settings.KeyForce: "1", settings.KeyMaxUnavailable: "5",
+		settings.KeyBatches: "1,25%", settings.KeyPartition: "10%", settings.KeyOrder: "-1",
+		settings.KeyLast: "role=leader", settings.KeySoak: "1h30m", settings.KeyHealthQuery: "min(up) > 0",
+		settings.KeyWindow:           "Mon-Fri 09:00-16:00 Europe/Berlin",
+		settings.KeyProgressDeadline: "2h", settings.KeyVerifyPeers: "false",
 	} {
 		zone = zone.Annotate(key, value)
 		want = append(want, path.Base(key)+"="+value)
 	}
 	for _, key := range []string{
-		group.KeyDecommissionURL, group.KeyAfterUpscaleURL, group.KeyBeforeRestartURL, group.KeyAfterRestartURL,
+		settings.KeyDecommissionURL, settings.KeyAfterUpscaleURL, settings.KeyBeforeRestartURL, settings.KeyAfterRestartURL,
 	} {
 		zone = zone.Annotate(key, "http://user:secret@pod:8080/hook?token=secret")
 		want = append(want, path.Base(key)+"=/hook")
 	}
-	zone = zone.Delayed("1d").Paced("12h").Preparing().Label(group.KeyNoDownscale, "true").Label(group.KeyNoDelete, "true")
+	zone = zone.Delayed("1d").Paced("12h").Preparing().Label(settings.KeyNoDownscale, "true").Label(settings.KeyNoDelete,
+		"true")
 	want = append(want, "rollout-delayed-downscale=1d", "min-time-between-zones-downscale=12h",
 		"prepare-downscale=true", "no-downscale=true", "no-delete=true")
 	require.ElementsMatch(t, want, st.Assess(st.Asks(1), zone).Zones[0].Rules)
@@ -227,10 +231,10 @@ func TestTheBoardsMetrics(t *testing.T) {
 	board, registry := &status.Board{}, prometheus.NewPedanticRegistry()
 	registry.MustRegister(board)
 	grouped := st.Snapshot(group.Reading{Err: errors.New("absent")},
-		gt.Zone("a", 2).Mirroring("db").MaxUnavailable("x").Annotate(group.KeyWriteBack, "x").Pod(0, gt.NotReady))
+		gt.Zone("a", 2).Mirroring("db").MaxUnavailable("x").Annotate(settings.KeyWriteBack, "x").Pod(0, gt.NotReady))
 	sameName := st.Snapshot(st.Asks(3), gt.Zone("db", 1).Solo().Mirroring("db"))
-	for _, s := range []status.Snapshot{grouped, sameName} {
-		board.Post(s, s.Explain(gt.Now))
+	for _, in := range []status.Input{grouped, sameName} {
+		board.Post(in, in.Explain(gt.Now))
 	}
 	require.Equal(t, []string{
 		`{namespace="prod",rollout_group="db",state="Blocked"} 1`,
@@ -241,7 +245,7 @@ func TestTheBoardsMetrics(t *testing.T) {
 	require.Len(t, gt.Series(t, registry, `echelon_zone_reason{namespace="prod",reason="InvalidSetting"`), 1,
 		"two mistakes make one series")
 
-	board.Remove(grouped.View.Key)
-	board.Remove(sameName.View.Key)
+	board.Remove(grouped.Snapshot.Key)
+	board.Remove(sameName.Snapshot.Key)
 	require.Empty(t, gt.Series(t, registry, "echelon_"))
 }

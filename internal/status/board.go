@@ -10,6 +10,8 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/panics"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Board holds the outcome of each group's last reconcile, and builds a report from them only on request.
@@ -20,18 +22,18 @@ type Board struct {
 }
 
 type boardEntry struct {
-	Snapshot
-	reasons []*group.Reason
+	Input
+	reasons []*reason.Reason
 }
 
 // Post replaces a group's entry.
-func (b *Board) Post(s Snapshot, reasons []*group.Reason) {
+func (b *Board) Post(in Input, reasons []*reason.Reason) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.entries == nil {
 		b.entries = map[group.Key]boardEntry{}
 	}
-	b.entries[s.View.Key] = boardEntry{s, reasons}
+	b.entries[in.Snapshot.Key] = boardEntry{in, reasons}
 }
 
 // Remove drops a group's entry.
@@ -95,8 +97,8 @@ func (*Board) Describe(descriptions chan<- *prometheus.Desc) {
 func (b *Board) Collect(metrics chan<- prometheus.Metric) {
 	for _, g := range b.Report(time.Now()).Groups {
 		name := g.Name
-		if g.Solo {
-			name = "statefulset/" + name // A group's label cannot hold a slash, so no series collides.
+		if g.Ungrouped {
+			name = workload.Object(name) // A group's label cannot hold a slash, so no series collides.
 		}
 		gauge := func(d *prometheus.Desc, value int, labels ...string) {
 			metrics <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value),

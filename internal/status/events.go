@@ -13,8 +13,10 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record/util"
 
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 const (
@@ -47,25 +49,25 @@ func NewEventWriter(ctx context.Context, api coreclient.EventsGetter, permission
 }
 
 // Emit queues an Event on a StatefulSet.
-func (w *EventWriter) Emit(set *group.Set, reason *group.Reason) {
+func (w *EventWriter) Emit(wl *workload.Workload, why *reason.Reason) {
 	now, kind := metav1.Now(), corev1.EventTypeNormal
-	if reason.Code.Warning() {
+	if why.Code.Warning() {
 		kind = corev1.EventTypeWarning
 	}
 	event := &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: util.GenerateEventName(set.Name, now.UnixNano())},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "apps/v1", Kind: "StatefulSet", Namespace: set.Namespace,
-			Name: set.Name, UID: set.UID},
-		Type: kind, Reason: string(reason.Code),
-		Message: strings.ToValidUTF8(reason.Message[:min(len(reason.Message), maxMessage)], ""),
+		ObjectMeta: metav1.ObjectMeta{Namespace: wl.Namespace, Name: util.GenerateEventName(wl.Name, now.UnixNano())},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "apps/v1", Kind: "StatefulSet", Namespace: wl.Namespace,
+			Name: wl.Name, UID: wl.UID},
+		Type: kind, Reason: string(why.Code),
+		Message: strings.ToValidUTF8(why.Message[:min(len(why.Message), maxMessage)], ""),
 		Source:  corev1.EventSource{Component: "echelon"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	queue, draining := w.queues[set.Namespace]
-	w.queues[set.Namespace] = append(queue[max(0, len(queue)-maxQueued+1):], event)
+	queue, draining := w.queues[wl.Namespace]
+	w.queues[wl.Namespace] = append(queue[max(0, len(queue)-maxQueued+1):], event)
 	if !draining {
-		go w.drain(set.Namespace)
+		go w.drain(wl.Namespace)
 	}
 }
 
@@ -101,7 +103,7 @@ func (w *EventWriter) drain(namespace string) {
 			if apierrors.IsForbidden(err) {
 				w.permissions.RecordDenied(permissionToEmit(namespace), "reasons appear in the log only")
 			} else {
-				kube.Sleep(w.ctx, group.Backoff(attempt, time.Minute), nil)
+				kube.Sleep(w.ctx, timing.Backoff(attempt, time.Minute), nil)
 			}
 		}
 	}

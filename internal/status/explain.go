@@ -6,87 +6,95 @@ import (
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // Problems returns what is wrong with a group's settings, budgets, ledgers, absent zones and probes.
-func Problems(v *budget.View) (reasons []*group.Reason) {
-	for _, z := range v.Zones {
+func Problems(snap *group.Snapshot) (reasons []*reason.Reason) {
+	for _, z := range snap.Zones {
 		for _, problem := range z.Problems {
 			reasons = append(reasons, problem.Reason(z.Name))
 		}
 	}
-	advise := func(code group.Code, object, message string) {
-		reason := group.NewReason(code, v.Zones[0].Name, object, "%s%s", object, message)
-		reason.Advisory = true
-		reasons = append(reasons, reason)
+	advise := func(code reason.Code, object, message string) {
+		why := reason.New(code, snap.Zones[0].Name, object, "%s%s", object, message)
+		why.Advisory = true
+		reasons = append(reasons, why)
 	}
-	for _, invalid := range v.Invalid {
-		advise(group.InvalidBudget, budget.Kind+" "+invalid.Name, " is invalid: "+invalid.Err.Error())
+	for _, invalid := range snap.Invalid {
+		advise(reason.InvalidBudget, zpdb.Kind+" "+invalid.Name, " is invalid: "+invalid.Err.Error())
 	}
-	for _, b := range v.Budgets {
+	for _, b := range snap.Budgets {
 		if len(b.Warnings) > 0 {
-			advise(group.InvalidSetting, b.String(), ": "+b.Warnings[0])
+			advise(reason.InvalidSetting, b.String(), ": "+b.Warnings[0])
 		}
 	}
-	if refusal := v.DenyIfLedgerUnusable(v.Zones[0].Name); refusal != nil {
+	if refusal := budget.DenyIfLedgerUnusable(snap, snap.Zones[0].Name); refusal != nil {
 		reasons = append(reasons, refusal)
 	}
-	return slices.Concat(reasons, v.Absences(), v.Liveness.Blocked)
+	return slices.Concat(reasons, ledgersync.Absences(snap), snap.Liveness.Blocked)
 }
 
 // Explain finds a group's reasons from outside the operator.
-func (s Snapshot) Explain(now time.Time) []*group.Reason {
-	v := *s.View
-	v.Prune(now)
-	s.View = &v
-	reasons := Problems(&v)
-	for _, step := range mirror.Plan(mirror.Input{View: &v, Readings: s.Readings, Now: now}) {
+func (in Input) Explain(now time.Time) []*reason.Reason {
+	snap := *in.Snapshot
+	ledgersync.Prune(&snap, now)
+	in.Snapshot = &snap
+	reasons := Problems(&snap)
+	for _, step := range mirror.Plan(mirror.Input{Snapshot: &snap, Readings: in.Readings, Now: now}) {
 		reasons = append(reasons, step.Reasons...)
 		if step.Replicas != step.Zone.Replicas {
-			reasons = append(reasons, group.NewReason(group.StepDue, step.Zone.Name, "spec.replicas",
+			reasons = append(reasons, reason.New(reason.StepDue, step.Zone.Name, "spec.replicas",
 				"%s is due to be scaled from %d to %d, as %s asks for %d",
 				step.Zone.Name, step.Zone.Replicas, step.Replicas, step.Target.Source, step.Target.Replicas))
 		}
 	}
-	plan := rollout.Next(rollout.Input{View: &v, Shrinking: mirror.Shrinking(&v.Group, s.Readings), Now: now})
+	plan := rollout.Next(rollout.Input{Snapshot: &snap, DownscaleTargets: mirror.DownscaleTargets(&snap, in.Readings),
+		Now: now})
 	reasons = append(reasons, plan.Reasons...)
 	if len(plan.Restart) > 0 {
 		z, first := plan.Restart[0].Zone, plan.Restart[0].Pod
-		reasons = append(reasons, group.NewReason(group.StepDue, z.Name, "pod/"+first.Name,
+		reasons = append(reasons, reason.New(reason.StepDue, z.Name, "pod/"+first.Name,
 			"a restart of %s for revision %s is due, starting with %s",
-			group.Count(len(plan.Restart), "pod"), z.UpdateRevision, first.Name))
+			display.Count(len(plan.Restart), "pod"), z.UpdateRevision, first.Name))
 	}
-	for _, note := range v.Ledger.Notes {
+	for _, note := range snap.Ledger.Notes {
 		// What the operator has found out replaces the planners' reasons for what it has yet to ask or try.
 		expired := note.Advisory && !note.Until.IsZero() && now.After(note.Until)
-		superseded := note.Code == group.NodeSilent && v.Liveness.Leased
-		if note.Private && !expired && !superseded && v.Zone(note.Zone) != nil {
-			reasons = append(slices.DeleteFunc(reasons, func(r *group.Reason) bool {
+		superseded := note.Code == reason.NodeSilent && snap.Liveness.Leased
+		if note.Private && !expired && !superseded && snap.Zone(note.Zone) != nil {
+			reasons = append(slices.DeleteFunc(reasons, func(r *reason.Reason) bool {
 				return r.Zone == note.Zone && (r.Code == note.Code || (r.Code.Provisional() && !note.Advisory))
 			}), new(note))
 		}
 	}
-	reasons, _ = s.Complete(reasons, v.Ledger.Notes, time.Time{}, now)
+	reasons, _ = in.Complete(reasons, snap.Ledger.Notes, time.Time{}, now)
 	return reasons
 }
 
 // Complete adds the reasons that no planner gives, and sets the start time of each reason. That time comes from the
 // cluster if possible, or else from an earlier note, or else it is defaultSince. Complete also returns the notes that
 // the next call needs.
-func (s Snapshot) Complete(
-	planned []*group.Reason, earlier []group.Reason, defaultSince, now time.Time,
-) (reasons []*group.Reason, notes []group.Reason) {
-	for _, r := range slices.Concat(planned, s.podsDown(planned, now), s.drain(now)) {
+func (in Input) Complete(
+	planned []*reason.Reason, earlier []reason.Reason, defaultSince, now time.Time,
+) (reasons []*reason.Reason, notes []reason.Reason) {
+	for _, r := range slices.Concat(planned, in.podsDown(planned, now), in.drain(now)) {
 		if slices.ContainsFunc(reasons, r.Same) {
 			continue
 		}
 		dated := *r
 		if r.Since.IsZero() {
 			dated.Since = defaultSince
-			if i := slices.IndexFunc(earlier, func(note group.Reason) bool { return note.Same(r) }); i >= 0 {
+			if i := slices.IndexFunc(earlier, func(note reason.Reason) bool { return note.Same(r) }); i >= 0 {
 				dated.Since = earlier[i].Since
 			}
 		}
@@ -95,32 +103,32 @@ func (s Snapshot) Complete(
 			notes = append(notes, dated)
 		}
 	}
-	if r, at := s.NextStall(reasons); r != nil && !now.Before(at) {
-		stall := group.NewReason(group.Stalled, r.Zone, r.Object, "no progress for over %s: %s",
-			group.FormatDuration(s.View.Zone(r.Zone).ProgressDeadline), r.Message)
-		stall.Since = s.blockedSince(r)
+	if r, at := in.NextStall(reasons); r != nil && !now.Before(at) {
+		stall := reason.New(reason.Stalled, r.Zone, r.Object, "no progress for over %s: %s",
+			display.Duration(in.Snapshot.Zone(r.Zone).ProgressDeadline), r.Message)
+		stall.Since = in.blockedSince(r)
 		reasons = append(reasons, stall)
 	}
 	return reasons, notes
 }
 
 // NextStall returns the reason that is first to make a rollout or a scale-up pass its progress deadline, and when.
-func (s Snapshot) NextStall(reasons []*group.Reason) (first *group.Reason, at time.Time) {
-	rolling := s.rolling()
+func (in Input) NextStall(reasons []*reason.Reason) (first *reason.Reason, at time.Time) {
+	rolling := in.rolling()
 	for _, r := range reasons {
-		z, since := s.View.Zone(r.Zone), s.blockedSince(r)
+		z, since := in.Snapshot.Zone(r.Zone), in.blockedSince(r)
 		if z == nil || since.IsZero() || r.Advisory || !r.Code.Stalls() {
 			continue
 		}
-		isAboutPod := func(c group.CatchUp) bool { return r.Object == "pod/"+c.Pod }
-		inProgress := rolling || r.Code.Gate() || scalingUp(z) || s.target(z).Replicas > z.Replicas
-		if r.Code == group.InvalidSetting {
-			inProgress = z.BlockingProblem(group.BlocksWaves|group.BlocksRollout) != nil &&
-				slices.ContainsFunc(s.View.Zones, outdated)
-		} else if r.Code == group.HookFailed && slices.ContainsFunc(s.View.Ledger.CatchUps, isAboutPod) {
+		isAboutPod := func(c ledger.CatchUp) bool { return r.Object == "pod/"+c.Pod }
+		inProgress := rolling || r.Code.Gate() || scalingUp(z) || in.target(z).Replicas > z.Replicas
+		if r.Code == reason.InvalidSetting {
+			inProgress = z.BlockingProblem(settings.BlocksWaves|settings.BlocksRollout) != nil &&
+				slices.ContainsFunc(in.Snapshot.Zones, outdated)
+		} else if r.Code == reason.HookFailed && slices.ContainsFunc(in.Snapshot.Ledger.CatchUps, isAboutPod) {
 			inProgress = true // The rollout is still at the AfterRestart gate, whose hook is now failing.
 		}
-		deadline := group.Latest(since, lastProgress(z)).Add(z.ProgressDeadline)
+		deadline := timing.Latest(since, lastProgress(z)).Add(z.ProgressDeadline)
 		if inProgress && (first == nil || deadline.Before(at)) {
 			first, at = r, deadline
 		}
@@ -132,9 +140,9 @@ func outdated(z *group.Zone) bool { return slices.ContainsFunc(z.WantedPods(), z
 
 // blockedSince returns when a reason began to block progress, or zero for a wait with a known end. A new pod that keeps
 // crashing has blocked the rollout since it was created, although it is Ready for a while each time.
-func (s Snapshot) blockedSince(r *group.Reason) time.Time {
+func (in Input) blockedSince(r *reason.Reason) time.Time {
 	name, isPod := strings.CutPrefix(r.Object, "pod/")
-	z, pod := s.View.Find(name)
+	z, pod := in.Snapshot.Find(name)
 	if isPod && pod != nil && pod.Flapping() && !z.Outdated(pod) && z.CurrentRevision != z.UpdateRevision &&
 		(!pod.Ready || r.Until.Equal(pod.Transition.Add(z.MinReady))) {
 		return pod.Created
@@ -150,48 +158,48 @@ func (s Snapshot) blockedSince(r *group.Reason) time.Time {
 func lastProgress(z *group.Zone) (last time.Time) {
 	for _, pod := range z.WantedPods() {
 		if !z.Outdated(pod) {
-			last = group.Latest(last, pod.Created)
+			last = timing.Latest(last, pod.Created)
 		}
 	}
 	return last
 }
 
 // podsDown names a pod of each zone that is not fully available, unless a planned reason already names it.
-func (s Snapshot) podsDown(planned []*group.Reason, now time.Time) (reasons []*group.Reason) {
-	availability := s.View.Availability(group.Eviction, now)
-	for _, z := range s.View.Counted() {
+func (in Input) podsDown(planned []*reason.Reason, now time.Time) (reasons []*reason.Reason) {
+	availability := budget.AvailabilityOf(in.Snapshot, ledger.Eviction, now)
+	for _, z := range in.Snapshot.Counted() {
 		outage := availability.Zone(z)
-		if outage.Count == 0 || (z.Deleting && z.Departure == "") || (z.AllReady() && outage.Cause == "") {
+		if outage.Count == 0 || (z.Deleting && z.Absence == "") || (z.AllReady() && outage.Cause == "") {
 			continue
 		}
-		if !slices.ContainsFunc(planned, func(r *group.Reason) bool { return r.Object == "pod/"+outage.Pod }) {
-			code := group.PodsNotReady
+		if !slices.ContainsFunc(planned, func(r *reason.Reason) bool { return r.Object == "pod/"+outage.Pod }) {
+			code := reason.PodsNotReady
 			// No planner waits for the last pods of a rollout, but if they fail, the new revision is still to blame.
-			if outage.Failing && z.Departure == "" && !s.View.Solo &&
+			if outage.Failing && z.Absence == "" && !in.Snapshot.Ungrouped &&
 				z.CurrentRevision != z.UpdateRevision && !z.Outdated(z.PodNamed(outage.Pod)) {
-				code = group.PodFailing
+				code = reason.PodFailing
 			}
-			reasons = append(reasons, outage.Reason(code, z.Name, z.Name+" has "+group.Count(outage.Count, "pod")+" down"))
+			reasons = append(reasons, outage.Reason(code, z.Name, z.Name+" has "+display.Count(outage.Count, "pod")+" down"))
 		}
 	}
 	return reasons
 }
 
-func (s Snapshot) drain(now time.Time) []*group.Reason {
-	drain := s.View.Ledger.Drain
-	z, pod := s.View.Find(drain.Pod)
+func (in Input) drain(now time.Time) []*reason.Reason {
+	drain := in.Snapshot.Ledger.Drain
+	z, pod := in.Snapshot.Find(drain.Pod)
 	if pod == nil || !now.Before(drain.Until) {
 		return nil
 	}
-	refusal := s.View.Evict(z, pod, now).Refusal
+	refusal := budget.Evict(in.Snapshot, z, pod, now).Refusal
 	if refusal == nil {
 		return nil
 	}
-	reason := group.NewReason(group.DrainWaiting, z.Name, refusal.Object, "the eviction of pod %s keeps being refused: %s",
+	why := reason.New(reason.DrainWaiting, z.Name, refusal.Object, "the eviction of pod %s keeps being refused: %s",
 		pod.Name, refusal.Message)
-	reason.Since, reason.Until = drain.Since, refusal.Until
+	why.Since, why.Until = drain.Since, refusal.Until
 	if refusal.Code.Warning() {
-		reason.Code = refusal.Code
+		why.Code = refusal.Code
 	}
-	return []*group.Reason{reason}
+	return []*reason.Reason{why}
 }

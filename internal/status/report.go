@@ -3,7 +3,8 @@ package status
 import (
 	"time"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
 )
 
 // Report is what the page, the CLI and the metrics show. Its JSON is a public format.
@@ -37,9 +38,9 @@ const (
 type Group struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	// Solo marks a StatefulSet without a rollout-group.
-	Solo  bool  `json:"solo,omitempty"`
-	State State `json:"state"`
+	// Ungrouped marks a StatefulSet without a rollout-group.
+	Ungrouped bool  `json:"solo,omitempty"`
+	State     State `json:"state"`
 	// Cause is the first reason's message, or else a summary.
 	Cause string `json:"cause"`
 	// Reasons has the most important reason first. A Settled group can have faults that block nothing.
@@ -49,9 +50,9 @@ type Group struct {
 	Zones    []Zone    `json:"zones"`
 	Budgets  []string  `json:"budgets,omitempty"`
 	// GuardsDeletes means that a budget applies to direct deletes of pods too.
-	GuardsDeletes bool            `json:"guardsDeletes,omitempty"`
-	Last          group.Operation `json:"lastOperation,omitzero"`
-	Promotion     group.Promotion `json:"lastPromotion,omitzero"`
+	GuardsDeletes bool             `json:"guardsDeletes,omitempty"`
+	Last          ledger.Operation `json:"lastOperation,omitzero"`
+	Promotion     ledger.Promotion `json:"lastPromotion,omitzero"`
 }
 
 // Quiet reports whether the group is Settled and has no reasons.
@@ -69,14 +70,14 @@ func (g Group) Totals() (ready, updated, replicas int) {
 
 // Reason is one wait or fault.
 type Reason struct {
-	Code    group.Code `json:"code"`
-	Fault   bool       `json:"fault,omitempty"`
-	Zone    string     `json:"zone"`
-	Object  string     `json:"object"`
-	Message string     `json:"message"`
-	Since   time.Time  `json:"since,omitzero"`
-	Until   time.Time  `json:"until,omitzero"`
-	Next    string     `json:"next"`
+	Code    reason.Code `json:"code"`
+	Fault   bool        `json:"fault,omitempty"`
+	Zone    string      `json:"zone"`
+	Object  string      `json:"object"`
+	Message string      `json:"message"`
+	Since   time.Time   `json:"since,omitzero"`
+	Until   time.Time   `json:"until,omitzero"`
+	Next    string      `json:"next"`
 	// Event is the latest Warning Event about the blocking pod. Only the CLI looks for one.
 	Event string `json:"event,omitempty"`
 }

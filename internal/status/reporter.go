@@ -7,7 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 const (
@@ -22,7 +26,7 @@ const (
 
 // Events records a reason as an Event on the StatefulSet. It must not block.
 type Events interface {
-	Emit(set *group.Set, reason *group.Reason)
+	Emit(w *workload.Workload, why *reason.Reason)
 }
 
 // Reporter announces each reason once, as a log line and an Event.
@@ -35,7 +39,7 @@ type Reporter struct {
 }
 
 type identity struct {
-	code         group.Code
+	code         reason.Code
 	zone, object string
 }
 
@@ -49,17 +53,17 @@ type announcement struct {
 }
 
 // dueAt returns when a reason should next be announced.
-func (a announcement) dueAt(reason *group.Reason) time.Time {
-	transient := reason.Code == group.ZoneRecovering || reason.Code == group.OtherZoneDown ||
-		reason.Code == group.StatusStale || reason.Code == group.ZoneAbsent
+func (a announcement) dueAt(why *reason.Reason) time.Time {
+	transient := why.Code == reason.ZoneRecovering || why.Code == reason.OtherZoneDown ||
+		why.Code == reason.StatusStale || why.Code == reason.ZoneAbsent
 	switch {
 	case a.at.IsZero() && !transient:
 		return a.since
-	case a.message == reason.Message:
+	case a.message == why.Message:
 		return a.at.Add(remindAfter)
-	case !a.at.IsZero() && !a.until.Equal(reason.Until):
+	case !a.at.IsZero() && !a.until.Equal(why.Until):
 		return a.since
-	case reason.Private && !a.at.IsZero():
+	case why.Private && !a.at.IsZero():
 		return a.at.Add(rewordAfter)
 	}
 	return a.since.Add(transientFor)
@@ -71,51 +75,51 @@ func NewReporter(log *slog.Logger, events Events) *Reporter {
 }
 
 // Announce reports a change that was made.
-func (r *Reporter) Announce(set *group.Set, reason *group.Reason) {
+func (r *Reporter) Announce(w *workload.Workload, why *reason.Reason) {
 	level := slog.LevelInfo
-	if reason.Code.Warning() {
+	if why.Code.Warning() {
 		level = slog.LevelWarn
 	}
-	attrs := []slog.Attr{slog.String("reason", string(reason.Code)), slog.String("namespace", set.Namespace),
-		slog.String("group", set.Key().Name), slog.String("statefulset", set.Name), slog.String("object", reason.Object)}
-	if !reason.Until.IsZero() {
-		attrs = append(attrs, slog.String("until", group.FormatTime(reason.Until)))
+	attrs := []slog.Attr{slog.String("reason", string(why.Code)), slog.String("namespace", w.Namespace),
+		slog.String("group", group.KeyOf(w).Name), slog.String("statefulset", w.Name), slog.String("object", why.Object)}
+	if !why.Until.IsZero() {
+		attrs = append(attrs, slog.String("until", display.Time(why.Until)))
 	}
-	r.log.LogAttrs(context.Background(), level, reason.Message, attrs...)
-	r.events.Emit(set, reason)
+	r.log.LogAttrs(context.Background(), level, why.Message, attrs...)
+	r.events.Emit(w, why)
 }
 
 // Report takes all the current reasons of a group, and announces the new ones. It returns when to call it again, or
 // zero. It does not announce a pod that is down but blocks nothing.
-func (r *Reporter) Report(g *group.Group, reasons []*group.Reason, now time.Time) (again time.Time) {
+func (r *Reporter) Report(snap *group.Snapshot, reasons []*reason.Reason, now time.Time) (again time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	before, after := r.active[g.Key], map[identity]announcement{}
-	for _, reason := range reasons {
-		id, z := identity{reason.Code, reason.Zone, reason.Object}, g.Zone(reason.Zone)
-		if z == nil && reason.Code == group.ZoneAbsent && len(g.Zones) > 0 {
-			z = g.Zones[0] // an Event needs an object that exists
+	before, after := r.active[snap.Key], map[identity]announcement{}
+	for _, why := range reasons {
+		id, z := identity{why.Code, why.Zone, why.Object}, snap.Zone(why.Zone)
+		if z == nil && why.Code == reason.ZoneAbsent && len(snap.Zones) > 0 {
+			z = snap.Zones[0] // an Event needs an object that exists
 		}
 		// The operator replica that finds that probes are blocked reports that itself.
 		_, repeated := after[id]
-		if repeated || z == nil || reason.Code == group.PodsNotReady || reason.Code == group.ProbesBlocked {
+		if repeated || z == nil || why.Code == reason.PodsNotReady || why.Code == reason.ProbesBlocked {
 			continue
 		}
 		last := before[id]
-		if last.next != reason.Message {
-			last.next, last.since = reason.Message, now
+		if last.next != why.Message {
+			last.next, last.since = why.Message, now
 		}
-		if due := last.dueAt(reason); now.Before(due) {
-			again = group.Earliest(again, due)
+		if due := last.dueAt(why); now.Before(due) {
+			again = timing.Earliest(again, due)
 		} else {
-			r.Announce(z.Set, reason)
-			last.message, last.until, last.at = reason.Message, reason.Until, now
+			r.Announce(z.Workload, why)
+			last.message, last.until, last.at = why.Message, why.Until, now
 		}
 		after[id] = last
 	}
-	r.active[g.Key] = after
+	r.active[snap.Key] = after
 	if len(after) == 0 {
-		delete(r.active, g.Key)
+		delete(r.active, snap.Key)
 	}
 	return again
 }

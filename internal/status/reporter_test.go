@@ -16,25 +16,26 @@ import (
 	fakecore "k8s.io/client-go/kubernetes/typed/core/v1/fake"
 	clienttesting "k8s.io/client-go/testing"
 
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/status"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 type emitted []string
 
-func (e *emitted) Emit(_ *group.Set, reason *group.Reason) { *e = append(*e, reason.Message) }
+func (e *emitted) Emit(_ *workload.Workload, why *reason.Reason) { *e = append(*e, why.Message) }
 
 func TestAReasonIsAnnouncedOnce(t *testing.T) {
 	var events emitted
-	reporter, g := status.NewReporter(slog.New(slog.DiscardHandler), &events), &gt.Given{gt.Zone("a", 1)}.View().Group
-	failed := func(text string) *group.Reason {
-		return group.NewReason(group.PrepareFailed, "a", "pod/a-0", "%s", text)
+	reporter, g := status.NewReporter(slog.New(slog.DiscardHandler), &events), gt.Given{gt.Zone("a", 1)}.Snapshot()
+	failed := func(text string) *reason.Reason {
+		return reason.New(reason.PrepareFailed, "a", "pod/a-0", "%s", text)
 	}
 	for _, step := range []struct {
 		at        time.Duration
-		reason    *group.Reason
+		reason    *reason.Reason
 		announced bool
 	}{
 		{0, failed("new"), true},
@@ -43,11 +44,11 @@ func TestAReasonIsAnnouncedOnce(t *testing.T) {
 		{time.Minute, failed("reworded"), true},
 		{61 * time.Second, failed("with another end").Ending(gt.In(time.Hour)), true},
 		{32 * time.Minute, failed("with another end").Ending(gt.In(time.Hour)), true},
-		{33 * time.Minute, group.NewReason(group.PodsNotReady, "a", "pod/a-0", "no news"), false},
+		{33 * time.Minute, reason.New(reason.PodsNotReady, "a", "pod/a-0", "no news"), false},
 		{33 * time.Minute, failed("with another end").Ending(gt.In(time.Hour)), true},
 	} {
 		events = nil
-		reporter.Report(g, []*group.Reason{step.reason, step.reason}, gt.In(step.at))
+		reporter.Report(g, []*reason.Reason{step.reason, step.reason}, gt.In(step.at))
 		if step.announced {
 			require.Equal(t, emitted{step.reason.Message}, events, step.at)
 		} else {
@@ -77,14 +78,14 @@ func TestEventsWaitForPermissionToCreateThem(t *testing.T) {
 		permissions := kube.NewPermissions((&fakeauthorization.FakeAuthorizationV1{Fake: api}).SelfSubjectAccessReviews(),
 			slog.New(slog.DiscardHandler))
 		writer := status.NewEventWriter(t.Context(), &fakecore.FakeCoreV1{Fake: api}, permissions)
-		set := gt.Zone("a", 1).Build().Set
-		writer.Emit(set, group.NewReason(group.PrepareFailed, "a", "", "x%s", strings.Repeat("é", 1000)))
-		writer.Emit(set, group.NewReason(group.ScaledUp, "a", "", "grown"))
+		w := gt.Zone("a", 1).Build().Workload
+		writer.Emit(w, reason.New(reason.PrepareFailed, "a", "", "x%s", strings.Repeat("é", 1000)))
+		writer.Emit(w, reason.New(reason.ScaledUp, "a", "", "grown"))
 
 		first, second := <-stored, <-stored
 		require.Equal(t, []string{corev1.EventTypeWarning, corev1.EventTypeNormal}, []string{first.Type, second.Type})
 		require.Equal(t, "x"+strings.Repeat("é", 511), first.Message)
-		require.Equal(t, set.UID, second.InvolvedObject.UID)
+		require.Equal(t, w.UID, second.InvolvedObject.UID)
 		require.Less(t, len(api.Actions()), 10, "a forbidden request is not repeated")
 	})
 }

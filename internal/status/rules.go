@@ -9,7 +9,9 @@ import (
 
 	"github.com/prometheus/common/model"
 
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // rules lists the settings that apply to a zone and differ from their defaults. Each is named by
@@ -17,52 +19,53 @@ import (
 func rules(z *group.Zone) (all []string) {
 	add := func(set bool, key string, value fmt.Stringer) {
 		if set {
-			all = append(all, path.Base(key)+"="+group.Truncate(value.String()))
+			all = append(all, path.Base(key)+"="+display.Truncate(value.String()))
 		}
 	}
 	count := func(key string, n *int) {
 		if n != nil {
-			add(true, key, group.Amount{Value: *n})
+			add(true, key, settings.Amount{Value: *n})
 		}
 	}
-	count(group.KeyForce, z.Force)
-	add(z.Share > 0, group.KeyShare, z.Share)
-	add(z.Ratio > 0, group.KeyRatio, z.Ratio)
-	count(group.KeyMinReplicas, z.Min)
-	count(group.KeyMaxReplicas, z.Max)
-	add(z.UpStep.Value > 0, group.KeyUpStep, z.UpStep)
-	add(z.DownStep.Value > 0, group.KeyDownStep, z.DownStep)
-	add(z.Owner != "", group.KeyOwner, text(z.Owner))
-	add(z.Delay > 0, group.KeyDelay, model.Duration(z.Delay))
-	add(z.ZonePause > 0, group.KeyZonePause, model.Duration(z.ZonePause))
-	add(z.Prepare, group.KeyPrepare, text("true"))
-	add(z.NoDownscale, group.KeyNoDownscale, text("true"))
-	add(group.Guards(z.Labels.Map()[group.KeyNoDelete]), group.KeyNoDelete, text("true"))
+	count(settings.KeyForce, z.Force)
+	add(z.Share > 0, settings.KeyShare, z.Share)
+	add(z.Ratio > 0, settings.KeyRatio, z.Ratio)
+	count(settings.KeyMinReplicas, z.Min)
+	count(settings.KeyMaxReplicas, z.Max)
+	add(z.UpStep.Value > 0, settings.KeyUpStep, z.UpStep)
+	add(z.DownStep.Value > 0, settings.KeyDownStep, z.DownStep)
+	add(z.Owner != "", settings.KeyOwner, text(z.Owner))
+	add(z.Delay > 0, settings.KeyDelay, model.Duration(z.Delay))
+	add(z.ZonePause > 0, settings.KeyZonePause, model.Duration(z.ZonePause))
+	add(z.Prepare, settings.KeyPrepare, text("true"))
+	add(z.NoDownscale, settings.KeyNoDownscale, text("true"))
+	add(settings.Guards(z.Labels.Map()[settings.KeyNoDelete]), settings.KeyNoDelete, text("true"))
 
-	add(z.SkipProbes, group.KeyVerifyPeers, text("false"))
+	add(z.SkipProbes, settings.KeyVerifyPeers, text("false"))
 
-	add(z.MaxUnavailable != group.Amount{Value: 1}, group.KeyMaxUnavailable, z.MaxUnavailable)
-	add(len(z.Batches) > 0, group.KeyBatches, batches(z.Batches))
-	add(z.Partition.Value > 0 && z.ProblemWith(group.KeyPartition) == nil, group.KeyPartition, z.Partition)
-	add(z.Order != 0, group.KeyOrder, group.Amount{Value: z.Order})
-	add(z.Last != nil, group.KeyLast, z.Last)
-	add(z.Soak > 0, group.KeySoak, model.Duration(z.Soak))
-	add(z.HealthQuery != "", group.KeyHealthQuery, text(strings.Join(strings.Fields(z.HealthQuery), " ")))
-	add(len(z.Windows) > 0, group.KeyWindow, z.Windows)
-	add(z.ProgressDeadline != defaults.ProgressDeadline, group.KeyProgressDeadline, model.Duration(z.ProgressDeadline))
+	add(z.MaxUnavailable != settings.Amount{Value: 1}, settings.KeyMaxUnavailable, z.MaxUnavailable)
+	add(len(z.Batches) > 0, settings.KeyBatches, batches(z.Batches))
+	add(z.RolloutPartition.Value > 0 && z.ProblemWith(settings.KeyPartition) == nil, settings.KeyPartition,
+		z.RolloutPartition)
+	add(z.Order != 0, settings.KeyOrder, settings.Amount{Value: z.Order})
+	add(z.Last != nil, settings.KeyLast, z.Last)
+	add(z.Soak > 0, settings.KeySoak, model.Duration(z.Soak))
+	add(z.HealthQuery != "", settings.KeyHealthQuery, text(strings.Join(strings.Fields(z.HealthQuery), " ")))
+	add(len(z.Windows) > 0, settings.KeyWindow, z.Windows)
+	add(z.ProgressDeadline != defaults.ProgressDeadline, settings.KeyProgressDeadline, model.Duration(z.ProgressDeadline))
 	for _, hook := range z.HookURLs() {
-		add(true, hook.Key, hookPath(hook.Value))
+		add(true, hook.Key, hookPath(hook.URL))
 	}
 	return all
 }
 
-var defaults = group.ParseSettings(nil, nil)
+var defaults = settings.Parse(nil, nil)
 
 type text string
 
 func (t text) String() string { return string(t) }
 
-func batches(sizes []group.Amount) text {
+func batches(sizes []settings.Amount) text {
 	texts := make([]string, len(sizes))
 	for i, size := range sizes {
 		texts[i] = size.String()

@@ -7,23 +7,23 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
 )
 
 func TestEveryCodeHasATroubleshootingEntry(t *testing.T) {
 	page, err := os.ReadFile("../../docs/troubleshooting.md")
 	require.NoError(t, err)
-	var entries []group.Code
+	var entries []reason.Code
 	section := ""
 	for _, match := range regexp.MustCompile(`(?m)^(###?) (\w+)\n\n[^#\s]`).FindAllStringSubmatch(string(page), -1) {
 		if match[1] == "##" {
 			section = match[2]
 			continue
 		}
-		code := group.Code(match[2])
+		code := reason.Code(match[2])
 		entries = append(entries, code)
 		require.Equal(t, code.Warning(), section == "Faults", "%s is under %s", code, section)
 		require.Equal(t, code.Next() == "", section == "Changes", "%s is under %s", code, section)
 	}
-	require.ElementsMatch(t, group.Codes(), entries)
+	require.ElementsMatch(t, reason.Codes(), entries)
 }

@@ -2,37 +2,34 @@ package webhook
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 
 	admissionv1 "k8s.io/api/admission/v1"
-	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/mirror"
 )
 
 // create keeps a StatefulSet that is created over existing pods from removing any of them.
 func (h *Webhooks) create(ctx context.Context, r *Request) *Response {
-	var sts appsv1.StatefulSet
-	if err := json.Unmarshal(r.Object.Raw, &sts); err != nil {
-		return deny(http.StatusBadRequest, "%s is not a StatefulSet: %s", describe(r), group.Printable(err.Error()))
+	w, podSelector, err := h.Workloads.Decode(r.Namespace, r.Object.Raw)
+	if err != nil {
+		return deny(http.StatusBadRequest, "%s is not a StatefulSet: %s", describe(r), display.Printable(err.Error()))
 	}
-	sts.Namespace = r.Namespace
-	set := group.SetOf(&sts)
-	selector, err := metav1.LabelSelectorAsSelector(sts.Spec.Selector)
+	selector, err := metav1.LabelSelectorAsSelector(podSelector)
 	// The API server itself refuses a selector that is absent or invalid. A StatefulSet with a generated name has no
 	// pods to adopt.
-	if err != nil || sts.Spec.Selector == nil || set.Name == "" || !set.ScaledOrGuarded() || !h.serves(r.Namespace) {
+	if err != nil || podSelector == nil || w.Name == "" || !w.ScaledOrGuarded() || !h.serves(r.Namespace) {
 		return allow()
 	}
-	ordinals, err := h.Cluster.Adoptable(ctx, r.Namespace, set.Name, selector.String())
+	ordinals, err := h.Cluster.Adoptable(ctx, r.Namespace, w.Name, selector.String())
 	if err == nil {
 		// A zone that adopts no pods is created whether or not the ledger can be read.
-		if ledgerErr := h.Guard.Reread(ctx, set.Key()); len(ordinals) > 0 {
+		if ledgerErr := h.Guard.Reread(ctx, group.KeyOf(w)); len(ordinals) > 0 {
 			err = ledgerErr
 		}
 	}
@@ -43,16 +40,16 @@ func (h *Webhooks) create(ctx context.Context, r *Request) *Response {
 		return deny(0, "creation of %s is not allowed: the pods that it would adopt cannot be checked now: %v; try again",
 			describe(r), err)
 	}
-	replicas, refusal := mirror.Adopt(set, ordinals, h.Guard.Peek(set.Key()))
+	replicas, refusal := mirror.Adopt(w, ordinals, h.Guard.Peek(group.KeyOf(w)))
 	switch {
 	case refusal != nil:
 		return deny(0, "creation of %s is not allowed: %v", describe(r), refusal)
-	case replicas == set.Replicas:
+	case replicas == w.Replicas:
 		return allow()
 	}
 	answer := allow(fmt.Sprintf("Echelon creates %s with %s in place of %d, "+
 		"so that it keeps the pods that it adopts; scale it down afterwards if you want fewer",
-		set.Name, group.Count(replicas, "replica"), set.Replicas))
+		w.Name, display.Count(replicas, "replica"), w.Replicas))
 	answer.Patch, answer.PatchType = fmt.Appendf(nil, "[%s]", setReplicas(replicas)), new(admissionv1.PatchTypeJSONPatch)
 	return answer
 }

@@ -7,7 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -40,10 +40,10 @@ func TestTheCreationOfAStatefulSetOverPods(t *testing.T) {
 		},
 		"a zone with prepare-downscale keeps its pods": {creation(t, one.Preparing()), three, nil, raisedTo("3")},
 		"a zone with no-downscale keeps its pods": {
-			creation(t, one.Label(group.KeyNoDownscale, "true")), three, nil, raisedTo("3"),
+			creation(t, one.Label(settings.KeyNoDownscale, "true")), three, nil, raisedTo("3"),
 		},
 		"a mistyped mirror keeps its pods": {
-			creation(t, mirroring.Annotate(group.KeyMirrorKind, "")), three, nil, raisedTo("3"),
+			creation(t, mirroring.Annotate(settings.KeyMirrorKind, "")), three, nil, raisedTo("3"),
 		},
 		"a dry run shows the count": {
 			with(creation(t, mirroring), dry), three, nil, raisedTo("3"),

@@ -8,13 +8,15 @@ import (
 	"net/http"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // scalable is what the downscale webhooks read from an object of any kind, or from its Scale.
@@ -22,14 +24,13 @@ type scalable struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
 		Replicas *int `json:"replicas"`
-		Ordinals struct {
-			Start int `json:"start"`
-		} `json:"ordinals"`
+		// Ordinals has only the start.
+		Ordinals workload.Ordinals `json:"ordinals"`
 	} `json:"spec"`
 }
 
 // shift is how far a write moves the first ordinal.
-func shift(old, next *scalable) int { return next.Spec.Ordinals.Start - old.Spec.Ordinals.Start }
+func shift(old, next *scalable) int { return old.Spec.Ordinals.ShiftTo(next.Spec.Ordinals) }
 
 // decrease is an update that removes pods, by lowering the replicas or by moving the first ordinal.
 type decrease struct {
@@ -43,8 +44,8 @@ func resourceOf(r *Request) schema.GroupVersionResource {
 	return schema.GroupVersionResource(r.Resource)
 }
 
-func isStatefulSet(r *Request) bool {
-	return resourceOf(r).GroupResource() == appsv1.Resource("statefulsets")
+func (h *Webhooks) isWorkload(r *Request) bool {
+	return resourceOf(r).GroupResource() == h.Workloads.Resource()
 }
 
 func onScale(r *Request) bool { return r.SubResource == "scale" }
@@ -59,7 +60,7 @@ func (h *Webhooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Resp
 		// A custom resource may use spec.replicas for something else.
 		if json.Unmarshal(r.OldObject.Raw, &struct {
 			Metadata *metav1.ObjectMeta `json:"metadata"`
-		}{&d.old.ObjectMeta}) != nil || isStatefulSet(r) || onScale(r) {
+		}{&d.old.ObjectMeta}) != nil || h.isWorkload(r) || onScale(r) {
 			return nil, allow("Echelon cannot read the replicas of this object, and has not checked them")
 		}
 	}
@@ -71,7 +72,7 @@ func (h *Webhooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Resp
 		var err error
 		from, to, err = h.Parents.Replicas(ctx, resourceOf(r), r.OldObject.Raw, r.Object.Raw)
 		switch {
-		case errors.Is(err, group.ErrForbidden):
+		case errors.Is(err, reason.ErrForbidden):
 			return nil, allow("Echelon has not checked the replicas of this object: " + err.Error())
 		case err != nil:
 			return nil, deny(0, "%s is guarded against downscales, and its replicas cannot be found: %v; try again",
@@ -85,8 +86,7 @@ func (h *Webhooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Resp
 	}
 	d.from, d.to = *from, *to
 	d.shift = shift(&d.old, &d.next)
-	removed := group.Span{End: d.from}.Without(group.Span{First: d.shift, End: d.shift + d.to})
-	if len(removed) == 0 && d.to >= d.from {
+	if !d.old.Spec.Ordinals.Resized(d.from).LosesPodsTo(d.next.Spec.Ordinals.Resized(d.to)) && d.to >= d.from {
 		return nil, allow()
 	}
 	return d, nil
@@ -94,18 +94,19 @@ func (h *Webhooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Resp
 
 // guarded reports whether an object's labels ask, or seem meant to ask, for a guard on downscales.
 func guarded(meta *metav1.ObjectMeta) bool {
-	s := group.ParseSettings(meta.Labels, meta.Annotations)
-	return s.NoDownscale || s.Prepare || s.BlockingProblem(group.BlocksDownscale) != nil
+	s := settings.Parse(meta.Labels, meta.Annotations)
+	return s.NoDownscale || s.Prepare || s.BlockingProblem(settings.BlocksDownscale) != nil
 }
 
 func describe(r *Request) string {
-	return group.Printable(r.Resource.Resource + " " + r.Namespace + "/" + r.Name)
+	return display.Printable(r.Resource.Resource + " " + r.Namespace + "/" + r.Name)
 }
 
 func (d *decrease) String() string {
 	text := fmt.Sprintf("downscale of %s from %d to %d replicas", describe(d.Request), d.from, d.to)
-	if start := d.old.Spec.Ordinals.Start; d.shift != 0 {
-		text += fmt.Sprintf(", with spec.ordinals.start moved from %d to %d,", start, start+d.shift)
+	if d.shift != 0 {
+		text += fmt.Sprintf(", with spec.ordinals.start moved from %d to %d,", d.old.Spec.Ordinals.Start,
+			d.next.Spec.Ordinals.Start)
 	}
 	return text
 }

@@ -13,7 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // deletedObject returns the object that a request deletes. If there is none to check, it returns the response
@@ -36,11 +39,11 @@ func noDelete(_ context.Context, r *Request) *Response {
 	if object == nil {
 		return answer
 	}
-	if value := object.Labels[group.KeyNoDelete]; group.Guards(value) {
-		name := group.Printable(r.Resource.Resource + " " + strings.TrimPrefix(object.Namespace+"/"+object.Name, "/"))
+	if value := object.Labels[settings.KeyNoDelete]; settings.Guards(value) {
+		name := display.Printable(r.Resource.Resource + " " + strings.TrimPrefix(object.Namespace+"/"+object.Name, "/"))
 		return deny(http.StatusForbidden, "deletion of %s is not allowed: the label %s=%s forbids it; "+
 			"remove the label to delete it or its namespace",
-			name, group.KeyNoDelete, group.Printable(value))
+			name, settings.KeyNoDelete, display.Printable(value))
 	}
 	return allow()
 }
@@ -50,7 +53,7 @@ func (h *Webhooks) guardDeletes(ctx context.Context, r *Request) *Response {
 	if pod == nil {
 		return answer
 	}
-	if r.Resource.Resource != "pods" || !group.CanBeInZone(pod) || isSystem(r.UserInfo) || !h.serves(r.Namespace) {
+	if r.Resource.Resource != "pods" || !workload.CanBeInZone(pod) || isSystem(r.UserInfo) || !h.serves(r.Namespace) {
 		return allow()
 	}
 	verdict := h.guardDelete(ctx, r, pod)
@@ -65,34 +68,34 @@ func (h *Webhooks) guardDeletes(ctx context.Context, r *Request) *Response {
 
 func (h *Webhooks) guardDelete(ctx context.Context, r *Request, pod *metav1.PartialObjectMetadata) budget.Verdict {
 	err := h.awaitCache(ctx)
-	name, _, _ := group.SplitPodName(pod.Name)
-	set, owner := h.Cluster.Set(r.Namespace, name), group.OwnerOf(pod)
-	if err == nil && (set == nil || set.UID != owner) {
-		set, err = h.Cluster.GetSet(ctx, r.Namespace, name)
+	name := workload.NameOf(pod.Name)
+	w, owner := h.Cluster.Workload(r.Namespace, name), workload.OwnerOf(pod)
+	if err == nil && (w == nil || w.UID != owner) {
+		w, err = h.Cluster.GetWorkload(ctx, r.Namespace, name)
 	}
 	switch {
 	case err != nil:
 		return budget.Unchecked(pod.Name, err)
 	case owner == "":
-		return h.guardOrphan(ctx, r, pod, set)
-	case set == nil || set.Deleting || set.UID != owner:
+		return h.guardOrphan(ctx, r, pod, w)
+	case w == nil || w.Deleting || w.UID != owner:
 		return budget.NotInScope // The pod is being deleted along with its StatefulSet.
 	}
-	return h.Guard.Delete(ctx, set.Key(), pod.Name, pod.UID, dryRun(r))
+	return h.Guard.Delete(ctx, group.KeyOf(w), pod.Name, pod.UID, dryRun(r))
 }
 
 // guardOrphan decides on the deletion of a pod without an owner, in a group that still counts the pod's zone. set is
 // the StatefulSet that the pod's name points to, or nil.
 func (h *Webhooks) guardOrphan(
-	ctx context.Context, r *Request, pod *metav1.PartialObjectMetadata, set *group.Set,
+	ctx context.Context, r *Request, pod *metav1.PartialObjectMetadata, w *workload.Workload,
 ) budget.Verdict {
-	labelled := &group.Pod{Namespace: r.Namespace, Name: pod.Name, Labels: group.LabelsOf(pod.Labels)}
+	labelled := &workload.Pod{Namespace: r.Namespace, Name: pod.Name, Labels: workload.LabelsOf(pod.Labels)}
 	switch {
-	case !h.Cluster.Budgets(r.Namespace).GuardsDelete(labelled, time.Now()):
+	case !budget.GuardsDelete(h.Cluster.Budgets(r.Namespace), labelled, time.Now()):
 		return budget.NotInScope
-	case set != nil && set.Selector.Selects(labelled.Labels):
+	case w != nil && w.Selector.Selects(labelled.Labels):
 		return budget.Unchecked(pod.Name, errors.New("its StatefulSet is being recreated"))
-	case set != nil:
+	case w != nil:
 		return budget.NotInScope // Someone has taken the pod out of its zone.
 	}
 	for _, key := range h.Cluster.Selected(labelled) {

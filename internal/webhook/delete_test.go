@@ -7,14 +7,14 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 func TestNoDelete(t *testing.T) {
 	of := func(z gt.ZoneBuilder) *Request { return deletion(t, "statefulsets", z.StatefulSet()) }
-	protected := plain.Label(group.KeyNoDelete, "true")
+	protected := plain.Label(settings.KeyNoDelete, "true")
 	for name, tc := range map[string]struct {
 		request *Request
 		want    string
@@ -22,19 +22,20 @@ func TestNoDelete(t *testing.T) {
 		"an object with the label cannot be deleted": {
 			of(protected), "^denied 403: deletion of statefulsets prod/a .*remove the label to delete it or its namespace",
 		},
-		"an object with the label in capitals cannot be deleted": {of(plain.Label(group.KeyNoDelete, "TRUE")), "^denied 403"},
-		"an object without the label can be deleted":             {of(plain), allowed},
-		"an object with the label set to false can be deleted":   {of(plain.Label(group.KeyNoDelete, "false")), allowed},
-		"a deletion that has begun can finish":                   {of(protected.Deleting()), allowed},
-		"an operation other than DELETE gets a warning":          {update(t, protected, 2), "^allowed: .*correct its rules"},
-		"a review without the object fails":                      {&Request{Operation: "DELETE"}, "^denied 400"},
+		"an object with the label in capitals cannot be deleted": {of(plain.Label(settings.KeyNoDelete, "TRUE")),
+			"^denied 403"},
+		"an object without the label can be deleted":           {of(plain), allowed},
+		"an object with the label set to false can be deleted": {of(plain.Label(settings.KeyNoDelete, "false")), allowed},
+		"a deletion that has begun can finish":                 {of(protected.Deleting()), allowed},
+		"an operation other than DELETE gets a warning":        {update(t, protected, 2), "^allowed: .*correct its rules"},
+		"a review without the object fails":                    {&Request{Operation: "DELETE"}, "^denied 400"},
 	} {
 		require.Regexp(t, tc.want, newFixture(nil).ask(t, "no-delete", tc.request), name)
 	}
 }
 
 func TestGuardedDeletes(t *testing.T) {
-	guarding := gt.Given{gt.ZoneBudget(1), gt.Edit(func(v *budget.View) { v.Budgets[0].GuardsDeletes = true })}
+	guarding := gt.Given{gt.ZoneBudget(1), gt.Edit(func(snap *group.Snapshot) { snap.Budgets[0].GuardsDeletes = true })}
 	down := gt.Given{plain, other.Missing(0), guarding}
 	by := func(user string, groups ...string) *Request {
 		return with(deletion(t, "pods", plain.PodObject(0)), func(r *Request) {
@@ -61,7 +62,8 @@ func TestGuardedDeletes(t *testing.T) {
 			down, by("system:serviceaccount:prod:reaper"), "^denied 429", 0,
 		},
 		"a delete is denied if reading the budgets fails": {
-			gt.Given{plain, other, gt.Edit(func(v *budget.View) { v.BudgetsErr = gt.ErrBroken })}, by("admin"), "^denied 429", 0,
+			gt.Given{plain, other, gt.Edit(func(snap *group.Snapshot) { snap.BudgetsErr = gt.ErrBroken })}, by("admin"),
+			"^denied 429", 0,
 		},
 		"a delete gets a warning if reading the budgets is forbidden": {
 			gt.Given{plain, other, gt.BudgetsForbidden}, by("admin"), "^allowed: .*has not checked", 0,

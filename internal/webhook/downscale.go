@@ -2,17 +2,18 @@ package webhook
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 func (h *Webhooks) noDownscale(ctx context.Context, r *Request) *Response {
@@ -28,7 +29,7 @@ func (h *Webhooks) noDownscale(ctx context.Context, r *Request) *Response {
 		}
 		meta = &parent.ObjectMeta
 	}
-	if refusal := budget.DenyIfProtected(r.Name, new(group.ParseSettings(meta.Labels, meta.Annotations))); refusal != nil {
+	if refusal := budget.DenyIfProtected(r.Name, new(settings.Parse(meta.Labels, meta.Annotations))); refusal != nil {
 		return d.deny("%v", refusal)
 	}
 	return allow()
@@ -38,13 +39,13 @@ func (h *Webhooks) noDownscale(ctx context.Context, r *Request) *Response {
 func (d *decrease) unreadable(err error) *Response {
 	if apierrors.IsForbidden(err) {
 		return allow("Echelon has not checked this downscale; grant it get on " +
-			group.Printable(resourceOf(d.Request).GroupResource().String()))
+			display.Printable(resourceOf(d.Request).GroupResource().String()))
 	}
 	return d.deny("its labels cannot be read: %v; try again", err)
 }
 
 func (h *Webhooks) prepareDownscale(ctx context.Context, r *Request) *Response {
-	if !isStatefulSet(r) {
+	if !h.isWorkload(r) {
 		return allow("Echelon prepares only the pods of apps/v1 StatefulSets, and has not checked this object")
 	}
 	if r.Operation == "CREATE" && r.SubResource == "" {
@@ -66,11 +67,11 @@ func (h *Webhooks) prepare(ctx context.Context, r *Request) *Response {
 	if d == nil {
 		return answer
 	}
-	old, answer := h.setBeforeUpdate(ctx, d)
+	old, answer := h.workloadBeforeUpdate(ctx, d)
 	switch {
 	case answer != nil:
 		return answer
-	case !old.Prepare && old.ProblemWith(group.KeyPrepare) == nil:
+	case !old.Prepare && old.ProblemWith(settings.KeyPrepare) == nil:
 		return allow()
 	case !h.serves(r.Namespace):
 		return d.deny("this operator could not undo the pods' preparation; add the namespace to its -kubernetes.namespace")
@@ -79,11 +80,11 @@ func (h *Webhooks) prepare(ctx context.Context, r *Request) *Response {
 	}
 	err := h.awaitCache(ctx)
 	if err == nil {
-		_, err = h.Guard.Downscale(ctx, guard.Downscale{
-			Key: old.Key(), Zone: r.Name, UID: d.old.UID, From: d.from,
-			Shrink: budget.Shrink{To: max(d.to, 0), Shift: d.shift},
-			DryRun: dryRun(r) || d.to < 0 || d.next.Spec.Ordinals.Start < 0,
-			Check: func(_ *budget.View, live *group.Zone, _ []int, _ time.Time) *group.Reason {
+		_, err = h.Guard.Downscale(ctx, guard.DownscaleRequest{
+			Key: group.KeyOf(old), Zone: r.Name, UID: d.old.UID, From: d.from,
+			Downscale: budget.Downscale{To: max(d.to, 0), Shift: d.shift},
+			DryRun:    dryRun(r) || d.to < 0 || d.next.Spec.Ordinals.Start < 0,
+			Check: func(_ *group.Snapshot, live *group.Zone, _ []int, _ time.Time) *reason.Reason {
 				if !live.SameSpec(old) {
 					return guard.Changed(r.Name)
 				}
@@ -91,8 +92,8 @@ func (h *Webhooks) prepare(ctx context.Context, r *Request) *Response {
 			},
 		})
 	}
-	switch refusal, refused := errors.AsType[*group.Reason](err); {
-	case refused && refusal.Code == group.ObjectChanged:
+	switch refusal, refused := errors.AsType[*reason.Reason](err); {
+	case refused && refusal.Code == reason.ObjectChanged:
 		return d.conflict()
 	case refused:
 		return d.deny("%s", refusal.Advice())
@@ -102,10 +103,11 @@ func (h *Webhooks) prepare(ctx context.Context, r *Request) *Response {
 	return allow()
 }
 
-// setBeforeUpdate returns the StatefulSet as it is before the update. If that fails, it returns the response instead.
-func (h *Webhooks) setBeforeUpdate(ctx context.Context, d *decrease) (*group.Set, *Response) {
+// workloadBeforeUpdate returns the StatefulSet as it is before the update. If that fails, it returns the response
+// instead.
+func (h *Webhooks) workloadBeforeUpdate(ctx context.Context, d *decrease) (*workload.Workload, *Response) {
 	if onScale(d.Request) {
-		live, err := h.Cluster.GetSet(ctx, d.Namespace, d.Name)
+		live, err := h.Cluster.GetWorkload(ctx, d.Namespace, d.Name)
 		if err == nil && live == nil {
 			err = errors.New("it does not exist")
 		}
@@ -114,19 +116,10 @@ func (h *Webhooks) setBeforeUpdate(ctx context.Context, d *decrease) (*group.Set
 		}
 		return live, nil
 	}
-	old, oldErr := decodeSet(d.Request, d.OldObject)
-	_, nextErr := decodeSet(d.Request, d.Object)
+	old, _, oldErr := h.Workloads.Decode(d.Namespace, d.OldObject.Raw)
+	_, _, nextErr := h.Workloads.Decode(d.Namespace, d.Object.Raw)
 	if err := errors.Join(oldErr, nextErr); err != nil {
-		return nil, d.deny("it is not a StatefulSet: %s", group.Printable(err.Error()))
+		return nil, d.deny("it is not a StatefulSet: %s", display.Printable(err.Error()))
 	}
 	return old, nil
-}
-
-func decodeSet(r *Request, object runtime.RawExtension) (*group.Set, error) {
-	var sts appsv1.StatefulSet
-	if err := json.Unmarshal(object.Raw, &sts); err != nil {
-		return nil, err
-	}
-	sts.Namespace = r.Namespace
-	return group.SetOf(&sts), nil
 }

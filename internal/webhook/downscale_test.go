@@ -10,12 +10,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
 var (
-	noDownscaleZone = plain.Label(group.KeyNoDownscale, "true")
+	noDownscaleZone = plain.Label(settings.KeyNoDownscale, "true")
 	errForbidden    = apierrors.NewForbidden(appsv1.Resource("statefulsets"), "a", errors.New("no"))
 )
 
@@ -35,7 +39,7 @@ func TestNoDownscale(t *testing.T) {
 			change(t, "a", noDownscaleZone.StatefulSet(), plain.Resized(2).StatefulSet()), nil, denied,
 		},
 		"a decrease is denied if the label is in capitals": {
-			update(t, plain.Label(group.KeyNoDownscale, "True"), 2), nil, denied + ".*lower case",
+			update(t, plain.Label(settings.KeyNoDownscale, "True"), 2), nil, denied + ".*lower case",
 		},
 		"a decrease to zero through /scale is denied": {scale(t, "a", 3, 0), nil, denied},
 		"a decrease of a Deployment is denied": {
@@ -108,7 +112,7 @@ func TestAMoveOfTheFirstOrdinalPreparesThePodsThatItRemoves(t *testing.T) {
 			fx := newFixture(gt.Given{zone})
 			require.Regexp(t, allowed, fx.ask(t, "prepare-downscale", moved(t, zone, tc.start, tc.replicas)))
 			require.Equal(t, tc.want, fx.calls)
-			require.Zero(t, fx.Guard.Peek(fx.view.Key).PreparedWithoutIntent(fx.view.Zones[0]),
+			require.Zero(t, budget.PreparedWithoutIntent(fx.Guard.Peek(fx.view.Key), fx.view.Zones[0]),
 				"no preparation is cancelled while the write may still be stored")
 		})
 	}
@@ -130,7 +134,7 @@ func TestAPodThatCannotBePreparedDeniesTheDownscaleAndItsPreparationIsUndoneLate
 func TestReviewsThatPrepareNoPod(t *testing.T) {
 	to2 := func() *Request { return update(t, guardedZone, 2) }
 	stale := guardedZone.Resized(2).Edit(func(fx *appsv1.StatefulSet) { fx.ResourceVersion = "0" })
-	pathless := guardedZone.Annotate(group.KeyPreparePath, "")
+	pathless := guardedZone.Annotate(settings.KeyPreparePath, "")
 	for name, tc := range map[string]struct {
 		given   gt.Given
 		request *Request
@@ -170,7 +174,7 @@ func TestReviewsThatPrepareNoPod(t *testing.T) {
 		},
 		"an old object of another size": {gt.Given{guardedZone.Resized(5)}, to2(), "^denied 409"},
 		"an old object with another preparation port": {
-			gt.Given{guardedZone}, update(t, guardedZone.Annotate(group.KeyPreparePort, "9"), 2), "^denied 409",
+			gt.Given{guardedZone}, update(t, guardedZone.Annotate(settings.KeyPreparePort, "9"), 2), "^denied 409",
 		},
 		"an old object of a StatefulSet that was since recreated": {gt.Given{guardedZone.Recreated()}, to2(), "^denied 409"},
 		"a Scale of another size": {
@@ -202,12 +206,12 @@ func TestWritesOfReplicasThatEchelonOwns(t *testing.T) {
 	mirroring := plain.Mirroring("fleet")
 	delayed := mirroring.Delayed("1h")
 	runaway := delayed.Resized(9)
-	own := func(r *Request) { r.Options = raw(t, metav1.UpdateOptions{FieldManager: group.FieldManager}) }
-	intended := gt.Recorded("a", func(r *group.Record) {
-		r.Intents = []group.Intent{{UID: plain.StatefulSet().UID, Generation: 1, From: 3, To: 2, At: time.Now()}}
+	own := func(r *Request) { r.Options = raw(t, metav1.UpdateOptions{FieldManager: workload.FieldManager}) }
+	intended := gt.Recorded("a", func(r *ledger.Record) {
+		r.Intents = []ledger.Intent{{UID: plain.StatefulSet().UID, Generation: 1, From: 3, To: 2, At: time.Now()}}
 	})
-	mistyped, warning := mirroring.Annotate(group.KeyMirrorKind, ""), mirroring.Annotate(group.KeyOwner, "warn")
-	stripped := plain.RecordedIn(gt.Group, group.Progress{Sequence: 1, Decommission: "a-2"})
+	mistyped, warning := mirroring.Annotate(settings.KeyMirrorKind, ""), mirroring.Annotate(settings.KeyOwner, "warn")
+	stripped := plain.RecordedIn(gt.Group, workload.Progress{Sequence: 1, Decommission: "a-2"})
 	const keptInPlace = `^patched \[{"op":"add","path":"/spec/replicas","value":3},` +
 		`{"op":"add","path":"/spec/ordinals","value":{"start":5}}\]`
 	const kept = `^patched \[{"op":"add","path":"/spec/replicas","value":3}\]: Echelon keeps a at 3 replicas`

@@ -11,7 +11,11 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 func (h *Webhooks) podEviction(ctx context.Context, r *Request) *Response {
@@ -34,11 +38,11 @@ func (h *Webhooks) answer(action, namespace, pod string, verdict budget.Verdict)
 	switch {
 	case verdict.Refusal != nil:
 		return deny(verdict.Status, "%s of pod %s is not allowed: %s",
-			action, group.Printable(namespace+"/"+pod), verdict.Refusal.Advice())
+			action, display.Printable(namespace+"/"+pod), verdict.Refusal.Advice())
 	case verdict.Label == budget.NotRunning.Label:
 		return allow("the pod is not running, so no zone-aware budget applies")
 	case verdict == budget.NotInZone:
-		return allow("a " + budget.Kind + " selects this pod, but applies only to the pods of StatefulSets")
+		return allow("a " + zpdb.Kind + " selects this pod, but applies only to the pods of StatefulSets")
 	case !h.serves(namespace):
 		return allow("Echelon does not serve this namespace, and has checked no budget")
 	}
@@ -52,9 +56,9 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 	if err := h.awaitCache(ctx); err != nil {
 		return budget.Unchecked(name, err)
 	}
-	setName, _, _ := group.SplitPodName(name)
-	pod, set := h.Cluster.Pod(namespace, name), h.Cluster.Set(namespace, setName)
-	if pod == nil || set == nil || set.UID != pod.Owner {
+	setName := workload.NameOf(name)
+	pod, w := h.Cluster.Pod(namespace, name), h.Cluster.Workload(namespace, setName)
+	if pod == nil || w == nil || w.UID != pod.Owner {
 		budgets := h.Cluster.Budgets(namespace)
 		if len(budgets.Budgets) == 0 && budgets.BudgetsErr == nil {
 			return budget.NotInScope
@@ -62,21 +66,21 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 		var err error
 		pod, err = h.Cluster.GetPod(ctx, namespace, name)
 		if pod != nil && pod.Owner != "" {
-			set, err = h.Cluster.GetSet(ctx, namespace, setName)
+			w, err = h.Cluster.GetWorkload(ctx, namespace, setName)
 		}
 		switch {
 		case err != nil:
 			return budget.Unchecked(name, err)
 		case pod == nil:
 			return budget.Absent
-		case set == nil || set.UID != pod.Owner:
-			return budgets.Evict(nil, pod, time.Now())
+		case w == nil || w.UID != pod.Owner:
+			return budget.Evict(budgets, nil, pod, time.Now())
 		}
 	}
-	verdict := h.Guard.Evict(ctx, set.Key(), name, dry)
+	verdict := h.Guard.Evict(ctx, group.KeyOf(w), name, dry)
 	if verdict.Refusal != nil && !dry {
-		if since, due := h.drains.refused(set.Key(), name, time.Now()); due {
-			if err := h.Guard.NoteDrain(ctx, set.Key(), name, since); err != nil {
+		if since, due := h.drains.refused(group.KeyOf(w), name, time.Now()); due {
+			if err := h.Guard.NoteDrain(ctx, group.KeyOf(w), name, since); err != nil {
 				h.Log.Debug("a blocked drain could not be noted in the ledger", "namespace", namespace, "pod", name, "err", err)
 			}
 		}
@@ -106,7 +110,7 @@ const minDrainDuration = 4 * time.Second
 func (d *drainDetector) refused(key group.Key, pod string, now time.Time) (since time.Time, due bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	expired := func(last time.Time) bool { return now.Sub(last) > group.ClaimLifetime }
+	expired := func(last time.Time) bool { return now.Sub(last) > ledger.ClaimLifetime }
 	if d.waiting == nil {
 		d.waiting, d.noted = map[podID]drain{}, map[group.Key]time.Time{}
 	}

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -116,7 +117,7 @@ func TestOnlyAnEvictionThatIsRetriedCountsAsADrain(t *testing.T) {
 // jobs is a cluster in which every pod that the cache lacks is a Job's.
 type jobs struct{ *fixture }
 
-func (jobs) GetPod(context.Context, string, string) (*group.Pod, error) {
+func (jobs) GetPod(context.Context, string, string) (*workload.Pod, error) {
 	return gt.Zone("backup", 1).Pod(0, gt.OfAJob).Build().Pod(0), nil
 }
 

@@ -16,12 +16,15 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/workload/statefulset"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -33,7 +36,7 @@ var (
 // fixture is the webhooks in front of one group that never changes, with ledgers in memory.
 type fixture struct {
 	*Webhooks
-	view     *budget.View
+	view     *group.Snapshot
 	registry *prometheus.Registry
 	// readErr fails every read that bypasses the cache, and refusing names a pod that cannot be prepared.
 	readErr  error
@@ -47,33 +50,34 @@ type fixture struct {
 }
 
 func newFixture(given gt.Given) *fixture {
-	fx, synced := &fixture{view: given.View(), registry: prometheus.NewRegistry()}, make(chan struct{})
+	fx, synced := &fixture{view: given.Snapshot(), registry: prometheus.NewRegistry()}, make(chan struct{})
 	close(synced)
-	ledgers := ledger.NewStore(nil, noConfigMaps{}, true)
-	stored := ledger.Copy{ID: ledger.OfGroup(fx.view.Key)}
+	ledgers := ledgerstore.NewStore(nil, noConfigMaps{}, true)
+	stored := ledgerstore.Copy{ID: ledgerstore.OfGroup(fx.view.Key)}
 	if err := ledgers.Swap(context.Background(), stored, fx.view.Ledger); err != nil {
 		panic(err)
 	}
 	fx.Webhooks = &Webhooks{
-		Cluster: fx, Parents: fx, References: fx, Metrics: NewMetrics(fx.registry),
+		Cluster: fx, Workloads: statefulset.Adapter{}, Parents: fx, References: fx, Metrics: NewMetrics(fx.registry),
 		Log: quiet, Namespaces: []string{gt.Namespace}, Synced: synced,
 		Guard: &guard.Guard{Cluster: fx, Ledgers: ledgers, Pods: fx, Changed: func(group.Key) {}},
 	}
 	return fx
 }
 
-type noConfigMaps struct{ ledger.Permissions }
+type noConfigMaps struct{ ledgerstore.Permissions }
 
 func (noConfigMaps) Missing(context.Context, kube.Permission) bool { return true }
 
-func (fx *fixture) View(group.Key, ...group.Member) *budget.View { return new(*fx.view) }
-func (fx *fixture) Budgets(string) *budget.View                  { return fx.view }
+func (fx *fixture) Snapshot(group.Key, ...ledger.Member) *group.Snapshot { return new(*fx.view) }
 
-func (fx *fixture) Live(context.Context, group.Key, ...group.Member) (*budget.View, error) {
+func (fx *fixture) Budgets(string) *group.Snapshot { return fx.view }
+
+func (fx *fixture) Live(context.Context, group.Key, ...ledger.Member) (*group.Snapshot, error) {
 	return new(*fx.view), fx.readErr
 }
 
-func (fx *fixture) Selected(pod *group.Pod) []group.Key {
+func (fx *fixture) Selected(pod *workload.Pod) []group.Key {
 	if len(fx.view.Covering(pod)) == 0 {
 		return nil
 	}
@@ -84,27 +88,27 @@ func (fx *fixture) Adoptable(context.Context, string, string, string) ([]int, er
 	return fx.adoptable, fx.readErr
 }
 
-func (fx *fixture) Set(_, name string) *group.Set {
+func (fx *fixture) Workload(_, name string) *workload.Workload {
 	if z := fx.view.Zone(name); z != nil {
-		return z.Set
+		return z.Workload
 	}
 	return nil
 }
 
-func (fx *fixture) Pod(_, name string) *group.Pod {
+func (fx *fixture) Pod(_, name string) *workload.Pod {
 	_, pod := fx.view.Find(name)
 	return pod
 }
 
-func (fx *fixture) GetSet(_ context.Context, namespace, name string) (*group.Set, error) {
-	return fx.Set(namespace, name), fx.readErr
+func (fx *fixture) GetWorkload(_ context.Context, namespace, name string) (*workload.Workload, error) {
+	return fx.Workload(namespace, name), fx.readErr
 }
 
-func (fx *fixture) GetPod(_ context.Context, namespace, name string) (*group.Pod, error) {
+func (fx *fixture) GetPod(_ context.Context, namespace, name string) (*workload.Pod, error) {
 	return fx.Pod(namespace, name), fx.readErr
 }
 
-func (fx *fixture) Confirm(context.Context, string, group.Ref) group.Reading { return fx.reading }
+func (fx *fixture) Confirm(context.Context, string, settings.Ref) group.Reading { return fx.reading }
 
 // Replicas treats every kind as built in, so that the scale layer needs no CRD.
 func (*fixture) Replicas(
@@ -119,16 +123,16 @@ func (fx *fixture) Parent(
 	return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Labels: fx.view.Zones[0].Labels.Map()}}, fx.readErr
 }
 
-func (fx *fixture) Prepare(_ context.Context, set *group.Set, ordinal int, _ string) error {
-	fx.note("POST " + set.PodName(ordinal))
-	if set.PodName(ordinal) == fx.refusing {
+func (fx *fixture) Prepare(_ context.Context, w *workload.Workload, ordinal int, _ string) error {
+	fx.note("POST " + w.PodName(ordinal))
+	if w.PodName(ordinal) == fx.refusing {
 		return gt.ErrBroken
 	}
 	return nil
 }
 
-func (fx *fixture) Cancel(_ context.Context, set *group.Set, ordinal int, _ string) error {
-	fx.note("DELETE " + set.PodName(ordinal))
+func (fx *fixture) Cancel(_ context.Context, w *workload.Workload, ordinal int, _ string) error {
+	fx.note("DELETE " + w.PodName(ordinal))
 	return nil
 }
 
@@ -139,7 +143,7 @@ func (fx *fixture) note(call string) {
 	slices.Sort(fx.calls)
 }
 
-func (fx *fixture) ledger() group.Ledger { return fx.Guard.Peek(fx.view.Key).Ledger }
+func (fx *fixture) ledger() ledger.Ledger { return fx.Guard.Peek(fx.view.Key).Ledger }
 
 // ask returns an answer like "allowed", "allowed: <warnings>" or "denied 429: <message>".
 func (fx *fixture) ask(t *testing.T, route string, r *Request) string {
@@ -205,7 +209,8 @@ func with(r *Request, edit func(*Request)) *Request {
 	return r
 }
 
-func dry(r *Request)       { r.DryRun = new(true) }
+func dry(r *Request) { r.DryRun = new(true) }
+
 func elsewhere(r *Request) { r.Namespace = "test" }
 
 // moved returns a request that writes both the first ordinal and the replicas.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/ledgersync"
 	ct "echelon.dev/echelon/test/clustertest"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -31,7 +31,7 @@ func afterOrphaning(t *testing.T) (*fixture, *ct.Cluster) {
 	fx.Cluster, fx.Guard.Cluster, fx.Guard.Ledgers = withoutAdoption{c}, c, c.NewStore()
 	_, err := fx.Guard.Transact(t.Context(), guard.Transaction{
 		Key:    fx.view.Key,
-		Decide: func(*budget.View, time.Time) error { return nil },
+		Decide: func(*group.Snapshot, time.Time) error { return nil },
 	})
 	require.NoError(t, err)
 	c.Delete(orphans)
@@ -57,7 +57,9 @@ func TestADeleteOfAnOrphanWaitsForOtherZonesUntilItsZoneIsForgotten(t *testing.T
 	require.Regexp(t, "^denied 429: .*pod b-1 is missing", fx.deleteOrphan(t, 0))
 
 	require.NoError(t,
-		fx.Guard.Amend(t.Context(), fx.view.Key, func(v *budget.View) { require.True(t, v.ForgetZone("a")) }))
+		fx.Guard.Amend(t.Context(), fx.view.Key, func(snap *group.Snapshot) {
+			require.True(t, ledgersync.ForgetZone(snap, "a"))
+		}))
 	require.Regexp(t, allowed, fx.deleteOrphan(t, 0))
 }
 

@@ -15,7 +15,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 )
 
 // MaxReview is the size limit of a review. It has room for two objects of the 3 MiB that the API server accepts, and
@@ -73,7 +73,7 @@ func Handler(decide Decide, timeout time.Duration) http.Handler {
 func readReview(w http.ResponseWriter, r *http.Request) (*admissionv1.AdmissionReview, int, error) {
 	if media := r.Header.Get("Content-Type"); media != "application/json" {
 		return nil, http.StatusBadRequest,
-			fmt.Errorf("the Content-Type is %q; send an AdmissionReview as exactly application/json", group.Truncate(media))
+			fmt.Errorf("the Content-Type is %q; send an AdmissionReview as exactly application/json", display.Truncate(media))
 	}
 	tooLarge := fmt.Errorf("the review is larger than the limit of %d MiB", MaxReview>>20)
 	if r.ContentLength > MaxReview {
@@ -92,11 +92,11 @@ func readReview(w http.ResponseWriter, r *http.Request) (*admissionv1.AdmissionR
 	}
 	switch {
 	case err != nil:
-		err = fmt.Errorf("the body is not an AdmissionReview: %s", group.Printable(err.Error()))
+		err = fmt.Errorf("the body is not an AdmissionReview: %s", display.Printable(err.Error()))
 	case review.Kind != "AdmissionReview" ||
 		(review.APIVersion != "admission.k8s.io/v1" && review.APIVersion != "admission.k8s.io/v1beta1"):
 		err = fmt.Errorf("the body has kind %q and apiVersion %q; send an AdmissionReview of admission.k8s.io/v1 or v1beta1",
-			group.Truncate(review.Kind), group.Truncate(review.APIVersion))
+			display.Truncate(review.Kind), display.Truncate(review.APIVersion))
 	case review.Request == nil:
 		err = errors.New("the AdmissionReview has no request")
 	}

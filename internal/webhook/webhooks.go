@@ -14,20 +14,25 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/discovery"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/panics"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // Cluster is the cache, together with the reads that bypass it.
 type Cluster interface {
-	Set(namespace, name string) *group.Set
-	Pod(namespace, name string) *group.Pod
-	Budgets(namespace string) *budget.View
-	Selected(pod *group.Pod) []group.Key
+	Workload(namespace, name string) *workload.Workload
+	Pod(namespace, name string) *workload.Pod
+	Budgets(namespace string) *group.Snapshot
+	Selected(pod *workload.Pod) []group.Key
 	Adoptable(ctx context.Context, namespace, name, selector string) ([]int, error)
-	GetSet(ctx context.Context, namespace, name string) (*group.Set, error)
-	GetPod(ctx context.Context, namespace, name string) (*group.Pod, error)
+	GetWorkload(ctx context.Context, namespace, name string) (*workload.Workload, error)
+	GetPod(ctx context.Context, namespace, name string) (*workload.Pod, error)
 }
 
 // Parents reads the objects behind /scale. discovery.Layer implements it.
@@ -40,12 +45,13 @@ type Parents interface {
 
 // References reads a reference from the API server. discovery.Layer implements it.
 type References interface {
-	Confirm(ctx context.Context, namespace string, ref group.Ref) group.Reading
+	Confirm(ctx context.Context, namespace string, ref settings.Ref) group.Reading
 }
 
 // Webhooks makes the decisions of the admission webhooks. It is safe for concurrent use.
 type Webhooks struct {
 	Cluster    Cluster
+	Workloads  discovery.Adapter
 	Parents    Parents
 	References References
 	Guard      *guard.Guard
@@ -95,8 +101,8 @@ func (h *Webhooks) wrap(webhook string, decide Decide) Decide {
 			level = slog.LevelDebug // A drain causes hundreds of these.
 		}
 		h.Log.Log(ctx, level, "denied a request", "webhook", webhook,
-			"namespace", group.Truncate(r.Namespace), "name", group.Truncate(r.Name),
-			"user", group.Truncate(r.UserInfo.Username), "shadow", h.Shadow, "cause", response.Result.Message)
+			"namespace", display.Truncate(r.Namespace), "name", display.Truncate(r.Name),
+			"user", display.Truncate(r.UserInfo.Username), "shadow", h.Shadow, "cause", response.Result.Message)
 		if h.Shadow {
 			return allow("Echelon runs with -dry-run, and would deny this: " + response.Result.Message)
 		}
@@ -118,7 +124,7 @@ func denyOnPanic(ctx context.Context, decide Decide, r *Request) (response *Resp
 	if r.SubResource == "eviction" {
 		code = http.StatusTooManyRequests // A drain retries on this status.
 	}
-	return deny(code, "%s cannot be checked now: %s; try again", describe(r), group.Printable(err.Error()))
+	return deny(code, "%s cannot be checked now: %s; try again", describe(r), display.Printable(err.Error()))
 }
 
 func (h *Webhooks) serves(namespace string) bool {
@@ -140,10 +146,10 @@ func validateBudget(_ context.Context, r *Request) *Response {
 	if len(r.Object.Raw) == 0 && r.Operation == "DELETE" {
 		return allow()
 	}
-	b, err := budget.Decode(r.Object.Raw)
+	b, err := zpdb.Decode(r.Object.Raw)
 	if err != nil {
 		return deny(http.StatusBadRequest, "%s %s/%s is invalid: %v",
-			budget.Kind, group.Printable(r.Namespace), group.Printable(r.Name), err)
+			zpdb.Kind, display.Printable(r.Namespace), display.Printable(r.Name), err)
 	}
 	return allow(b.Warnings...)
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -58,7 +58,7 @@ type buggy struct {
 	panicked bool
 }
 
-func (b *buggy) Live(ctx context.Context, key group.Key, members ...group.Member) (*budget.View, error) {
+func (b *buggy) Live(ctx context.Context, key group.Key, members ...ledger.Member) (*group.Snapshot, error) {
 	if !b.panicked {
 		b.panicked = true
 		panic("index out of range")

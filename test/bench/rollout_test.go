@@ -13,7 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -48,7 +48,7 @@ func untilRolled(n *bed.Namespace, zones bed.Zones, image string, wave int) time
 
 func BenchmarkRollout(b *testing.B) {
 	n := fresh(b)
-	zones := n.Group("db", 10, bed.Annotation(group.KeyMaxUnavailable, "2"), func(s *appsv1.StatefulSet) {
+	zones := n.Group("db", 10, bed.Annotation(settings.KeyMaxUnavailable, "2"), func(s *appsv1.StatefulSet) {
 		s.Spec.Template.Annotations[bed.AnnotationStartup] = "400ms"
 	})
 	floor := median(3, func(i int) time.Duration { return untilRolled(n, zones, fmt.Sprint("app:floor", i), 2) })
@@ -111,7 +111,7 @@ func BenchmarkLargeGroupRollsDuringADrain(b *testing.B) {
 	n := fresh(b)
 	var zones bed.Zones
 	for _, name := range []string{"a", "b", "c"} {
-		z := n.Zone("db", name, size, bed.Annotation(group.KeyMaxUnavailable, fmt.Sprint(wave)))
+		z := n.Zone("db", name, size, bed.Annotation(settings.KeyMaxUnavailable, fmt.Sprint(wave)))
 		bed.AwaitFor(b, limit, "the zone is up", func() bool { return z.Get().Status.ReadyReplicas == size })
 		zones = append(zones, z)
 	}

@@ -15,7 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/test/cluster/app/verdict"
 )
@@ -36,7 +37,7 @@ type values struct {
 
 // delayed returns the annotations of a delayed downscale.
 func delayed(delay time.Duration) map[string]string {
-	return map[string]string{group.KeyDelay: delay.String(), group.KeyDelayURL: "http://pod:8080/drain"}
+	return map[string]string{settings.KeyDelay: delay.String(), settings.KeyDelayURL: "http://pod:8080/drain"}
 }
 
 // application is a group of three zones, with its client.
@@ -110,17 +111,17 @@ func (a *application) status(t require.TestingT) status.Group {
 	return report.Groups[0]
 }
 
-func (a *application) reason(t require.TestingT, code group.Code) status.Reason {
+func (a *application) reason(t require.TestingT, code reason.Code) status.Reason {
 	report := a.status(t)
 	i := slices.IndexFunc(report.Reasons, func(r status.Reason) bool { return r.Code == code })
 	require.NotEqual(t, -1, i, "%s is %s, and not for %s: %s", a.group, report.State, code, report.Cause)
 	return report.Reasons[i]
 }
 
-func (a *application) awaitReason(code group.Code) (reason status.Reason) {
+func (a *application) awaitReason(code reason.Code) (why status.Reason) {
 	a.t.Helper()
-	a.await(a.group+" reports "+string(code), func(c *assert.CollectT) { reason = a.reason(c, code) })
-	return reason
+	a.await(a.group+" reports "+string(code), func(c *assert.CollectT) { why = a.reason(c, code) })
+	return why
 }
 
 // awaitSize waits until each zone has that many pods, all Ready and on the deployed version, and the plugin agrees.

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
 )
 
 // startEtcd starts a member in each zone. Two members down at once cost it the quorum.
@@ -35,7 +35,7 @@ func TestEtcdRollsOneZoneAtATimeAndSurvivesABadRelease(t *testing.T) {
 	bad := etcd.observe()
 	etcd.values.Broken = true
 	etcd.deploy()
-	assert.Equal(t, "pod/etcd-zone-a-0", etcd.awaitReason(group.PodFailing).Object)
+	assert.Equal(t, "pod/etcd-zone-a-0", etcd.awaitReason(reason.PodFailing).Object)
 	bad.requireNone(10*time.Second, "zone-a")
 
 	etcd.values.Broken = false
@@ -78,7 +78,7 @@ func TestEtcdIsNotRolledWhileANodeIsWithoutPower(t *testing.T) {
 	etcd.deployNextVersion()
 	require.True(t, etcd.nodeReady(t, node), "Kubernetes has yet to notice")
 	rollout.requireNone(15*time.Second, zone)
-	assert.Contains(t, etcd.awaitReason(group.NodeSilent).Message, node)
+	assert.Contains(t, etcd.awaitReason(reason.NodeSilent).Message, node)
 	etcd.awaitNotReady(node)
 	rollout.requireNone(5*time.Second, zone)
 

@@ -14,7 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
 )
 
 // tryEviction asks for an eviction as a dry run, which the webhook judges like a real one.
@@ -96,12 +96,12 @@ func TestAFirewallBetweenTheOperatorAndThePodsIsReported(t *testing.T) {
 	store.awaitSize(2)
 	require.Len(t, rollout.pods(), 6)
 	rollout.requireOneZoneAtATime()
-	assert.Contains(t, store.reason(t, group.ProbesBlocked).Message, "network policy")
+	assert.Contains(t, store.reason(t, reason.ProbesBlocked).Message, "network policy")
 
 	// A pod that cannot be prepared stays, until it can.
 	downscale := store.observe()
 	store.setReference(1)
-	store.awaitReason(group.PrepareFailed)
+	store.awaitReason(reason.PrepareFailed)
 	downscale.requireNone(5 * time.Second)
 	openFirewall()
 	store.awaitSize(1)

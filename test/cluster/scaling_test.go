@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
 )
 
 // startStore starts zones that mirror a reference, from a manifest without replicas.
@@ -65,7 +65,7 @@ func TestAnHPAScalesTheZonesWithADelay(t *testing.T) {
 	// A dip that is shorter than the delay removes nothing.
 	removed := store.observe()
 	store.setLoad(100)
-	store.awaitReason(group.DownscaleDelayed)
+	store.awaitReason(reason.DownscaleDelayed)
 	store.setLoad(300)
 	store.awaitSize(3)
 	require.Empty(t, removed.pods())
@@ -98,7 +98,7 @@ func TestZonesAreRecreatedAroundTheirPods(t *testing.T) {
 
 	// A delay that is running carries on in the new StatefulSets.
 	store.setReference(2)
-	store.awaitReason(group.DownscaleDelayed)
+	store.awaitReason(reason.DownscaleDelayed)
 	recreate()
 	store.awaitSize(2)
 	assert.ElementsMatch(t, []string{"store-zone-a-2", "store-zone-b-2", "store-zone-c-2"}, removed.pods())

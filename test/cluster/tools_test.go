@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // tool is a way to deploy an application. Forcing means that it takes fields over from other managers.
@@ -58,7 +58,7 @@ func TestDeployingAManifestThatStatesReplicasCostsNoPod(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			store := n.in(t).application(name, values{
-				Mirror: true, Replicas: 1, Annotations: map[string]string{group.KeyOwner: "enforce"},
+				Mirror: true, Replicas: 1, Annotations: map[string]string{settings.KeyOwner: "enforce"},
 			})
 			store.setReference(2)
 			require.NoError(t, c.deploy(store, false))

@@ -9,7 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // applyCRDs does what Helm leaves to the user.
@@ -36,7 +37,7 @@ func TestAnUpgradeAndItsRollbackKeepEveryWait(t *testing.T) {
 	t.Cleanup(func() { n.applyCRDs(tested) })
 
 	delay := n.application("delay", values{Mirror: true, Annotations: delayed(wait)})
-	pause := n.application("pause", values{Mirror: true, Labels: map[string]string{group.KeyZonePause: wait.String()}})
+	pause := n.application("pause", values{Mirror: true, Labels: map[string]string{settings.KeyZonePause: wait.String()}})
 	soak := n.application("soak", values{Replicas: 1})
 	delay.setReference(3)
 	pause.setReference(2)
@@ -44,16 +45,16 @@ func TestAnUpgradeAndItsRollbackKeepEveryWait(t *testing.T) {
 	for app := range sizes {
 		app.deploy()
 	}
-	soak.kubectl("annotate", "statefulset", "soak-zone-a", "soak-zone-b", group.KeySoak+"="+wait.String())
+	soak.kubectl("annotate", "statefulset", "soak-zone-a", "soak-zone-b", settings.KeySoak+"="+wait.String())
 	for app, size := range sizes {
 		app.awaitSize(size)
 		app.requireNoWriteHarmed()
 	}
 
-	waits := map[*application]group.Code{
-		delay: group.DownscaleDelayed,
-		pause: group.PauseBetweenZones,
-		soak:  group.Soaking,
+	waits := map[*application]reason.Code{
+		delay: reason.DownscaleDelayed,
+		pause: reason.PauseBetweenZones,
+		soak:  reason.Soaking,
 	}
 	inMidWait := func(change func()) {
 		t.Helper()

@@ -14,11 +14,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -53,11 +54,11 @@ func (c *Cluster) nextVersion() string {
 func (c *Cluster) Apply(zones ...gt.ZoneBuilder) {
 	for _, zone := range zones {
 		z := zone.Build()
-		if old := c.Set(gt.Namespace, z.Name); old != nil && old.UID == z.UID {
+		if old := c.Workload(gt.Namespace, z.Name); old != nil && old.UID == z.UID {
 			z.Marker = old.Marker
 		}
 		z.ResourceVersion = c.nextVersion()
-		c.PutSet(z.Set)
+		c.PutWorkload(z.Workload)
 		c.replacePods(z)
 	}
 }
@@ -65,7 +66,7 @@ func (c *Cluster) Apply(zones ...gt.ZoneBuilder) {
 // Delete removes a zone's StatefulSet, and leaves the builder's pods.
 func (c *Cluster) Delete(zone gt.ZoneBuilder) {
 	z := zone.Build()
-	c.RemoveSet(c.Set(gt.Namespace, z.Name))
+	c.RemoveWorkload(c.Workload(gt.Namespace, z.Name))
 	c.replacePods(z)
 }
 
@@ -76,14 +77,14 @@ func (c *Cluster) replacePods(z *group.Zone) {
 	}
 	for ordinal := z.Start; ordinal < z.End(); ordinal++ {
 		if z.Pod(ordinal) == nil {
-			c.RemovePod(&group.Pod{Namespace: gt.Namespace, Name: z.PodName(ordinal)})
+			c.RemovePod(&workload.Pod{Namespace: gt.Namespace, Name: z.PodName(ordinal)})
 		}
 	}
 }
 
 // AddBudget adds a budget that lets one pod of one zone be down, and that guards deletes too.
 func (c *Cluster) AddBudget() {
-	b := gt.Given{gt.ZoneBudget(1)}.View().Budgets[0]
+	b := gt.Given{gt.ZoneBudget(1)}.Snapshot().Budgets[0]
 	b.GuardsDeletes = true
 	c.PutBudget(cluster.StoredBudget{
 		Namespace: gt.Namespace, Name: b.Name, UID: "budget", Generation: 1, Selector: b.Selector, Budget: b,
@@ -91,45 +92,45 @@ func (c *Cluster) AddBudget() {
 }
 
 // Live returns what the cache has.
-func (c *Cluster) Live(_ context.Context, key group.Key, members ...group.Member) (*budget.View, error) {
-	return c.View(key, members...), nil
+func (c *Cluster) Live(_ context.Context, key group.Key, members ...ledger.Member) (*group.Snapshot, error) {
+	return c.Snapshot(key, members...), nil
 }
 
-// GetSet returns what the cache has.
-func (c *Cluster) GetSet(_ context.Context, namespace, name string) (*group.Set, error) {
-	return c.Set(namespace, name), nil
+// GetWorkload returns what the cache has.
+func (c *Cluster) GetWorkload(_ context.Context, namespace, name string) (*workload.Workload, error) {
+	return c.Workload(namespace, name), nil
 }
 
 // GetPod returns what the cache has.
-func (c *Cluster) GetPod(_ context.Context, namespace, name string) (*group.Pod, error) {
+func (c *Cluster) GetPod(_ context.Context, namespace, name string) (*workload.Pod, error) {
 	return c.Pod(namespace, name), nil
 }
 
 // WriteMarker sets the marker of a StatefulSet.
-func (c *Cluster) WriteMarker(_ context.Context, set *group.Set, marker group.Marker) error {
-	c.Update(set, func(next *group.Set) { next.Marker = marker })
+func (c *Cluster) WriteMarker(_ context.Context, w *workload.Workload, marker workload.Marker) error {
+	c.Update(w, func(next *workload.Workload) { next.Marker = marker })
 	return nil
 }
 
 // Update changes a StatefulSet, and leaves its pods as they are.
-func (c *Cluster) Update(set *group.Set, edit func(*group.Set)) {
-	next := *c.Set(set.Namespace, set.Name)
+func (c *Cluster) Update(w *workload.Workload, edit func(*workload.Workload)) {
+	next := *c.Workload(w.Namespace, w.Name)
 	edit(&next)
 	next.ResourceVersion = c.nextVersion()
-	c.PutSet(&next)
+	c.PutWorkload(&next)
 }
 
 // NewStore makes the ledger store of a process that has just started, and that is the only replica.
-func (c *Cluster) NewStore() *ledger.Store {
-	store := ledger.NewStore(func(string) ledger.ConfigMaps { return configMaps{c} }, allPermissions{}, true)
+func (c *Cluster) NewStore() *ledgerstore.Store {
+	store := ledgerstore.NewStore(func(string) ledgerstore.ConfigMaps { return configMaps{c} }, allPermissions{}, true)
 	store.Restores = true
 	return store
 }
 
 // Ledger returns the stored ledger of a group.
-func (c *Cluster) Ledger(t *testing.T, key group.Key) group.Ledger {
+func (c *Cluster) Ledger(t *testing.T, key group.Key) ledger.Ledger {
 	t.Helper()
-	stored, err := c.NewStore().Read(t.Context(), ledger.OfGroup(key))
+	stored, err := c.NewStore().Read(t.Context(), ledgerstore.OfGroup(key))
 	require.NoError(t, err)
 	require.NoError(t, stored.Err)
 	return stored.Ledger
@@ -139,7 +140,7 @@ func (c *Cluster) Ledger(t *testing.T, key group.Key) group.Ledger {
 func (c *Cluster) Backup(key group.Key) (restore func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	name := ledger.OfGroup(key).Name
+	name := ledgerstore.OfGroup(key).Name
 	saved := c.configMaps[name]
 	return func() {
 		c.mu.Lock()
@@ -152,7 +153,7 @@ func (c *Cluster) Backup(key group.Key) (restore func()) {
 func (c *Cluster) DeleteLedger(key group.Key) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.configMaps, ledger.OfGroup(key).Name)
+	delete(c.configMaps, ledgerstore.OfGroup(key).Name)
 }
 
 // Writes counts the writes of ConfigMaps.
@@ -204,6 +205,8 @@ func (c configMaps) swap(object *corev1.ConfigMap) (*corev1.ConfigMap, error) {
 
 type allPermissions struct{}
 
-func (allPermissions) RecordDenied(kube.Permission, string)                  {}
-func (allPermissions) Missing(context.Context, kube.Permission) bool         { return false }
+func (allPermissions) RecordDenied(kube.Permission, string) {}
+
+func (allPermissions) Missing(context.Context, kube.Permission) bool { return false }
+
 func (allPermissions) Review(context.Context, kube.Permission) (bool, error) { return true, nil }

@@ -16,7 +16,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	bed "echelon.dev/echelon/test/testbed"
 )
@@ -77,7 +79,7 @@ func (d *demo) scale() {
 
 	d.chapter("The load falls to 300. The last pod of each zone is told to drain, and stays for its delay of 15 s.")
 	d.n.SetLoad(300)
-	d.follow("the delay runs", d.waitsFor(group.DownscaleDelayed))
+	d.follow("the delay runs", d.waitsFor(reason.DownscaleDelayed))
 	d.showStatus()
 	d.follow("the zones shrink", d.settledAt(3))
 }
@@ -88,12 +90,12 @@ func (d *demo) roll() {
 	d.zones.Deploy("app:v2")
 	d.follow("the rollout completes", d.zones.On("app:v2"))
 
-	d.chapter("The next image crashes. With " + group.KeyBatches + "=1,100% one pod tries it, and the rollout stops.")
+	d.chapter("The next image crashes. With " + settings.KeyBatches + "=1,100% one pod tries it, and the rollout stops.")
 	for _, z := range d.zones {
-		z.Annotate(group.KeyBatches, "1,100%")
+		z.Annotate(settings.KeyBatches, "1,100%")
 	}
 	d.zones.Deploy(bed.ImageCrashing)
-	d.follow("the rollout stops", d.waitsFor(group.PodFailing))
+	d.follow("the rollout stops", d.waitsFor(reason.PodFailing))
 	d.showStatus()
 	d.chapter("A node drain would take a second zone down now.")
 	refusal := d.n.Evict(d.zones[1].Pod(0))
@@ -106,7 +108,7 @@ func (d *demo) roll() {
 	d.showStatus()
 	damage := observer.Damage()
 	fmt.Printf("An observer of the pods saw at most %s down at a time, with %s.\n",
-		group.Count(damage.Zones, "zone"), group.Count(damage.Pods, "pod"))
+		display.Count(damage.Zones, "zone"), display.Count(damage.Pods, "pod"))
 }
 
 func (d *demo) chapter(title string) {
@@ -154,7 +156,7 @@ func (d *demo) settledAt(replicas int) func() bool {
 	}
 }
 
-func (d *demo) waitsFor(code group.Code) func() bool {
+func (d *demo) waitsFor(code reason.Code) func() bool {
 	return func() bool {
 		reasons := d.report().Groups[0].Reasons
 		return len(reasons) > 0 && reasons[0].Code == code

@@ -11,7 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"echelon.dev/echelon/internal/cli"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -69,19 +72,19 @@ func TestADelayEndsPodByPod(t *testing.T) {
 	// A timestamp from before the zone existed would not be believed, so the ledger makes the zone a week old.
 	n.Kubectl("create", "configmap", "echelon-db", fmt.Sprintf(
 		`--from-literal=ledger.json={"version": 1, "members": [{"kind": %q, "name": %q, "created": %q, "replicas": 4}]}`,
-		group.KindStatefulSet, zone[0].Name, group.FormatTime(time.Now().AddDate(0, 0, -7))))
+		ledger.KindStatefulSet, zone[0].Name, display.Time(time.Now().AddDate(0, 0, -7))))
 	longAgo := fmt.Sprintf(`{"timestamp": %d}`, time.Now().Add(-25*time.Hour).Unix())
 	n.App.Intercept(func(c bed.Call, w http.ResponseWriter, r *http.Request) bool {
 		return c.Pod != zone[0].Pod(2) && bed.Answer("", http.StatusOK, longAgo)(c, w, r)
 	})
 	n.Start()
-	zone[0].AwaitEvent(group.DownscaleDelayed, "staying at 3 replicas", zone[0].Pod(2))
+	zone[0].AwaitEvent(reason.DownscaleDelayed, "staying at 3 replicas", zone[0].Pod(2))
 	require.Equal(t, 3, zone[0].Replicas(), "pod 1 is due too, but lies below one that is not")
 	bed.Await(t, "the status is the real count", ref.Shows(3))
 
 	require.NoError(t, ref.Patch(bed.Nested("metadata.labels.x", "y")))
 	n.Kubectl("delete", "replicatemplate", "db")
-	zone[0].AwaitEvent(group.ReferenceUnreadable)
+	zone[0].AwaitEvent(reason.ReferenceUnreadable)
 	require.Equal(t, []string{zone[0].Pod(2)}, n.App.Prepared(bed.PathDelay), "an unknown target cancels nothing")
 	ref.Create(3)
 	bed.Await(t, "a known one does", n.App.Has(bed.PathDelay))
@@ -92,10 +95,10 @@ func TestEditingADelayOrDecommissionURLLeavesNoPodPrepared(t *testing.T) {
 	ref := n.Template("db", 1)
 	const former, edited = "/former", "/edited"
 	zones := map[string]*bed.Zone{
-		group.KeyDelayURL: n.Zone("db", "a", 2, bed.Mirror(ref), bed.Delay("1d"),
-			bed.Annotation(group.KeyDelayURL, "http://pod:8080"+former)),
-		group.KeyDecommissionURL: n.Zone("ring", "a", 2, bed.Mirror(ref),
-			bed.Annotation(group.KeyDecommissionURL, "http://pod:8080"+former+"?token=secret")),
+		settings.KeyDelayURL: n.Zone("db", "a", 2, bed.Mirror(ref), bed.Delay("1d"),
+			bed.Annotation(settings.KeyDelayURL, "http://pod:8080"+former)),
+		settings.KeyDecommissionURL: n.Zone("ring", "a", 2, bed.Mirror(ref),
+			bed.Annotation(settings.KeyDecommissionURL, "http://pod:8080"+former+"?token=secret")),
 	}
 	n.App.Intercept(func(c bed.Call, w http.ResponseWriter, _ *http.Request) bool {
 		if c.Path == edited {
@@ -115,8 +118,8 @@ func TestEditingADelayOrDecommissionURLLeavesNoPodPrepared(t *testing.T) {
 	for key, z := range zones {
 		z.Annotate(key, "http://pod:8080"+edited)
 	}
-	zones[group.KeyDelayURL].AwaitEvent(group.PrepareFailed)
-	zones[group.KeyDecommissionURL].AwaitEvent(group.HookFailed)
+	zones[settings.KeyDelayURL].AwaitEvent(reason.PrepareFailed)
+	zones[settings.KeyDecommissionURL].AwaitEvent(reason.HookFailed)
 	ref.Scale(2)
 	bed.Await(t, "both are back in service", n.App.Has(former))
 }
@@ -152,7 +155,7 @@ func TestABadReplyBlocksOnlyItsOwnDownscale(t *testing.T) {
 	n.Start("-pods.client-timeout=2s")
 	bed.Await(t, "the sound zone shrinks", sound.At(1))
 	for name, reply := range replies {
-		zones[name].AwaitEvent(group.PrepareFailed, zones[name].Pod(1), reply.says)
+		zones[name].AwaitEvent(reason.PrepareFailed, zones[name].Pod(1), reply.says)
 		require.Equal(t, 2, zones[name].Replicas(), name)
 	}
 	n.App.Intercept(nil)
@@ -173,7 +176,7 @@ func TestAnUnreadableLedgerAllowsOnlyUpscales(t *testing.T) {
 	observer := zones.Observe()
 	ref.Scale(1)
 	zones.Deploy("app:v2")
-	zones[0].AwaitEvent(group.LedgerUnusable, "echelon-db", "format 99")
+	zones[0].AwaitEvent(reason.LedgerUnusable, "echelon-db", "format 99")
 	bed.Hold(t, 2*time.Second, "no pod goes down", observer.Lost(0))
 	require.Equal(t, newer, n.Kubectl("get", "configmap", "echelon-db", `-o=jsonpath={.data.ledger\.json}`))
 
@@ -186,7 +189,7 @@ func TestAnUnreadableLedgerAllowsOnlyUpscales(t *testing.T) {
 func TestAZoneThatIsAStepBehindDoesNotCancelTheDrainOfAnother(t *testing.T) {
 	n := namespace(t)
 	ref := n.Template("db", 1)
-	oneAtATime := bed.Annotation(group.KeyDownStep, "1")
+	oneAtATime := bed.Annotation(settings.KeyDownStep, "1")
 	ahead := n.Zone("db", "a", 3, bed.Mirror(ref), bed.Delay("1d"), oneAtATime)
 	behind := n.Zone("db", "b", 4, bed.Mirror(ref), bed.Delay("1d"), oneAtATime)
 	bed.Zones{ahead, behind}.Settled()
@@ -210,10 +213,11 @@ func TestAZoneThatIsAStepBehindDoesNotCancelTheDrainOfAnother(t *testing.T) {
 func TestStatusShowsThePauseBetweenZonesAfterADelay(t *testing.T) {
 	n := namespace(t)
 	ref := n.Template("db", 1)
-	n.Group("db", 2, bed.Mirror(ref), bed.Delay("1s"), bed.Label(group.KeyZonePause, "12h"))
+	n.Group("db", 2, bed.Mirror(ref), bed.Delay("1s"), bed.Label(settings.KeyZonePause, "12h"))
 	n.Start()
 	bed.Await(t, "status shows the pause, and no zone as being prepared", func() bool {
 		text := plugin(n, cli.ExitYes, "status", "db")
-		return strings.Contains(text, string(group.PauseBetweenZones)) && !strings.Contains(text, string(group.PreparingPods))
+		return strings.Contains(text, string(reason.PauseBetweenZones)) &&
+			!strings.Contains(text, string(reason.PreparingPods))
 	})
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/zpdb"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -21,7 +21,7 @@ func TestNoDeleteAlsoSaysWhyANamespaceStays(t *testing.T) {
 		`-p={"webhooks": [{"name": "no-delete.`+home.Name+`.example.com", `+
 			`"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "`+n.Name+`"}}}]}`)
 	n.Kubectl("create", "configmap", "schema")
-	n.Kubectl("label", "configmap", "schema", group.KeyNoDelete+"=True")
+	n.Kubectl("label", "configmap", "schema", settings.KeyNoDelete+"=True")
 	bed.Await(t, "a delete is refused", func() bool {
 		out, _ := n.TryKubectl("", "delete", "configmap", "schema", "--dry-run=server")
 		return strings.Contains(out, "remove the label")
@@ -30,9 +30,9 @@ func TestNoDeleteAlsoSaysWhyANamespaceStays(t *testing.T) {
 	n.Kubectl("delete", "namespace", n.Name, "--wait=false")
 	bed.Await(t, "the namespace says what holds it", func() bool {
 		return strings.Contains(n.Kubectl("get", "namespace", n.Name, "-o=jsonpath={.status.conditions}"),
-			"deletion of configmaps "+n.Name+"/schema is not allowed: the label "+group.KeyNoDelete)
+			"deletion of configmaps "+n.Name+"/schema is not allowed: the label "+settings.KeyNoDelete)
 	})
-	n.Kubectl("label", "configmap", "schema", group.KeyNoDelete+"-")
+	n.Kubectl("label", "configmap", "schema", settings.KeyNoDelete+"-")
 	n.Kubectl("delete", "configmap", "schema", "--ignore-not-found")
 }
 
@@ -48,7 +48,7 @@ func TestABudgetCanGuardDirectDeletes(t *testing.T) {
 	}
 	n.SetReady(zones[0].Pod(0), false)
 	require.Contains(t, tryDelete(zones[1].Pod(0), "--dry-run=server"), "deleted", "without the label")
-	n.Kubectl("label", budget.Resource.Resource, "db", group.KeyGuardDeletes+"=true")
+	n.Kubectl("label", zpdb.Resource.Resource, "db", settings.KeyGuardDeletes+"=true")
 	bed.Await(t, "with the label, a second zone stays up", func() bool {
 		return strings.Contains(tryDelete(zones[1].Pod(0), "--dry-run=server"), "pod db-zone-a-0 is not Ready")
 	})

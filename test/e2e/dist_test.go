@@ -17,7 +17,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/cert"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -219,7 +220,7 @@ webhooks:
 	standby := n.RunDeployment("echelon", binary)
 	n.Route("echelon", port, standby, elected)
 	awaitCreatable(n)
-	kept := n.Zone("kept", "a", 1, bed.Label(group.KeyNoDownscale, "true"))
+	kept := n.Zone("kept", "a", 1, bed.Label(settings.KeyNoDownscale, "true"))
 	awaitRefusal(n, "remove the label", "scale", "statefulset", kept.Name, "--replicas=0")
 
 	t.Log("it mirrors")
@@ -234,21 +235,21 @@ webhooks:
 		bed.Await(t, "a zone follows the "+name, bed.Zones{n.Zone(name, "a", 1, bed.Mirror(other))}.At(2))
 		bed.Await(t, "its status comes back", other.Shows(2))
 	}
-	web := n.Zone("web", "a", 0, bed.Annotation(group.KeyMirrorAPIVersion, "apps/v1"),
-		bed.Annotation(group.KeyMirrorKind, "Deployment"), bed.Annotation(group.KeyMirrorName, "web"))
+	web := n.Zone("web", "a", 0, bed.Annotation(settings.KeyMirrorAPIVersion, "apps/v1"),
+		bed.Annotation(settings.KeyMirrorKind, "Deployment"), bed.Annotation(settings.KeyMirrorName, "web"))
 	bed.Await(t, "a zone follows a Deployment", bed.Zones{web}.At(1))
 
 	t.Log("it rolls")
 	require.NoError(t, n.Budget("db", bed.JSON{}))
 	observer := zones.Settled().Observe()
 	zones.Deploy("app:v2")
-	zones[2].AwaitEvent(group.RolloutComplete)
+	zones[2].AwaitEvent(reason.RolloutComplete)
 	requireWithin(t, observer, 1)
 
 	t.Log("it guards, also after an upgrade")
 	n.Helm("webhooks: {timeoutSeconds: 12}", "upgrade", "echelon", chart, "--reuse-values")
 	require.ErrorContains(t, kept.Scale(0), "remove the label")
-	require.NoError(t, pool.Patch(bed.Nested("metadata.labels", bed.JSON{group.KeyNoDownscale: "true"})))
+	require.NoError(t, pool.Patch(bed.Nested("metadata.labels", bed.JSON{settings.KeyNoDownscale: "true"})))
 	require.ErrorContains(t, pool.Patch(bed.Nested("spec.size", 1)), "remove the label")
 	require.ErrorContains(t, pool.Patch(bed.Nested("spec.replicas", 1), "scale"), "remove the label")
 	require.ErrorContains(t, n.Budget("bad", bed.JSON{"podNamePartitionRegex": "db-.*"}), "has no capture group")
@@ -256,11 +257,11 @@ webhooks:
 	bed.Await(t, "an eviction is admitted", func() bool { return n.Evict(zones[0].Pod(0)) == nil })
 	n.SetReady(zones[2].Pod(1), false)
 	require.True(t, apierrors.IsTooManyRequests(n.Evict(zones[1].Pod(0))))
-	n.Kubectl("label", "zpdb", "db", group.KeyGuardDeletes+"=true")
+	n.Kubectl("label", "zpdb", "db", settings.KeyGuardDeletes+"=true")
 	awaitRefusal(n, "deletion of pod "+n.Name+"/"+zones[1].Pod(0), "delete", "pod", zones[1].Pod(0))
 	n.Apply(keptConfigMap)
-	awaitRefusal(n, "the label "+group.KeyNoDelete, "delete", "configmap", "kept")
-	web.Annotate(group.KeyOwner, "enforce")
+	awaitRefusal(n, "the label "+settings.KeyNoDelete, "delete", "configmap", "kept")
+	web.Annotate(settings.KeyOwner, "enforce")
 	bed.Await(t, "an increase is turned back", func() bool {
 		return strings.HasSuffix(n.Kubectl("patch", "statefulset", web.Name, `-p={"spec": {"replicas": 5}}`,
 			"--dry-run=server", "-o=jsonpath=={.spec.replicas}"), "=1")

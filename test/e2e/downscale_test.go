@@ -13,7 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -32,7 +33,7 @@ func TestNoDownscaleGuardsAnyKind(t *testing.T) {
 		"deployment/db":                                "replicas",
 		kind.Resource.GroupResource().String() + "/db": "size",
 	} {
-		n.Kubectl("label", object, group.KeyNoDownscale+"=true")
+		n.Kubectl("label", object, settings.KeyNoDownscale+"=true")
 		for _, command := range [][]string{
 			{"scale", object, "--replicas=0"},
 			{"scale", object, "--replicas=1", "--dry-run=server"},
@@ -89,13 +90,13 @@ func TestEveryClientCanDownscale(t *testing.T) {
 				spec: {maxReplicas: 1, scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: db-zone-a}}}`)
 		},
 	} {
-		zone.Annotate(group.KeyLastDownscale, nil)
+		zone.Annotate(settings.KeyLastDownscale, nil)
 		downscale()
 		bed.Await(t, "the zone shrinks", zones.At(5-i))
 		left = append([]string{zone.Pod(5 - i)}, left...)
 		require.Equal(t, left, n.App.Prepared(bed.PathShutdown))
 		bed.Await(t, "the downscale is published", func() bool {
-			return zone.Get().Annotations[group.KeyLastDownscale] != ""
+			return zone.Get().Annotations[settings.KeyLastDownscale] != ""
 		})
 		zones.Settled()
 	}
@@ -126,7 +127,7 @@ func TestTwoReplicasAdmitOneOfThreeSimultaneousDownscales(t *testing.T) {
 	})
 	for _, z := range zones.Settled() {
 		if z.Replicas() == 2 {
-			require.ErrorContains(t, z.Scale(1), group.KeyZonePause+"=1h")
+			require.ErrorContains(t, z.Scale(1), settings.KeyZonePause+"=1h")
 		}
 	}
 }
@@ -137,7 +138,7 @@ func TestAFailedPreparationIsUndone(t *testing.T) {
 	n.App.Intercept(bed.Answer(zone.Pod(1), http.StatusServiceUnavailable, "compacting"))
 	n.StartGuarding()
 	require.ErrorContains(t, zone.Scale(1), "pod db-zone-a-1 could not be prepared")
-	zone.AwaitEvent(group.PreparationCancelled)
+	zone.AwaitEvent(reason.PreparationCancelled)
 	require.Empty(t, n.App.Prepared(bed.PathShutdown))
 	require.Equal(t, 4, zone.Replicas())
 }
@@ -165,7 +166,7 @@ func TestAReversedDownscaleIsUndone(t *testing.T) {
 
 func TestPodsThatNeverStartedLeaveWithoutPreparation(t *testing.T) {
 	n := namespace(t)
-	zones := n.Group("db", 1, bed.Prepare("1h"), bed.Annotation(group.KeyPaused, "true"))
+	zones := n.Group("db", 1, bed.Prepare("1h"), bed.Annotation(settings.KeyPaused, "true"))
 	n.StartGuarding()
 	n.App.Intercept(bed.Answer("", http.StatusBadGateway, ""))
 	zones.Deploy(bed.ImagePending)

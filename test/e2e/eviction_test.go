@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -33,7 +33,7 @@ func drain(n *bed.Namespace, zone string, flags ...string) error {
 
 func TestDrainsAndARolloutAllFinishWithinTheBudget(t *testing.T) {
 	n := namespace(t)
-	zones := n.Group("db", 4, bed.Annotation(group.KeyMaxUnavailable, "2"))
+	zones := n.Group("db", 4, bed.Annotation(settings.KeyMaxUnavailable, "2"))
 	require.NoError(t, n.Budget("db", bed.JSON{"maxUnavailable": 2}))
 	flags, ca := n.CertificateFlags()
 	flags = append(flags, "-leader-elect")

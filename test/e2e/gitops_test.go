@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/workload"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -36,7 +36,7 @@ func TestApplyingTheGitOpsExampleAgainLeavesTheReplicasAlone(t *testing.T) {
 			require.Equal(t, "3", asked())
 			require.Empty(t, observer.Damage().Order)
 			require.Contains(t, n.Kubectl("get", "statefulset", zones[0].Name, "--show-managed-fields",
-				`-o=jsonpath={.metadata.managedFields[?(@.manager=="`+group.FieldManager+`")].fieldsV1.f:spec}`), "f:replicas")
+				`-o=jsonpath={.metadata.managedFields[?(@.manager=="`+workload.FieldManager+`")].fieldsV1.f:spec}`), "f:replicas")
 		})
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -34,7 +34,7 @@ func TestProgramsFromGoInstallWorkWithoutTheirSource(t *testing.T) {
 		require.True(t, bytes.Contains(content, []byte("Pacific/Chatham")), "%s has no time zones built in", program)
 	}
 
-	zone := n.Zone("db", "a", 1, bed.Annotation(group.KeyWindow, "Mon 09:00-17:00 Pacific/Chatham"))
+	zone := n.Zone("db", "a", 1, bed.Annotation(settings.KeyWindow, "Mon 09:00-17:00 Pacific/Chatham"))
 	bed.Zones{zone}.Settled()
 	require.Contains(t, run("kubectl-echelon", "status", "--kubeconfig="+n.Kubeconfig, "-n", n.Name), "/db  Settled")
 	require.Contains(t, run("kubectl-echelon", "lint", "-f", bed.Path("testdata", "examples", "zones.yaml")), "0 errors")

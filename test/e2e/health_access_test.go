@@ -15,7 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -43,7 +44,7 @@ func tenantGateway(t *testing.T, address, token, key string) *httptest.Server {
 func TestHealthQueriesUseTheChartsSecretAndFollowItsRotation(t *testing.T) {
 	n := namespace(t)
 	const secret = "swordfish"
-	zones := bed.Zones{n.Zone("db", "a", 1, bed.Annotation(group.KeyHealthQuery, "vector(1)"))}.Settled()
+	zones := bed.Zones{n.Zone("db", "a", 1, bed.Annotation(settings.KeyHealthQuery, "vector(1)"))}.Settled()
 	gateway := tenantGateway(t, n.StartPrometheus().URL, "new-"+secret, "key-"+secret)
 	pod := rendered[appsv1.Deployment](t, renderChart(t, n, `
 webhooks: {enabled: false}
@@ -77,12 +78,12 @@ prometheus:
 	mountWith("old-" + secret)
 	operator := n.Start(flags...)
 	zones.Deploy("app:v2")
-	zones[0].AwaitEvent(group.Unhealthy, "Bearer [hidden] has expired")
+	zones[0].AwaitEvent(reason.Unhealthy, "Bearer [hidden] has expired")
 	_, report := operator.Get("/status.json")
 	require.Contains(t, report, "has expired")
 
 	mountWith("new-" + secret)
-	zones[0].AwaitEvent(group.RolloutComplete)
+	zones[0].AwaitEvent(reason.RolloutComplete)
 	require.NotContains(t, fmt.Sprint(report, operator.Log(), n.Events(), flags), secret)
 	require.NotContains(t, n.Kubectl("get", "configmaps", "-o=yaml"), secret)
 }

@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -69,7 +69,7 @@ func TestAStoppedOperatorLocksNothingOut(t *testing.T) {
 	kind.SpecPath = "spec.size"
 	n.Install(kind)
 	pool := n.Reference(kind, "db").Create(2)
-	zones := bed.Zones{n.Zone("db", "a", 2, bed.Label(group.KeyNoDownscale, "true"))}.Settled()
+	zones := bed.Zones{n.Zone("db", "a", 2, bed.Label(settings.KeyNoDownscale, "true"))}.Settled()
 	zone := zones[0]
 	require.NoError(t, n.Budget("db", bed.JSON{}))
 	installChart(home, bed.Chart(), fmt.Sprintf(`
@@ -162,7 +162,7 @@ func TestOnlyUpscalesThatMayHaveAnOwnerReachTheWebhook(t *testing.T) {
 	n := namespace(t)
 	plain := n.Zone("plain", "a", 1)
 	mirroring := n.Zone("db", "a", 0, bed.Mirror(n.Template("db", 0)))
-	following := n.Zone("db", "b", 0, bed.Annotation(group.KeyLeader, "db-zone-a"))
+	following := n.Zone("db", "b", 0, bed.Annotation(settings.KeyLeader, "db-zone-a"))
 	installChart(n, bed.Chart(), "")
 	awaitRefusal(n, callFailed+` "prepare-downscale`, "scale", "statefulset", plain.Name, "--replicas=0")
 
@@ -180,7 +180,7 @@ func TestOnlyUpscalesThatMayHaveAnOwnerReachTheWebhook(t *testing.T) {
 
 func TestAWriteThatMayRemovePodsReachesEachRouteOnce(t *testing.T) {
 	n := namespace(t)
-	follows := bed.Annotation(group.KeyLeader, "db-zone-z")
+	follows := bed.Annotation(settings.KeyLeader, "db-zone-z")
 	fromTwo := func(s *appsv1.StatefulSet) { s.Spec.Ordinals = &appsv1.StatefulSetOrdinals{Start: 2} }
 	usual, shifted := n.Zone("db", "a", 2, follows), n.Zone("db", "b", 2, follows, fromTwo)
 	// Both mutating entries fail open, so one write shows every entry that it is sent to.
@@ -238,7 +238,7 @@ func tryCreate(n *bed.Namespace, options ...bed.Option) error {
 func awaitGuardedCreation(n *bed.Namespace) {
 	n.T.Helper()
 	bed.Await(n.T, "a creation goes to the webhook", func() bool {
-		err := tryCreate(n, bed.Label(group.KeyNoDownscale, "true"))
+		err := tryCreate(n, bed.Label(settings.KeyNoDownscale, "true"))
 		return err != nil && strings.Contains(err.Error(), callFailed+` "create-over-pods`)
 	})
 }
@@ -247,7 +247,7 @@ func awaitGuardedCreation(n *bed.Namespace) {
 func awaitCreatable(n *bed.Namespace) {
 	n.T.Helper()
 	bed.Await(n.T, "a guarded StatefulSet can be created", func() bool {
-		return tryCreate(n, bed.Label(group.KeyNoDownscale, "true")) == nil
+		return tryCreate(n, bed.Label(settings.KeyNoDownscale, "true")) == nil
 	})
 }
 
@@ -256,15 +256,16 @@ func TestOnlyCreationsOfScaledOrGuardedStatefulSetsReachTheWebhook(t *testing.T)
 	installChart(n, bed.Chart(), "")
 	awaitGuardedCreation(n)
 
-	for _, key := range []string{group.KeyMirrorName, group.KeyMirrorKind, group.KeyMirrorAPIVersion, group.KeyLeader,
-		group.KeyForce, group.KeyDelay, group.KeyDelayURL, group.KeyDecommissionURL, group.KeyPrepare, group.KeyNoDownscale} {
+	for _, key := range []string{settings.KeyMirrorName, settings.KeyMirrorKind, settings.KeyMirrorAPIVersion,
+		settings.KeyLeader,
+		settings.KeyForce, settings.KeyDelay, settings.KeyDelayURL, settings.KeyDecommissionURL, settings.KeyPrepare, settings.KeyNoDownscale} {
 		require.ErrorContains(t, tryCreate(n, bed.Label(key, "x")), "/admission/prepare-downscale", "the label %s", key)
 		require.ErrorContains(t, tryCreate(n, bed.Annotation(key, "x")), "/admission/prepare-downscale",
 			"the annotation %s", key)
 	}
 	require.NoError(t, tryCreate(n, func(s *appsv1.StatefulSet) { s.Labels = nil }), "no labels and no annotations")
-	require.NoError(t, tryCreate(n, bed.Annotation(group.KeySoak, "1m")), "a zone that is only rolled")
-	guarded := bed.Label(group.KeyNoDownscale, "true")
+	require.NoError(t, tryCreate(n, bed.Annotation(settings.KeySoak, "1m")), "a zone that is only rolled")
+	guarded := bed.Label(settings.KeyNoDownscale, "true")
 	require.NoError(t, tryCreate(plane.Namespace(t), guarded), "a namespace that is not served")
 
 	n.Helm("webhooks: {createOverPods: {failurePolicy: Ignore}}", "upgrade", "echelon", bed.Chart(), "--reuse-values")
@@ -354,7 +355,7 @@ const keptConfigMap = `{apiVersion: v1, kind: ConfigMap, metadata: {name: kept, 
 
 func TestANamespaceWithTheOperatorIsDeletedOrSaysWhyNot(t *testing.T) {
 	n := namespace(t)
-	n.Group("db", 1, bed.Label(group.KeyNoDownscale, "true"))
+	n.Group("db", 1, bed.Label(settings.KeyNoDownscale, "true"))
 	require.NoError(t, n.Budget("db", bed.JSON{"maxUnavailable": 0}))
 	n.Apply(keptConfigMap)
 	installChart(n, bed.Chart(), "webhooks: {guardDeletes: {failurePolicy: Fail}}")
@@ -395,7 +396,7 @@ replacements:
 
 	operator := home.RunDeployment("echelon", "")
 	home.Route("echelon", port, operator)
-	guarded := bed.Label(group.KeyNoDownscale, "true")
+	guarded := bed.Label(settings.KeyNoDownscale, "true")
 	awaitCreatable(west)
 	awaitRefusal(west, "remove the label", "scale", "statefulset", west.Zone("kept", "a", 1, guarded).Name, "--replicas=0")
 	require.NoError(t, system.Zone("kept", "a", 1, guarded).Scale(0), "kube-system never depends on the operator")

@@ -10,7 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/cli"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -40,7 +44,7 @@ func TestADecommissionIsCancelledEvenIfTheLedgerIsLost(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			n := namespace(t)
 			ref, hook := n.Template("db", 2), n.App.Hook("/decommission")
-			zones := n.Group("db", 2, bed.Mirror(ref), bed.Annotation(group.KeyDecommissionURL, hook.URL))
+			zones := n.Group("db", 2, bed.Mirror(ref), bed.Annotation(settings.KeyDecommissionURL, hook.URL))
 			operator, observer := n.Start(fmt.Sprint("-leader-elect=", scenario.replicated)), zones.Observe()
 			zones.ListedIn("db")
 			backup := ""
@@ -51,7 +55,7 @@ func TestADecommissionIsCancelledEvenIfTheLedgerIsLost(t *testing.T) {
 			leaving := zones[0].Pod(1)
 			bed.Await(t, "a pod hands its data off", hook.Busy(leaving))
 			bed.Await(t, "its zone's marker shows that", func() bool {
-				return group.SetOf(zones[0].Get()).Marker.Decommission == leaving
+				return workload.FromStatefulSet(zones[0].Get()).Marker.Decommission == leaving
 			})
 
 			if scenario.down {
@@ -70,7 +74,7 @@ func TestADecommissionIsCancelledEvenIfTheLedgerIsLost(t *testing.T) {
 				require.Contains(t, plugin(n, cli.ExitNo, "restart", zones[1].Pod(0), "--timeout=1ms"),
 					"a ledger was lost or replaced by an older copy")
 			} else {
-				require.NotContains(t, storedLedger(n), group.LedgerRebuilt, "the only replica knows every claim")
+				require.NotContains(t, storedLedger(n), reason.LedgerRebuilt, "the only replica knows every claim")
 			}
 			require.Empty(t, observer.Damage().Order)
 		})
@@ -80,12 +84,14 @@ func TestADecommissionIsCancelledEvenIfTheLedgerIsLost(t *testing.T) {
 func TestALedgerDeletedWhileTheOperatorIsDownSkipsNoCatchUp(t *testing.T) {
 	n := namespace(t)
 	after := n.App.Hook("/synced")
-	synced := bed.Annotation(group.KeyAfterRestartURL, after.URL)
+	synced := bed.Annotation(settings.KeyAfterRestartURL, after.URL)
 	zones := bed.Zones{n.Zone("db", "a", 1, synced), n.Zone("db", "b", 1)}.Settled()
 	operator, observer := n.Start(), zones.Observe()
 	zones.Deploy("app:v2")
 	bed.Await(t, "the first pod catches up", after.Busy(zones[0].Pod(0)))
-	bed.Await(t, "its zone's marker shows that", func() bool { return group.SetOf(zones[0].Get()).Marker.CatchingUp })
+	bed.Await(t, "its zone's marker shows that", func() bool {
+		return workload.FromStatefulSet(zones[0].Get()).Marker.CatchingUp
+	})
 	operator.Kill()
 	replaceLedger(n, "")
 	calls, lost := len(n.App.Calls()), time.Now()
@@ -95,7 +101,7 @@ func TestALedgerDeletedWhileTheOperatorIsDownSkipsNoCatchUp(t *testing.T) {
 	bed.Await(t, "the pod is asked again", func() bool { return len(n.App.Calls()) > calls })
 	after.Finish(zones[0].Pod(0))
 	bed.Await(t, "the next zone restarts", observer.Lost(2))
-	require.GreaterOrEqual(t, time.Since(lost), group.ClaimLifetime, "the lost ledger may have had claims")
+	require.GreaterOrEqual(t, time.Since(lost), ledger.ClaimLifetime, "the lost ledger may have had claims")
 	bed.Await(t, "the rollout completes", zones.On("app:v2"))
 	requireWithin(t, observer, 1)
 }
@@ -107,7 +113,7 @@ func TestARunningOperatorRestoresTheAbsentZoneOfADeletedLedger(t *testing.T) {
 	operator := n.StartGuarding()
 	zones.ListedIn("db")
 	zones[2].Delete()
-	zones[0].AwaitEvent(group.ZoneAbsent)
+	zones[0].AwaitEvent(reason.ZoneAbsent)
 
 	replaceLedger(n, "")
 	bed.Await(t, "the ledger is back", func() bool { return strings.Contains(storedLedger(n), zones[2].Name) })
@@ -121,18 +127,18 @@ func TestAnOlderLedgerDoesNotOverwriteANewerLastDownscale(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			n := namespace(t)
 			zones := n.Group("db", 2, bed.Prepare("1h"))
-			older, newer := group.FormatTime(time.Now().Add(-2*time.Hour)), group.FormatTime(time.Now())
+			older, newer := display.Time(time.Now().Add(-2*time.Hour)), display.Time(time.Now())
 			// Echelon was killed before it published a downscale, and rollout-operator has made another since.
 			n.Kubectl("create", "configmap", "echelon-db",
 				`--from-literal=ledger.json={"version": 1, `+
 					`"zones": {"db-zone-a": {"lastDownscale": "`+older+`", "unpublished": true}}}`)
-			published := func() string { return zones[0].Get().Annotations[group.KeyLastDownscale] }
+			published := func() string { return zones[0].Get().Annotations[settings.KeyLastDownscale] }
 			if tracked {
 				const tracker = "rollout-operator-zone-tracker"
 				n.Kubectl("create", "configmap", tracker, `--from-literal=db-zone-a={"lastDownscaled": "`+newer+`"}`)
 				published = func() string { return n.Kubectl("get", "configmap", tracker, "-o=jsonpath={.data.db-zone-a}") }
 			} else {
-				zones[0].Annotate(group.KeyLastDownscale, newer)
+				zones[0].Annotate(settings.KeyLastDownscale, newer)
 			}
 
 			n.StartGuarding(fmt.Sprint("-use-zone-tracker=", tracked))
@@ -140,7 +146,7 @@ func TestAnOlderLedgerDoesNotOverwriteANewerLastDownscale(t *testing.T) {
 				return !strings.Contains(storedLedger(n), "unpublished")
 			})
 			require.Contains(t, published(), newer)
-			require.ErrorContains(t, zones[1].Scale(1), group.KeyZonePause+"=1h")
+			require.ErrorContains(t, zones[1].Scale(1), settings.KeyZonePause+"=1h")
 		})
 	}
 }

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/cli"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -34,7 +34,7 @@ func TestLintFindsNothingInTheChartsOutput(t *testing.T) {
 func TestLintSaysWhatALiveReleaseLeavesUnprotected(t *testing.T) {
 	n := namespace(t)
 	n.Kubectl("create", "service", "clusterip", "db", "--clusterip=None")
-	n.Zone("db", "a", 1, bed.Label(group.KeyNoDownscale, "true"), bed.Annotation("state.echelon.dev/ledger", "{}"))
+	n.Zone("db", "a", 1, bed.Label(settings.KeyNoDownscale, "true"), bed.Annotation("state.echelon.dev/ledger", "{}"))
 	require.Contains(t, plugin(n, cli.ExitYes, "lint"), "no MutatingWebhookConfiguration sends writes of db-zone-a")
 
 	installChart(n, bed.Chart(), "")
@@ -61,7 +61,7 @@ const labelledWebhook = `{apiVersion: admissionregistration.k8s.io/v1, kind: Mut
 
 func TestLintFollowsANamespaceSelectorOrSaysThatItCannot(t *testing.T) {
 	n := namespace(t)
-	n.Zone("db", "a", 1, bed.Label(group.KeyNoDownscale, "true"))
+	n.Zone("db", "a", 1, bed.Label(settings.KeyNoDownscale, "true"))
 	n.Apply(labelledWebhook)
 	require.Contains(t, plugin(n, cli.ExitYes, "lint"), "[webhook]", "the namespace lacks the label")
 

@@ -11,7 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/cli"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -35,7 +36,7 @@ func TestAnUnansweredProbeHoldsAGroupUntilTheNodeReturns(t *testing.T) {
 
 	dead.Die()
 	zones.Deploy("app:v2")
-	zones.AwaitEvent(group.PodUnreachable, "on node "+dead.Name, "did not answer the readiness probe")
+	zones.AwaitEvent(reason.PodUnreachable, "on node "+dead.Name, "did not answer the readiness probe")
 	awaitStatus(n, "db", `Why +.*on node `+dead.Name)
 	awaitRefusedEviction(n, zones[1].Pod(0), dead.Name)
 	require.ErrorContains(t, zones[1].Scale(1), dead.Name)
@@ -61,7 +62,7 @@ func TestTheFirstDisruptionAfterANodeDiesIsRefused(t *testing.T) {
 			n := namespace(t)
 			zones, nodes := probedGroup(n, 1, bed.Prepare("1s"))
 			require.NoError(t, n.Budget("db", bed.JSON{}))
-			n.Kubectl("label", "zoneawarepoddisruptionbudget", "db", group.KeyGuardDeletes+"=true")
+			n.Kubectl("label", "zoneawarepoddisruptionbudget", "db", settings.KeyGuardDeletes+"=true")
 			n.StartGuarding()
 			nodes[2].Die()
 			require.ErrorContains(t, disrupt(n, zones[0]), "on node "+nodes[2].Name)
@@ -84,7 +85,7 @@ func TestASilentLeaseHoldsAGroupUntilTheNodeReturns(t *testing.T) {
 
 	dead.Die()
 	silence := "on node " + dead.Name + ", which has not renewed its Lease since"
-	zones[2].AwaitEvent(group.NodeSilent, silence)
+	zones[2].AwaitEvent(reason.NodeSilent, silence)
 	zones.Deploy("app:v2")
 	awaitStatus(n, "db", `/db  Blocked\n  Why +.*`+silence, `NodeSilent`, `Next +Bring the node back`)
 	awaitRefusedEviction(n, zones[0].Pod(0), silence)
@@ -104,12 +105,12 @@ func TestBlockedProbesAreReportedOnceAndTheRolloutGoesOn(t *testing.T) {
 	operator, observer := n.StartGuarding(), zones.Observe()
 	nodes[2].BlockProbes(true)
 	zones.Deploy("app:v2")
-	require.Equal(t, corev1.EventTypeWarning, zones[2].AwaitEvent(group.ProbesBlocked, "network policy").Type)
+	require.Equal(t, corev1.EventTypeWarning, zones[2].AwaitEvent(reason.ProbesBlocked, "network policy").Type)
 	bed.Await(t, "the rollout completes", zones.On("app:v2"))
 	requireWithin(t, observer, 1)
 	said := 0
 	for line := range strings.Lines(operator.Log()) {
-		if strings.Contains(line, string(group.ProbesBlocked)) && strings.Contains(line, zones[2].Name) {
+		if strings.Contains(line, string(reason.ProbesBlocked)) && strings.Contains(line, zones[2].Name) {
 			said++
 		}
 	}
@@ -128,7 +129,7 @@ func TestBlockedProbesAreReportedOnceAndTheRolloutGoesOn(t *testing.T) {
 func TestVerifyPeersFalseOnOneZoneTurnsTheGroupsProbesOff(t *testing.T) {
 	n := namespace(t)
 	zones, nodes := probedGroup(n, 1)
-	zones[1].Annotate(group.KeyVerifyPeers, "false")
+	zones[1].Annotate(settings.KeyVerifyPeers, "false")
 	nodes[2].BlockProbes(true)
 	n.Start()
 	zones.Deploy("app:v2")
@@ -138,7 +139,7 @@ func TestVerifyPeersFalseOnOneZoneTurnsTheGroupsProbesOff(t *testing.T) {
 	}
 
 	nodes[2].Die()
-	zones[2].AwaitEvent(group.NodeSilent, nodes[2].Name)
+	zones[2].AwaitEvent(reason.NodeSilent, nodes[2].Name)
 }
 
 func TestProbesFindADeadNodeWithoutThePermissionOnLeases(t *testing.T) {
@@ -152,7 +153,7 @@ func TestProbesFindADeadNodeWithoutThePermissionOnLeases(t *testing.T) {
 
 	dead.Die()
 	zones.Deploy("app:v2")
-	zones.AwaitEvent(group.PodUnreachable, dead.Name)
+	zones.AwaitEvent(reason.PodUnreachable, dead.Name)
 	bed.Hold(t, 5*time.Second, "no pod restarts", observer.Lost(0))
 	missing := `msg="a permission is missing" permission="get, list, watch on leases`
 	require.Equal(t, 1, strings.Count(operator.Log(), missing))
@@ -164,7 +165,7 @@ func TestProbesFindADeadNodeWithoutThePermissionOnLeases(t *testing.T) {
 	leases := plane.NamedNamespace(t, corev1.NamespaceNodeLease)
 	leases.Kubectl("create", "role", n.Name, "--verb=get,list,watch", "--resource=leases")
 	leases.Kubectl("create", "rolebinding", n.Name, "--role="+n.Name, account)
-	zones.AwaitEvent(group.NodeSilent, dead.Name)
+	zones.AwaitEvent(reason.NodeSilent, dead.Name)
 	require.Empty(t, observer.Damage().Order)
 
 	dead.Return()
@@ -178,7 +179,7 @@ func TestThePluginRestartsNoPodWhileANodeIsDead(t *testing.T) {
 	n.Start()
 	nodes[2].Die()
 	zones[1:2].Deploy("app:v2")
-	zones[1].AwaitEvent(group.PodUnreachable, nodes[2].Name)
+	zones[1].AwaitEvent(reason.PodUnreachable, nodes[2].Name)
 	awaitStatus(n, "db", `Why +.*on node `+nodes[2].Name)
 	require.Contains(t, plugin(n, cli.ExitNo, "restart", zones[0].Pod(0), "--timeout=1ms"), nodes[2].Name)
 }

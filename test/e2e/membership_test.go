@@ -11,7 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/cli"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -59,7 +61,7 @@ func TestZonesRecreatedWithoutReplicasKeepTheirPods(t *testing.T) {
 
 func TestARecreatedZoneKeepsEveryOrdinalOrIsRefused(t *testing.T) {
 	n := namespace(t)
-	guarded := bed.Label(group.KeyNoDownscale, "true")
+	guarded := bed.Label(settings.KeyNoDownscale, "true")
 	zones := bed.Zones{n.Zone("db", "a", 3, guarded)}.Settled()
 	n.StartGuarding()
 	zones.ListedIn("db")
@@ -82,7 +84,7 @@ func TestARecreatedZoneKeepsEveryOrdinalOrIsRefused(t *testing.T) {
 
 func TestAManifestWithoutReplicasLosesNoPod(t *testing.T) {
 	n := namespace(t)
-	mirror, guarded := bed.Mirror(n.Template("db", 3)), bed.Label(group.KeyNoDownscale, "true")
+	mirror, guarded := bed.Mirror(n.Template("db", 3)), bed.Label(settings.KeyNoDownscale, "true")
 	n.StartGuarding()
 	serverSide := []string{"apply", "--server-side"}
 	for name, scenario := range map[string]struct {
@@ -118,7 +120,7 @@ func TestAManifestWithoutReplicasLosesNoPod(t *testing.T) {
 
 func TestMovingTheFirstOrdinalIsJudgedByThePodsThatItRemoves(t *testing.T) {
 	n := namespace(t)
-	guarded := n.Zone("guarded", "a", 2, bed.Label(group.KeyNoDownscale, "true"), bed.Start(1))
+	guarded := n.Zone("guarded", "a", 2, bed.Label(settings.KeyNoDownscale, "true"), bed.Start(1))
 	delayed := n.Zone("delayed", "a", 2, bed.Mirror(n.Template("delayed", 2)), bed.Delay("1d"))
 	prepared := n.Group("prepared", 2, bed.Prepare("1h"))
 	observer := bed.Zones{guarded, delayed}.Settled().Observe()
@@ -134,16 +136,16 @@ func TestMovingTheFirstOrdinalIsJudgedByThePodsThatItRemoves(t *testing.T) {
 	out := n.Kubectl("patch", "statefulset", delayed.Name, `-p={"spec": {"replicas": 3, "ordinals": {"start": 1}}}`)
 	require.Contains(t, out,
 		"Warning: Echelon keeps delayed-zone-a at 2 replicas: going to 3 from the ordinal 1 would skip its delay")
-	kept := group.SetOf(delayed.Get())
+	kept := workload.FromStatefulSet(delayed.Get())
 	require.Equal(t, [2]int{0, 2}, [2]int{kept.Start, kept.Replicas})
 
 	require.NoError(t, move(prepared[0], 1, 2))
 	require.Equal(t, []string{prepared[0].Pod(0)}, n.App.Prepared(bed.PathShutdown))
 	bed.Await(t, "it counts as a downscale", func() bool {
-		return prepared[0].Get().Annotations[group.KeyLastDownscale] != ""
+		return prepared[0].Get().Annotations[settings.KeyLastDownscale] != ""
 	})
 	prepared.Settled()
-	require.ErrorContains(t, move(prepared[1], 1, 2), group.KeyZonePause+"=1h")
+	require.ErrorContains(t, move(prepared[1], 1, 2), settings.KeyZonePause+"=1h")
 	require.Equal(t, []string{prepared[0].Pod(0)}, n.App.Prepared(bed.PathShutdown))
 	require.Empty(t, observer.Damage().Order)
 }
@@ -164,7 +166,7 @@ func TestADeletedZoneHoldsItsGroupUntilItIsForgotten(t *testing.T) {
 		bed.Hold(t, 2*time.Second, "no pod restarts", observer.Lost(0))
 	}
 	held()
-	rest[0].AwaitEvent(group.ZoneAbsent, "kubectl echelon forget zone/db-zone-c")
+	rest[0].AwaitEvent(reason.ZoneAbsent, "kubectl echelon forget zone/db-zone-c")
 	operator.Restart()
 	held()
 	awaitStatus(n, "db", `/db  Blocked\n  Why +.*StatefulSet db-zone-c is deleted`, `ZoneAbsent`)
@@ -189,7 +191,7 @@ func TestAZoneDeletedWhileTheOperatorIsDownCountsUntilItReturns(t *testing.T) {
 	zones[1:].Deploy("app:v2")
 	observer := zones.Observe()
 	operator.Launch()
-	zones.AwaitEvent(group.ZoneAbsent, "pod db-zone-a-0 is missing")
+	zones.AwaitEvent(reason.ZoneAbsent, "pod db-zone-a-0 is missing")
 	require.Empty(t, observer.Damage().Order)
 
 	n.Zone("db", "a", 1, bed.Image("app:v2"))
@@ -241,10 +243,10 @@ func TestThePauseBetweenZonesSurvivesRecreationAndAGroupRename(t *testing.T) {
 	zones := n.Group("db", 2, bed.Prepare("1h"))
 	operator := n.StartGuarding()
 	paused := func(when string) {
-		require.ErrorContains(t, zones[1].Scale(1), group.KeyZonePause+"=1h", when)
+		require.ErrorContains(t, zones[1].Scale(1), settings.KeyZonePause+"=1h", when)
 	}
 	require.NoError(t, zones[0].Scale(1))
-	published := func() string { return zones[0].Get().Annotations[group.KeyLastDownscale] }
+	published := func() string { return zones[0].Get().Annotations[settings.KeyLastDownscale] }
 	bed.Await(t, "the downscale is published", func() bool { return published() != "" })
 	began := published()
 	zones.Settled()
@@ -265,18 +267,18 @@ func TestThePauseBetweenZonesSurvivesRecreationAndAGroupRename(t *testing.T) {
 	bed.Await(t, "the new group has stopped waiting for the other zones", func() bool {
 		err := zones[1].Scale(1)
 		require.Error(t, err)
-		return strings.Contains(err.Error(), group.KeyZonePause+"=1h")
+		return strings.Contains(err.Error(), settings.KeyZonePause+"=1h")
 	})
 	require.Equal(t, []string{zones[0].Pod(1)}, n.App.Prepared(bed.PathShutdown))
 }
 
 func TestTheSoakOfAZoneOutlastsItsStatefulSet(t *testing.T) {
 	t.Parallel()
-	soak := bed.Annotation(group.KeySoak, "1h")
+	soak := bed.Annotation(settings.KeySoak, "1h")
 	for name, next := range map[string]func(*bed.Namespace){
 		"absent": func(*bed.Namespace) {},
 		"in another group": func(n *bed.Namespace) {
-			moved := n.Zone("db", "a", 1, soak, bed.Image("app:v2"), bed.Label(group.KeyGroup, "store"))
+			moved := n.Zone("db", "a", 1, soak, bed.Image("app:v2"), bed.Label(settings.KeyGroup, "store"))
 			bed.Zones{moved}.Settled().ListedIn("store")
 		},
 		"forgotten": func(n *bed.Namespace) { plugin(n, cli.ExitYes, "forget", "zone/db-zone-a") },
@@ -289,7 +291,7 @@ func TestTheSoakOfAZoneOutlastsItsStatefulSet(t *testing.T) {
 			zones := bed.Zones{n.Zone("db", "a", 1, soak), n.Zone("db", "b", 1)}.Settled()
 			operator, observer := n.Start(), zones[1:].Observe()
 			zones.Deploy("app:v2")
-			zones[0].AwaitEvent(group.Soaking)
+			zones[0].AwaitEvent(reason.Soaking)
 			awaitStatus(n, "db", `Ends +\S+ in (5\d|60)m`)
 			zones[0].Orphan()
 			next(n)
@@ -311,7 +313,7 @@ func TestRenamingAGroupInMidRolloutTakesNoSecondZoneDown(t *testing.T) {
 			n.Start()
 			observer := zones.Observe()
 			zones.Deploy(bed.ImageCrashing)
-			zones.AwaitEvent(group.PodFailing, zones[0].Pod(0))
+			zones.AwaitEvent(reason.PodFailing, zones[0].Pod(0))
 
 			zones[order[0]].Relabel("store")
 			bed.Zones{zones[order[0]]}.ListedIn("store")
@@ -330,7 +332,7 @@ func TestRenamingAGroupInMidRolloutTakesNoSecondZoneDown(t *testing.T) {
 func TestAGroupRenamedWhileTheOperatorIsDownCancelsItsPreparations(t *testing.T) {
 	n := namespace(t)
 	ref, hook := n.Template("db", 1), n.App.Hook("/decommission")
-	ring := n.Group("ring", 2, bed.Mirror(ref), bed.Annotation(group.KeyDecommissionURL, hook.URL))
+	ring := n.Group("ring", 2, bed.Mirror(ref), bed.Annotation(settings.KeyDecommissionURL, hook.URL))
 	delayed := n.Group("db", 2, bed.Mirror(ref), bed.Delay("1d"))
 	operator := n.Start()
 	bed.Await(t, "a pod hands its data off", hook.Busy(ring[0].Pod(1)))
@@ -346,8 +348,8 @@ func TestAGroupRenamedWhileTheOperatorIsDownCancelsItsPreparations(t *testing.T)
 	}
 	// Only the former ledger still knows that this zone's pod was prepared.
 	require.NoError(t, delayed[2].Patch(bed.JSON{"metadata": bed.JSON{
-		"labels":      bed.JSON{group.KeyGroup: nil},
-		"annotations": bed.JSON{group.KeyDelay: nil, group.KeyDelayURL: nil}}}))
+		"labels":      bed.JSON{settings.KeyGroup: nil},
+		"annotations": bed.JSON{settings.KeyDelay: nil, settings.KeyDelayURL: nil}}}))
 	ref.Scale(2)
 	operator.Launch()
 	bed.Await(t, "the decommission is called off", hook.Busy())
@@ -358,7 +360,7 @@ func TestAGroupRenamedWhileTheOperatorIsDownCancelsItsPreparations(t *testing.T)
 func TestAGroupRenamedWhileTheOperatorIsDownFinishesItsDownscale(t *testing.T) {
 	n := namespace(t)
 	ref, hook := n.Template("db", 1), n.App.Hook("/decommission")
-	zones := n.Group("db", 2, bed.Mirror(ref), bed.Annotation(group.KeyDecommissionURL, hook.URL))
+	zones := n.Group("db", 2, bed.Mirror(ref), bed.Annotation(settings.KeyDecommissionURL, hook.URL))
 	operator, observer := n.Start(), zones.Observe()
 	bed.Await(t, "a pod hands its data off", hook.Busy(zones[0].Pod(1)))
 	zones.ListedIn("db")
@@ -409,7 +411,7 @@ func TestARolloutSkipsALastCopyThatIsToLeave(t *testing.T) {
 	require.Equal(t, []string{zones[0].Pod(0), zones[1].Pod(0)}, observer.Damage().Order)
 
 	ref.Scale(2)
-	zones[0].AwaitEvent(group.LastCopy, zones[0].Pod(1))
+	zones[0].AwaitEvent(reason.LastCopy, zones[0].Pod(1))
 	require.Equal(t, map[string]int{"app:v1": 1, "app:v2": 1}, zones[0].Images())
 }
 
@@ -418,7 +420,7 @@ func TestARolloutSkipsALastCopyThatIsToLeave(t *testing.T) {
 func recreateInAnotherGroup(n *bed.Namespace, meanwhile func(*bed.Operator)) {
 	n.T.Helper()
 	ref, hook := n.Template("db", 1), n.App.Hook("/decommission")
-	options := []bed.Option{bed.Mirror(ref), bed.Annotation(group.KeyDecommissionURL, hook.URL)}
+	options := []bed.Option{bed.Mirror(ref), bed.Annotation(settings.KeyDecommissionURL, hook.URL)}
 	zones := bed.Zones{n.Zone("db", "a", 2, options...), n.Zone("db", "b", 1)}.Settled()
 	operator := n.StartGuarding()
 	bed.Await(n.T, "a pod hands its data off", hook.Busy(zones[0].Pod(1)))
@@ -427,7 +429,7 @@ func recreateInAnotherGroup(n *bed.Namespace, meanwhile func(*bed.Operator)) {
 	zones[0].Orphan()
 	meanwhile(operator)
 	ref.Scale(2)
-	n.Zone("db", "a", 2, append(options, bed.Label(group.KeyGroup, "store"))...)
+	n.Zone("db", "a", 2, append(options, bed.Label(settings.KeyGroup, "store"))...)
 	bed.Await(n.T, "the decommission is called off", hook.Busy())
 }
 

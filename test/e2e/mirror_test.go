@@ -9,7 +9,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -23,7 +24,7 @@ func TestZonesFollowAReferenceAndTheOperatorThenMakesNoRequests(t *testing.T) {
 		bed.Await(t, "the zones follow", zones.At(replicas))
 		bed.Await(t, "the status comes back", ref.Shows(replicas))
 	}
-	zones[0].AwaitEvent(group.ScaledDown, "from 3 to 0", "ReplicaTemplate/db")
+	zones[0].AwaitEvent(reason.ScaledDown, "from 3 to 0", "ReplicaTemplate/db")
 	zones.Settled()
 	requireSilence(t, operator)
 }
@@ -52,7 +53,7 @@ func TestEveryShapeOfReferenceIsMirrored(t *testing.T) {
 		shape(&kind)
 		ref := n.Reference(kind, "db")
 		zone := bed.Zones{n.Zone(strings.ToLower(name), "a", 1, bed.Mirror(ref))}
-		zone[0].AwaitEvent(group.ReferenceUnreadable, name, "install its CRD")
+		zone[0].AwaitEvent(reason.ReferenceUnreadable, name, "install its CRD")
 		n.Install(kind)
 		ref.Create(3)
 		bed.Await(t, name+" is mirrored once its CRD exists", zone.At(3))
@@ -70,7 +71,7 @@ func TestAMissingReferenceIsNeverReadAsZero(t *testing.T) {
 	bed.Await(t, "the zone follows", zone.At(2))
 
 	require.NoError(t, ref.Patch(bed.Nested("spec.replicas", nil)))
-	zone[0].AwaitEvent(group.ReferenceUnreadable, "check that its replicas are set")
+	zone[0].AwaitEvent(reason.ReferenceUnreadable, "check that its replicas are set")
 	n.Kubectl("delete", "crd", kind.Resource.GroupResource().String())
 	bed.Hold(t, 2*time.Second, "the zone keeps its replicas", zone.At(2))
 
@@ -87,10 +88,10 @@ func TestTheStatusOfABuiltInKindIsLeftAlone(t *testing.T) {
 	deployments := appsv1.SchemeGroupVersion.WithResource("deployments")
 	web := n.Reference(bed.Kind{Name: " deployment ", Resource: deployments}, "web")
 	noLabels := func(s *appsv1.StatefulSet) { s.Labels = nil }
-	zone := bed.Zones{n.Zone("cache", "a", 1, bed.Mirror(web), bed.Annotation(group.KeyForce, " 4 "), noLabels)}
+	zone := bed.Zones{n.Zone("cache", "a", 1, bed.Mirror(web), bed.Annotation(settings.KeyForce, " 4 "), noLabels)}
 	operator := n.Start()
 	bed.Await(t, "the forced count applies", zone.At(4))
-	zone[0].Annotate(group.KeyForce, nil)
+	zone[0].Annotate(settings.KeyForce, nil)
 	bed.Await(t, "the Deployment's count applies", zone.At(2))
 	require.Empty(t, operator.Requests(func(r bed.Request) bool {
 		return r.Writes() && strings.Contains(r.Path, "/deployments")
@@ -106,7 +107,7 @@ func TestWriteBackYieldsToAnotherController(t *testing.T) {
 		bed.Await(t, "the status is written", ref.Shows(2))
 		require.NoError(t, ref.Patch(bed.Nested("status.replicas", 7), "status"))
 	}
-	zone.AwaitEvent(group.WriteBackFailed, "another controller", group.KeyWriteBack)
+	zone.AwaitEvent(reason.WriteBackFailed, "another controller", settings.KeyWriteBack)
 	require.True(t, ref.Shows(7)())
 	ref.Scale(3)
 	bed.Await(t, "a new count is written", ref.Shows(3))
@@ -118,41 +119,41 @@ func TestEachInvalidSettingIsNamedAndStopsOnlyItsZone(t *testing.T) {
 	mirror := bed.Mirror(ref)
 	mistakes := map[string]struct {
 		options []bed.Option
-		code    group.Code
+		code    reason.Code
 		says    []string
 	}{
 		"kind": {
-			[]bed.Option{mirror, bed.Annotation(group.KeyMirrorKind, "ReplicaTemplat")},
-			group.ReferenceUnreadable,
-			[]string{group.KeyMirrorKind, `"ReplicaTemplat"`, "did you mean ReplicaTemplate?"},
+			[]bed.Option{mirror, bed.Annotation(settings.KeyMirrorKind, "ReplicaTemplat")},
+			reason.ReferenceUnreadable,
+			[]string{settings.KeyMirrorKind, `"ReplicaTemplat"`, "did you mean ReplicaTemplate?"},
 		},
 		"group": {
-			[]bed.Option{mirror, bed.Annotation(group.KeyMirrorAPIVersion, "v1")},
-			group.ReferenceUnreadable, []string{"rollout-operator.grafana.com/v1"},
+			[]bed.Option{mirror, bed.Annotation(settings.KeyMirrorAPIVersion, "v1")},
+			reason.ReferenceUnreadable, []string{"rollout-operator.grafana.com/v1"},
 		},
 		"name": {
-			[]bed.Option{mirror, bed.Annotation(group.KeyMirrorName, "bd")},
-			group.ReferenceUnreadable, []string{group.KeyMirrorName, `"bd"`, "create the ReplicaTemplate"},
+			[]bed.Option{mirror, bed.Annotation(settings.KeyMirrorName, "bd")},
+			reason.ReferenceUnreadable, []string{settings.KeyMirrorName, `"bd"`, "create the ReplicaTemplate"},
 		},
 		"duration": {
 			[]bed.Option{mirror, bed.Delay("soon")},
-			group.InvalidSetting, []string{group.KeyDelay, `"soon"`, "90s"},
+			reason.InvalidSetting, []string{settings.KeyDelay, `"soon"`, "90s"},
 		},
 		"url": {
-			[]bed.Option{mirror, bed.Delay("1h"), bed.Annotation(group.KeyDelayURL, "pod/drain")},
-			group.InvalidSetting, []string{group.KeyDelayURL, `"pod/drain"`, "http://"},
+			[]bed.Option{mirror, bed.Delay("1h"), bed.Annotation(settings.KeyDelayURL, "pod/drain")},
+			reason.InvalidSetting, []string{settings.KeyDelayURL, `"pod/drain"`, "http://"},
 		},
 		"label": {
-			[]bed.Option{mirror, bed.Label(group.KeyForce, "5")},
-			group.InvalidSetting, []string{group.KeyForce, "move it to metadata.annotations"},
+			[]bed.Option{mirror, bed.Label(settings.KeyForce, "5")},
+			reason.InvalidSetting, []string{settings.KeyForce, "move it to metadata.annotations"},
 		},
 		"switch": {
-			[]bed.Option{mirror, bed.Label(group.KeyPrepare, "True")},
-			group.InvalidSetting, []string{group.KeyPrepare, `"True"`, "lower case"},
+			[]bed.Option{mirror, bed.Label(settings.KeyPrepare, "True")},
+			reason.InvalidSetting, []string{settings.KeyPrepare, `"True"`, "lower case"},
 		},
 		"cycle": {
-			[]bed.Option{bed.Annotation(group.KeyLeader, "db-zone-cycle")},
-			group.InvalidSetting, []string{group.KeyLeader, "cycle"},
+			[]bed.Option{bed.Annotation(settings.KeyLeader, "db-zone-cycle")},
+			reason.InvalidSetting, []string{settings.KeyLeader, "cycle"},
 		},
 	}
 	zones := map[string]*bed.Zone{}
@@ -167,7 +168,7 @@ func TestEachInvalidSettingIsNamedAndStopsOnlyItsZone(t *testing.T) {
 		require.Equal(t, 1, zones[name].Replicas(), name)
 	}
 	ref.Scale(3)
-	sound[0].AwaitEvent(group.ScaledUp, "from 2 to 3")
+	sound[0].AwaitEvent(reason.ScaledUp, "from 2 to 3")
 	require.Len(t, n.Events(), len(mistakes)+2, "each reason is given once")
 	require.Contains(t, operator.Log(), `"reason":"InvalidSetting"`)
 }
@@ -175,18 +176,18 @@ func TestEachInvalidSettingIsNamedAndStopsOnlyItsZone(t *testing.T) {
 func TestFollowerZonesKeepThePauseBetweenZonesAcrossARestart(t *testing.T) {
 	n := namespace(t)
 	const pause = 5 * time.Second
-	paced := bed.Label(group.KeyZonePause, pause.String())
+	paced := bed.Label(settings.KeyZonePause, pause.String())
 	zones := bed.Zones{
 		n.Zone("db", "a", 2, paced),
-		n.Zone("db", "b", 2, paced, bed.Annotation(group.KeyLeader, "db-zone-a"),
-			bed.Annotation(group.KeyAwaitLeader, "true")),
-		n.Zone("db", "c", 2, paced, bed.Annotation(group.KeyLeader, "db-zone-b")),
+		n.Zone("db", "b", 2, paced, bed.Annotation(settings.KeyLeader, "db-zone-a"),
+			bed.Annotation(settings.KeyAwaitLeader, "true")),
+		n.Zone("db", "c", 2, paced, bed.Annotation(settings.KeyLeader, "db-zone-b")),
 	}.Settled()
 	operator := n.Start()
 
 	n.SetReady(zones[0].Pod(0), false)
 	require.NoError(t, zones[0].Scale(3))
-	zones[1].AwaitEvent(group.LeaderNotReady, "db-zone-a")
+	zones[1].AwaitEvent(reason.LeaderNotReady, "db-zone-a")
 	require.Equal(t, []int{3, 2, 2}, zones.Replicas())
 	n.SetReady(zones[0].Pod(0), true)
 	bed.Await(t, "the chain grows", zones.At(3))
@@ -200,7 +201,7 @@ func TestFollowerZonesKeepThePauseBetweenZonesAcrossARestart(t *testing.T) {
 	operator.Launch()
 	bed.Await(t, "c follows", zones.At(1))
 	require.GreaterOrEqual(t, time.Since(began), 2*pause)
-	require.NotEmpty(t, zones[0].Get().Annotations[group.KeyLastDownscale])
+	require.NotEmpty(t, zones[0].Get().Annotations[settings.KeyLastDownscale])
 }
 
 func TestTheExampleScalesWithARealHPA(t *testing.T) {

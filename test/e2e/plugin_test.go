@@ -15,7 +15,7 @@ import (
 
 	"echelon.dev/echelon/internal/cli"
 	"echelon.dev/echelon/internal/cli/view"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	bed "echelon.dev/echelon/test/testbed"
 )
@@ -52,9 +52,9 @@ func TestTheOperatorLinksNothingOfThePlugin(t *testing.T) {
 func TestStatusAcceptsTheNamesOfGroupsZonesAndPods(t *testing.T) {
 	n := namespace(t)
 	n.Group("ingester", 1)
-	solo := func(s *appsv1.StatefulSet) { delete(s.Labels, group.KeyGroup) }
+	solo := func(s *appsv1.StatefulSet) { delete(s.Labels, settings.KeyGroup) }
 	bed.Zones{
-		n.Zone("cache", "a", 1, solo, bed.Label(group.KeyNoDownscale, "true")),
+		n.Zone("cache", "a", 1, solo, bed.Label(settings.KeyNoDownscale, "true")),
 		n.Zone("unrelated", "a", 1, solo),
 	}.Settled()
 
@@ -165,8 +165,8 @@ func TestARestartedPodKeepsToItsHooks(t *testing.T) {
 	n := namespace(t)
 	before, after := n.App.Hook("/safe"), n.App.Hook("/synced")
 	zones := n.Group("db", 1,
-		bed.Annotation(group.KeyBeforeRestartURL, before.URL),
-		bed.Annotation(group.KeyAfterRestartURL, after.URL))
+		bed.Annotation(settings.KeyBeforeRestartURL, before.URL),
+		bed.Annotation(settings.KeyAfterRestartURL, after.URL))
 	n.Start()
 	require.Contains(t, plugin(n, cli.ExitNo, "restart", zones[0].Pod(0)), "--skip-before-restart")
 
@@ -185,8 +185,8 @@ func TestARestartedPodKeepsToItsHooks(t *testing.T) {
 func TestPromotePassesOneGate(t *testing.T) {
 	n := namespace(t)
 	zones := bed.Zones{
-		n.Zone("db", "a", 1, bed.Annotation(group.KeySoak, "1h")),
-		n.Zone("db", "b", 1, bed.Annotation(group.KeyBeforeRestartURL, "http://pod:8080/safe")),
+		n.Zone("db", "a", 1, bed.Annotation(settings.KeySoak, "1h")),
+		n.Zone("db", "b", 1, bed.Annotation(settings.KeyBeforeRestartURL, "http://pod:8080/safe")),
 	}.Settled()
 	n.App.Intercept(bed.Answer("", http.StatusNotFound, ""))
 	operator := n.Start()
@@ -198,7 +198,7 @@ func TestPromotePassesOneGate(t *testing.T) {
 
 	operator.Kill()
 	require.Contains(t, plugin(n, cli.ExitNo, "promote", "db", "--timeout=1ms"), "it is withdrawn")
-	require.NotContains(t, zones[0].Get().Annotations, group.KeyPromote)
+	require.NotContains(t, zones[0].Get().Annotations, settings.KeyPromote)
 	operator.Launch()
 	require.Equal(t, "statefulset/db-zone-a passed the gate Soaking; recorded for admin\n",
 		plugin(n, cli.ExitYes, "promote", "db", "--timeout=90s"))
@@ -253,7 +253,7 @@ func TestLintChecksALiveNamespace(t *testing.T) {
 
 	n.Kubectl("delete", "service", "ingester")
 	n.Kubectl("patch", "replicatemplate", "ingester", "--type=merge", `--patch={"spec": {"labelSelector": null}}`)
-	n.Existing("ingester-zone-b")[0].Annotate(group.KeyMirrorKind, "ReplicaTemplates")
+	n.Existing("ingester-zone-b")[0].Annotate(settings.KeyMirrorKind, "ReplicaTemplates")
 	text := plugin(n, cli.ExitNo, "lint")
 	for _, part := range []string{
 		"StatefulSet/ingester-zone-a: spec.serviceName: the Service ingester does not exist",

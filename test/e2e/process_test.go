@@ -11,7 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -83,7 +84,7 @@ func TestMissingPermissionsAreReportedOnceAndUsedOnceGranted(t *testing.T) {
 		bed.Await(t, "the status comes back", ref.Shows(replicas))
 	}
 	zones.Settled().Deploy("app:v2")
-	operator.AwaitLog(string(group.BudgetsUnreadable))
+	operator.AwaitLog(string(reason.BudgetsUnreadable))
 	require.True(t, zones.On("app:v1")(), "nothing restarts while budgets may exist")
 
 	n.Kubectl("create", "role", "budgets", "--verb=list,watch", "--resource=zoneawarepoddisruptionbudgets")
@@ -91,7 +92,7 @@ func TestMissingPermissionsAreReportedOnceAndUsedOnceGranted(t *testing.T) {
 	grant("budgets")
 	grant("events")
 	bed.Await(t, "the rollout runs on an in-memory ledger", zones.On("app:v2"))
-	zones[2].AwaitEvent(group.RolloutComplete)
+	zones[2].AwaitEvent(reason.RolloutComplete)
 
 	for _, permission := range []string{
 		"get, create, update on configmaps",
@@ -113,7 +114,7 @@ func TestRolloutsNeedNoBudgetCRD(t *testing.T) {
 	own.Binary = plane.Binary
 	n := own.Namespace(t)
 	n.Kubectl("delete", "crd", "zoneawarepoddisruptionbudgets.rollout-operator.grafana.com")
-	zones := n.Group("db", 2, bed.Annotation(group.KeyMaxUnavailable, "2"))
+	zones := n.Group("db", 2, bed.Annotation(settings.KeyMaxUnavailable, "2"))
 	operator := n.Start()
 	zones.Deploy("app:v2")
 	bed.Await(t, "the rollout completes", zones.On("app:v2"))

@@ -10,7 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -34,7 +35,7 @@ func TestAResetCurrentRevisionIsAdvancedAgainWithoutAnEvent(t *testing.T) {
 	old := zones[0].Get().Status.CurrentRevision
 	n.Start()
 	zones.Deploy("app:v2")
-	zones[0].AwaitEvent(group.RolloutComplete)
+	zones[0].AwaitEvent(reason.RolloutComplete)
 	events := len(n.Events())
 	require.NoError(t, zones[0].Patch(bed.Nested("status.currentRevision", old), "status"))
 	bed.Await(t, "the revision is current", advanced(zones[0]))
@@ -43,7 +44,7 @@ func TestAResetCurrentRevisionIsAdvancedAgainWithoutAnEvent(t *testing.T) {
 
 func TestZonesRollInOrder(t *testing.T) {
 	n := namespace(t)
-	zones := n.Group("db", 3, bed.Annotation(group.KeyMaxUnavailable, " 34% "), func(s *appsv1.StatefulSet) {
+	zones := n.Group("db", 3, bed.Annotation(settings.KeyMaxUnavailable, " 34% "), func(s *appsv1.StatefulSet) {
 		s.Spec.Ordinals = &appsv1.StatefulSetOrdinals{Start: 9}
 		s.Spec.Selector.MatchLabels = map[string]string{"app": "shared"}
 		s.Spec.Template.Labels = s.Spec.Selector.MatchLabels
@@ -53,7 +54,7 @@ func TestZonesRollInOrder(t *testing.T) {
 	var order []string
 	for _, z := range zones {
 		order = append(order, z.Pod(9), z.Pod(10), z.Pod(11))
-		z.AwaitEvent(group.RolloutComplete)
+		z.AwaitEvent(reason.RolloutComplete)
 		bed.Await(t, "the revision is current", advanced(z))
 	}
 	require.Equal(t, bed.Damage{Zones: 1, Pods: 1, Order: order}, observer.Damage())
@@ -97,7 +98,7 @@ func TestAPodThatCannotBeRecreatedStopsTheRollout(t *testing.T) {
 	n.Start()
 	observer := zones.Observe()
 	zones.Deploy("app:v2")
-	zones[0].AwaitEvent(group.ZoneRecovering, zones[0].Pod(0)+" is missing")
+	zones[0].AwaitEvent(reason.ZoneRecovering, zones[0].Pod(0)+" is missing")
 	bed.Hold(t, 2*time.Second, "no other pod goes", observer.Lost(1))
 	n.Kubectl("delete", "quota", "full")
 	zones[0].Annotate("retry", "now") // cuts the StatefulSet controller's backoff short
@@ -108,11 +109,11 @@ func TestAPodThatCannotBeRecreatedStopsTheRollout(t *testing.T) {
 func TestAPausedZoneThatIsDownHoldsTheOthers(t *testing.T) {
 	n := namespace(t)
 	zones := n.Group("db", 1)
-	zones[0].Annotate(group.KeyPaused, "true")
+	zones[0].Annotate(settings.KeyPaused, "true")
 	n.SetReady(zones[0].Pod(0), false)
 	n.Start()
 	zones.Deploy("app:v2")
-	zones[1].AwaitEvent(group.OtherZoneDown, zones[0].Pod(0))
+	zones[1].AwaitEvent(reason.OtherZoneDown, zones[0].Pod(0))
 	require.True(t, zones[1:].On("app:v1")())
 	n.SetReady(zones[0].Pod(0), true)
 	bed.Await(t, "the others roll", zones[1:].On("app:v2"))
@@ -140,12 +141,12 @@ func TestRolloutSettingsThatCannotWorkAreNamed(t *testing.T) {
 	kubernetes := n.Zone("rolling", "a", 1, func(s *appsv1.StatefulSet) {
 		s.Spec.UpdateStrategy.Type = appsv1.RollingUpdateStatefulSetStrategyType
 	})
-	zones := n.Group("db", 2, bed.Annotation(group.KeyMaxUnavailable, "all"))
+	zones := n.Group("db", 2, bed.Annotation(settings.KeyMaxUnavailable, "all"))
 	n.Start()
 	observer := zones.Observe()
 	zones.Deploy("app:v2")
-	kubernetes.AwaitEvent(group.NotOnDelete, "spec.updateStrategy.type")
-	zones[0].AwaitEvent(group.InvalidSetting, group.KeyMaxUnavailable, `"all"`)
+	kubernetes.AwaitEvent(reason.NotOnDelete, "spec.updateStrategy.type")
+	zones[0].AwaitEvent(reason.InvalidSetting, settings.KeyMaxUnavailable, `"all"`)
 	bed.Await(t, "one pod at a time applies", zones.On("app:v2"))
 	requireWithin(t, observer, 1)
 }
@@ -153,7 +154,7 @@ func TestRolloutSettingsThatCannotWorkAreNamed(t *testing.T) {
 func TestARolloutObeysTheCrossZoneEvictionDelay(t *testing.T) {
 	n := namespace(t)
 	const delay = 4 * time.Second
-	zones := n.Group("db", 2, bed.Annotation(group.KeyMaxUnavailable, "2"))
+	zones := n.Group("db", 2, bed.Annotation(settings.KeyMaxUnavailable, "2"))
 	require.NoError(t, n.Budget("db", bed.JSON{
 		"podNamePartitionRegex":  `db-zone-.-(\d+)`,
 		"crossZoneEvictionDelay": delay.String(),
@@ -162,7 +163,7 @@ func TestARolloutObeysTheCrossZoneEvictionDelay(t *testing.T) {
 	zones.Deploy("app:v2")
 	bed.Await(t, "two zones have rolled", zones[:2].On("app:v2"))
 	for ordinal := range 2 {
-		marked, err := time.Parse(time.RFC3339, n.Pod(zones[0].Pod(ordinal)).Annotations[group.KeyReadyTime])
+		marked, err := time.Parse(time.RFC3339, n.Pod(zones[0].Pod(ordinal)).Annotations[settings.KeyReadyTime])
 		require.NoError(t, err)
 		require.GreaterOrEqual(t, n.Pod(zones[1].Pod(ordinal)).CreationTimestamp.Sub(marked), delay,
 			"partition "+strconv.Itoa(ordinal))
@@ -188,7 +189,7 @@ func TestAStaleCacheTakesNoSecondZoneDown(t *testing.T) {
 	zones[:1].Deploy("app:v2")
 	thaw := <-frozen
 	defer thaw()
-	zones[0].AwaitEvent(group.OtherZoneDown, zones[2].Pod(0))
+	zones[0].AwaitEvent(reason.OtherZoneDown, zones[2].Pod(0))
 	thaw()
 	n.SetReady(zones[2].Pod(0), true)
 	bed.Await(t, "the rollout goes on", zones[:1].On("app:v2"))
@@ -197,7 +198,7 @@ func TestAStaleCacheTakesNoSecondZoneDown(t *testing.T) {
 
 func TestTwoActiveReplicasWithLostRepliesShareOneBudget(t *testing.T) {
 	n := namespace(t)
-	zones := n.Group("db", 4, bed.Annotation(group.KeyMaxUnavailable, "2"))
+	zones := n.Group("db", 4, bed.Annotation(settings.KeyMaxUnavailable, "2"))
 	for _, operator := range []*bed.Operator{n.Start(), n.Start()} {
 		operator.Inject(func(r bed.Request) bed.Fault {
 			if r.Method == http.MethodDelete && strings.HasSuffix(r.Path, "-1") {
@@ -221,7 +222,7 @@ func TestARefusedDownscaleDoesNotFreezeARollout(t *testing.T) {
 	n.StartGuarding()
 	observer := zones.Observe()
 	ref.Scale(1)
-	zones[0].AwaitEvent(group.PrepareFailed, "not now")
+	zones[0].AwaitEvent(reason.PrepareFailed, "not now")
 	zones.Deploy("app:v2")
 	bed.Await(t, "the rollout completes", zones.On("app:v2"))
 	requireWithin(t, observer, 1)

@@ -8,7 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -17,10 +19,10 @@ func TestOneHPASharedOverZonesConverges(t *testing.T) {
 	ref := n.Template("ingester", 4)
 	require.NoError(t, ref.Patch(bed.Nested("spec.labelSelector", "rollout-group=db")))
 	share := func(zone, weight string, replicas int32) *bed.Zone {
-		return n.Zone("db", zone, replicas, bed.Mirror(ref), bed.Delay("8s"), bed.Annotation(group.KeyShare, weight))
+		return n.Zone("db", zone, replicas, bed.Mirror(ref), bed.Delay("8s"), bed.Annotation(settings.KeyShare, weight))
 	}
 	zones := bed.Zones{share("a", "2", 2), share("b", "1", 1), share("c", " 1.0 ", 1)}
-	cache := bed.Zones{n.Zone("cache", "a", 1, bed.Mirror(ref), bed.Annotation(group.KeyRatio, "0.3"))}
+	cache := bed.Zones{n.Zone("cache", "a", 1, bed.Mirror(ref), bed.Annotation(settings.KeyRatio, "0.3"))}
 	n.Start()
 	n.SetLoad(900)
 	n.Kubectl("apply", "-f", bed.Path("testdata", "examples", "hpa.yaml"))
@@ -48,18 +50,18 @@ func TestOneHPASharedOverZonesConverges(t *testing.T) {
 func TestBoundsAndStepsKeepADropFromEmptyingTheZones(t *testing.T) {
 	n := namespace(t)
 	ref := n.Template("db", 6)
-	limits := []bed.Option{bed.Annotation(group.KeyMinReplicas, "3"), bed.Annotation(group.KeyMaxReplicas, "7"),
-		bed.Annotation(group.KeyDownStep, "2"), bed.Annotation(group.KeyUpStep, "100%")}
+	limits := []bed.Option{bed.Annotation(settings.KeyMinReplicas, "3"), bed.Annotation(settings.KeyMaxReplicas, "7"),
+		bed.Annotation(settings.KeyDownStep, "2"), bed.Annotation(settings.KeyUpStep, "100%")}
 	zones := bed.Zones{
 		n.Zone("db", "a", 6, append(limits, bed.Mirror(ref))...),
-		n.Zone("db", "b", 6, bed.Annotation(group.KeyLeader, "db-zone-a"), bed.Annotation(group.KeyMinReplicas, "4")),
+		n.Zone("db", "b", 6, bed.Annotation(settings.KeyLeader, "db-zone-a"), bed.Annotation(settings.KeyMinReplicas, "4")),
 	}.Settled()
 	n.Start()
 
 	ref.Scale(0)
 	bed.Await(t, "the zones stop at their bounds", zones.At(3, 4))
-	zones[0].AwaitEvent(group.ScaledDown, "from 6 to 4")
-	zones[0].AwaitEvent(group.ScaledDown, "from 4 to 3", group.KeyMinReplicas)
+	zones[0].AwaitEvent(reason.ScaledDown, "from 6 to 4")
+	zones[0].AwaitEvent(reason.ScaledDown, "from 4 to 3", settings.KeyMinReplicas)
 	n.Kubectl("delete", "replicatemplate", "db")
 	n.Apply(`{apiVersion: rollout-operator.grafana.com/v1, kind: ReplicaTemplate, metadata: {name: db}, spec: {}}`)
 	bed.Await(t, "the recreated reference shows the real count", ref.Shows(3))
@@ -67,10 +69,10 @@ func TestBoundsAndStepsKeepADropFromEmptyingTheZones(t *testing.T) {
 
 	n.SetReady(zones[0].Pod(1), false)
 	ref.Scale(50)
-	zones[0].AwaitEvent(group.StepSettling, zones[0].Pod(1))
+	zones[0].AwaitEvent(reason.StepSettling, zones[0].Pod(1))
 	n.SetReady(zones[0].Pod(1), true)
 	bed.Await(t, "the zones grow to the bound", zones.At(7))
-	zones[0].AwaitEvent(group.ScaledUp, "from 3 to 6")
+	zones[0].AwaitEvent(reason.ScaledUp, "from 3 to 6")
 }
 
 func TestAManifestWithReplicasLosesNoPod(t *testing.T) {
@@ -83,7 +85,7 @@ func TestAManifestWithReplicasLosesNoPod(t *testing.T) {
 	for name, command := range map[string][]string{
 		"client-side": {"apply", "-f", "-"},
 		"server-side": {"apply", "-f", "-", "--server-side", "--force-conflicts"},
-		"spoofed":     {"apply", "-f", "-", "--field-manager=" + group.FieldManager},
+		"spoofed":     {"apply", "-f", "-", "--field-manager=" + workload.FieldManager},
 		"scale":       {"scale", "statefulset", zones[0].Name, "--replicas=0"},
 	} {
 		sts := n.Manifest("db", "a", 0, append(options, bed.Annotation("release", name))...)
@@ -108,10 +110,10 @@ func TestACompetingWriterIsNamedOrKeptOut(t *testing.T) {
 		return n.Kubectl("patch", "statefulset", zones[0].Name, "--field-manager=gitops", `-p={"spec": {"replicas": 4}}`)
 	}
 	require.Contains(t, grow(), "Warning: taking db-zone-a from 2 to 4 replicas is not in the plan")
-	zones[0].AwaitEvent(group.ReplicasContested, `"gitops"`, "from 2 to 4")
+	zones[0].AwaitEvent(reason.ReplicasContested, `"gitops"`, "from 2 to 4")
 	bed.Await(t, "the count is put back", zones.At(2))
 
-	zones[0].Annotate(group.KeyOwner, "Enforce")
+	zones[0].Annotate(settings.KeyOwner, "Enforce")
 	generation := zones[0].Get().Generation
 	require.Contains(t, grow(), "Warning: Echelon keeps db-zone-a at 2 replicas")
 	require.Equal(t, generation, zones[0].Get().Generation)
@@ -121,19 +123,19 @@ func TestPodsHandOffTheirDataOneAtATime(t *testing.T) {
 	n := namespace(t)
 	ref := n.Template("db", 3)
 	hook := n.App.Hook("/decommission")
-	zones := n.Group("db", 3, bed.Mirror(ref), bed.Annotation(group.KeyDecommissionURL, hook.URL))
+	zones := n.Group("db", 3, bed.Mirror(ref), bed.Annotation(settings.KeyDecommissionURL, hook.URL))
 	require.NoError(t, n.Budget("db", bed.JSON{}))
 	operator := n.StartGuarding()
 	first := zones[0].Pod(2)
 
 	ref.Scale(2)
-	zones[0].AwaitEvent(group.Decommissioning, first)
-	zones[1].AwaitEvent(group.OtherZoneScalingDown, first)
+	zones[0].AwaitEvent(reason.Decommissioning, first)
+	zones[1].AwaitEvent(reason.OtherZoneScalingDown, first)
 	require.ErrorContains(t, n.Evict(zones[1].Pod(0)), "pod "+first+" is being decommissioned")
 	require.ErrorContains(t, n.Evict(first), "being decommissioned")
 	bed.Await(t, "the pod is at work", hook.Busy(first))
 	ref.Scale(3)
-	zones[0].AwaitEvent(group.PreparationCancelled, first)
+	zones[0].AwaitEvent(reason.PreparationCancelled, first)
 	require.True(t, hook.Busy()())
 
 	ref.Scale(2)
@@ -152,12 +154,12 @@ func TestPodsHandOffTheirDataOneAtATime(t *testing.T) {
 func TestASetWithoutAReferenceIsDecommissionedThroughForceReplicas(t *testing.T) {
 	n := namespace(t)
 	hook := n.App.Hook("/decommission")
-	decommission := bed.Annotation(group.KeyDecommissionURL, hook.URL)
+	decommission := bed.Annotation(settings.KeyDecommissionURL, hook.URL)
 	zones := bed.Zones{n.Zone("db", "a", 3, bed.Prepare("1s"), decommission)}.Settled()
 	n.StartGuarding()
-	require.Contains(t, n.Kubectl("scale", "statefulset", zones[0].Name, "--replicas=1"), group.KeyForce)
+	require.Contains(t, n.Kubectl("scale", "statefulset", zones[0].Name, "--replicas=1"), settings.KeyForce)
 	require.Empty(t, n.App.Calls())
-	zones[0].Annotate(group.KeyForce, "1")
+	zones[0].Annotate(settings.KeyForce, "1")
 	for _, ordinal := range []int{2, 1} {
 		bed.Await(t, "the highest pod is at work", hook.Busy(zones[0].Pod(ordinal)))
 		hook.Finish(zones[0].Pod(ordinal))
@@ -170,7 +172,7 @@ func TestOlderPodsCleanUpInTurnAfterAnUpscale(t *testing.T) {
 	n := namespace(t)
 	ref := n.Template("db", 2)
 	hook := n.App.Hook("/cleanup")
-	options := []bed.Option{bed.Mirror(ref), bed.Annotation(group.KeyAfterUpscaleURL, hook.URL)}
+	options := []bed.Option{bed.Mirror(ref), bed.Annotation(settings.KeyAfterUpscaleURL, hook.URL)}
 	zones := bed.Zones{n.Zone("db", "a", 2, options...), n.Zone("db", "b", 2, options...)}.Settled()
 	operator := n.Start()
 	bed.Await(t, "the operator has seen the zones", ref.Shows(2))

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 	bed "echelon.dev/echelon/test/testbed"
 )
 
@@ -45,7 +45,7 @@ func TestSoak(t *testing.T) {
 	s := &soak{t: t, n: own.Namespace(t), image: "app:v1", replicas: soakBase, faults: map[string]int{}}
 	s.ref = s.n.Template("db", soakBase)
 	s.zones = s.n.Group("db", soakBase, bed.Mirror(s.ref), bed.Delay("1s"), bed.Prepare("1s"),
-		bed.Annotation(group.KeyMaxUnavailable, "2"))
+		bed.Annotation(settings.KeyMaxUnavailable, "2"))
 	require.NoError(t, s.n.Budget("db", bed.JSON{"maxUnavailable": 2}))
 	flags, ca := s.n.CertificateFlags()
 	flags = append(flags, "-leader-elect")

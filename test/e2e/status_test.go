@@ -16,7 +16,8 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
 	"echelon.dev/echelon/internal/cli"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	bed "echelon.dev/echelon/test/testbed"
 )
@@ -167,7 +168,7 @@ func TestStatusDiagnosesRollouts(t *testing.T) {
 	require.True(t, paused.On("app:v2")())
 	awaitStatus(n, "paused", `Last +rolled out paused-zone-a, paused-zone-b, paused-zone-c; took`)
 
-	n.Kubectl("delete", "statefulset", "-l", group.KeyGroup+"=down")
+	n.Kubectl("delete", "statefulset", "-l", settings.KeyGroup+"=down")
 	bed.Await(t, "the series go with the group", func() bool {
 		_, metrics := operator.Get("/metrics")
 		return !strings.Contains(metrics, `rollout_group="down"`)
@@ -183,7 +184,7 @@ func TestStatusDiagnosesScaling(t *testing.T) {
 		n.Zone("refuse", "a", 2, bed.Mirror(one), bed.Prepare("1s")),
 	}.Settled()
 	n.App.Intercept(bed.Answer("refuse-", http.StatusServiceUnavailable, "flushing"))
-	decommission := bed.Annotation(group.KeyDecommissionURL, n.App.Hook("/leave").URL)
+	decommission := bed.Annotation(settings.KeyDecommissionURL, n.App.Hook("/leave").URL)
 	bed.Zones{n.Zone("ring", "a", 2, bed.Mirror(one), decommission)}.Settled()
 	n.Start()
 
@@ -209,7 +210,7 @@ func TestStatusDiagnosesAQuotaAndAMissingPermission(t *testing.T) {
 	n := namespace(t)
 	grantAccount(n, "narrow",
 		"get,list,watch,patch,create,update,delete pods,statefulsets,configmaps,zoneawarepoddisruptionbudgets")
-	deadline := bed.Annotation(group.KeyProgressDeadline, "2s")
+	deadline := bed.Annotation(settings.KeyProgressDeadline, "2s")
 	zones := bed.Zones{n.Zone("db", "a", 1, bed.Mirror(n.Template("db", 3)), deadline)}.Settled()
 	n.Kubectl("create", "quota", "small", "--hard=pods=2")
 	operator := n.Run(bed.Launch{Account: "narrow"}).AwaitReady()
@@ -242,7 +243,7 @@ func TestStatusDiagnosesABlockedDrain(t *testing.T) {
 	awaitStatus(n, "db", `/db  Degraded\n  Why +db-zone-b has 1 pod down`)
 
 	drained := make(chan error, 1)
-	go func() { drained <- drain(n, "a", "--pod-selector="+group.KeyGroup) }()
+	go func() { drained <- drain(n, "a", "--pod-selector="+settings.KeyGroup) }()
 	awaitStatus(n, "db", `Why +the eviction of pod db-zone-a-0 keeps being refused: .*pod db-zone-b-0 is not Ready\n`+
 		` +DrainWaiting in db-zone-a, since 20`)
 	n.SetReady(zones[1].Pod(0), true)
@@ -253,7 +254,7 @@ func TestStatusDiagnosesABlockedDrain(t *testing.T) {
 func TestARolloutStallsAtItsDeadlineAndRecovers(t *testing.T) {
 	n := namespace(t)
 	const deadline = 4 * time.Second
-	zones := n.Group("db", 2, bed.Annotation(group.KeyProgressDeadline, deadline.String()))
+	zones := n.Group("db", 2, bed.Annotation(settings.KeyProgressDeadline, deadline.String()))
 	n.Start()
 	began := time.Now().Truncate(time.Second)
 	zones.Deploy(bed.ImageUnready)
@@ -262,7 +263,7 @@ func TestARolloutStallsAtItsDeadlineAndRecovers(t *testing.T) {
 	require.Regexp(t, `db is Stalled: no progress for over 4s: .*pod db-zone-a-0 is not Ready\n$`,
 		wait.ends(t, cli.ExitNo))
 	require.Contains(t, wait.out.String(), "/db  Stalled\n")
-	event := zones[0].AwaitEvent(group.Stalled, "db-zone-a-0")
+	event := zones[0].AwaitEvent(reason.Stalled, "db-zone-a-0")
 	require.Equal(t, "Warning", event.Type)
 	require.GreaterOrEqual(t, event.FirstTimestamp.Sub(began), deadline)
 
@@ -292,7 +293,7 @@ func TestShadowModeReportsWhatItWouldDoAndChangesNothing(t *testing.T) {
 	_, served := operator.Get("/status.json")
 	report := decodeReport(t, served)
 	require.Contains(t, report.Warnings[0], "-dry-run")
-	require.Equal(t, group.StepDue, report.Groups[0].Reasons[0].Code)
+	require.Equal(t, reason.StepDue, report.Groups[0].Reasons[0].Code)
 	require.InDelta(t, 2, operator.Metric(groupSeries(n, "zone_desired_replicas", "grow", `statefulset="grow-zone-a"`)), 0)
 	awaitStatus(n, "grow", `/grow  Scaling\n  Why +grow-zone-a is due to be scaled`, `Next +.*-dry-run`)
 

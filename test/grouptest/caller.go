@@ -7,7 +7,8 @@ import (
 	"strconv"
 	"time"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // Outcomes of a call, besides those that group names.
@@ -27,17 +28,17 @@ type Caller struct {
 	Replies Replies
 	// Made names the calls of the last Plan.
 	Made  []string
-	calls group.Calls
+	calls podcall.Calls
 }
 
 // Plan runs a planner until it asks for no more calls. It returns when the next one is due, or zero.
-func (c *Caller) Plan(now time.Time, plan func(*group.HookScheduler)) time.Time {
+func (c *Caller) Plan(now time.Time, plan func(*podcall.Scheduler)) time.Time {
 	c.Made = nil
 	if c.calls == nil {
-		c.calls = group.Calls{}
+		c.calls = podcall.Calls{}
 	}
 	for {
-		scheduler := group.NewHookScheduler(c.calls, now)
+		scheduler := podcall.NewScheduler(c.calls, now)
 		plan(scheduler)
 		maps.DeleteFunc(c.calls, scheduler.Obsolete)
 		if len(scheduler.Due) == 0 {
@@ -51,7 +52,7 @@ func (c *Caller) Plan(now time.Time, plan func(*group.HookScheduler)) time.Time 
 }
 
 // Call is the record after a call that takes no time, or hangs.
-func Call(last group.Call, request group.Request, since time.Time, outcome error, now time.Time) group.Call {
+func Call(last podcall.Call, request podcall.Request, since time.Time, outcome error, now time.Time) podcall.Call {
 	call := last.Begin(request, now)
 	if errors.Is(outcome, ErrHangs) {
 		return call
@@ -59,9 +60,9 @@ func Call(last group.Call, request group.Request, since time.Time, outcome error
 	return call.End(since, outcome, now)
 }
 
-func nameOf(hook group.HookRequest) string {
+func nameOf(hook podcall.HookRequest) string {
 	name := path.Base(hook.Key) + " " + hook.Zone
-	if hook.Key != group.KeyHealthQuery {
+	if hook.Key != settings.KeyHealthQuery {
 		name += "-" + strconv.Itoa(hook.Ordinal)
 	}
 	if hook.Cancel {

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // PodState is one way in which a pod differs from a healthy one.
@@ -107,7 +107,7 @@ func ReadyFor(d time.Duration) PodState {
 
 // Marked sets the ready-time annotation.
 func Marked(value string) PodState {
-	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, group.KeyReadyTime, value) }
+	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, settings.KeyReadyTime, value) }
 }
 
 // OnNode puts a pod on a node.

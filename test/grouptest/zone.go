@@ -14,7 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // What every zone has until a test says otherwise.
@@ -52,7 +55,7 @@ func Zone(name string, replicas int) ZoneBuilder {
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: Namespace, Name: name, UID: types.UID("set-" + name),
 			Generation: 1, ResourceVersion: "1",
-			Labels: map[string]string{group.KeyGroup: Group, "app": Group}, Annotations: map[string]string{},
+			Labels: map[string]string{settings.KeyGroup: Group, "app": Group}, Annotations: map[string]string{},
 		},
 		Spec: appsv1.StatefulSetSpec{Replicas: new(narrow(replicas)), ServiceName: Group,
 			UpdateStrategy: appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType}},
@@ -85,44 +88,46 @@ func (b ZoneBuilder) Annotate(key, value string) ZoneBuilder {
 
 // Solo takes the StatefulSet out of its group.
 func (b ZoneBuilder) Solo() ZoneBuilder {
-	return b.Edit(func(s *appsv1.StatefulSet) { delete(s.Labels, group.KeyGroup) })
+	return b.Edit(func(s *appsv1.StatefulSet) { delete(s.Labels, settings.KeyGroup) })
 }
 
 // Mirroring makes the zone mirror the ReplicaTemplate of that name.
 func (b ZoneBuilder) Mirroring(name string) ZoneBuilder {
-	return b.Annotate(group.KeyMirrorName, name).Annotate(group.KeyMirrorKind, "ReplicaTemplate").
-		Annotate(group.KeyMirrorAPIVersion, "rollout-operator.grafana.com/v1")
+	return b.Annotate(settings.KeyMirrorName, name).Annotate(settings.KeyMirrorKind, "ReplicaTemplate").
+		Annotate(settings.KeyMirrorAPIVersion, "rollout-operator.grafana.com/v1")
 }
 
 // Following names the zone's leader zone.
-func (b ZoneBuilder) Following(leader string) ZoneBuilder { return b.Annotate(group.KeyLeader, leader) }
+func (b ZoneBuilder) Following(leader string) ZoneBuilder {
+	return b.Annotate(settings.KeyLeader, leader)
+}
 
 // Delayed sets both annotations of a delayed downscale.
 func (b ZoneBuilder) Delayed(delay string) ZoneBuilder {
-	return b.Annotate(group.KeyDelay, delay).Annotate(group.KeyDelayURL, DelayURL)
+	return b.Annotate(settings.KeyDelay, delay).Annotate(settings.KeyDelayURL, DelayURL)
 }
 
 // Preparing sets the label and the annotations of prepare-downscale.
 func (b ZoneBuilder) Preparing() ZoneBuilder {
-	return b.Label(group.KeyPrepare, "true").
-		Annotate(group.KeyPreparePath, "prepare").Annotate(group.KeyPreparePort, "8080")
+	return b.Label(settings.KeyPrepare, "true").
+		Annotate(settings.KeyPreparePath, "prepare").Annotate(settings.KeyPreparePort, "8080")
 }
 
 // Paced sets the pause between the downscales of zones.
-func (b ZoneBuilder) Paced(pause string) ZoneBuilder { return b.Label(group.KeyZonePause, pause) }
+func (b ZoneBuilder) Paced(pause string) ZoneBuilder { return b.Label(settings.KeyZonePause, pause) }
 
 // Downscaled sets the annotation of the last downscale.
 func (b ZoneBuilder) Downscaled(ago time.Duration) ZoneBuilder {
-	return b.Annotate(group.KeyLastDownscale, group.FormatTime(Ago(ago)))
+	return b.Annotate(settings.KeyLastDownscale, display.Time(Ago(ago)))
 }
 
 // MaxUnavailable sets how many of the zone's pods restart at once.
 func (b ZoneBuilder) MaxUnavailable(amount string) ZoneBuilder {
-	return b.Annotate(group.KeyMaxUnavailable, amount)
+	return b.Annotate(settings.KeyMaxUnavailable, amount)
 }
 
 // Paused pauses the zone's rollout.
-func (b ZoneBuilder) Paused() ZoneBuilder { return b.Annotate(group.KeyPaused, "true") }
+func (b ZoneBuilder) Paused() ZoneBuilder { return b.Annotate(settings.KeyPaused, "true") }
 
 // MinReady sets spec.minReadySeconds.
 func (b ZoneBuilder) MinReady(seconds int32) ZoneBuilder {
@@ -211,11 +216,11 @@ func (b ZoneBuilder) PodObject(ordinal int) *corev1.Pod {
 
 // Build returns the zone.
 func (b ZoneBuilder) Build() *group.Zone {
-	var pods []*group.Pod
+	var pods []*workload.Pod
 	for ordinal := range b.pods {
-		pods = append(pods, group.PodOf(b.PodObject(ordinal)))
+		pods = append(pods, workload.PodOf(b.PodObject(ordinal)))
 	}
-	return group.NewZone(group.SetOf(b.StatefulSet()), pods)
+	return group.NewZone(workload.FromStatefulSet(b.StatefulSet()), pods)
 }
 
 // CreatedAgo sets when the StatefulSet was created.

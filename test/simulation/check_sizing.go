@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"echelon.dev/echelon/internal/group"
-	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // The rules on the settings that stand between a target and the replicas.
@@ -78,12 +78,12 @@ func (w *world) checkHandedOff(leaving []*slot, began time.Time) {
 // checkOwner runs on a person's write that the webhook let through.
 func (w *world) checkOwner(r *scaleRequest) {
 	z := r.zone
-	if !z.managed() || r.reviewed.IsZero() || w.owner == group.Warn {
+	if !z.managed() || r.reviewed.IsZero() || w.owner == settings.Warn {
 		return
 	}
 	// The verdict on a count that skips no protection may be based on a cache of any age.
 	onTheWay := func(n int) bool { return n == r.to || (n > r.to) == (r.to > z.set.replicas) }
-	if w.owner == group.Enforce && !z.asked(time.Time{}, onTheWay) {
+	if w.owner == settings.Enforce && !z.asked(time.Time{}, onTheWay) {
 		w.violate(Owned, "a person takes %s from %d to %d", z.name, z.set.replicas, r.to)
 	}
 	if r.to < z.set.replicas && !z.asked(time.Time{}, func(n int) bool { return n <= r.to }) {
@@ -125,7 +125,7 @@ func (w *world) noteGrowth(r *scaleRequest) {
 	z := r.zone
 	if r.to > w.size && !z.specs.ever(time.Time{}, func(spec specState) bool { return spec.replicas > w.size }) {
 		unhindered := r.by != nil && w.faultRate == 0 && r.by.thaw.IsZero()
-		l, _, _ := ledger.Decode(w.configMaps[ledger.OfGroup(z.key()).Name].data)
-		z.grewWatched = unhindered || l.Zones[z.name].Cleanup.Set != ""
+		l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(z.key()).Name].data)
+		z.grewWatched = unhindered || l.Zones[z.name].Cleanup.Workload != ""
 	}
 }

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
 )
 
 const trackerName = "zone-tracker"
@@ -76,7 +76,7 @@ func (c configMapClient) store(
 		}
 		stored.version, stored.written, stored.data = w.nextVersion(), w.now, data
 		w.configMaps[name], w.backups[name] = stored, append(w.backups[name], stored)
-		w.noteDetail(proc.name, "stores", name, data[ledger.DataKey])
+		w.noteDetail(proc.name, "stores", name, data[ledgerstore.DataKey])
 		return w.configMaps[name].render(name, proc.skew), nil
 	})
 }

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 type coreClient struct {
@@ -94,7 +94,7 @@ func (c podClient) Patch(
 			return nil, errConflict
 		}
 		c.proc.w.editPod(s, "has its ready-time written", func(p *pod) {
-			p.readyTime = patch.annotation(group.KeyReadyTime, c.proc.skew)
+			p.readyTime = patch.annotation(settings.KeyReadyTime, c.proc.skew)
 		})
 		return s.pod.render(c.proc.skew), nil
 	})
@@ -106,7 +106,8 @@ type metadataClient struct {
 }
 
 func (c metadataClient) Resource(schema.GroupVersionResource) metadata.Getter { return c }
-func (c metadataClient) Namespace(string) metadata.ResourceInterface          { return c }
+
+func (c metadataClient) Namespace(string) metadata.ResourceInterface { return c }
 
 // List understands a selector that names zones.
 func (c metadataClient) List(

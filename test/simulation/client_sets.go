@@ -19,7 +19,7 @@ import (
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	"k8s.io/client-go/rest"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // The client_ files are client-go's interfaces, served by the model. Each embeds a nil
@@ -149,12 +149,12 @@ func (c setClient) patch(
 			if err := z.set.refuses(patch.Metadata.ResourceVersion); err != nil {
 				return nil, err
 			}
-			if marker := patch.Metadata.Annotations[group.KeyMarker]; marker != nil {
+			if marker := patch.Metadata.Annotations[settings.KeyMarker]; marker != nil {
 				w.noteDetail(proc.name, "marks", name, *marker)
 				w.editSet(z, func(s *set) { s.marker = *marker })
 			} else {
 				w.count(proc.name, "writes last-downscale on", name)
-				w.editSet(z, func(s *set) { s.lastDownscale = patch.annotation(group.KeyLastDownscale, proc.skew) })
+				w.editSet(z, func(s *set) { s.lastDownscale = patch.annotation(settings.KeyLastDownscale, proc.skew) })
 			}
 			return z.set.render(proc.skew), nil
 		})

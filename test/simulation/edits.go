@@ -5,21 +5,23 @@ import (
 	"slices"
 	"time"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // What people do to settings in mid-operation.
 
 // mistakes holds wrong values for each setting. An empty one leaves half of a pair, as an unset Helm value does.
 var mistakes = map[string][]string{
-	group.KeyDelay: {"", "soon"}, group.KeyDelayURL: {"", "pod/delay"},
-	group.KeyMirrorName: {""}, group.KeyMirrorKind: {""},
-	group.KeyPrepare: {"True"}, group.KeyPreparePath: {""}, group.KeyPreparePort: {"", "http"},
-	group.KeyShare: {"half"}, group.KeyRatio: {"half"}, group.KeyMinReplicas: {"-1"}, group.KeyMaxReplicas: {"many"},
-	group.KeyUpStep: {"0"}, group.KeyDownStep: {"0"}, group.KeyDecommissionURL: {"pod"}, group.KeyAfterUpscaleURL: {"pod"},
-	group.KeyBatches: {"few"}, group.KeyPartition: {"half"}, group.KeyOrder: {"first"},
-	group.KeyLast: {"=="}, group.KeySoak: {"long"},
-	group.KeyBeforeRestartURL: {"pod"}, group.KeyAfterRestartURL: {"pod"}, group.KeyWindow: {"weekdays"},
+	settings.KeyDelay: {"", "soon"}, settings.KeyDelayURL: {"", "pod/delay"},
+	settings.KeyMirrorName: {""}, settings.KeyMirrorKind: {""},
+	settings.KeyPrepare: {"True"}, settings.KeyPreparePath: {""}, settings.KeyPreparePort: {"", "http"},
+	settings.KeyShare: {"half"}, settings.KeyRatio: {"half"}, settings.KeyMinReplicas: {"-1"},
+	settings.KeyMaxReplicas: {"many"},
+	settings.KeyUpStep:      {"0"}, settings.KeyDownStep: {"0"}, settings.KeyDecommissionURL: {"pod"},
+	settings.KeyAfterUpscaleURL: {"pod"},
+	settings.KeyBatches:         {"few"}, settings.KeyPartition: {"half"}, settings.KeyOrder: {"first"},
+	settings.KeyLast: {"=="}, settings.KeySoak: {"long"},
+	settings.KeyBeforeRestartURL: {"pod"}, settings.KeyAfterRestartURL: {"pod"}, settings.KeyWindow: {"weekdays"},
 }
 
 // mistype gives one of a zone's settings a wrong value for a while. The checks go on as if it were right.
@@ -27,7 +29,7 @@ func (w *world) mistype() {
 	z := w.anyZone()
 	keys := slices.DeleteFunc(slices.Sorted(maps.Keys(mistakes)), func(key string) bool {
 		// A zone with a share that names no reference cannot keep its share, so the others grow meanwhile.
-		return z.set.setting(key) == "" || (w.shares && (key == group.KeyMirrorName || key == group.KeyMirrorKind))
+		return z.set.setting(key) == "" || (w.shares && (key == settings.KeyMirrorName || key == settings.KeyMirrorKind))
 	})
 	if len(keys) == 0 {
 		return
@@ -52,15 +54,15 @@ func (w *world) dropSetting() {
 	}
 	choose(w.delay > 0, func() []string {
 		w.delay = 0
-		return []string{group.KeyDelay, group.KeyDelayURL}
+		return []string{settings.KeyDelay, settings.KeyDelayURL}
 	})
 	choose(w.decommission, func() []string {
 		w.decommission = false
-		return []string{group.KeyDecommissionURL}
+		return []string{settings.KeyDecommissionURL}
 	})
 	choose(w.prepare, func() []string {
 		w.prepare = false
-		return []string{group.KeyPrepare}
+		return []string{settings.KeyPrepare}
 	})
 	if len(choices) == 0 {
 		return

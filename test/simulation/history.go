@@ -92,7 +92,7 @@ func (h History) Run(t *testing.T) (outcome Outcome) {
 		synctest.Test(t, func(*testing.T) {
 			d := dice{rand.New(rand.NewPCG(h.Seed, 0x6563_6865_6c6f_6e))} //nolint:gosec // it has to repeat
 			w := &world{scenario: drawScenario(d), dice: d, without: h.Without, tally: Tally{}}
-			drawn := *w.scenario // settings can be removed in mid-history
+			drawn := *w.scenario // zoneSettings can be removed in mid-history
 			w.play()
 			outcome = Outcome{Violation: w.violation, Tally: w.tally, scenario: &drawn, trace: w.trace}
 		})

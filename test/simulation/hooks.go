@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/podcall"
 )
 
 // hookWork is work that a pod begins at the first POST, and answers with 202 until it is done.
@@ -71,7 +71,7 @@ func (w *world) serveHook(s *slot, c *call) (status int) {
 	return http.StatusNotFound
 }
 
-var errUnhealthy = fmt.Errorf("%w: a sample is 0", group.ErrNotYet)
+var errUnhealthy = fmt.Errorf("%w: a sample is 0", podcall.ErrNotYet)
 
 // monitoring stands in for Prometheus.
 // A zone's query is its name, and fails while it has a Ready pod of an unhealthy revision.

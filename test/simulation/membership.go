@@ -9,11 +9,14 @@ import (
 	"strings"
 	"time"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
+	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // What people do to whole StatefulSets: they delete, recreate and relabel them.
@@ -25,21 +28,21 @@ const KeepsPods Rule = "a StatefulSet keeps the pods that it adopts"
 func (w *world) runEarlier() {
 	index := cluster.NewIndex()
 	for _, z := range w.zones {
-		index.PutSet(z.set.trim(0))
+		index.PutWorkload(z.set.trim(0))
 	}
 	if w.budget != noBudget {
 		index.PutBudget(w.storedBudget())
 	}
 	for _, z := range w.zones {
-		z.set.marker = group.Marker{Group: z.group, UID: z.set.uid, Progress: group.Progress{Sequence: 1}}.String()
+		z.set.marker = workload.Marker{Group: z.group, UID: z.set.uid, Progress: workload.Progress{Sequence: 1}}.String()
 		z.set.rendered, z.set.trimmed = nil, nil
-		name := ledger.OfGroup(z.key()).Name
+		name := ledgerstore.OfGroup(z.key()).Name
 		if _, written := w.configMaps[name]; written {
 			continue
 		}
-		v, past := index.View(z.key()), z.set.created
-		v.Prune(past)
-		data, err := ledger.Encode(v.Ledger, ledger.Edition{Serial: 1, Written: past})
+		snap, past := index.Snapshot(z.key()), z.set.created
+		ledgersync.Prune(snap, past)
+		data, err := ledgerstore.Encode(snap.Ledger, ledgerstore.Edition{Serial: 1, Written: past})
 		if err != nil {
 			panic(err)
 		}
@@ -57,7 +60,7 @@ func (w *world) onceKnown(disturb func()) func() {
 			return z.set.marker == "" || z.set.gone || z.set.deleting
 		})
 		noAnalysisRecord := (w.soak > 0 || w.health) &&
-			!strings.Contains(w.configMaps[ledger.OfGroup(w.zones[0].key()).Name].data[ledger.DataKey], `"release"`)
+			!strings.Contains(w.configMaps[ledgerstore.OfGroup(w.zones[0].key()).Name].data[ledgerstore.DataKey], `"release"`)
 		switch {
 		case !w.faulty():
 		case unmarked || noAnalysisRecord || w.pendingActions > 0:
@@ -135,7 +138,7 @@ func (w *world) deleteSet(z *zone, orphan bool, then func()) {
 func (w *world) removeSet(z *zone) {
 	z.listedSize = map[string]int{}
 	for _, other := range w.zones {
-		l, _, _ := ledger.Decode(w.configMaps[ledger.OfGroup(other.key()).Name].data)
+		l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(other.key()).Name].data)
 		m, _ := l.Member(z.name)
 		z.listedSize[other.group] = m.Replicas
 	}
@@ -143,7 +146,7 @@ func (w *world) removeSet(z *zone) {
 	w.editSet(z, func(s *set) { s.gone = true })
 	w.note(z.name, "is gone", "")
 	for _, proc := range w.processes {
-		proc.watches.sets.send(func() { proc.cache.RemoveSet(last.trim(proc.skew)) })
+		proc.watches.sets.send(func() { proc.cache.RemoveWorkload(last.trim(proc.skew)) })
 	}
 }
 
@@ -219,8 +222,9 @@ func (w *world) beginAnew(z *zone) {
 	if forgotten {
 		z.prove(z.set.template)
 	}
-	l, _, _ := ledger.Decode(w.configMaps[ledger.OfGroup(z.key()).Name].data)
-	z.beganUnhealthy = z.beganUnhealthy || (z.set.template.unhealthy() && (forgotten || l.Zones[z.name].Release.Set == ""))
+	l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(z.key()).Name].data)
+	z.beganUnhealthy = z.beganUnhealthy ||
+		(z.set.template.unhealthy() && (forgotten || l.Zones[z.name].Release.Workload == ""))
 }
 
 // adoptable is the count that takes in each of the zone's pods that has no owner and is not terminating.
@@ -252,8 +256,8 @@ func (w *world) forget(z *zone) {
 	proc.spawn(func() {
 		ctx, cancel := context.WithTimeout(proc.lifetime, 30*time.Second)
 		defer cancel()
-		_, err := proc.guard.Transact(ctx, guard.Transaction{Key: key, Decide: func(v *budget.View, _ time.Time) error {
-			v.ForgetZone(z.name)
+		_, err := proc.guard.Transact(ctx, guard.Transaction{Key: key, Decide: func(snap *group.Snapshot, _ time.Time) error {
+			ledgersync.ForgetZone(snap, z.name)
 			return nil
 		}})
 		w.post(message{proc, "forgot", z.name, func() { forgotten = err == nil }})
@@ -263,7 +267,7 @@ func (w *world) forget(z *zone) {
 // renameGroup gives the zones another rollout-group one by one, in any order.
 func (w *world) renameGroup() {
 	label := "renamed"
-	if w.zones[0].set.labels[group.KeyGroup] == label {
+	if w.zones[0].set.labels[settings.KeyGroup] == label {
 		label = "main"
 	}
 	zones := slices.DeleteFunc(slices.Clone(w.zones), func(z *zone) bool { return z.group != "main" })
@@ -281,7 +285,7 @@ func (w *world) renameGroup() {
 // splitOff moves the last zone to a group of its own.
 func (w *world) splitOff() {
 	renaming := slices.ContainsFunc(w.zones, func(z *zone) bool { return z.set.trim(0).Marker.Group != z.key().Name })
-	if renaming || !w.markersCurrent(ledger.OfGroup(w.zones[0].key()).Name) {
+	if renaming || !w.markersCurrent(ledgerstore.OfGroup(w.zones[0].key()).Name) {
 		w.after(time.Second, w.onceKnown(w.splitOff))
 		return
 	}
@@ -295,7 +299,7 @@ func (w *world) relabel(z *zone, label string) {
 	w.count("person", "relabels", z.name+" as "+label)
 	w.editSet(z, func(s *set) {
 		s.labels = maps.Clone(s.labels)
-		s.labels[group.KeyGroup] = label
+		s.labels[settings.KeyGroup] = label
 	})
 }
 
@@ -307,7 +311,7 @@ func (w *world) crashAll() {
 
 // loseLedger deletes the group's ledger, and may create it again from a backup of any age.
 func (w *world) loseLedger() {
-	name := ledger.OfGroup(w.zones[0].key()).Name
+	name := ledgerstore.OfGroup(w.zones[0].key()).Name
 	if _, exists := w.configMaps[name]; !exists || !w.markersCurrent(name) {
 		w.after(time.Second, w.onceKnown(w.loseLedger))
 		return
@@ -332,8 +336,8 @@ func (w *world) loseLedger() {
 // markersCurrent reports whether the StatefulSets show all that a ledger has on them.
 // They do so within moments of a change.
 func (w *world) markersCurrent(name string) bool {
-	l, _, _ := ledger.Decode(w.configMaps[name].data)
-	return !slices.ContainsFunc(l.Members, func(m group.Member) bool {
+	l, _, _ := ledgerstore.Decode(w.configMaps[name].data)
+	return !slices.ContainsFunc(l.Members, func(m ledger.Member) bool {
 		return !m.Outside && (w.zoneNamed(m.Name).set.trim(0).Marker.Progress != m.Progress ||
 			l.Zones[m.Name].Unpublished || len(l.Zones[m.Name].Intents) > 0)
 	})

@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 const (
@@ -43,7 +45,7 @@ type zone struct {
 	set      *set
 	slots    [maxPods]*slot
 	syncing  bool
-	selector settings
+	selector zoneSettings
 	// retired means that it is deleted for good, and that a person has said so.
 	retired bool
 	// beganUnhealthy means that it was created on an unhealthy revision while the ledger had no record of it.
@@ -53,8 +55,9 @@ type zone struct {
 }
 
 func (z *zone) key() group.Key {
-	return group.Key{Namespace: namespace, Name: z.set.labels[group.KeyGroup]}
+	return group.Key{Namespace: namespace, Name: z.set.labels[settings.KeyGroup]}
 }
+
 func (z *zone) managed() bool { return z.mirrors || z.leader != nil }
 
 // revision counts pod templates.
@@ -63,9 +66,11 @@ type revision int
 
 const unhealthyBase revision = 100
 
-func (r revision) crashes() bool   { return r < 0 }
+func (r revision) crashes() bool { return r < 0 }
+
 func (r revision) unhealthy() bool { return r > unhealthyBase }
-func (r revision) String() string  { return "rev" + strconv.Itoa(int(r)) }
+
+func (r revision) String() string { return "rev" + strconv.Itoa(int(r)) }
 
 // set is one version of a StatefulSet. It never changes.
 type set struct {
@@ -78,7 +83,7 @@ type set struct {
 	// A set that is gone stands for the manifest, with the size that it had.
 	deleting, gone bool
 
-	labels, annotations settings
+	labels, annotations zoneSettings
 	marker              string
 
 	replicas      int
@@ -93,7 +98,7 @@ type set struct {
 	status setStatus
 
 	rendered *appsv1.StatefulSet
-	trimmed  *group.Set
+	trimmed  *workload.Workload
 }
 
 type setStatus struct {
@@ -145,7 +150,7 @@ type pod struct {
 	terminating bool
 	readyTime   time.Time // the annotation
 
-	trimmed *group.Pod
+	trimmed *workload.Pod
 }
 
 func (pod *pod) up() bool { return pod != nil && pod.ready && !pod.terminating }
@@ -242,7 +247,7 @@ func (w *world) editSet(z *zone, edit func(*set)) {
 	z.set = &next
 	for _, proc := range w.processes {
 		if !next.gone {
-			proc.watches.sets.send(func() { proc.cache.PutSet(next.trim(proc.skew)) })
+			proc.watches.sets.send(func() { proc.cache.PutWorkload(next.trim(proc.skew)) })
 		}
 	}
 	for _, s := range z.slots {

@@ -5,8 +5,10 @@ import (
 	"strconv"
 	"time"
 
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/liveness"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 const (
@@ -160,12 +162,12 @@ func (w *world) noticeable(d decision, s *slot) bool {
 		return false
 	}
 	byProbe := w.probes && !s.zone.probesGivenUp && n.died.Add(probeAnswerAge).Before(d.began)
-	byLease := w.leases && group.Latest(n.heard, n.renewed.Add(maxSkew)).Add(silentAfter).Before(d.began)
+	byLease := w.leases && timing.Latest(n.heard, n.renewed.Add(maxSkew)).Add(silentAfter).Before(d.began)
 	return byProbe || byLease
 }
 
 // probe carries a replica's readiness probe to a pod.
-func (proc *process) probe(ctx context.Context, target *group.Pod) error {
+func (proc *process) probe(ctx context.Context, target *workload.Pod) error {
 	w := proc.w
 	return proc.ask(ctx, &call{kind: probeCall, verb: "probe", object: target.Name, serve: func(c *call) {
 		switch s := w.slotNamed(target.Name); {
@@ -195,11 +197,11 @@ func (proc *process) renewal(ctx context.Context, name string) (time.Time, error
 
 // giveUpProbes is called when a replica concludes that a zone's probes are blocked.
 // A node that was dead from the start of that suspicion must not lead it to that conclusion.
-func (proc *process) giveUpProbes(set *group.Set, _ *group.Reason) {
+func (proc *process) giveUpProbes(wl *workload.Workload, _ *reason.Reason) {
 	w := proc.w
-	w.post(message{proc, "blocked", set.Name, func() {
-		w.count(proc.name, "stops waiting for the probes of", set.Name)
-		z := w.zoneNamed(set.Name)
+	w.post(message{proc, "blocked", wl.Name, func() {
+		w.count(proc.name, "stops waiting for the probes of", wl.Name)
+		z := w.zoneNamed(wl.Name)
 		z.probesGivenUp = z.probesGivenUp || !w.nodeDied || w.faultRate > 0 || (w.firewalled && z.index == 0)
 	}})
 }

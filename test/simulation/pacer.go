@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
 )
 
 // pacer lets the scheduler say when a transaction that had to wait goes on.
@@ -19,12 +19,12 @@ type pacer struct {
 }
 
 type transaction struct {
-	ids     []ledger.ID
+	ids     []ledgerstore.ID
 	granted bool
 	proceed chan struct{}
 }
 
-func (pc *pacer) Acquire(ctx context.Context, ids []ledger.ID) (release func(), err error) {
+func (pc *pacer) Acquire(ctx context.Context, ids []ledgerstore.ID) (release func(), err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -49,7 +49,9 @@ func (pc *pacer) Acquire(ctx context.Context, ids []ledger.ID) (release func(), 
 // clear reports whether no earlier transaction in the line needs a ledger of the one at that place.
 func (pc *pacer) clear(place int) bool {
 	return !slices.ContainsFunc(pc.line[:place], func(earlier *transaction) bool {
-		return slices.ContainsFunc(earlier.ids, func(id ledger.ID) bool { return slices.Contains(pc.line[place].ids, id) })
+		return slices.ContainsFunc(earlier.ids, func(id ledgerstore.ID) bool {
+			return slices.Contains(pc.line[place].ids, id)
+		})
 	})
 }
 

@@ -12,14 +12,17 @@ import (
 
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/controller"
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/kube"
-	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/liveness"
 	"echelon.dev/echelon/internal/podclient"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/status"
+	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/webhook"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/workload/statefulset"
 )
 
 const (
@@ -87,14 +90,14 @@ func (proc *process) assemble() {
 	proc.queue, proc.references = newQueue(proc), newReferences(proc)
 	proc.cache = cluster.NewCache(proc.queue.Add)
 	c := &cluster.Cluster{
-		Cache: proc.cache, Apps: appsClient{proc: proc}, Core: coreClient{proc: proc},
+		Cache: proc.cache, Workloads: statefulset.Adapter{API: appsClient{proc: proc}}, Core: coreClient{proc: proc},
 		Metadata:    metadataClient{proc: proc},
 		Permissions: kube.NewPermissions(nil, silent), Log: silent,
 	}
-	configMaps := func(string) ledger.ConfigMaps { return configMapClient{proc} }
+	configMaps := func(string) ledgerstore.ConfigMaps { return configMapClient{proc} }
 	pods := podclient.New(podTransport{proc}, "cluster.local", podTimeout)
 
-	ledgers := ledger.NewStore(configMaps, c.Permissions, w.replicas == 1)
+	ledgers := ledgerstore.NewStore(configMaps, c.Permissions, w.replicas == 1)
 	ledgers.Restores = true
 	proc.leases = liveness.NewLeases(proc.cache.WakeNodes)
 	monitor := &liveness.Monitor{
@@ -107,7 +110,7 @@ func (proc *process) assemble() {
 	}
 	proc.guard = g
 	if w.tracker {
-		g.Tracker = ledger.NewTracker(configMaps, c.Permissions, trackerName)
+		g.Tracker = ledgerstore.NewTracker(configMaps, c.Permissions, trackerName)
 	}
 	switch w.without {
 	case LiveConfirmation:
@@ -123,7 +126,7 @@ func (proc *process) assemble() {
 	synced := make(chan struct{})
 	close(synced)
 	proc.routes = (&webhook.Webhooks{
-		Cluster: c, Parents: parents{}, References: proc.references, Guard: g,
+		Cluster: c, Workloads: c.Workloads, Parents: parents{}, References: proc.references, Guard: g,
 		Metrics: webhookMetrics, Log: silent,
 		Namespaces: []string{namespace}, Synced: synced,
 	}).Routes()
@@ -148,7 +151,7 @@ func (proc *process) spawn(work func()) {
 
 type noEvents struct{}
 
-func (noEvents) Emit(*group.Set, *group.Reason) {}
+func (noEvents) Emit(*workload.Workload, *reason.Reason) {}
 
 func (proc *process) frozen() bool { return proc.w.now.Before(proc.thaw) }
 
@@ -193,7 +196,7 @@ func (w *world) crash(proc *process) {
 
 func (w *world) freeze(proc *process) {
 	length := w.spread(maxSendFreeze, 2*time.Minute)
-	proc.thaw = group.Latest(proc.thaw, w.now.Add(length))
+	proc.thaw = timing.Latest(proc.thaw, w.now.Add(length))
 	w.count(proc.name, "freezes", "for "+length.Round(time.Millisecond).String())
 	if length > leaseDuration && w.replicas > 1 {
 		w.after(leaseDuration, func() { w.depose(proc) })

@@ -6,6 +6,7 @@ import (
 
 	"echelon.dev/echelon/internal/controller"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/timing"
 )
 
 // queue behaves as client-go's delaying work queue does, except that the scheduler says when a reconcile begins.
@@ -113,7 +114,7 @@ func (q *queue) state(key group.Key) (state queued) {
 func (q *queue) longestRunning(z *zone) (began time.Time) {
 	for _, label := range z.labelled {
 		if state := q.state(group.Key{Namespace: namespace, Name: label}); state.running {
-			began = group.Earliest(began, state.began)
+			began = timing.Earliest(began, state.began)
 		}
 	}
 	return began

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 var errUnreadable = errors.New("it does not exist")
@@ -65,7 +66,7 @@ func (r *references) list() func() {
 	}
 }
 
-func (r *references) Follow(key group.Key, refs []group.Ref) {
+func (r *references) Follow(key group.Key, refs []settings.Ref) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(refs) == 0 {
@@ -75,13 +76,13 @@ func (r *references) Follow(key group.Key, refs []group.Ref) {
 	}
 }
 
-func (r *references) Read(string, group.Ref) group.Reading {
+func (r *references) Read(string, settings.Ref) group.Reading {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.reading
 }
 
-func (r *references) Confirm(ctx context.Context, _ string, ref group.Ref) group.Reading {
+func (r *references) Confirm(ctx context.Context, _ string, ref settings.Ref) group.Reading {
 	reading, err := read(ctx, r.proc, "get scale", ref.Name, func() (group.Reading, error) {
 		return r.proc.w.reference.reading(), nil
 	})
@@ -91,9 +92,9 @@ func (r *references) Confirm(ctx context.Context, _ string, ref group.Ref) group
 	return reading
 }
 
-func (*references) Namespaced(string, group.Ref) bool { return true }
+func (*references) Namespaced(string, settings.Ref) bool { return true }
 
-func (r *references) WriteBack(_ string, _ group.Ref, replicas int, wanted bool) {
+func (r *references) WriteBack(_ string, _ settings.Ref, replicas int, wanted bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if wanted {

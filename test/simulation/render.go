@@ -11,7 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // seenBy is a time of the cluster as a replica with that skew reads it, in the whole seconds that the API keeps.
@@ -30,19 +32,19 @@ func (s *set) render(skew time.Duration) *appsv1.StatefulSet {
 		annotations = maps.Clone(annotations)
 	}
 	if s.marker != "" {
-		annotations[group.KeyMarker] = s.marker
+		annotations[settings.KeyMarker] = s.marker
 	}
 	if s.paused {
-		annotations[group.KeyPaused] = "true"
+		annotations[settings.KeyPaused] = "true"
 	}
 	if s.force != nil {
-		annotations[group.KeyForce] = strconv.Itoa(*s.force)
+		annotations[settings.KeyForce] = strconv.Itoa(*s.force)
 	}
 	if !s.lastDownscale.IsZero() {
-		annotations[group.KeyLastDownscale] = group.FormatTime(seenBy(skew, s.lastDownscale).Time)
+		annotations[settings.KeyLastDownscale] = display.Time(seenBy(skew, s.lastDownscale).Time)
 	}
 	if !s.promoted.IsZero() {
-		annotations[group.KeyPromote] = group.Promote{By: "person", At: s.promoted.Add(-skew)}.String()
+		annotations[settings.KeyPromote] = settings.Promote{By: "person", At: s.promoted.Add(-skew)}.String()
 	}
 	sts := &appsv1.StatefulSet{
 		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "StatefulSet"},
@@ -83,12 +85,12 @@ var scaledByPerson = []metav1.ManagedFieldsEntry{
 
 func small(n int) int32 { return int32(n) } //nolint:gosec // a count of the model's pods
 
-func (s *set) trim(skew time.Duration) *group.Set {
+func (s *set) trim(skew time.Duration) *workload.Workload {
 	if skew != 0 {
-		return group.SetOf(s.render(skew))
+		return workload.FromStatefulSet(s.render(skew))
 	}
 	if s.trimmed == nil {
-		s.trimmed = group.SetOf(s.render(0))
+		s.trimmed = workload.FromStatefulSet(s.render(0))
 	}
 	return s.trimmed
 }
@@ -136,7 +138,7 @@ func (pod *pod) render(skew time.Duration) *corev1.Pod {
 		object.Spec.Containers = probed
 	}
 	if !pod.readyTime.IsZero() {
-		object.Annotations = map[string]string{group.KeyReadyTime: group.FormatTime(seenBy(skew, pod.readyTime).Time)}
+		object.Annotations = map[string]string{settings.KeyReadyTime: display.Time(seenBy(skew, pod.readyTime).Time)}
 	}
 	condition := corev1.PodCondition{
 		Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: seenBy(skew, pod.transition),
@@ -158,12 +160,12 @@ func (pod *pod) render(skew time.Duration) *corev1.Pod {
 }
 
 // trim returns a copy of its own each time, since a cache takes over what it is given.
-func (pod *pod) trim(skew time.Duration) *group.Pod {
+func (pod *pod) trim(skew time.Duration) *workload.Pod {
 	if skew != 0 {
-		return group.PodOf(pod.render(skew))
+		return workload.PodOf(pod.render(skew))
 	}
 	if pod.trimmed == nil {
-		pod.trimmed = group.PodOf(pod.render(0))
+		pod.trimmed = workload.PodOf(pod.render(0))
 	}
 	return new(*pod.trimmed)
 }

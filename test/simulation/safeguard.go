@@ -4,10 +4,11 @@ import (
 	"context"
 	"strings"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podclient"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Safeguard is a mechanism that a history can go without, to show that the checks notice.
@@ -33,21 +34,23 @@ const (
 
 type unconfirmed struct{ *cluster.Cluster }
 
-func (c unconfirmed) Live(_ context.Context, key group.Key, members ...group.Member) (*budget.View, error) {
-	return c.View(key, members...), nil
+func (c unconfirmed) Live(_ context.Context, key group.Key, members ...ledger.Member) (*group.Snapshot, error) {
+	return c.Snapshot(key, members...), nil
 }
 
 type unlisted struct{ *cluster.Cluster }
 
-func (c unlisted) View(key group.Key, _ ...group.Member) *budget.View { return c.Cluster.View(key) }
+func (c unlisted) Snapshot(key group.Key, _ ...ledger.Member) *group.Snapshot {
+	return c.Cluster.Snapshot(key)
+}
 
-func (c unlisted) Live(ctx context.Context, key group.Key, _ ...group.Member) (*budget.View, error) {
+func (c unlisted) Live(ctx context.Context, key group.Key, _ ...ledger.Member) (*group.Snapshot, error) {
 	return c.Cluster.Live(ctx, key)
 }
 
 type neverUndone struct{ *podclient.Client }
 
-func (neverUndone) Cancel(context.Context, *group.Set, int, string) error { return nil }
+func (neverUndone) Cancel(context.Context, *workload.Workload, int, string) error { return nil }
 
 // relies reports whether the scenario has any use for the safeguard that is taken away.
 func (w *world) relies() bool {

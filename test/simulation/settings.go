@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"time"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // sizing is the scenario's settings on scaling. The zero value has none.
@@ -12,7 +12,7 @@ type sizing struct {
 	shares, halved           bool // equal values of mirror-share; a mirror-ratio of 0.5
 	minReplicas, maxReplicas int
 	upStep, downStep         int
-	owner                    group.Owner
+	owner                    settings.Owner
 	decommission, cleanup    bool
 }
 
@@ -51,7 +51,7 @@ func drawSizing(d dice, s *scenario) sizing {
 		shares: s.scaling == mirroring && s.layout != badNeighbour && d.chance(30), halved: d.chance(15),
 		minReplicas: sometimes(d, 20, 1, s.size), maxReplicas: sometimes(d, 15, s.size, s.size+1),
 		upStep: sometimes(d, 25, 1), downStep: sometimes(d, 25, 1),
-		owner:        sometimes(d, 30, group.Warn, group.Enforce),
+		owner:        sometimes(d, 30, settings.Warn, settings.Enforce),
 		decommission: d.chance(45), cleanup: d.chance(20),
 	}
 }
@@ -92,71 +92,71 @@ func (w *world) describe(z *zone) {
 	z.selector = map[string]string{"name": z.name}
 	z.minReady = w.minReady
 	z.probed = w.probes
-	z.set.labels = settings{group.KeyGroup: z.group}
-	z.set.annotations = settings{group.KeyMaxUnavailable: strconv.Itoa(w.maxUnavailable)}
+	z.set.labels = zoneSettings{settings.KeyGroup: z.group}
+	z.set.annotations = zoneSettings{settings.KeyMaxUnavailable: strconv.Itoa(w.maxUnavailable)}
 	labels, annotations := z.set.labels, z.set.annotations
 	labels.set("app", "store", !z.bad)
-	labels.set(group.KeyZonePause, w.zonePause.String(), w.zonePause > 0 || z.leader != nil)
-	labels.set(group.KeyNoDelete, "true", w.guardDeletes)
+	labels.set(settings.KeyZonePause, w.zonePause.String(), w.zonePause > 0 || z.leader != nil)
+	labels.set(settings.KeyNoDelete, "true", w.guardDeletes)
 	if z.mirrors {
-		annotations[group.KeyMirrorKind], annotations[group.KeyMirrorName] = "ReplicaTemplate", "fleet"
-		annotations.set(group.KeyShare, "1", w.shares)
-		annotations.set(group.KeyRatio, "0.5", w.halved)
+		annotations[settings.KeyMirrorKind], annotations[settings.KeyMirrorName] = "ReplicaTemplate", "fleet"
+		annotations.set(settings.KeyShare, "1", w.shares)
+		annotations.set(settings.KeyRatio, "0.5", w.halved)
 	}
 	if z.leader != nil {
-		annotations[group.KeyLeader] = z.leader.name
+		annotations[settings.KeyLeader] = z.leader.name
 	}
 	if w.delayOf(z) > 0 {
-		annotations[group.KeyDelay], annotations[group.KeyDelayURL] = w.delay.String(), podURL+delayPath
+		annotations[settings.KeyDelay], annotations[settings.KeyDelayURL] = w.delay.String(), podURL+delayPath
 	}
 	if w.prepare || z.bad {
-		labels[group.KeyPrepare] = "true"
-		annotations[group.KeyPreparePath] = preparePath
-		annotations[group.KeyPreparePort] = "80"
+		labels[settings.KeyPrepare] = "true"
+		annotations[settings.KeyPreparePath] = preparePath
+		annotations[settings.KeyPreparePort] = "80"
 	}
 	w.describeSizing(annotations)
 	if z.bad {
-		annotations[group.KeyMaxUnavailable] = "many"
+		annotations[settings.KeyMaxUnavailable] = "many"
 	} else {
 		w.describePacing(z, annotations)
 	}
-	w.hides = w.hides || (w.guardDeletes && w.without == group.KeyGuardDeletes)
-	for _, shown := range []settings{labels, annotations} {
+	w.hides = w.hides || (w.guardDeletes && w.without == settings.KeyGuardDeletes)
+	for _, shown := range []zoneSettings{labels, annotations} {
 		w.hides = w.hides || shown[string(w.without)] != ""
 		delete(shown, string(w.without))
 	}
 }
 
-func (w *world) describeSizing(annotations settings) {
-	for key, n := range map[string]int{group.KeyMinReplicas: w.minReplicas, group.KeyMaxReplicas: w.maxReplicas,
-		group.KeyUpStep: w.upStep, group.KeyDownStep: w.downStep} {
+func (w *world) describeSizing(annotations zoneSettings) {
+	for key, n := range map[string]int{settings.KeyMinReplicas: w.minReplicas, settings.KeyMaxReplicas: w.maxReplicas,
+		settings.KeyUpStep: w.upStep, settings.KeyDownStep: w.downStep} {
 		annotations.set(key, strconv.Itoa(n), n > 0)
 	}
-	annotations.set(group.KeyOwner, string(w.owner), w.owner != "")
-	annotations.set(group.KeyDecommissionURL, podURL+decommissionPath, w.decommission)
-	annotations.set(group.KeyAfterUpscaleURL, podURL+cleanupPath, w.cleanup)
+	annotations.set(settings.KeyOwner, string(w.owner), w.owner != "")
+	annotations.set(settings.KeyDecommissionURL, podURL+decommissionPath, w.decommission)
+	annotations.set(settings.KeyAfterUpscaleURL, podURL+cleanupPath, w.cleanup)
 }
 
-func (w *world) describePacing(z *zone, annotations settings) {
-	annotations.set(group.KeyBatches, string(w.batches), w.batches != "")
-	annotations.set(group.KeyPartition, strconv.Itoa(w.partition), w.partition > 0)
-	annotations.set(group.KeyOrder, strconv.Itoa(w.place(z)), w.reversed)
-	annotations.set(group.KeyLast, "role=leader", w.leaderPodLast)
-	annotations.set(group.KeySoak, w.soak.String(), w.soak > 0)
-	annotations.set(group.KeyHealthQuery, z.name, w.health)
-	annotations.set(group.KeyBeforeRestartURL, podURL+beforeRestartPath, w.beforeRestart)
-	annotations.set(group.KeyAfterRestartURL, podURL+afterRestartPath, w.afterRestart)
-	annotations.set(group.KeyProgressDeadline, w.deadline.String(), w.deadline > 0)
+func (w *world) describePacing(z *zone, annotations zoneSettings) {
+	annotations.set(settings.KeyBatches, string(w.batches), w.batches != "")
+	annotations.set(settings.KeyPartition, strconv.Itoa(w.partition), w.partition > 0)
+	annotations.set(settings.KeyOrder, strconv.Itoa(w.place(z)), w.reversed)
+	annotations.set(settings.KeyLast, "role=leader", w.leaderPodLast)
+	annotations.set(settings.KeySoak, w.soak.String(), w.soak > 0)
+	annotations.set(settings.KeyHealthQuery, z.name, w.health)
+	annotations.set(settings.KeyBeforeRestartURL, podURL+beforeRestartPath, w.beforeRestart)
+	annotations.set(settings.KeyAfterRestartURL, podURL+afterRestartPath, w.afterRestart)
+	annotations.set(settings.KeyProgressDeadline, w.deadline.String(), w.deadline > 0)
 	if w.closedUntil > 0 {
 		clock := func(after time.Duration) string { return w.began.Add(after).UTC().Format("15:04") }
-		annotations[group.KeyWindow] = clock(w.closedUntil) + "-" + clock(w.closedFrom) + " UTC"
+		annotations[settings.KeyWindow] = clock(w.closedUntil) + "-" + clock(w.closedFrom) + " UTC"
 	}
 }
 
-// settings are labels or annotations.
-type settings map[string]string
+// zoneSettings are labels or annotations.
+type zoneSettings map[string]string
 
-func (s settings) set(key, value string, wanted bool) {
+func (s zoneSettings) set(key, value string, wanted bool) {
 	if wanted {
 		s[key] = value
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 func TestHistories(t *testing.T) {
@@ -70,31 +70,31 @@ var guarded = map[Safeguard][]Rule{
 	CreateGuard:      {KeepsPods},
 	LivenessCheck:    {OneZone},
 
-	group.KeyDelay:     {DelayServed},
-	group.KeyPrepare:   {Prepared},
-	group.KeyZonePause: {Paused},
+	settings.KeyDelay:     {DelayServed},
+	settings.KeyPrepare:   {Prepared},
+	settings.KeyZonePause: {Paused},
 
-	group.KeyShare:           {AskedFor},
-	group.KeyRatio:           {AskedFor},
-	group.KeyMinReplicas:     {AskedFor},
-	group.KeyMaxReplicas:     {AskedFor},
-	group.KeyUpStep:          {InSteps},
-	group.KeyDownStep:        {InSteps},
-	group.KeyOwner:           {Owned},
-	group.KeyDecommissionURL: {HandedOff},
-	group.KeyAfterUpscaleURL: {CleanedUp},
-	group.KeyNoDelete:        {Protected},
-	group.KeyGuardDeletes:    {OneZone, WithinBudget},
+	settings.KeyShare:           {AskedFor},
+	settings.KeyRatio:           {AskedFor},
+	settings.KeyMinReplicas:     {AskedFor},
+	settings.KeyMaxReplicas:     {AskedFor},
+	settings.KeyUpStep:          {InSteps},
+	settings.KeyDownStep:        {InSteps},
+	settings.KeyOwner:           {Owned},
+	settings.KeyDecommissionURL: {HandedOff},
+	settings.KeyAfterUpscaleURL: {CleanedUp},
+	settings.KeyNoDelete:        {Protected},
+	settings.KeyGuardDeletes:    {OneZone, WithinBudget},
 
-	group.KeyBatches:          {InBatches},
-	group.KeyPartition:        {Due},
-	group.KeyOrder:            {InOrder},
-	group.KeyLast:             {InOrder},
-	group.KeySoak:             {Proven},
-	group.KeyHealthQuery:      {Healthy},
-	group.KeyBeforeRestartURL: {Consented},
-	group.KeyAfterRestartURL:  {OneZone, WithinBudget},
-	group.KeyWindow:           {InWindow},
+	settings.KeyBatches:          {InBatches},
+	settings.KeyPartition:        {Due},
+	settings.KeyOrder:            {InOrder},
+	settings.KeyLast:             {InOrder},
+	settings.KeySoak:             {Proven},
+	settings.KeyHealthQuery:      {Healthy},
+	settings.KeyBeforeRestartURL: {Consented},
+	settings.KeyAfterRestartURL:  {OneZone, WithinBudget},
+	settings.KeyWindow:           {InWindow},
 }
 
 func TestEachRemovalIsCaught(t *testing.T) {

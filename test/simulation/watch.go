@@ -3,9 +3,10 @@ package simulation
 import (
 	"time"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/cluster"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // watch carries one resource's changes to one replica, in order and with a lag.
@@ -42,35 +43,35 @@ func (proc *process) watch() {
 }
 
 func (w *world) storedBudget() cluster.StoredBudget {
-	spec := &budget.Spec{
-		Selector:       &budget.Selector{MatchLabels: map[string]string{"app": "store"}},
+	spec := &zpdb.Spec{
+		Selector:       &zpdb.Selector{MatchLabels: map[string]string{"app": "store"}},
 		MaxUnavailable: &w.allowance,
 	}
 	if w.budget == byPartition {
 		spec.PodNamePartitionRegex = `zone-.-(.)`
 	}
-	b, err := budget.Parse("store", spec)
+	b, err := zpdb.Parse("store", spec)
 	if err != nil {
 		panic(err)
 	}
-	b.GuardsDeletes = w.guardDeletes && w.without != group.KeyGuardDeletes
+	b.GuardsDeletes = w.guardDeletes && w.without != settings.KeyGuardDeletes
 	return cluster.StoredBudget{
 		Namespace: namespace, Name: b.Name, UID: "budget", Generation: 1, Selector: b.Selector, Budget: b,
 	}
 }
 
 func (proc *process) listSets() func() {
-	var sets []*group.Set
+	var workloads []*workload.Workload
 	for _, z := range proc.w.zones {
 		if !z.set.gone {
-			sets = append(sets, z.set.trim(proc.skew))
+			workloads = append(workloads, z.set.trim(proc.skew))
 		}
 	}
-	return func() { proc.cache.ReplaceSets(namespace, sets) }
+	return func() { proc.cache.ReplaceWorkloads(namespace, workloads) }
 }
 
 func (proc *process) listPods() func() {
-	var pods []*group.Pod
+	var pods []*workload.Pod
 	for s := range proc.w.slots {
 		if s.pod != nil {
 			pods = append(pods, s.pod.trim(proc.skew))

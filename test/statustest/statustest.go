@@ -5,6 +5,9 @@ import (
 	"time"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -12,7 +15,7 @@ import (
 // Zones makes the zones a, b and c of a group.
 func Zones(name string, replicas int, each ...func(gt.ZoneBuilder) gt.ZoneBuilder) (a, b, c gt.ZoneBuilder) {
 	zone := func(letter string) gt.ZoneBuilder {
-		z := gt.Zone(name+"-zone-"+letter, replicas).Label(group.KeyGroup, name)
+		z := gt.Zone(name+"-zone-"+letter, replicas).Label(settings.KeyGroup, name)
 		for _, change := range each {
 			z = change(z)
 		}
@@ -33,20 +36,20 @@ func Span(z gt.ZoneBuilder, first, end int, states ...gt.PodState) gt.ZoneBuilde
 func Asks(replicas int) group.Reading { return group.Reading{Known: true, Replicas: replicas} }
 
 // Noted puts a reason in the ledger, as the operator did that long ago.
-func Noted(ago time.Duration, reason *group.Reason) gt.Part {
-	reason.Since = gt.Ago(ago)
-	return gt.Ledger(func(l *group.Ledger) { l.Notes = append(l.Notes, *reason) })
+func Noted(ago time.Duration, why *reason.Reason) gt.Part {
+	why.Since = gt.Ago(ago)
+	return gt.Ledger(func(l *ledger.Ledger) { l.Notes = append(l.Notes, *why) })
 }
 
 // Snapshot gives every reference the same reading.
-func Snapshot(reading group.Reading, parts ...gt.Part) status.Snapshot {
-	s := status.Snapshot{View: gt.Given(parts).View(), Readings: map[string]group.Reading{}}
-	for _, z := range s.View.Zones {
+func Snapshot(reading group.Reading, parts ...gt.Part) status.Input {
+	in := status.Input{Snapshot: gt.Given(parts).Snapshot(), Readings: map[string]group.Reading{}}
+	for _, z := range in.Snapshot.Zones {
 		if !z.Mirror.IsZero() {
-			s.Readings[z.Name] = reading
+			in.Readings[z.Name] = reading
 		}
 	}
-	return s
+	return in
 }
 
 // Assess reports on such a snapshot.
@@ -62,7 +65,7 @@ func Report() status.Report {
 func failing() status.Group {
 	a, b, c := Zones("ingester", 24, func(z gt.ZoneBuilder) gt.ZoneBuilder {
 		return z.Mirroring("ingester").Released().
-			Annotate(group.KeyMinReplicas, "12").Annotate(group.KeyWindow, "Mon-Fri 09:00-16:00 Europe/Berlin")
+			Annotate(settings.KeyMinReplicas, "12").Annotate(settings.KeyWindow, "Mon-Fri 09:00-16:00 Europe/Berlin")
 	})
 	return Assess(Asks(24), a.Pods(gt.Updated), Span(b, 0, 9, gt.Updated).Pod(8, gt.Crashing), c)
 }
@@ -72,21 +75,21 @@ func delayed() status.Group {
 		return z.Mirroring("store-gateway").Delayed("1h")
 	})
 	parts, ends := gt.Given{a, b, c}, gt.In(42*time.Minute)
-	for _, z := range parts.View().Zones {
-		recorded := gt.Recorded(z.Name, func(r *group.Record) {
+	for _, z := range parts.Snapshot().Zones {
+		recorded := gt.Recorded(z.Name, func(r *ledger.Record) {
 			r.Delayed, r.DelayEnds = r.Delayed.With(z.DelayURL, []int{9, 10, 11}), ends
 		})
-		reason := group.NewReason(group.DownscaleDelayed, z.Name, "pod/"+z.PodName(11),
+		why := reason.New(reason.DownscaleDelayed, z.Name, "pod/"+z.PodName(11),
 			"pod %s waits out its delay of 1h", z.PodName(11))
-		parts = append(parts, recorded, Noted(18*time.Minute, reason.Ending(ends)))
+		parts = append(parts, recorded, Noted(18*time.Minute, why.Ending(ends)))
 	}
 	return Assess(Asks(9), parts)
 }
 
 func settled() status.Group {
 	a, b, c := Zones("compactor", 2)
-	return Assess(group.Reading{}, a, b, c, gt.Ledger(func(l *group.Ledger) {
-		l.Last = group.Operation{
+	return Assess(group.Reading{}, a, b, c, gt.Ledger(func(l *ledger.Ledger) {
+		l.Last = ledger.Operation{
 			Summary: "rolled out compactor-zone-a, compactor-zone-b, compactor-zone-c",
 			Began:   gt.Ago(190 * time.Minute),
 			Ended:   gt.Ago(3 * time.Hour),

@@ -15,8 +15,9 @@ import (
 	"echelon.dev/echelon/internal/cli"
 	"echelon.dev/echelon/internal/cli/view"
 	"echelon.dev/echelon/internal/config"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/lint"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/webhook"
 	"echelon.dev/echelon/test/surface"
@@ -66,7 +67,7 @@ func TestTheWebhooksRoutesStay(t *testing.T) {
 
 func TestTheReasonCodesStay(t *testing.T) {
 	var codes []string
-	for _, code := range group.Codes() {
+	for _, code := range reason.Codes() {
 		codes = append(codes, string(code))
 	}
 	surface.Pin(t, "reasons", codes)
@@ -77,7 +78,7 @@ func TestTheFieldsOfTheJSONStay(t *testing.T) {
 	surface.Pin(t, "json-can-evict", surface.JSONFields[view.Evictions]())
 	surface.Pin(t, "json-lint", surface.JSONFields[lint.Result]())
 	surface.Pin(t, "json-version", surface.JSONFields[cli.Versions]())
-	surface.Pin(t, "json-ledger", surface.JSONFields[group.Ledger]())
+	surface.Pin(t, "json-ledger", surface.JSONFields[ledger.Ledger]())
 }
 
 // schema is the part of a JSON schema that names keys.

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/zpdb"
 )
 
 // Kind is a custom resource with /scale.
@@ -27,7 +27,7 @@ type Kind struct {
 // ReplicaTemplate is the kind that the project ships.
 var ReplicaTemplate = Kind{
 	Name:       "ReplicaTemplate",
-	Resource:   budget.Resource.GroupVersion().WithResource("replicatemplates"),
+	Resource:   zpdb.Resource.GroupVersion().WithResource("replicatemplates"),
 	SpecPath:   "spec.replicas",
 	StatusPath: "status.replicas",
 }
@@ -136,11 +136,11 @@ func (r *Reference) Shows(replicas int) func() bool {
 // Budget creates a ZoneAwarePodDisruptionBudget. Unless the spec has a selector, it selects the group of its name.
 func (n *Namespace) Budget(name string, spec JSON) error {
 	if spec["selector"] == nil {
-		spec["selector"] = JSON{"matchLabels": JSON{group.KeyGroup: name}}
+		spec["selector"] = JSON{"matchLabels": JSON{settings.KeyGroup: name}}
 	}
 	object := &unstructured.Unstructured{Object: JSON{"spec": spec}}
-	object.SetGroupVersionKind(budget.Resource.GroupVersion().WithKind(budget.Kind))
+	object.SetGroupVersionKind(zpdb.Resource.GroupVersion().WithKind(zpdb.Kind))
 	object.SetName(name)
-	_, err := n.Dynamic.Resource(budget.Resource).Namespace(n.Name).Create(n.T.Context(), object, metav1.CreateOptions{})
+	_, err := n.Dynamic.Resource(zpdb.Resource).Namespace(n.Name).Create(n.T.Context(), object, metav1.CreateOptions{})
 	return err
 }

@@ -11,7 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Option changes a StatefulSet before it is created.
@@ -41,23 +43,23 @@ func NoReplicas(s *appsv1.StatefulSet) { s.Spec.Replicas = nil }
 // Mirror makes the StatefulSet follow a reference.
 func Mirror(ref *Reference) Option {
 	return func(s *appsv1.StatefulSet) {
-		s.Annotations[group.KeyMirrorAPIVersion] = ref.Kind.Resource.GroupVersion().String()
-		s.Annotations[group.KeyMirrorKind], s.Annotations[group.KeyMirrorName] = ref.Kind.Name, ref.Name
+		s.Annotations[settings.KeyMirrorAPIVersion] = ref.Kind.Resource.GroupVersion().String()
+		s.Annotations[settings.KeyMirrorKind], s.Annotations[settings.KeyMirrorName] = ref.Kind.Name, ref.Name
 	}
 }
 
 // Delay holds a mirrored downscale back, with calls on PathDelay.
 func Delay(delay string) Option {
 	return func(s *appsv1.StatefulSet) {
-		s.Annotations[group.KeyDelay], s.Annotations[group.KeyDelayURL] = delay, "http://pod:8080"+PathDelay
+		s.Annotations[settings.KeyDelay], s.Annotations[settings.KeyDelayURL] = delay, "http://pod:8080"+PathDelay
 	}
 }
 
 // Prepare has leaving pods called on PathShutdown, with a pause between zones.
 func Prepare(pause string) Option {
 	return func(s *appsv1.StatefulSet) {
-		s.Labels[group.KeyPrepare], s.Labels[group.KeyZonePause] = "true", pause
-		s.Annotations[group.KeyPreparePath], s.Annotations[group.KeyPreparePort] = PathShutdown[1:], "8080"
+		s.Labels[settings.KeyPrepare], s.Labels[settings.KeyZonePause] = "true", pause
+		s.Annotations[settings.KeyPreparePath], s.Annotations[settings.KeyPreparePort] = PathShutdown[1:], "8080"
 	}
 }
 
@@ -76,14 +78,14 @@ func (n *Namespace) Manifest(groupName, zone string, replicas int32, options ...
 	sts := &appsv1.StatefulSet{
 		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "StatefulSet"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name: name, Labels: map[string]string{group.KeyGroup: groupName}, Annotations: map[string]string{},
+			Name: name, Labels: map[string]string{settings.KeyGroup: groupName}, Annotations: map[string]string{},
 		},
 	}
 	sts.Spec.Replicas, sts.Spec.ServiceName = &replicas, groupName
 	sts.Spec.PodManagementPolicy = appsv1.ParallelPodManagement
 	sts.Spec.UpdateStrategy.Type = appsv1.OnDeleteStatefulSetStrategyType
 	sts.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"name": name}}
-	sts.Spec.Template.Labels = map[string]string{"name": name, group.KeyGroup: groupName}
+	sts.Spec.Template.Labels = map[string]string{"name": name, settings.KeyGroup: groupName}
 	sts.Spec.Template.Annotations = map[string]string{}
 	sts.Spec.Template.Spec = corev1.PodSpec{
 		NodeName:   n.Name + "-" + zone,
@@ -157,7 +159,7 @@ func (z *Zone) Annotate(key string, value any) {
 // Relabel moves the zone to another group.
 func (z *Zone) Relabel(groupName string) {
 	z.n.T.Helper()
-	require.NoError(z.n.T, z.Patch(Nested("metadata.labels", JSON{group.KeyGroup: groupName})))
+	require.NoError(z.n.T, z.Patch(Nested("metadata.labels", JSON{settings.KeyGroup: groupName})))
 }
 
 // Orphan deletes the StatefulSet and leaves its pods.
@@ -187,13 +189,13 @@ func (z *Zone) Images() map[string]int {
 }
 
 // AwaitEvent returns the first Event with the code whose message has all the parts.
-func (z *Zone) AwaitEvent(code group.Code, parts ...string) corev1.Event {
+func (z *Zone) AwaitEvent(code reason.Code, parts ...string) corev1.Event {
 	z.n.T.Helper()
 	return Zones{z}.AwaitEvent(code, parts...)
 }
 
 // AwaitEvent takes an Event on any of the zones.
-func (zs Zones) AwaitEvent(code group.Code, parts ...string) (found corev1.Event) {
+func (zs Zones) AwaitEvent(code reason.Code, parts ...string) (found corev1.Event) {
 	n := zs[0].n
 	n.T.Helper()
 	var names []string
@@ -229,8 +231,8 @@ func (zs Zones) ListedIn(groupName string) {
 	for _, z := range zs {
 		z.n.T.Helper()
 		Await(z.n.T, "the ledger of "+groupName+" lists "+z.Name, func() bool {
-			set := group.SetOf(z.Get())
-			return set.Marker.Group == groupName && set.Marker.UID == set.UID
+			w := workload.FromStatefulSet(z.Get())
+			return w.Marker.Group == groupName && w.Marker.UID == w.UID
 		})
 	}
 }

@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 )
 
@@ -33,7 +35,7 @@ func Status(w io.Writer, report status.Report, style Style) error {
 	out.list(quiet)
 	if len(report.Groups) == 0 {
 		out.gap()
-		out.line("No StatefulSet here has the label " + group.KeyGroup + " or a setting of Echelon's.")
+		out.line("No StatefulSet here has the label " + settings.KeyGroup + " or a setting of Echelon's.")
 	}
 	_, err := io.WriteString(w, out.text.String())
 	return err
@@ -100,7 +102,7 @@ func (out *printer) label(label string, tone Tone) string {
 }
 
 func title(g status.Group) string {
-	if g.Solo {
+	if g.Ungrouped {
 		return Escape(g.Namespace + "/statefulset/" + g.Name)
 	}
 	return Escape(g.Namespace + "/" + g.Name)
@@ -158,7 +160,7 @@ func groupReasons(reasons []status.Reason) (distinct []reasonGroup) {
 	for _, r := range reasons {
 		i := slices.IndexFunc(distinct, func(same reasonGroup) bool {
 			return same[0].Message == r.Message ||
-				(same[0].Code == group.Stalled && strings.HasSuffix(same[0].Message, r.Message))
+				(same[0].Code == reason.Stalled && strings.HasSuffix(same[0].Message, r.Message))
 		})
 		if i < 0 {
 			i = len(distinct)
@@ -193,7 +195,7 @@ func (out *printer) reasons(g status.Group) {
 		}
 		origin := fmt.Sprintf("%s in %s", last.Code, strings.Join(slices.Compact(zones), ", "))
 		if !first.Since.IsZero() {
-			origin += fmt.Sprintf(", since %s (%s)", group.FormatTime(first.Since), formatElapsed(first.Since, out.now))
+			origin += fmt.Sprintf(", since %s (%s)", display.Time(first.Since), formatElapsed(first.Since, out.now))
 		}
 		for _, line := range out.wrap(Escape(origin), margin) {
 			out.line(out.label("", Faint), out.Paint(Faint, line))
@@ -218,5 +220,5 @@ func (out *printer) countdown(r status.Reason) {
 	if !r.Since.IsZero() {
 		progress = out.bar(Cyan, out.now.Sub(r.Since).Milliseconds(), r.Until.Sub(r.Since).Milliseconds()) + " "
 	}
-	out.line(out.label("Ends", Cyan), progress, "in ", formatElapsed(out.now, r.Until), ", at ", group.FormatTime(r.Until))
+	out.line(out.label("Ends", Cyan), progress, "in ", formatElapsed(out.now, r.Until), ", at ", display.Time(r.Until))
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/status"
 )
 
@@ -128,7 +128,7 @@ func (out *printer) pods(indent string, pods []status.Pod) {
 	runs := runsOf(pods)
 	for i, r := range runs {
 		if i == maxRuns {
-			out.line(indent, "└─ and ", group.Count(len(slices.Concat(runs[i:]...)), "more pod"))
+			out.line(indent, "└─ and ", display.Count(len(slices.Concat(runs[i:]...)), "more pod"))
 			return
 		}
 		first, tone := r[0], Yellow

@@ -4,7 +4,8 @@ import (
 	"io"
 	"time"
 
-	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/reason"
 )
 
 // Evictions is the answer of can-evict. Its JSON is a public format.
@@ -20,9 +21,9 @@ type Eviction struct {
 	Pod       string  `json:"pod"`
 	Verdict   Verdict `json:"verdict"`
 	// Code is absent where a native PodDisruptionBudget decides.
-	Code   group.Code `json:"code,omitempty"`
-	Reason string     `json:"reason"`
-	Until  time.Time  `json:"until,omitzero"`
+	Code   reason.Code `json:"code,omitempty"`
+	Reason string      `json:"reason"`
+	Until  time.Time   `json:"until,omitzero"`
 }
 
 // Verdict says whether a pod may be evicted.
@@ -48,7 +49,7 @@ func Verdicts(w io.Writer, evictions Evictions, style Style) error {
 		tone := map[Verdict]Tone{Allowed: Green, InTurn: Yellow, Refused: Red}[e.Verdict]
 		reason := e.Reason
 		if !e.Until.IsZero() {
-			reason += " (until " + group.FormatTime(e.Until) + ")"
+			reason += " (until " + display.Time(e.Until) + ")"
 		}
 		out.line(out.Paint(tone, pad(string(e.Verdict), columns.verdict)), "  ",
 			pad(Escape(e.Namespace+"/"+e.Pod), columns.name), "  ", Escape(reason))

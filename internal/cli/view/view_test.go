@@ -12,8 +12,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	gt "echelon.dev/echelon/test/grouptest"
 	st "echelon.dev/echelon/test/statustest"
@@ -48,22 +50,23 @@ func TestStatus(t *testing.T) {
 		scattered = scattered.Pod(ordinal, gt.Updated, gt.Starting)
 	}
 	quota := st.Assess(st.Asks(260), a.Mirroring("db").Resized(260),
-		b.Following("db-zone-a").Annotate(group.KeyAwaitLeader, "true"),
-		st.Noted(40*time.Minute, group.NewReason(group.PodsNotReady, "db-zone-a", "pod/db-zone-a-200", "")))
+		b.Following("db-zone-a").Annotate(settings.KeyAwaitLeader, "true"),
+		st.Noted(40*time.Minute, reason.New(reason.PodsNotReady, "db-zone-a", "pod/db-zone-a-200", "")))
 	quota.Reasons[0].Event = "FailedCreate at 2026-03-04T11:58:00Z: exceeded quota: small"
 	partial := reportOf(st.Assess(group.Reading{}, gt.Zone("cache", 1).Solo().Mirroring("db")))
 	partial.Warnings = []string{"You lack a right."}
 	canary := func(z gt.ZoneBuilder) gt.ZoneBuilder {
-		return z.Released().MaxUnavailable("50").Annotate(group.KeyBatches, "1,25%").Annotate(group.KeySoak, "1h").
-			Annotate(group.KeyHealthQuery, "min(up{job=\"db\"})")
+		return z.Released().MaxUnavailable("50").Annotate(settings.KeyBatches, "1,25%").Annotate(settings.KeySoak, "1h").
+			Annotate(settings.KeyHealthQuery, "min(up{job=\"db\"})")
 	}
 	soaking := st.Assess(group.Reading{}, canary(a).Pods(gt.Updated), canary(b),
-		canary(c).Annotate(group.KeyPartition, "10%"), gt.ZoneBudget(50),
-		gt.Edit(func(v *budget.View) {
-			v.Budgets[0].GuardsDeletes = true
-			v.Ledger.Promotion = group.Promotion{By: "on-call", At: gt.Ago(time.Hour), Gate: group.Unhealthy, Zone: "db-zone-a"}
-			v.Ledger.Edit("db-zone-a", func(r *group.Record) {
-				r.Release = group.Release{Set: v.Zones[0].UID, Stable: gt.Old, Revision: gt.New,
+		canary(c).Annotate(settings.KeyPartition, "10%"), gt.ZoneBudget(50),
+		gt.Edit(func(snap *group.Snapshot) {
+			snap.Budgets[0].GuardsDeletes = true
+			snap.Ledger.Promotion = ledger.Promotion{By: "on-call", At: gt.Ago(time.Hour), Gate: reason.Unhealthy,
+				Zone: "db-zone-a"}
+			snap.Ledger.Edit("db-zone-a", func(r *ledger.Record) {
+				r.Release = ledger.Release{Workload: snap.Zones[0].UID, Stable: gt.Old, Revision: gt.New,
 					HealthySince: gt.Ago(45 * time.Minute)}
 			})
 		}))
@@ -71,7 +74,7 @@ func TestStatus(t *testing.T) {
 		"several": st.Report(),
 		"soaking": reportOf(soaking),
 		"kept": reportOf(st.Assess(group.Reading{},
-			st.Span(a.Released().Annotate(group.KeyPartition, "150"), 150, 200, gt.Updated))),
+			st.Span(a.Released().Annotate(settings.KeyPartition, "150"), 150, 200, gt.Updated))),
 		"empty":   reportOf(),
 		"partial": partial,
 		"stalled": reportOf(quota),
@@ -93,8 +96,8 @@ func TestStatus(t *testing.T) {
 func TestControlCharactersAreEscaped(t *testing.T) {
 	const hostile = "\x1b]0;x\a\r\n\u009b\u202e"
 	report := reportOf(status.Group{Namespace: hostile, Name: hostile, Cause: hostile, Budgets: []string{hostile},
-		Last:      group.Operation{Summary: hostile},
-		Promotion: group.Promotion{By: hostile, At: gt.Now, Gate: hostile, Zone: hostile},
+		Last:      ledger.Operation{Summary: hostile},
+		Promotion: ledger.Promotion{By: hostile, At: gt.Now, Gate: hostile, Zone: hostile},
 		Reasons:   []status.Reason{{Code: hostile, Zone: hostile, Message: hostile, Event: hostile + "!", Next: hostile}},
 		Zones: []status.Zone{{Name: hostile, Reference: hostile, Rules: []string{hostile},
 			Pods: []status.Pod{{Name: hostile, Detail: hostile}}}}})

@@ -1,0 +1,77 @@
+package budget
+
+import (
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+)
+
+// pendingIntents returns the intents that may still remove running pods from the zone.
+func pendingIntents(snap *group.Snapshot, z *group.Zone) (intents []ledger.Intent) {
+	for _, intent := range snap.Ledger.Zones[z.Name].Intents {
+		if !intent.Harmless && intent.UID == z.UID && intent.Generation >= z.Generation {
+			intents = append(intents, intent)
+		}
+	}
+	return intents
+}
+
+// Removing reports whether a write that removes the ordinal may still be stored.
+func Removing(snap *group.Snapshot, z *group.Zone, ordinal int) bool {
+	return slices.ContainsFunc(pendingIntents(snap, z), func(i ledger.Intent) bool {
+		return !i.Kept(z.Ordinals).Wants(ordinal)
+	})
+}
+
+// HasIntent reports whether a decrease of the zone, as it is now, to that count has been claimed.
+func HasIntent(snap *group.Snapshot, z *group.Zone, to int) bool {
+	return slices.ContainsFunc(snap.Ledger.Zones[z.Name].Intents, func(i ledger.Intent) bool {
+		return i.UID == z.UID && i.Generation == z.Generation && i.To == to && i.Shift == 0
+	})
+}
+
+// RecordIntent records an allowed decrease, and the pods that are about to be prepared for it.
+func RecordIntent(snap *group.Snapshot, id string, z *group.Zone, downscale Downscale, leaving []int, now time.Time) {
+	pods := z.PodsRemovedBy(downscale.Kept(z))
+	snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
+		rec.Intents = append(withoutIntent(rec.Intents, id), ledger.Intent{
+			ID: id, UID: z.UID, Generation: z.Generation, From: z.Replicas, To: downscale.To, Shift: downscale.Shift,
+			At: now, Harmless: len(leaving) == 0,
+		})
+		if z.Prepare {
+			rec.Shutdown = rec.Shutdown.With(z.PrepareURL, leaving)
+		}
+	})
+	if len(leaving) > 0 {
+		// Other groups under the same budget do not read this group's ledger.
+		snap.EditShared(func(_ string, l *ledger.Ledger) { l.Claim(ledger.Downscale, now, pods...) })
+	}
+	if len(leaving) > 0 && z.Prepare {
+		snap.TakingDown = slices.Concat(snap.TakingDown, pods)
+	}
+}
+
+// AbandonIntent withdraws an intent whose write was never sent, or was refused.
+func AbandonIntent(snap *group.Snapshot, id, zone string) {
+	snap.Ledger.Edit(zone, func(rec *ledger.Record) { rec.Intents = withoutIntent(rec.Intents, id) })
+}
+
+func withoutIntent(intents []ledger.Intent, id string) (rest []ledger.Intent) {
+	for _, intent := range intents {
+		if intent.ID != id {
+			rest = append(rest, intent)
+		}
+	}
+	return rest
+}
+
+// PreparedWithoutIntent returns the pods that were prepared for a shutdown, and that no intent will remove any more.
+func PreparedWithoutIntent(snap *group.Snapshot, z *group.Zone) ledger.Prepared {
+	record := snap.Ledger.Zones[z.Name]
+	return record.Shutdown.Without(func(ordinal int) bool {
+		return !z.Wants(ordinal) ||
+			slices.ContainsFunc(record.Intents, func(i ledger.Intent) bool { return !i.Kept(z.Ordinals).Wants(ordinal) })
+	})
+}

@@ -1,0 +1,81 @@
+package budget
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
+)
+
+// Outage is how much of a zone is down, with one example.
+type Outage struct {
+	Zone  string
+	Count int
+	Pod   string
+	State string    // of that pod, to follow "is"
+	Since time.Time // when it went down, if the pod shows that
+	Until time.Time // when it stops counting, if time alone decides
+	// Failing means that the pod will not come up by waiting.
+	Failing bool
+	// Cause is set if the real problem is the pod's node, or the absence of its zone.
+	Cause reason.Code
+}
+
+func (o Outage) String() string { return fmt.Sprintf("pod %s is %s", o.Pod, o.State) }
+
+// Reason explains that a zone waits for the outage.
+func (o Outage) Reason(code reason.Code, zone, wait string) *reason.Reason {
+	if o.Failing && code != reason.BudgetExhausted && code != reason.PodsNotReady {
+		code = reason.PodFailing
+	}
+	why := reason.New(cmp.Or(o.Cause, code), zone, "pod/"+o.Pod, "%s: %s", wait, o)
+	why.Since, why.Until = o.Since, o.Until
+	return why
+}
+
+// withAbsence adds to the outage that its zone is absent, if it is.
+func (o Outage) withAbsence(z *group.Zone) Outage {
+	if z.Absence != "" && o.Until.IsZero() {
+		o.State += ", and " + z.DescribeAbsence()
+		o.Cause = reason.ZoneAbsent
+	}
+	return o
+}
+
+// plus adds outages up, and keeps the example that matters most.
+func (o Outage) plus(other Outage) Outage {
+	count := o.Count + other.Count
+	if o.Count == 0 || other.priority() > o.priority() {
+		o = other
+	}
+	o.Count = count
+	return o
+}
+
+func (o Outage) priority() int {
+	switch {
+	case o.Cause == reason.NodeSilent:
+		return 3
+	case o.Failing:
+		return 2
+	case o.Cause != "":
+		return 1
+	}
+	return 0
+}
+
+func missing(z *group.Zone, first, count int) Outage {
+	return Outage{Zone: z.Name, Count: count, Pod: z.PodName(first), State: "missing"}.withAbsence(z)
+}
+
+// leftBehind returns the pods of an earlier StatefulSet that the zone does not ask for, and that are about to go.
+func leftBehind(z *group.Zone) (outages []Outage) {
+	for _, pod := range z.Unowned {
+		if !z.Wants(pod.Ordinal) && (pod.Owner != "" || z.Selector.Selects(pod.Labels)) {
+			outages = append(outages, Outage{Zone: z.Name, Count: 1, Pod: pod.Name, State: "being removed"})
+		}
+	}
+	return outages
+}

@@ -1,0 +1,159 @@
+// Package group holds what the planners work on: a snapshot of a group, with its zones, budgets and ledgers. It
+// decides nothing and does no I/O.
+package group
+
+import (
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/zpdb"
+)
+
+// Snapshot is a group at one moment, with everything that affects whether its pods may be taken down.
+type Snapshot struct {
+	Key
+	Zones []*Zone // in name order
+	// Absent holds the zones that the ledger lists and that have left the group. They count until they are forgotten.
+	Absent []*Zone
+	// Forgotten holds the absent zones that no longer count, but whose pause between zones or soak may still apply.
+	Forgotten []*Zone
+	// Outside holds the zones of other groups that the budgets select, or selected until those zones became absent.
+	Outside []*Zone
+	// Sharers holds, for each reference that a zone has a share of, all the workloads of the namespace that have a
+	// share of it, in name order. The keys are in the form that Ref.Canonical returns.
+	Sharers map[settings.Ref][]*workload.Workload
+	// Arrived is when the API server's answers to the list requests arrived. It is zero for a snapshot from the cache.
+	Arrived time.Time
+
+	// Budgets select the group's workloads or pods. They are in name order.
+	Budgets []*zpdb.Budget
+	// Invalid holds the budgets that select them too, but do not parse and are ignored.
+	Invalid []zpdb.Invalid
+	// BudgetsErr is why budgets, which may exist, cannot be read.
+	BudgetsErr error
+
+	Ledger ledger.Ledger
+	// Shared holds the ledger of each budget that selects an Outside zone, by the budget's name.
+	Shared map[string]ledger.Ledger
+	// LedgerErr is why a ledger cannot be used. Nothing may go down then.
+	LedgerErr error
+	// Durable means that a ConfigMap holds the group's ledger.
+	Durable bool
+	// Tracker holds the zone tracker's entries, if that is in use.
+	Tracker map[string]Tracked
+
+	Liveness Liveness
+	// TakingDown holds the pods that were claimed on this snapshot, on the assumption that the other pods are available.
+	TakingDown workload.Pods
+}
+
+// Tracked is a zone's entry in the zone tracker.
+type Tracked struct {
+	At  time.Time
+	Err error
+}
+
+// Spanning names the budgets that have a ledger of their own, in the order in which those are written.
+func (snap *Snapshot) Spanning() (names []string) {
+	for _, b := range snap.Budgets {
+		if slices.ContainsFunc(snap.Outside, func(z *Zone) bool { return b.Covers(z.Workload) }) {
+			names = append(names, b.Name)
+		}
+	}
+	return names
+}
+
+// Covering returns the budgets that select a pod.
+func (snap *Snapshot) Covering(pod *workload.Pod) (budgets []*zpdb.Budget) {
+	for _, b := range snap.Budgets {
+		if b.Selector.Selects(pod.Labels) {
+			budgets = append(budgets, b)
+		}
+	}
+	return budgets
+}
+
+// Find returns a pod of the group's present zones with its zone, or nils.
+func (snap *Snapshot) Find(pod string) (*Zone, *workload.Pod) { return Find(snap.Zones, pod) }
+
+// FindCounted is like Find, but also searches the absent zones and the zones that share a budget with the group.
+func (snap *Snapshot) FindCounted(pod string) (*Zone, *workload.Pod) {
+	return Find(snap.EveryZone(), pod)
+}
+
+// Find returns the zone that a pod is named after, and the pod if that zone owns it.
+func Find(zones []*Zone, pod string) (*Zone, *workload.Pod) {
+	if z := ZoneNamed(zones, workload.NameOf(pod)); z != nil {
+		return z, z.Pod(workload.OrdinalOf(pod))
+	}
+	return nil, nil
+}
+
+// FindAny is like Find, but also returns a pod that its zone has yet to adopt. Such a pod is not gone.
+func FindAny(zones []*Zone, pod string) (*Zone, *workload.Pod) {
+	if z := ZoneNamed(zones, workload.NameOf(pod)); z != nil {
+		return z, z.AnyPod(workload.OrdinalOf(pod))
+	}
+	return nil, nil
+}
+
+// ZoneNamed returns the first zone of that name, or nil.
+func ZoneNamed(zones []*Zone, name string) *Zone {
+	for _, z := range zones {
+		if z.Name == name {
+			return z
+		}
+	}
+	return nil
+}
+
+// EveryZone returns the zones that count. One that has gone to another group under the same budget is there twice.
+func (snap *Snapshot) EveryZone() []*Zone {
+	return slices.Concat(snap.Zones, snap.Absent, snap.Outside)
+}
+
+// Listed returns every zone of the view, the forgotten ones included.
+func (snap *Snapshot) Listed() []*Zone { return append(snap.EveryZone(), snap.Forgotten...) }
+
+// CoveredBy returns each zone that a budget selects, once.
+func (snap *Snapshot) CoveredBy(b *zpdb.Budget) (zones []*Zone) {
+	for _, z := range snap.EveryZone() {
+		if b.Covers(z.Workload) && ZoneNamed(zones, z.Name) == nil {
+			zones = append(zones, z)
+		}
+	}
+	return zones
+}
+
+// AbsentZones returns the zones that the ledger lists and that have left the group or its budgets.
+func (snap *Snapshot) AbsentZones() []*Zone {
+	outside := slices.DeleteFunc(slices.Clone(snap.Outside), func(z *Zone) bool { return z.Absence == "" })
+	return slices.Concat(snap.Absent, snap.Forgotten, outside)
+}
+
+// AllAbsent returns the absent zones that count, including those that share a budget with the group.
+func (snap *Snapshot) AllAbsent() []*Zone {
+	return slices.DeleteFunc(snap.EveryZone(), func(z *Zone) bool { return z.Absence == "" })
+}
+
+// Followers returns the zones that take their count from a zone, directly or through others.
+func (snap *Snapshot) Followers(leader *Zone) []*Zone {
+	chain := []*Zone{leader}
+	for i := 0; i < len(chain); i++ {
+		for _, z := range snap.EveryZone() {
+			if z.Follows(chain[i].Name) && ZoneNamed(chain, z.Name) == nil {
+				chain = append(chain, z)
+			}
+		}
+	}
+	return chain[1:]
+}
+
+// Zone returns the present zone of that name, or nil.
+func (snap *Snapshot) Zone(name string) *Zone { return ZoneNamed(snap.Zones, name) }
+
+// Counted returns the zones that are in the group, followed by the absent zones.
+func (snap *Snapshot) Counted() []*Zone { return slices.Concat(snap.Zones, snap.Absent) }

@@ -1,0 +1,138 @@
+package group
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
+)
+
+// Zone is a StatefulSet with the pods that it owns.
+type Zone struct {
+	*workload.Workload
+	Pods workload.Pods // including those that spec.replicas does not ask for
+	// Unowned holds the pods that are named after the StatefulSet but have another owner or none, as happens
+	// while the StatefulSet is recreated.
+	Unowned workload.Pods
+
+	// Absence is set for an absent zone. The Set of such a zone is made from the ledger's entry.
+	Absence ledger.Absence
+	// Former is the group in which this process last saw the StatefulSet, if that was a different group.
+	Former Key
+	// Skipped holds the ordinals that a rollout leaves on their revision, because they are last
+	// copies that a downscale will remove.
+	Skipped []int
+}
+
+// NewZone returns the zone of a StatefulSet. It sorts the slice of pods in place and keeps it.
+func NewZone(w *workload.Workload, pods []*workload.Pod) *Zone {
+	slices.SortFunc(pods, workload.ByOrdinal)
+	return &Zone{Workload: w, Pods: pods}
+}
+
+// SortZones puts zones in name order.
+func SortZones(zones []*Zone) []*Zone {
+	slices.SortFunc(zones, func(a, b *Zone) int { return cmp.Compare(a.Name, b.Name) })
+	return zones
+}
+
+// Key names the zone's group.
+func (z *Zone) Key() Key { return KeyOf(z.Workload) }
+
+// Pod returns the pod with that ordinal, or nil.
+func (z *Zone) Pod(ordinal int) *workload.Pod { return z.Pods.With(ordinal) }
+
+// AnyPod returns the pod with that ordinal whoever owns it, or nil.
+func (z *Zone) AnyPod(ordinal int) *workload.Pod {
+	return cmp.Or(z.Unowned.With(ordinal), z.Pod(ordinal))
+}
+
+// PodsRemovedBy returns the wanted pods that a write of next removes.
+func (z *Zone) PodsRemovedBy(next workload.Ordinals) (pods []*workload.Pod) {
+	for _, part := range z.RemovedBy(next) {
+		pods = append(pods, z.Pods.In(part)...)
+	}
+	return pods
+}
+
+// EveryOrdinal returns the ordinals that spec.replicas asks for and those of any other pods, in ascending order.
+func (z *Zone) EveryOrdinal() []int {
+	ordinals := slices.Collect(z.All)
+	for _, pod := range z.Pods {
+		ordinals = append(ordinals, pod.Ordinal)
+	}
+	slices.Sort(ordinals)
+	return slices.Compact(ordinals)
+}
+
+// PodNamed returns the pod of that name, or nil.
+func (z *Zone) PodNamed(name string) *workload.Pod {
+	if workload.NameOf(name) == z.Name {
+		return z.Pod(workload.OrdinalOf(name))
+	}
+	return nil
+}
+
+// FirstExisted is when the StatefulSet or the oldest of its pods was created.
+func (z *Zone) FirstExisted() time.Time {
+	first := z.Created
+	for _, pod := range slices.Concat(z.Pods, z.Unowned) {
+		first = timing.Earliest(first, pod.Created)
+	}
+	return first.UTC()
+}
+
+// WantedPods returns the pods that spec.replicas asks for.
+func (z *Zone) WantedPods() []*workload.Pod { return z.Pods.In(z.Span()) }
+
+// Missing counts the pods that spec.replicas asks for and that do not exist.
+func (z *Zone) Missing() int { return z.Replicas - len(z.WantedPods()) }
+
+// WantedReady reports whether every pod that spec.replicas asks for exists, is Ready and is not terminating.
+func (z *Zone) WantedReady() bool {
+	return z.Missing() == 0 && !slices.ContainsFunc(z.WantedPods(), func(pod *workload.Pod) bool { return !pod.Up() })
+}
+
+// AllReady is like WantedReady, and also requires that no other pod is left.
+func (z *Zone) AllReady() bool { return len(z.Pods) == z.Replicas && z.WantedReady() }
+
+// InRolloutPartition returns the lowest ordinals, which a rollout leaves on their revision. A percentage is rounded up.
+func (z *Zone) InRolloutPartition() workload.Ordinals {
+	if z.RolloutPartition.Percent {
+		return z.Resized((z.RolloutPartition.Value*z.Replicas + 99) / 100)
+	}
+	return z.Resized(min(z.RolloutPartition.Value, z.Replicas))
+}
+
+// GoesLast reports whether rollout-last selects the pod.
+func (z *Zone) GoesLast(pod *workload.Pod) bool {
+	return z.Last != nil && z.Last.Matches(labels.Set(pod.Labels.Map()))
+}
+
+// NeedsUpdate reports whether a rollout has to restart the pod. Inside the rollout partition, it restarts only a pod
+// that cannot start, or one that is not Ready and runs a later revision than status.currentRevision.
+func (z *Zone) NeedsUpdate(pod *workload.Pod) bool {
+	if !z.Wants(pod.Ordinal) || !z.Outdated(pod) || slices.Contains(z.Skipped, pod.Ordinal) {
+		return false
+	}
+	return !z.InRolloutPartition().Wants(pod.Ordinal) ||
+		(!pod.Ready && (pod.Revision != z.CurrentRevision || pod.Failing()))
+}
+
+// Rolling reports whether any pod of the zone needs an update.
+func (z *Zone) Rolling() bool { return slices.ContainsFunc(z.Pods, z.NeedsUpdate) }
+
+// DescribeAbsence says what has happened to an absent zone, and how a person makes the group stop counting it.
+func (z *Zone) DescribeAbsence() string {
+	what := "is deleted"
+	if z.Absence == ledger.Relabelled {
+		what = "has other labels now"
+	}
+	return fmt.Sprintf("StatefulSet %s %s (kubectl echelon forget zone/%[1]s stops counting it)", z.Name, what)
+}

@@ -1,0 +1,110 @@
+package ledger
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
+)
+
+// ClaimLifetime is how long a write may still be stored after it was claimed. It is the API server's limit of 34 s on a
+// write, plus a margin for clock skew.
+const ClaimLifetime = 45 * time.Second
+
+// Cause is why a pod is taken down.
+type Cause string
+
+// The causes of a claim.
+const (
+	Restart   Cause = "restart"
+	Eviction  Cause = "eviction"
+	Downscale Cause = "downscale"
+)
+
+// Claim counts a pod as down from before the request that takes it down is sent.
+type Claim struct {
+	Pod   string    `json:"pod"`
+	UID   types.UID `json:"uid"`
+	Cause Cause     `json:"cause"`
+	At    time.Time `json:"at"`
+}
+
+// ExpiresAt is the time from which the claimed request can no longer take effect.
+func (c Claim) ExpiresAt() time.Time { return c.At.Add(ClaimLifetime) }
+
+// Reservation reserves the next disruption for a rollout or a drain that other disruptions keep overtaking.
+type Reservation struct {
+	For   Cause     `json:"for"`
+	Zone  string    `json:"zone"`
+	Until time.Time `json:"until"`
+}
+
+// Claim adds claims on pods, or renews them. Copies of the ledger are not affected.
+func (l *Ledger) Claim(cause Cause, now time.Time, pods ...*workload.Pod) {
+	renewed := make(map[types.UID]bool, len(pods))
+	for _, pod := range pods {
+		renewed[pod.UID] = true
+	}
+	l.Drop(func(c Claim) bool { return c.Cause == cause && renewed[c.UID] })
+	for _, pod := range pods {
+		l.Claims = append(l.Claims, Claim{Pod: pod.Name, UID: pod.UID, Cause: cause, At: now})
+	}
+}
+
+// Drop removes the claims for which drop is true. Copies of the ledger are not affected.
+func (l *Ledger) Drop(drop func(Claim) bool) {
+	l.Claims = slices.DeleteFunc(slices.Clone(l.Claims), drop)
+	if len(l.Claims) == 0 {
+		l.Claims = nil
+	}
+}
+
+// DropCatchUps removes the catch-ups for which drop is true. Copies of the ledger are not affected.
+func (l *Ledger) DropCatchUps(drop func(CatchUp) bool) {
+	l.CatchUps = slices.DeleteFunc(slices.Clone(l.CatchUps), drop)
+	if len(l.CatchUps) == 0 {
+		l.CatchUps = nil
+	}
+}
+
+// Hold blocks every disruption in a group for a while, because claims that the ledger lacks may still be in force.
+type Hold struct {
+	// Code is LedgerRebuilt or ZoneJoined.
+	Code  reason.Code `json:"code"`
+	Until time.Time   `json:"until"`
+}
+
+// HoldUntil starts a hold, unless a longer one is in force.
+func (l *Ledger) HoldUntil(code reason.Code, until time.Time) {
+	if until.After(l.Hold.Until) {
+		l.Hold = Hold{Code: code, Until: until.UTC()}
+	}
+}
+
+// AddClaims takes over claims from another ledger. Of two claims on one pod for one cause, the later is kept.
+func (l *Ledger) AddClaims(claims []Claim) {
+	for _, claim := range claims {
+		same := func(c Claim) bool { return c.UID == claim.UID && c.Cause == claim.Cause }
+		if i := slices.IndexFunc(l.Claims, same); i < 0 || l.Claims[i].At.Before(claim.At) {
+			l.Drop(same)
+			l.Claims = append(l.Claims, claim)
+		}
+	}
+}
+
+// AddCatchUp lists a pod, unless one of its name is listed.
+func (l *Ledger) AddCatchUp(catchUp CatchUp) {
+	if !slices.ContainsFunc(l.CatchUps, func(c CatchUp) bool { return c.Pod == catchUp.Pod }) {
+		l.CatchUps = append(slices.Clip(l.CatchUps), catchUp)
+	}
+}
+
+// CatchUp is a restarted pod whose replacement counts as down until its after-restart hook has answered.
+type CatchUp struct {
+	Pod string `json:"pod"`
+	// Replaces is the UID of the one pod of that name whose hook does not have to answer.
+	Replaces types.UID `json:"replaces"`
+}

@@ -1,0 +1,55 @@
+package ledger
+
+import (
+	"slices"
+	"time"
+)
+
+// Decommissions returns the active decommission, if any, followed by the queued ones.
+func (l *Ledger) Decommissions() []Decommission {
+	if l.Decommission.Pod == "" {
+		return l.Queued
+	}
+	return append([]Decommission{l.Decommission}, l.Queued...)
+}
+
+// AddDecommission takes over a decommission that began under another ledger. It is queued if another one is active.
+func (l *Ledger) AddDecommission(d Decommission) {
+	switch {
+	case slices.ContainsFunc(l.Decommissions(), func(known Decommission) bool { return known.Pod == d.Pod }):
+	case l.Decommission.Pod == "":
+		l.Decommission = d
+	default:
+		l.Queued = append(slices.Clip(l.Queued), d)
+	}
+}
+
+// DropDecommissions removes the decommissions for which drop is true. If it removes the active one, the
+// first queued one becomes active.
+func (l *Ledger) DropDecommissions(drop func(Decommission) bool) {
+	all := l.Decommissions()
+	l.Decommission, l.Queued = Decommission{}, nil
+	for _, d := range all {
+		if !drop(d) {
+			l.AddDecommission(d)
+		}
+	}
+}
+
+// Decommission is the one pod that is handing its data over. The pod counts as down until
+// it is gone or back in service.
+type Decommission struct {
+	Pod string `json:"pod"`
+	URL string `json:"url"`
+	// Former is the URL before an edit of the annotation.
+	Former string `json:"former,omitempty"`
+	// Since is when the decommission began, or was last cancelled or resumed.
+	Since time.Time `json:"since"`
+	// Cancelling is set before the first call that cancels, and keeps the pod from being removed.
+	Cancelling bool `json:"cancelling,omitempty"`
+}
+
+// OtherURL returns the other URL that the pod may have been called on, or "".
+func (d Decommission) OtherURL(url string) string {
+	return Prepared{URL: d.URL, Former: d.Former}.OtherURL(url)
+}

@@ -1,0 +1,163 @@
+package ledger
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
+)
+
+// KindStatefulSet is the kind of every zone, as resource.group.
+const KindStatefulSet = "statefulsets.apps"
+
+// ZoneID says which object a zone is. Cluster and Namespace are empty where they are the ledger's own,
+// so that a backup of the ledger can be restored elsewhere.
+type ZoneID struct {
+	Cluster   string `json:"cluster,omitempty"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+// LocalZone identifies a StatefulSet in the ledger's own cluster and namespace.
+func LocalZone(name string) ZoneID { return ZoneID{Kind: KindStatefulSet, Name: name} }
+
+// IsLocal reports whether the zone is a StatefulSet in the ledger's own cluster and namespace.
+func (id ZoneID) IsLocal() bool { return id == LocalZone(id.Name) }
+
+// Absence says why a zone that the ledger lists is not in the group any more.
+type Absence string
+
+// The ways in which a zone becomes absent.
+const (
+	// Deleted is a zone whose StatefulSet does not exist.
+	Deleted Absence = "deleted"
+	// Relabelled is a zone whose StatefulSet has other labels now.
+	Relabelled Absence = "relabelled"
+)
+
+// RememberFor is the longest time for which an absent zone counts.
+const RememberFor = 24 * time.Hour
+
+// Member is the ledger's entry for a zone. It holds what the rules need once the StatefulSet is gone.
+type Member struct {
+	ZoneID
+	// Outside marks a zone of another group, which is listed because it shares a budget with this one.
+	Outside bool `json:"outside,omitempty"`
+	// Created is when the first StatefulSet of this name was created.
+	Created time.Time `json:"created,omitzero"`
+	// FormerEnd is one past the highest ordinal of an earlier, larger StatefulSet of this name. The volumes of those
+	// ordinals hold data, even if their pods are new.
+	FormerEnd int `json:"formerEnd,omitempty"`
+	Description
+	workload.Progress
+
+	Absence     Absence   `json:"departure,omitempty"`
+	AbsentSince time.Time `json:"departedAt,omitzero"`
+	// Forgotten means that the zone no longer counts. Its entry stays until the pause between zones and
+	// the soak that it began are over.
+	Forgotten bool `json:"forgotten,omitempty"`
+}
+
+// Equal reports whether two entries are the same. Every reconcile calls it for each zone.
+func (m Member) Equal(o Member) bool {
+	return m.ZoneID == o.ZoneID && m.Outside == o.Outside && m.Created.Equal(o.Created) &&
+		m.FormerEnd == o.FormerEnd && m.equal(o.Description) &&
+		m.Progress == o.Progress && m.Absence == o.Absence &&
+		m.AbsentSince.Equal(o.AbsentSince) && m.Forgotten == o.Forgotten
+}
+
+// Description is a StatefulSet as it was last seen.
+type Description struct {
+	UID      types.UID       `json:"uid,omitempty"`
+	Labels   workload.Labels `json:"labels,omitempty"`
+	Selector workload.Labels `json:"selector,omitempty"`
+	workload.Ordinals
+	MinReady time.Duration `json:"minReady,omitempty"`
+
+	Mirror        settings.Ref     `json:"mirror,omitzero"`
+	Share         settings.Decimal `json:"share,omitempty"`
+	Leader        string           `json:"leader,omitempty"`
+	ZonePause     time.Duration    `json:"zonePause,omitempty"`
+	LastDownscale time.Time        `json:"lastDownscale,omitzero"`
+
+	Order       int           `json:"order,omitempty"`
+	Soak        time.Duration `json:"soak,omitempty"`
+	HealthQuery bool          `json:"healthQuery,omitempty"`
+	// AfterRestart means that the zone has an after-restart hook.
+	AfterRestart bool `json:"afterRestart,omitempty"`
+}
+
+func (d Description) equal(o Description) bool {
+	return d.UID == o.UID && slices.Equal(d.Labels, o.Labels) && slices.Equal(d.Selector, o.Selector) &&
+		d.Ordinals == o.Ordinals && d.MinReady == o.MinReady &&
+		d.Mirror == o.Mirror && d.Share == o.Share && d.Leader == o.Leader &&
+		d.ZonePause == o.ZonePause && d.LastDownscale.Equal(o.LastDownscale) &&
+		d.Order == o.Order && d.Soak == o.Soak && d.HealthQuery == o.HealthQuery && d.AfterRestart == o.AfterRestart
+}
+
+// DescriptionOf returns what the ledger keeps of a StatefulSet.
+func DescriptionOf(w *workload.Workload) Description {
+	return Description{
+		UID: w.UID, Labels: w.Labels, Selector: w.Selector, Ordinals: w.Ordinals, MinReady: w.MinReady,
+		Mirror: w.Mirror, Share: w.Share, Leader: w.Leader, ZonePause: w.ZonePause, LastDownscale: w.LastDownscale.UTC(),
+		Order: w.Order, Soak: w.Soak, HealthQuery: w.HealthQuery != "", AfterRestart: w.HasAfterRestartHook(),
+	}
+}
+
+// StandIn returns a stand-in for the StatefulSet of an absent zone.
+func (m Member) StandIn(namespace string) *workload.Workload {
+	return &workload.Workload{
+		Namespace: namespace, Name: m.Name, UID: m.UID, Created: m.Created, Labels: m.Labels, Selector: m.Selector,
+		Ordinals: m.Ordinals, StatusReplicas: m.Replicas, MinReady: m.MinReady,
+		Settings: settings.Settings{
+			Group: m.Labels.Map()[settings.KeyGroup], MaxUnavailable: settings.Amount{Value: 1},
+			Mirror: m.Mirror, Leader: m.Leader, ZonePause: m.ZonePause, LastDownscale: m.LastDownscale,
+			Sizing: settings.Sizing{Share: m.Share}, Pacing: settings.Pacing{Order: m.Order, Soak: m.Soak},
+		},
+	}
+}
+
+// Member returns the entry of a StatefulSet in the ledger's own namespace, and whether there is one.
+func (l *Ledger) Member(name string) (Member, bool) {
+	if i := l.memberIndex(LocalZone(name)); i >= 0 {
+		return l.Members[i], true
+	}
+	return Member{ZoneID: LocalZone(name)}, false
+}
+
+func (l *Ledger) memberIndex(id ZoneID) int {
+	return slices.IndexFunc(l.Members, func(m Member) bool { return m.ZoneID == id })
+}
+
+// PutMember adds or replaces an entry. Copies of the ledger are not affected.
+func (l *Ledger) PutMember(m Member) {
+	members := slices.Clone(l.Members)
+	if i := l.memberIndex(m.ZoneID); i >= 0 {
+		members[i] = m
+	} else {
+		members = append(members, m)
+		slices.SortStableFunc(members, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	l.Members = members
+}
+
+// HasLeft reports whether the ledger lists the zone as absent.
+func (l *Ledger) HasLeft(name string) bool {
+	m, _ := l.Member(name)
+	return m.Absence != ""
+}
+
+// DropWorkOn removes the decommission and the catch-ups of a zone's pods. Copies of the ledger are not affected.
+func (l *Ledger) DropWorkOn(zone string) {
+	l.DropCatchUps(func(c CatchUp) bool { return workload.NameOf(c.Pod) == zone })
+	l.DropDecommissions(func(d Decommission) bool { return workload.NameOf(d.Pod) == zone })
+}
+
+// OrphanGrace is how long Echelon waits for a StatefulSet to be recreated while its pods keep running, as
+// is done to resize their volumes.
+const OrphanGrace = 10 * time.Minute

@@ -1,0 +1,80 @@
+package ledgerstore
+
+import (
+	"os"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+)
+
+// golden decodes a file that stands for the ledgers in clusters, and requires that it is written back as it was.
+func golden(t *testing.T, file string) (l ledger.Ledger, edition Edition) {
+	t.Helper()
+	stored, err := os.ReadFile("../../testdata/" + file)
+	require.NoError(t, err)
+	l, edition, err = Decode(dataWith(string(stored)))
+	require.NoError(t, err)
+
+	data, err := Encode(l, edition)
+	require.NoError(t, err)
+	require.JSONEq(t, string(stored), data[DataKey])
+	causes := []ledger.Cause{l.Claims[0].Cause, l.Claims[1].Cause, l.Claims[2].Cause}
+	require.Equal(t, []ledger.Cause{ledger.Restart, ledger.Eviction, ledger.Downscale}, causes)
+	require.Equal(t, reason.OutsideWindow, l.Promotion.Gate)
+	return l, edition
+}
+
+// The file is what the first release wrote. It is never changed.
+func TestFormat1IsReadWithoutLoss(t *testing.T) {
+	l, edition := golden(t, "ledger-v1.json")
+	require.Zero(t, edition)
+	require.Subset(t, unset(reflect.ValueOf(l), "Ledger"), []string{"Ledger.Members", "Ledger.Hold", "Ledger.Queued"})
+}
+
+// A new field is added to this file; none is ever changed or removed.
+func TestFormat1WithTheListOfZonesIsReadWithoutLoss(t *testing.T) {
+	l, edition := golden(t, "ledger-v1-members.json")
+	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "testdata/ledger-v1-members.json has to fill every field")
+	require.EqualValues(t, 412, edition.Serial)
+	require.Equal(t, reason.LedgerRebuilt, l.Hold.Code)
+	member := l.Members[0]
+	require.Equal(t, ledger.KindStatefulSet, member.Kind)
+	require.Equal(t, ledger.Relabelled, member.Absence)
+	require.Equal(t, "1.5", member.Share.String())
+	require.Equal(t, 12*time.Hour, member.ZonePause)
+}
+
+// unset lists the paths of the values that are zero.
+func unset(v reflect.Value, path string) (paths []string) {
+	switch {
+	case v.IsZero():
+		return []string{path}
+	case v.Kind() == reflect.Slice, v.Kind() == reflect.Map:
+		for _, element := range v.Seq2() {
+			paths = append(paths, unset(element, path+"[]")...)
+		}
+	case v.Kind() == reflect.Struct && v.Type() != reflect.TypeFor[time.Time]():
+		for field, value := range v.Fields() {
+			if field.IsExported() {
+				paths = append(paths, unset(value, path+"."+field.Name)...)
+			}
+		}
+	}
+	return paths
+}
+
+func TestEveryFieldOfAZonesEntryTakesPartInItsComparison(t *testing.T) {
+	l, _ := golden(t, "ledger-v1-members.json")
+	full := l.Members[0]
+	require.True(t, full.Equal(l.Members[0]))
+	for _, field := range reflect.VisibleFields(reflect.TypeOf(full)) {
+		changed := full
+		reflect.ValueOf(&changed).Elem().FieldByIndex(field.Index).SetZero()
+		require.False(t, full.Equal(changed), field.Name)
+	}
+}

@@ -1,0 +1,226 @@
+package ledgersync
+
+import (
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
+)
+
+// The ledger lists the group's zones, so that Echelon notices when one of them disappears.
+
+// ListsZones reports whether the ledger has to list the group's zones. It does not for a StatefulSet without a
+// group that asks nothing of Echelon.
+func ListsZones(snap *group.Snapshot) bool {
+	return !snap.Ungrouped || len(snap.Budgets) > 0 || len(snap.Ledger.Members) > 0 ||
+		slices.ContainsFunc(snap.Zones, func(z *group.Zone) bool { return z.ScaledOrGuarded() || z.AfterRestartURL != "" })
+}
+
+// syncMembers brings the ledger's list of zones up to date, and stops counting the zones that it forgets.
+func syncMembers(snap *group.Snapshot, readAt time.Time) {
+	if snap.LedgerErr != nil || !ListsZones(snap) {
+		return
+	}
+	abandoned := abandoned(snap)
+	for _, z := range snap.Zones {
+		listPresent(snap, z, false)
+	}
+	for _, z := range snap.Outside {
+		if m, listed := snap.Ledger.Member(z.Name); z.Absence == "" && (!listed || m.Outside) {
+			listPresent(snap, z, true)
+		}
+	}
+	for _, z := range snap.AbsentZones() {
+		listAbsent(snap, z, readAt)
+	}
+	for _, z := range snap.AbsentZones() {
+		if abandoned || mayForget(snap, z, readAt) {
+			ForgetZone(snap, z.Name)
+		}
+	}
+	pruneMembers(snap, readAt)
+}
+
+// abandoned reports whether none of the listed zones has a StatefulSet in the group or a pod left.
+func abandoned(snap *group.Snapshot) bool {
+	listed := func(z *group.Zone) bool {
+		_, found := snap.Ledger.Member(z.Name)
+		return found
+	}
+	hasPods := func(z *group.Zone) bool { return z.Absence == ledger.Deleted && len(z.Pods) > 0 }
+	return !slices.ContainsFunc(snap.Zones, listed) && !slices.ContainsFunc(snap.Absent, hasPods)
+}
+
+func listPresent(snap *group.Snapshot, z *group.Zone, outside bool) {
+	old, listed := snap.Ledger.Member(z.Name)
+	m := ledger.Member{ZoneID: old.ZoneID, Outside: outside, Created: old.Created,
+		Description: ledger.DescriptionOf(z.Workload)}
+	if !outside {
+		m.Progress = old.Progress
+		m.Sequence = max(m.Sequence, 1)
+		m.FormerEnd = formerEnd(old, z)
+	}
+	if old.UID != z.UID {
+		m.Created = timing.Earliest(m.Created, z.FirstExisted())
+		last := timing.Latest(old.LastDownscale, snap.Ledger.Zones[z.Name].LastDownscale)
+		if listed && !outside && last.After(z.LastDownscale) {
+			// The last-downscale annotation was deleted with the earlier StatefulSet.
+			snap.Ledger.Edit(z.Name, func(rec *ledger.Record) { rec.Downscaled(z.Workload, last) })
+		}
+	}
+	putMember(snap, old, m)
+}
+
+// formerEnd returns the end of the ordinals that the zone lost by being recreated smaller. It returns 0
+// once their pods have run again.
+func formerEnd(old ledger.Member, z *group.Zone) int {
+	end := old.FormerEnd
+	if had := old.End(); old.UID != z.UID && had > z.End() {
+		end = max(end, had)
+	}
+	for ordinal := range z.Resized(z.Position(end)).All {
+		if pod := z.Pod(ordinal); pod == nil || !pod.Ran {
+			return end
+		}
+	}
+	return 0
+}
+
+func listAbsent(snap *group.Snapshot, z *group.Zone, readAt time.Time) {
+	old, listed := snap.Ledger.Member(z.Name)
+	if !listed {
+		return
+	}
+	m := old
+	m.UID, m.Selector, m.Ordinals = z.UID, z.Selector, z.Ordinals
+	if m.Absence != z.Absence {
+		m.Absence, m.AbsentSince = z.Absence, readAt.UTC()
+	}
+	if m.Absence == ledger.Relabelled && !m.Outside && !m.Forgotten && readAt.Before(m.AbsentSince.Add(joinHold)) {
+		snap.Ledger.HoldUntil(reason.ZoneJoined, m.AbsentSince.Add(joinHold))
+	}
+	putMember(snap, old, m)
+	if handedOver(snap, z, m, readAt) {
+		snap.Ledger.DropWorkOn(z.Name)
+		snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
+			*rec = ledger.Record{LastDownscale: rec.LastDownscale, Release: rec.Release}
+		})
+	}
+}
+
+func putMember(snap *group.Snapshot, old, m ledger.Member) {
+	if !old.Equal(m) {
+		snap.Ledger.PutMember(m)
+	}
+}
+
+// handedOver reports whether the group that a relabelled zone went to has taken its record over.
+// A zone without a marker cannot show that, so its new group gets some time.
+func handedOver(snap *group.Snapshot, z *group.Zone, m ledger.Member, readAt time.Time) bool {
+	switch {
+	case z.Absence != ledger.Relabelled:
+		return false
+	case z.Marker.IsZero():
+		return !readAt.Before(m.AbsentSince.Add(ledger.ClaimLifetime))
+	}
+	// A marker from before the zone came here has a lower sequence.
+	return group.KeyIn(z.Workload, z.Marker.Group) != snap.Key && z.Marker.Sequence >= m.Sequence
+}
+
+// mayForget reports whether an absent zone has counted for long enough.
+func mayForget(snap *group.Snapshot, z *group.Zone, readAt time.Time) bool {
+	m, _ := snap.Ledger.Member(z.Name)
+	switch {
+	case !readAt.Before(m.AbsentSince.Add(ledger.RememberFor)):
+		return true
+	case z.Absence == ledger.Deleted:
+		return z.Replicas == 0
+	}
+	return !readAt.Before(snap.Ledger.Hold.Until) &&
+		budget.AvailabilityOf(snap, ledger.Eviction, readAt).Zone(z).Count == 0
+}
+
+// ForgetZone stops counting an absent zone. It reports false if the group counts no absent zone of that name.
+func ForgetZone(snap *group.Snapshot, name string) bool {
+	named := func(z *group.Zone) bool { return z.Name == name && z.Absence != "" }
+	m, listed := snap.Ledger.Member(name)
+	if !listed || !slices.ContainsFunc(snap.EveryZone(), named) {
+		return false
+	}
+	m.Forgotten = true
+	snap.Ledger.PutMember(m)
+	if i := slices.IndexFunc(snap.Absent, named); i >= 0 {
+		snap.Forgotten = append(slices.Clip(snap.Forgotten), snap.Absent[i])
+	}
+	if m.Absence == ledger.Deleted {
+		snap.Ledger.DropWorkOn(name)
+	}
+	snap.Absent = slices.DeleteFunc(slices.Clone(snap.Absent), named)
+	snap.Outside = slices.DeleteFunc(slices.Clone(snap.Outside), named)
+	return true
+}
+
+// pruneMembers removes the entries that nothing depends on any more.
+func pruneMembers(snap *group.Snapshot, readAt time.Time) {
+	snap.Forgotten = slices.DeleteFunc(slices.Clone(snap.Forgotten), func(z *group.Zone) bool {
+		m, _ := snap.Ledger.Member(z.Name)
+		awaited := z.Absence == ledger.Relabelled && !handedOver(snap, z, m, readAt) &&
+			readAt.Before(m.AbsentSince.Add(ledger.RememberFor))
+			// An open intent may yet turn out to have started a pause between zones.
+		return !awaited && len(snap.Ledger.Zones[z.Name].Intents) == 0 && !readAt.Before(waitsEndAt(snap, z))
+	})
+	zones := snap.Listed()
+	unused := func(m ledger.Member) bool {
+		undecided := !m.IsLocal() || (m.Outside && snap.BudgetsErr != nil)
+		return !undecided && group.ZoneNamed(zones, m.Name) == nil
+	}
+	if !slices.ContainsFunc(snap.Ledger.Members, unused) {
+		return
+	}
+	var members []ledger.Member
+	for _, m := range snap.Ledger.Members {
+		if unused(m) {
+			snap.Ledger.DropWorkOn(m.Name)
+		} else {
+			members = append(members, m)
+		}
+	}
+	snap.Ledger.Members = members
+}
+
+// waitsEndAt is when the pause between zones and the soak that an absent zone started are both over.
+func waitsEndAt(snap *group.Snapshot, z *group.Zone) time.Time {
+	pause := z.ZonePause
+	for _, other := range snap.Zones {
+		pause = max(pause, other.ZonePause)
+	}
+	return timing.Latest(snap.LastDownscale(z).Add(pause), snap.SoakEnd(z))
+}
+
+// ForgetsAt is the latest time at which an absent zone stops counting.
+func ForgetsAt(snap *group.Snapshot, z *group.Zone) time.Time {
+	m, _ := snap.Ledger.Member(z.Name)
+	if m.AbsentSince.IsZero() {
+		return time.Time{}
+	}
+	return m.AbsentSince.Add(ledger.RememberFor)
+}
+
+// Absences returns a reason for each zone that Absent returns.
+func Absences(snap *group.Snapshot) (reasons []*reason.Reason) {
+	for _, z := range snap.AllAbsent() {
+		m, _ := snap.Ledger.Member(z.Name)
+		why := reason.New(reason.ZoneAbsent, z.Name, workload.Object(z.Name),
+			"%s, and counts by its pods against its size of %d until %s",
+			z.DescribeAbsence(), z.Replicas, display.Time(ForgetsAt(snap, z)))
+		why.Since, why.Advisory = m.AbsentSince, true
+		reasons = append(reasons, why)
+	}
+	return reasons
+}

@@ -1,0 +1,163 @@
+// Package ledgersync keeps a group's ledgers in step with the cluster. It lists the group's zones, drops the entries
+// that are over, and recovers the records that a ledger lacks. It does no I/O.
+package ledgersync
+
+import (
+	"slices"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
+)
+
+// Prune drops the ledger entries that the zones show to be over. The result may be stored only if the zones
+// were read from the API server after the ledgers, and after readAt. On a cached view, the result only tells
+// whether such a read is worth making.
+func Prune(snap *group.Snapshot, readAt time.Time) {
+	zones := snap.Listed()
+	snap.EditLedgers(func(l *ledger.Ledger) {
+		l.Drop(func(c ledger.Claim) bool {
+			expired := !readAt.Before(c.ExpiresAt())
+			z, pod := group.FindAny(zones, c.Pod)
+			if z == nil {
+				return expired
+			}
+			return pod == nil || pod.UID != c.UID || (expired && (c.Cause != ledger.Restart || z.Absence != ""))
+		})
+		if !readAt.Before(l.Hold.Until) {
+			l.Hold = ledger.Hold{}
+		}
+		pruneCatchUps(l, zones)
+		l.DropDecommissions(func(d ledger.Decommission) bool { return removed(zones, d.Pod) })
+		if !readAt.Before(l.Reservation.Until) {
+			l.Reservation = ledger.Reservation{}
+		}
+		if !readAt.Before(l.Drain.Until) {
+			l.Drain = ledger.Drain{}
+		}
+	})
+	// The records are pruned first, because a downscale that they show starts a pause between zones, for
+	// which its zone has to stay listed.
+	pruneRecords(snap, readAt)
+	departed := len(snap.Absent) + len(snap.Forgotten)
+	syncMembers(snap, readAt)
+	if len(snap.Absent)+len(snap.Forgotten) < departed {
+		pruneRecords(snap, readAt)
+	}
+	pruneOrphans(snap, readAt)
+	shareDecommission(snap, readAt)
+}
+
+func pruneRecords(snap *group.Snapshot, readAt time.Time) {
+	zones := slices.Concat(snap.Zones, snap.Absent, snap.Forgotten)
+	var records map[string]ledger.Record
+	for name, rec := range snap.Ledger.Zones {
+		pruneRecord(&rec, group.ZoneNamed(zones, name), readAt, timing.Latest(readAt, snap.Arrived))
+		if rec.IsEmpty() {
+			continue
+		}
+		if records == nil {
+			records = make(map[string]ledger.Record, len(snap.Ledger.Zones))
+		}
+		records[name] = rec
+	}
+	snap.Ledger.Zones = records
+}
+
+// mayHaveBeenStored reports whether the write of an intent that is over may have been stored.
+func mayHaveBeenStored(intent ledger.Intent, z *group.Zone) bool {
+	switch {
+	case z.Absence == ledger.Deleted || z.UID != intent.UID:
+		return true // the StatefulSet that could tell is gone
+	case z.Generation <= intent.Generation:
+		return false
+	}
+	// After two changes, the second may have reversed it.
+	return z.Replicas < intent.From || intent.Shift != 0 || z.Generation > intent.Generation+1
+}
+
+// pruneRecord drops the parts of a zone's record that are over. The zone is nil if it neither exists nor is listed. The
+// lists of prepared pods are kept then, since the StatefulSet may be recreated while its pods keep running.
+func pruneRecord(rec *ledger.Record, z *group.Zone, readAt, arrived time.Time) {
+	var open []ledger.Intent
+	for _, intent := range rec.Intents {
+		moved := z != nil && (z.UID != intent.UID || z.Generation > intent.Generation)
+		if !moved && readAt.Before(intent.ExpiresAt()) {
+			open = append(open, intent)
+			continue
+		}
+		if z != nil && !intent.Harmless && mayHaveBeenStored(intent, z) {
+			// A slow list request can show a write that was stored long after the list was requested.
+			rec.Downscaled(z.Workload, timing.Earliest(arrived, intent.ExpiresAt()))
+		}
+		// Whoever recorded the intent may still be calling the pods.
+		rec.Unanswered = timing.Latest(rec.Unanswered, intent.ExpiresAt())
+	}
+	rec.Intents = open
+	if !readAt.Before(rec.CancellingUntil) {
+		rec.CancellingUntil = time.Time{}
+	}
+	if z == nil {
+		rec.LastDownscale, rec.Unpublished, rec.Growth = time.Time{}, false, workload.Growth{}
+		rec.Cleanup, rec.Release = ledger.Cleanup{}, ledger.Release{}
+		return
+	}
+	if z.Absence != "" {
+		rec.Growth = workload.Growth{} // nobody watches its pods start
+	}
+	gone := func(ordinal int) bool { return !z.Wants(ordinal) && z.AnyPod(ordinal) == nil }
+	rec.Shutdown = rec.Shutdown.Without(gone)
+	if rec.Shutdown.IsZero() {
+		rec.Unanswered = time.Time{}
+	}
+	rec.Unlist(gone)
+}
+
+// DropExpiredClaims drops the claims that are past their lifetime. A refusal that comes
+// from the cache must not depend on them, since another replica may have dropped them.
+func DropExpiredClaims(snap *group.Snapshot, now time.Time) {
+	Prune(snap, now)
+	snap.EditLedgers(func(l *ledger.Ledger) { l.Drop(func(c ledger.Claim) bool { return !now.Before(c.ExpiresAt()) }) })
+}
+
+// DropUntimedEntries drops the entries that make a pod count as down with no time limit. A refusal may depend on those
+// only if the ledger was just read from the API server.
+func DropUntimedEntries(snap *group.Snapshot) {
+	snap.EditLedgers(func(l *ledger.Ledger) { l.Decommission, l.Queued, l.CatchUps = ledger.Decommission{}, nil, nil })
+}
+
+// NextExpiry is when something in the ledgers next expires, or zero.
+func NextExpiry(snap *group.Snapshot, now time.Time) (next time.Time) {
+	consider := func(t time.Time) {
+		if t.After(now) {
+			next = timing.Earliest(next, t)
+		}
+	}
+	consider(snap.Ledger.Orphaned.Add(ledger.OrphanGrace))
+	for _, node := range snap.Liveness.Dead {
+		consider(node.Until)
+	}
+	for _, z := range snap.AbsentZones() {
+		m, _ := snap.Ledger.Member(z.Name)
+		consider(ForgetsAt(snap, z))
+		consider(waitsEndAt(snap, z))
+		consider(m.AbsentSince.Add(ledger.ClaimLifetime))
+	}
+	for _, l := range snap.Ledgers() {
+		consider(l.Hold.Until)
+		consider(l.Reservation.Until)
+		consider(l.Drain.Until)
+		for _, claim := range l.Claims {
+			consider(claim.ExpiresAt())
+		}
+		for _, rec := range l.Zones {
+			consider(rec.CancellingUntil)
+			for _, intent := range rec.Intents {
+				consider(intent.ExpiresAt())
+			}
+		}
+	}
+	return next
+}

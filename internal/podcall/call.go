@@ -1,0 +1,122 @@
+package podcall
+
+import (
+	"errors"
+	"strconv"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/timing"
+)
+
+// CallsAtOnce is how many of a zone's pods are called at the same time.
+const CallsAtOnce = 32
+
+// The outcomes of a call that the planners tell apart from other failures.
+var (
+	// ErrNoAnswer marks a call that timed out. The pod may still act on it.
+	ErrNoAnswer = errors.New("no answer")
+	// ErrReplied marks an error in the pod's reply, as opposed to a failure to reach the pod.
+	ErrReplied = errors.New("replied")
+	// ErrNotYet marks a valid answer that is not a success: the pod is still working, or the health query fails.
+	ErrNotYet = errors.New("not yet")
+)
+
+// Request identifies a call: what is requested, and of which incarnation of a pod.
+type Request struct {
+	Cancel bool
+	// URL is the URL to call. For a health query it holds the query itself.
+	URL string
+	// Former is the URL from before an edit of the annotation, on which a cancellation is sent too. That URL may never
+	// have worked, so it does not have to answer.
+	Former string
+	// Incarnation changes when the pod is replaced or restarts, since it may have forgotten the call then.
+	Incarnation string
+}
+
+// RequestTo describes a call to the pod that now has the ordinal.
+func RequestTo(z *group.Zone, ordinal int, url string, cancel bool) Request {
+	request := Request{Cancel: cancel, URL: url}
+	if pod := z.Pod(ordinal); pod != nil {
+		request.Incarnation = string(pod.UID) + strconv.FormatBool(pod.Ready) + strconv.FormatInt(pod.Transition.Unix(), 10)
+	}
+	return request
+}
+
+// Call is the last request to one pod on one URL. Only the process that made it knows of it.
+type Call struct {
+	Request
+	Asked   time.Time
+	Pending bool
+
+	// The following fields hold the last outcome of this request. A repeated call keeps them until it has ended.
+	Since    time.Time // when the pod began to prepare
+	Err      error
+	Failures int
+	Ended    time.Time
+
+	// inFlightUntil is the time until which a call like this one that timed out may still reach the pod.
+	// oppositeInFlightUntil is the same for the opposite call: the DELETE for a POST, and the POST for a DELETE.
+	inFlightUntil, oppositeInFlightUntil time.Time
+}
+
+// Begin returns the record of a new call to the same pod.
+func (c Call) Begin(request Request, now time.Time) Call {
+	if c.Cancel != request.Cancel {
+		c.inFlightUntil, c.oppositeInFlightUntil = c.oppositeInFlightUntil, c.inFlightUntil
+	}
+	if c.Request != request {
+		c = Call{Request: request, inFlightUntil: c.inFlightUntil, oppositeInFlightUntil: c.oppositeInFlightUntil}
+	}
+	c.Asked, c.Pending = now, true
+	return c
+}
+
+// End returns the record with its outcome.
+func (c Call) End(since time.Time, err error, now time.Time) Call {
+	c.Pending = false
+	c.Since, c.Err, c.Ended = since, err, now
+	c.Failures++
+	if err == nil {
+		c.Failures = 0
+	}
+	if errors.Is(err, ErrNoAnswer) {
+		c.inFlightUntil = now.Add(ledger.ClaimLifetime)
+	}
+	return c
+}
+
+// Next reports whether the request has succeeded in a call made at or after since. If it has not, Next returns when to
+// make the call, or the zero time while a call is in flight.
+func (c Call) Next(request Request, since, now time.Time) (done bool, at time.Time) {
+	switch {
+	case c.Pending:
+		// A pod gets one call at a time, because a POST could otherwise overtake the DELETE that cancels it.
+		return false, time.Time{}
+	case c.Request != request || c.Asked.IsZero():
+		return false, now
+	case c.Err != nil:
+		return false, c.Ended.Add(c.retryDelay())
+	case c.Asked.Before(since):
+		return false, now
+	case c.Asked.Before(c.oppositeInFlightUntil):
+		return false, c.oppositeInFlightUntil
+	}
+	return true, time.Time{}
+}
+
+func (c Call) retryDelay() time.Duration {
+	if errors.Is(c.Err, ErrNotYet) {
+		return timing.Backoff(c.Failures, 5*time.Second)
+	}
+	return timing.Backoff(c.Failures, 15*time.Second)
+}
+
+// Of returns the call if it was made for that request, and otherwise the zero Call.
+func (c Call) Of(request Request) Call {
+	if c.Request == request {
+		return c
+	}
+	return Call{}
+}

@@ -1,0 +1,202 @@
+package reason
+
+import (
+	"maps"
+	"slices"
+)
+
+// Code is the stable name of a change, a wait or a fault. It is the reason of an Event.
+type Code string
+
+// These codes report a change that Echelon has made.
+const (
+	ScaledUp             Code = "ScaledUp"
+	ScaledDown           Code = "ScaledDown"
+	PreparationCancelled Code = "PreparationCancelled"
+	PodsRestarted        Code = "PodsRestarted"
+	RolloutComplete      Code = "RolloutComplete"
+	Promoted             Code = "Promoted"
+)
+
+// These codes report a wait, which usually ends by itself.
+const (
+	StepDue              Code = "StepDue"
+	PodsNotReady         Code = "PodsNotReady"
+	PreparingPods        Code = "PreparingPods"
+	DownscaleDelayed     Code = "DownscaleDelayed"
+	LeaderNotReady       Code = "LeaderNotReady"
+	StepSettling         Code = "StepSettling"
+	PauseBetweenZones    Code = "PauseBetweenZones"
+	OtherZoneScalingDown Code = "OtherZoneScalingDown"
+	OtherZoneDown        Code = "OtherZoneDown"
+	OtherZoneRolling     Code = "OtherZoneRolling"
+	CancellationRunning  Code = "CancellationRunning"
+	Decommissioning      Code = "Decommissioning"
+	CleaningUp           Code = "CleaningUp"
+	ZoneRecovering       Code = "ZoneRecovering"
+	BudgetExhausted      Code = "BudgetExhausted"
+	StatusStale          Code = "StatusStale"
+	AwaitingOrder        Code = "AwaitingOrder"
+	RolloutPaused        Code = "RolloutPaused"
+	GivingWay            Code = "GivingWay"
+	DrainWaiting         Code = "DrainWaiting"
+	ObjectChanged        Code = "ObjectChanged"
+	OutsideWindow        Code = "OutsideWindow"
+	Soaking              Code = "Soaking"
+	CheckingHealth       Code = "CheckingHealth"
+	BeforeRestart        Code = "BeforeRestart"
+	AfterRestart         Code = "AfterRestart"
+	LastCopy             Code = "LastCopy"
+	PodUnreachable       Code = "PodUnreachable"
+	ZoneJoined           Code = "ZoneJoined"
+	LedgerRebuilt        Code = "LedgerRebuilt"
+)
+
+// These codes report a fault, which a person may have to fix.
+const (
+	InvalidSetting      Code = "InvalidSetting"
+	ReferenceUnreadable Code = "ReferenceUnreadable"
+	WriteBackFailed     Code = "WriteBackFailed"
+	ReplicasContested   Code = "ReplicasContested"
+	PrepareFailed       Code = "PrepareFailed"
+	CancelFailed        Code = "CancelFailed"
+	HookFailed          Code = "HookFailed"
+	DownscaleForbidden  Code = "DownscaleForbidden"
+	TooManyReplicas     Code = "TooManyReplicas"
+	LedgerUnusable      Code = "LedgerUnusable"
+	RequestFailed       Code = "RequestFailed"
+	NotOnDelete         Code = "NotOnDelete"
+	PodFailing          Code = "PodFailing"
+	Unhealthy           Code = "Unhealthy"
+	InvalidBudget       Code = "InvalidBudget"
+	BudgetZero          Code = "BudgetZero"
+	BudgetsUnreadable   Code = "BudgetsUnreadable"
+	Stalled             Code = "Stalled"
+	ZoneAbsent          Code = "ZoneAbsent"
+	NodeSilent          Code = "NodeSilent"
+	ProbesBlocked       Code = "ProbesBlocked"
+	TimestampInvalid    Code = "TimestampInvalid"
+	InternalError       Code = "InternalError"
+)
+
+type trait uint8
+
+const (
+	fault trait = 1 << iota
+	private
+	provisional
+	gate
+	stalls
+)
+
+type codeInfo struct {
+	traits trait
+	// retry is what the sender of a refused request should do, where the message does not say.
+	retry string
+	// next is what the person on call should do.
+	next string
+}
+
+func (info codeInfo) is(t trait) bool { return info.traits&t != 0 }
+
+const (
+	retryWhenReady = "try again when that pod is Ready"
+	retryLater     = "try again later"
+	retryThen      = "try again then"
+
+	justWait   = "Nothing; this ends by itself."
+	fixAsTold  = "Make the change that the message names."
+	inspectPod = "Nothing if the pod is starting or stopping. Otherwise run kubectl describe on it; " +
+		"if it is missing, describe its StatefulSet, whose Events name any quota or policy in the way."
+	checkOperator = "Nothing for a few seconds. If it lasts, check that the operator runs, and not with -dry-run; " +
+		"kubectl echelon lint finds missing permissions."
+	waitOrPromote = "Wait, or run kubectl echelon promote to pass this gate once."
+)
+
+var codeInfos = map[Code]codeInfo{
+	ScaledUp: {}, ScaledDown: {}, PreparationCancelled: {}, PodsRestarted: {}, RolloutComplete: {}, Promoted: {},
+
+	StepDue:       {provisional | stalls, "", checkOperator},
+	PodsNotReady:  {stalls, "", inspectPod},
+	PreparingPods: {provisional, "", justWait},
+	DownscaleDelayed: {private, "",
+		"Nothing; to cancel the downscale, raise the reference or the forced count again."},
+	LeaderNotReady:       {stalls, "", "Look at the pods of the leader zone."},
+	StepSettling:         {stalls, "", inspectPod},
+	PauseBetweenZones:    {0, retryThen, justWait},
+	OtherZoneScalingDown: {0, retryLater, justWait},
+	OtherZoneDown:        {stalls, retryWhenReady, inspectPod},
+	OtherZoneRolling:     {0, retryThen, "Let that rollout finish, and resume it if it is paused."},
+	CancellationRunning:  {0, retryLater, justWait},
+	Decommissioning:      {provisional, retryLater, "Nothing; to cancel it, raise the count again."},
+	CleaningUp:           {provisional, "", justWait},
+	ZoneRecovering:       {stalls, retryWhenReady, inspectPod},
+	BudgetExhausted:      {stalls, retryWhenReady, inspectPod},
+	StatusStale:          {stalls, "", "Nothing for a few seconds. If it lasts, check kube-controller-manager."},
+	AwaitingOrder:        {provisional | stalls, "", checkOperator},
+	RolloutPaused:        {0, "", "Run kubectl echelon resume on the zone."},
+	GivingWay:            {0, retryLater, justWait},
+	DrainWaiting:         {0, "", "Bring the named pod back; the drain then goes on by itself."},
+	ObjectChanged:        {0, "read it and try again", justWait},
+	OutsideWindow:        {gate, "", waitOrPromote},
+	Soaking:              {gate, "", waitOrPromote},
+	CheckingHealth:       {gate | provisional, "", justWait},
+	BeforeRestart:        {gate | provisional | stalls, "", waitOrPromote},
+	AfterRestart:         {gate | provisional | stalls, "", waitOrPromote},
+	LastCopy: {gate | stalls, "try again when another zone has a copy that is up",
+		"Bring up another copy of the partition, or run kubectl echelon promote to restart this one all the same."},
+	PodUnreachable: {private | stalls, retryLater,
+		"Nothing; this ends when the pod answers, turns not Ready, or its node proves to be alive."},
+	ZoneJoined:    {0, retryLater, justWait},
+	LedgerRebuilt: {0, retryLater, justWait},
+
+	InvalidSetting:      {fault | stalls, "", fixAsTold},
+	ReferenceUnreadable: {fault, "", fixAsTold},
+	WriteBackFailed:     {fault | private, "", fixAsTold},
+	ReplicasContested:   {fault | private, "", fixAsTold},
+	PrepareFailed: {fault | private, "check that pod and try again",
+		"Read the pod's log, and check the URL's port and path."},
+	CancelFailed:       {fault | private, "", "Read the pod's log; it may be taking no traffic."},
+	HookFailed:         {fault | private | stalls, "", "Read the pod's log, and check the URL's port and path."},
+	DownscaleForbidden: {fault, "", fixAsTold},
+	TooManyReplicas:    {fault, "", fixAsTold},
+	LedgerUnusable:     {fault | stalls, "", fixAsTold},
+	RequestFailed: {fault | private | stalls, "try again",
+		"Check the API server, and any policy or permission that the message names."},
+	NotOnDelete: {fault | stalls, "", fixAsTold},
+	PodFailing: {fault | stalls, "fix that pod first",
+		"Fix or revert the pod template; Echelon then replaces the failing pod by itself."},
+	Unhealthy: {fault | private | gate | stalls, "",
+		"If the query got no answer, fix the access to Prometheus. Otherwise fix or revert the release, " +
+			"or run kubectl echelon promote if the query is wrong."},
+	InvalidBudget:     {fault | stalls, "", fixAsTold},
+	BudgetZero:        {fault, "", fixAsTold},
+	BudgetsUnreadable: {fault | private | stalls, "", fixAsTold},
+	Stalled:           {fault, "", "Deal with the reason that follows."},
+	ZoneAbsent: {fault | stalls, "",
+		"Bring the zone and its pods back. If it is gone for good, run kubectl echelon forget on it."},
+	NodeSilent: {fault | private | stalls, "try again when that node is back",
+		"Bring the node back. If it is gone for good, delete its Node object, so that Kubernetes replaces its pods."},
+	ProbesBlocked: {fault | private, "",
+		"Let Echelon reach the pods' probe port, or set the annotation echelon.dev/verify-peers to \"false\"."},
+	TimestampInvalid: {fault | private, "", "Make the pod answer with the Unix time at which it began to drain."},
+	InternalError:    {fault | private | stalls, "try again", "Report the stack trace that is in the operator's log."},
+}
+
+// Codes lists every code.
+func Codes() []Code { return slices.Sorted(maps.Keys(codeInfos)) }
+
+// Warning reports whether the code stands for a fault.
+func (c Code) Warning() bool { return codeInfos[c].is(fault) }
+
+// Provisional reports whether the code is all that a planner can say before a call or a write has been tried.
+func (c Code) Provisional() bool { return codeInfos[c].is(provisional) }
+
+// Gate reports whether the code stands for a gate, which holds a rollout until it passes or a person promotes it.
+func (c Code) Gate() bool { return codeInfos[c].is(gate) }
+
+// Stalls reports whether time spent with the code counts against the progress deadline.
+func (c Code) Stalls() bool { return codeInfos[c].is(stalls) }
+
+// Next says what the person on call should do.
+func (c Code) Next() string { return codeInfos[c].next }

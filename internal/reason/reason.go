@@ -1,0 +1,56 @@
+package reason
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Reason says why a zone changes or waits. As an error it is a refusal.
+type Reason struct {
+	Code Code `json:"code"`
+	// Zone is the StatefulSet that it is about. Object is what blocks it, or what was changed.
+	Zone   string `json:"zone"`
+	Object string `json:"object"`
+	// Message holds no countdown, so that it stays the same while the wait lasts.
+	Message string `json:"message"`
+	// Since and Until are when the wait began and ends, where that is known.
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+	// Advisory marks a fault that blocks nothing.
+	Advisory bool `json:"advisory,omitempty"`
+	// Private marks what only the operator can know, such as a pod's answer. Others learn of it from the ledger.
+	Private bool `json:"private,omitempty"`
+}
+
+// Same reports whether two reasons are about one thing, whatever their wording.
+func (r *Reason) Same(other *Reason) bool {
+	return r.Code == other.Code && r.Zone == other.Zone && r.Object == other.Object
+}
+
+// New makes a Reason.
+func New(code Code, zone, object, format string, args ...any) *Reason {
+	return &Reason{
+		Code: code, Zone: zone, Object: object, Message: fmt.Sprintf(format, args...),
+		Private: codeInfos[code].is(private),
+	}
+}
+
+// Ending sets the time at which the wait ends.
+func (r *Reason) Ending(until time.Time) *Reason {
+	r.Until = until
+	return r
+}
+
+func (r *Reason) Error() string { return r.Message }
+
+// Advice is the message with what to do next, for someone whose request was refused.
+func (r *Reason) Advice() string {
+	if next := codeInfos[r.Code].retry; next != "" {
+		return r.Message + "; " + next
+	}
+	return r.Message
+}
+
+// ErrForbidden marks an error that is caused by a permission that the reader lacks.
+var ErrForbidden = errors.New("is forbidden")

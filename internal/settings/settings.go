@@ -1,0 +1,235 @@
+// Package settings parses the labels and annotations of a workload, and reports the mistakes in them.
+package settings
+
+import (
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// MaxReplicas is the largest count that Echelon scales a StatefulSet to, and
+// the most pods that it prepares for one downscale.
+const MaxReplicas = 10000
+
+// Settings are a StatefulSet's labels and annotations, parsed. A value that
+// does not parse leaves its field at the default and adds to Problems.
+type Settings struct {
+	Group          string
+	MaxUnavailable Amount
+	Paused         bool
+
+	Mirror      Ref // zero if the set mirrors nothing
+	WriteBack   bool
+	Delay       time.Duration // above zero only together with DelayURL and the mirror annotations
+	DelayURL    string
+	Leader      string
+	AwaitLeader bool
+	Force       *int
+
+	ZonePause     time.Duration
+	LastDownscale time.Time
+	Prepare       bool
+	PrepareURL    string // the host stands for each pod's own
+	NoDownscale   bool
+
+	Sizing
+	Pacing
+	ProgressDeadline time.Duration
+	// SkipProbes means that verify-peers is off.
+	SkipProbes bool
+
+	Problems []Problem
+}
+
+// Managed reports whether Echelon decides the set's replicas. Without a reference or a leader zone, force-replicas is
+// the way to ask for a decrease that needs a decommission.
+func (s *Settings) Managed() bool {
+	return !s.Mirror.IsZero() || s.Leader != "" || (s.Force != nil && s.DecommissionURL != "")
+}
+
+// HasMistakeIn reports whether one of the keys has a mistake that blocks something. Callers take that to mean that
+// the user wanted the setting on.
+func (s *Settings) HasMistakeIn(keys ...string) bool {
+	return s.problem(func(problem Problem) bool {
+		return problem.Blocks != BlocksNothing && slices.Contains(keys, problem.Key)
+	}) != nil
+}
+
+// MeantToBeManaged reports whether Echelon decides the set's replicas, or will once a mistake is fixed.
+func (s *Settings) MeantToBeManaged() bool {
+	return s.Managed() || s.HasMistakeIn(KeyMirrorName, KeyMirrorKind, KeyMirrorAPIVersion, KeyLeader)
+}
+
+// ScaledOrGuarded reports whether Echelon scales the set or guards its downscales, or is meant to.
+func (s *Settings) ScaledOrGuarded() bool {
+	return s.MeantToBeManaged() || s.Prepare || s.NoDownscale || s.DecommissionURL != "" ||
+		s.HasMistakeIn(KeyPrepare, KeyNoDownscale, KeyDecommissionURL)
+}
+
+// Follows reports whether the set takes its count from another StatefulSet, as its leader zone or as its reference.
+func (s *Settings) Follows(set string) bool {
+	return s.Leader == set || s.Mirror.Canonical() == Ref{Group: "apps", Kind: "statefulset", Name: set}
+}
+
+// Shares reports whether the set has, or seems meant to have, a share of its reference.
+func (s *Settings) Shares() bool {
+	return !s.Mirror.IsZero() && (s.Share > 0 || s.HasMistakeIn(KeyShare))
+}
+
+// Configured reports whether the set asks anything of Echelon by itself, without a group.
+func (s *Settings) Configured() bool {
+	return s.Managed() || s.Prepare || s.NoDownscale || s.DecommissionURL != "" ||
+		s.AfterUpscaleURL != "" || len(s.Problems) > 0
+}
+
+// BlockingProblem returns the first problem that has one of the effects, or nil.
+func (s *Settings) BlockingProblem(effects Effect) *Problem {
+	return s.problem(func(problem Problem) bool { return problem.Blocks&effects != 0 })
+}
+
+// ProblemWith returns the first problem with a key, or nil.
+func (s *Settings) ProblemWith(key string) *Problem {
+	return s.problem(func(problem Problem) bool { return problem.Key == key })
+}
+
+func (s *Settings) problem(match func(Problem) bool) *Problem {
+	if i := slices.IndexFunc(s.Problems, match); i >= 0 {
+		return &s.Problems[i]
+	}
+	return nil
+}
+
+// Parse reads the settings of one object.
+func Parse(labels, annotations map[string]string) Settings {
+	r := &reader{values: map[place]map[string]string{label: labels, annotation: annotations}}
+	r.findMistypedKeys()
+	s := Settings{
+		Group:          r.text(KeyGroup),
+		MaxUnavailable: parse(r, KeyMaxUnavailable, Amount{Value: 1}, parseMaxUnavailable),
+		Paused:         parse(r, KeyPaused, false, parseSwitch),
+
+		Mirror:      r.reference(),
+		WriteBack:   r.text(KeyWriteBack) == "" || parse(r, KeyWriteBack, false, parseWriteBack),
+		Leader:      r.text(KeyLeader),
+		AwaitLeader: parse(r, KeyAwaitLeader, false, parseSwitch),
+		Force:       parse(r, KeyForce, nil, parseReplicas),
+
+		ZonePause:     parse(r, KeyZonePause, 0, parseDuration),
+		LastDownscale: parse(r, KeyLastDownscale, time.Time{}, parseTime),
+		Prepare:       parse(r, KeyPrepare, false, parseSwitch),
+		NoDownscale:   parse(r, KeyNoDownscale, false, parseSwitch),
+
+		Sizing:           r.sizing(),
+		Pacing:           r.pacing(),
+		ProgressDeadline: parse(r, KeyProgressDeadline, 30*time.Minute, parsePositiveDuration),
+		SkipProbes:       !parse(r, KeyVerifyPeers, true, parseSwitch),
+	}
+	if r.broken(KeyWriteBack) {
+		s.WriteBack = false
+	}
+	s.Delay, s.DelayURL = r.delay()
+	if s.Prepare {
+		s.PrepareURL = r.prepareURL()
+	}
+	if s.Leader != "" && !s.Mirror.IsZero() {
+		r.reject(KeyLeader, BlocksScaling, "competes with the mirror annotations for the replicas; keep one of the two")
+	}
+	parse(r, KeyNoDelete, false, parseSwitch)
+	if r.text(KeyGuardDeletes) != "" {
+		r.reject(KeyGuardDeletes, BlocksNothing, "has no effect here; move it to the ZoneAwarePodDisruptionBudget")
+	}
+	r.checkSizing(&s)
+	r.checkPacing(&s)
+	s.Problems = r.problems
+	return s
+}
+
+func (r *reader) delay() (time.Duration, string) {
+	delay, address := parse(r, KeyDelay, 0, parseDuration), parse(r, KeyDelayURL, "", parseURL)
+	mirrors := r.text(KeyMirrorName) != "" || r.broken(KeyMirrorName)
+	reportMissing := func(missing, present string) {
+		if mirrors {
+			r.absent(missing, BlocksDownscale, present+" needs it, and no pod is removed until then; set both or neither")
+		} else {
+			r.absent(missing, BlocksNothing, present+" needs it; set both or neither")
+		}
+	}
+	switch {
+	case r.broken(KeyDelay) || r.broken(KeyDelayURL):
+	case delay > 0 && address == "":
+		reportMissing(KeyDelayURL, KeyDelay)
+	case address != "" && r.text(KeyDelay) == "":
+		reportMissing(KeyDelay, KeyDelayURL)
+	case delay > 0 && !mirrors:
+		r.reject(KeyDelay, BlocksNothing, "has no effect, because only a StatefulSet that mirrors a reference is delayed; "+
+			"add the mirror annotations, or remove it")
+	case delay > 0:
+		return delay, address
+	}
+	return 0, ""
+}
+
+func (r *reader) prepareURL() string {
+	const needed = "the label " + KeyPrepare + " needs it, so set it to "
+	path, port := strings.TrimLeft(r.text(KeyPreparePath), "/"), r.text(KeyPreparePort)
+	if r.text(KeyPreparePath) == "" {
+		r.absent(KeyPreparePath, BlocksDownscale, needed+"the path that prepares a pod, such as ingester/prepare-shutdown")
+		return ""
+	}
+	if port == "" {
+		r.absent(KeyPreparePort, BlocksDownscale, needed+"the pods' HTTP port, such as 8080")
+		return ""
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || number == 0 {
+		r.reject(KeyPreparePort, BlocksDownscale, "is not a port; write a number from 1 to 65535")
+		return ""
+	}
+	address, err := url.Parse("http://pod:" + strconv.FormatUint(number, 10) + "/" + path)
+	if err != nil || len(path) > maxURLLength {
+		r.reject(KeyPreparePath, BlocksDownscale, "is not a URL path; write one such as ingester/prepare-shutdown")
+		return ""
+	}
+	return address.String()
+}
+
+// RequireService reports the settings that need to reach pods by name.
+func (s *Settings) RequireService() {
+	report := func(key string, blocks Effect) {
+		s.Problems = append(s.Problems, Problem{
+			Key: key, Blocks: blocks,
+			Message: "spec.serviceName is empty, so the pods have no address for " + key +
+				"; name the StatefulSet's headless Service there",
+		})
+	}
+	if s.Delay > 0 {
+		report(KeyDelayURL, BlocksScaling)
+	}
+	if s.Prepare {
+		report(KeyPrepare, BlocksDownscale)
+	}
+	for _, hook := range s.HookURLs() {
+		report(hook.Key, known[hook.Key].blocks)
+	}
+}
+
+// HookURL is the URL of a hook, with the key that gives it.
+type HookURL struct{ Key, URL string }
+
+// HookURLs lists the URLs of the hooks that are set, each with its key.
+func (s *Settings) HookURLs() []HookURL {
+	return slices.DeleteFunc([]HookURL{
+		{KeyDecommissionURL, s.DecommissionURL},
+		{KeyAfterUpscaleURL, s.AfterUpscaleURL},
+		{KeyBeforeRestartURL, s.BeforeRestartURL},
+		{KeyAfterRestartURL, s.AfterRestartURL},
+	}, func(hook HookURL) bool { return hook.URL == "" })
+}
+
+// HasAfterRestartHook reports whether a replaced pod counts as down until it has caught up. That is also the case while
+// the URL of the after-restart hook has a mistake.
+func (s *Settings) HasAfterRestartHook() bool {
+	return s.AfterRestartURL != "" || s.HasMistakeIn(KeyAfterRestartURL)
+}

@@ -1,0 +1,102 @@
+package settings
+
+import (
+	"errors"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Sizing holds the settings that turn the count of a reference or a leader zone into the zone's replicas.
+type Sizing struct {
+	// Share and Ratio are zero when they are not set.
+	Share, Ratio Decimal
+	Min, Max     *int
+	// UpStep and DownStep are zero for no limit.
+	UpStep, DownStep Amount
+	Owner            Owner
+
+	DecommissionURL, AfterUpscaleURL string
+}
+
+// Owner says what happens to a write of replicas that the plan does not allow. If it is empty, the write is accepted.
+type Owner string
+
+// The values of replicas-owner.
+const (
+	Warn    Owner = "warn"
+	Enforce Owner = "enforce"
+)
+
+// Decimal counts millionths, so that 0.1 times 30 is exactly 3.
+type Decimal int64
+
+// One is the Decimal 1.
+const One Decimal = 1e6
+
+func (d Decimal) String() string { return strconv.FormatFloat(float64(d)/float64(One), 'f', -1, 64) }
+
+var decimalForm = regexp.MustCompile(`^(\d{0,4})(?:\.(\d*))?$`)
+
+func parseDecimal(text string) (Decimal, error) {
+	if parts := decimalForm.FindStringSubmatch(text); parts != nil {
+		n, err := strconv.ParseInt(parts[1]+(parts[2] + "000000")[:6], 10, 64)
+		if err == nil && n > 0 && Decimal(n) <= 1000*One {
+			return Decimal(n), nil
+		}
+	}
+	return 0, errors.New("is not a number above 0 and up to 1000; write one such as 2 or 0.5, with a point and no unit")
+}
+
+func parseOwner(text string) (Owner, error) {
+	if owner := Owner(strings.ToLower(text)); owner == Warn || owner == Enforce {
+		return owner, nil
+	}
+	return "", errors.New(`is unknown; write "warn" or "enforce" (enforce applies until then)`)
+}
+
+func (r *reader) sizing() Sizing {
+	s := Sizing{
+		Share:           parse(r, KeyShare, 0, parseDecimal),
+		Ratio:           parse(r, KeyRatio, 0, parseDecimal),
+		Min:             parse(r, KeyMinReplicas, nil, parseReplicas),
+		Max:             parse(r, KeyMaxReplicas, nil, parseReplicas),
+		UpStep:          parse(r, KeyUpStep, Amount{}, amountIn(1, 1000)),
+		DownStep:        parse(r, KeyDownStep, Amount{}, amountIn(1, 100)),
+		Owner:           parse(r, KeyOwner, "", parseOwner),
+		DecommissionURL: parse(r, KeyDecommissionURL, "", parseURL),
+		AfterUpscaleURL: parse(r, KeyAfterUpscaleURL, "", parseURL),
+	}
+	if r.broken(KeyOwner) {
+		s.Owner = Enforce
+	}
+	if s.Min != nil && s.Max != nil && *s.Min > *s.Max {
+		r.reject(KeyMinReplicas, BlocksScaling,
+			"is above "+KeyMaxReplicas+", which is "+strconv.Itoa(*s.Max)+"; lower the one or raise the other")
+	}
+	return s
+}
+
+// checkSizing reports settings that have no effect, because there is no count for them to act on.
+func (r *reader) checkSizing(s *Settings) {
+	rejectUnused := func(cause string, keys ...string) {
+		for _, key := range keys {
+			if r.text(key) != "" && !r.broken(key) {
+				r.reject(key, BlocksNothing, "has no effect "+cause)
+			}
+		}
+	}
+	if r.text(KeyMirrorName) != "" || r.broken(KeyMirrorName) {
+		return
+	}
+	rejectUnused("without a reference; add the mirror annotations, or remove it", KeyShare, KeyRatio)
+	if s.Leader != "" {
+		return
+	}
+	const unmanaged = "without a reference or a leader; add one, or remove it"
+	rejectUnused(unmanaged, KeyMinReplicas, KeyMaxReplicas)
+	if r.text(KeyDecommissionURL) == "" {
+		rejectUnused(unmanaged, KeyUpStep, KeyDownStep, KeyOwner)
+		rejectUnused("without a reference, a leader or "+KeyDecommissionURL+"; set spec.replicas instead", KeyForce)
+	}
+}

@@ -1,0 +1,135 @@
+package workload
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+	"unique"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/timing"
+)
+
+// Pod holds the fields of a pod that Echelon uses.
+type Pod struct {
+	Namespace, Name string
+	UID             types.UID
+	ResourceVersion string
+	Labels          Labels
+	Created         time.Time
+	Terminating     bool
+
+	Owner    types.UID // of its StatefulSet; empty if it has none
+	Ordinal  int
+	Revision string
+	// Orphan marks a pod that a StatefulSet made and that nothing controls now.
+	Orphan bool
+	// Numbered marks a pod that any kind of StatefulSet made. Only such a pod can hold a copy of
+	// the data that a budget protects.
+	Numbered bool
+
+	Node, IP string
+	probe    unique.Handle[Probe]
+
+	Phase      corev1.PodPhase
+	Ready      bool      // the Ready condition, which a terminating pod can keep
+	Transition time.Time // when that condition last changed
+	Ran        bool      // a container of the application has started
+	Started    time.Time // when the kubelet accepted the pod
+	Crashed    time.Time // the last exit of a container that has restarted three times or more
+	Waiting    string    // why a container does not run, such as CrashLoopBackOff
+
+	HasReadyTime bool      // it carries the ready-time annotation
+	ReadyTime    time.Time // the annotation's value; zero if that is not a timestamp
+}
+
+// PodOf trims a pod to the fields that Echelon uses.
+func PodOf(pod *corev1.Pod) *Pod {
+	trimmed := &Pod{
+		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+		Labels: LabelsOf(pod.Labels), Created: pod.CreationTimestamp.Time, Terminating: pod.DeletionTimestamp != nil,
+		Owner:    OwnerOf(pod),
+		Ordinal:  OrdinalOf(pod.Name),
+		Orphan:   IsOrphan(pod),
+		Numbered: CanBeInZone(pod) || pod.Labels[appsv1.StatefulSetPodNameLabel] != "",
+		Node:     unique.Make(pod.Spec.NodeName).Value(), IP: pod.Status.PodIP, probe: probeOf(pod),
+		Revision: unique.Make(pod.Labels[appsv1.StatefulSetRevisionLabel]).Value(),
+		Phase:    pod.Status.Phase,
+		Ran:      pod.Status.Phase != corev1.PodPending,
+	}
+	if pod.Status.StartTime != nil {
+		trimmed.Started = pod.Status.StartTime.Time
+	}
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady {
+			trimmed.Ready = c.Status == corev1.ConditionTrue
+			trimmed.Transition = c.LastTransitionTime.Time
+		}
+	}
+	for _, c := range pod.Status.ContainerStatuses {
+		trimmed.Ran = trimmed.Ran || c.State.Running != nil || c.State.Terminated != nil ||
+			c.LastTerminationState.Terminated != nil || c.RestartCount > 0
+		if last := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated); last != nil && c.RestartCount >= 3 {
+			trimmed.Crashed = timing.Latest(trimmed.Crashed, last.FinishedAt.Time)
+		}
+	}
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if c.State.Waiting != nil && trimmed.Waiting == "" {
+			trimmed.Waiting = c.State.Waiting.Reason
+		}
+	}
+	if mark, ok := pod.Annotations[settings.KeyReadyTime]; ok {
+		trimmed.HasReadyTime = true
+		trimmed.ReadyTime, _ = time.Parse(time.RFC3339, strings.TrimSpace(mark))
+	}
+	return trimmed
+}
+
+// Up reports whether the pod is Ready and not terminating.
+func (pod *Pod) Up() bool { return pod.Ready && !pod.Terminating }
+
+// WasReady reports whether a pod that is not Ready has been Ready before. The kubelet sets the condition when it starts
+// the pod, so only a later transition is a failure.
+func (pod *Pod) WasReady() bool {
+	return pod.Transition.After(pod.Started.Add(time.Second)) && !pod.Started.IsZero()
+}
+
+// Finished reports whether the pod's containers have ended for good.
+func (pod *Pod) Finished() bool {
+	return pod.Phase == corev1.PodSucceeded || pod.Phase == corev1.PodFailed
+}
+
+// Failing reports whether the pod crash-loops or cannot pull its image.
+func (pod *Pod) Failing() bool {
+	switch pod.Waiting {
+	case "CrashLoopBackOff", "ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull":
+		return true
+	}
+	return false
+}
+
+// Flapping reports whether the pod keeps crashing, and a crash caused its last change of readiness. The kubelet
+// backs off for five minutes at most.
+func (pod *Pod) Flapping() bool {
+	return !pod.Terminating && pod.Crashed.After(pod.Transition.Add(-10*time.Minute))
+}
+
+// State describes the pod in a word or two, to follow "is".
+func (pod *Pod) State() string {
+	switch {
+	case pod.Terminating:
+		return "terminating"
+	case pod.Ready:
+		return "Ready"
+	case pod.Waiting != "":
+		return "in " + pod.Waiting
+	case pod.Phase != corev1.PodRunning:
+		return string(pod.Phase)
+	}
+	return "not Ready"
+}

@@ -1,0 +1,49 @@
+package workload
+
+import (
+	"strconv"
+	"strings"
+
+	"echelon.dev/echelon/internal/display"
+)
+
+// PodName is the name of the pod with that ordinal.
+func (w *Workload) PodName(ordinal int) string { return w.Name + "-" + strconv.Itoa(ordinal) }
+
+// Host is the DNS name of the pod with that ordinal.
+func (w *Workload) Host(ordinal int, clusterDomain string) string {
+	return strings.Join([]string{w.PodName(ordinal), w.Service, w.Namespace, "svc", clusterDomain}, ".")
+}
+
+// NameOf returns the name of the workload that a pod is named after, or "".
+func NameOf(pod string) string {
+	name, _ := splitPodName(pod)
+	return name
+}
+
+// OrdinalOf returns the ordinal in a pod's name, or 0.
+func OrdinalOf(pod string) int {
+	_, ordinal := splitPodName(pod)
+	return ordinal
+}
+
+func splitPodName(pod string) (workload string, ordinal int) {
+	dash := strings.LastIndexByte(pod, '-')
+	ordinal, err := strconv.Atoi(pod[dash+1:])
+	if dash < 1 || err != nil {
+		return "", 0
+	}
+	return pod[:dash], ordinal
+}
+
+// DescribePods names pods for a message. The ordinals must be in ascending order.
+func (w *Workload) DescribePods(ordinals []int) string {
+	first, last := ordinals[0], ordinals[len(ordinals)-1]
+	switch {
+	case first == last:
+		return "pod " + w.PodName(first)
+	case last-first+1 == len(ordinals):
+		return "pods " + w.PodName(first) + " to " + w.PodName(last)
+	}
+	return display.Count(len(ordinals), "pod") + " from " + w.PodName(first) + " to " + w.PodName(last)
+}

@@ -1,0 +1,104 @@
+package workload
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"echelon.dev/echelon/internal/settings"
+)
+
+// StatefulSets is the resource of every workload.
+var StatefulSets = appsv1.Resource("statefulsets")
+
+// PodLabel is a label that every pod of a workload has, so it can be used as a selector of those pods.
+const PodLabel = appsv1.StatefulSetPodNameLabel
+
+// Object names a workload as kubectl does.
+func Object(name string) string { return "statefulset/" + name }
+
+// Reference identifies the workload in an Event.
+func (w *Workload) Reference() *corev1.ObjectReference {
+	return &corev1.ObjectReference{
+		APIVersion: "apps/v1", Kind: "StatefulSet", Namespace: w.Namespace, Name: w.Name, UID: w.UID,
+	}
+}
+
+// OwnerOf returns the UID of the StatefulSet that controls a pod, if one does.
+func OwnerOf(pod metav1.Object) types.UID {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || owner.Kind != "StatefulSet" || !strings.HasPrefix(owner.APIVersion, appsv1.GroupName+"/") ||
+		NameOf(pod.GetName()) == "" {
+		return ""
+	}
+	return owner.UID
+}
+
+// IsOrphan reports whether a StatefulSet made the pod and nothing controls it now.
+func IsOrphan(pod metav1.Object) bool {
+	return NameOf(pod.GetName()) != "" && metav1.GetControllerOfNoCopy(pod) == nil &&
+		pod.GetLabels()[appsv1.StatefulSetRevisionLabel] != ""
+}
+
+// CanBeInZone reports whether a StatefulSet controls the pod, or did so.
+func CanBeInZone(pod metav1.Object) bool { return OwnerOf(pod) != "" || IsOrphan(pod) }
+
+// FromStatefulSet trims a StatefulSet and parses its settings.
+func FromStatefulSet(sts *appsv1.StatefulSet) *Workload {
+	w := &Workload{
+		Namespace: sts.Namespace, Name: sts.Name, UID: sts.UID, ResourceVersion: sts.ResourceVersion,
+		Generation: sts.Generation, Labels: LabelsOf(sts.Labels), Deleting: sts.DeletionTimestamp != nil,
+		Created: sts.CreationTimestamp.UTC(), Marker: parseMarker(sts.Annotations[settings.KeyMarker]),
+
+		Selector: LabelsOf(ptr.Deref(sts.Spec.Selector, metav1.LabelSelector{}).MatchLabels),
+		Service:  sts.Spec.ServiceName,
+		Ordinals: Ordinals{
+			Start:    int(ptr.Deref(sts.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start),
+			Replicas: int(ptr.Deref(sts.Spec.Replicas, 1)),
+		},
+		OnDelete: sts.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType,
+		MinReady: time.Duration(sts.Spec.MinReadySeconds) * time.Second,
+
+		StatusCurrent:   sts.Status.ObservedGeneration >= sts.Generation,
+		StatusReplicas:  int(sts.Status.Replicas),
+		CurrentRevision: sts.Status.CurrentRevision, UpdateRevision: sts.Status.UpdateRevision,
+
+		Settings: settings.Parse(sts.Labels, sts.Annotations),
+	}
+	if w.Service == "" {
+		w.RequireService()
+	}
+	if w.Managed() {
+		w.ScaledBy = scaledBy(sts.ManagedFields)
+	}
+	return w
+}
+
+func scaledBy(entries []metav1.ManagedFieldsEntry) (manager string) {
+	for _, entry := range entries {
+		// Several managers own the field only if one of them applied the count that it already had.
+		if manager != FieldManager && OwnsReplicas(entry) {
+			manager = entry.Manager
+		}
+	}
+	return manager
+}
+
+// OwnsReplicas reports whether a field manager has written spec.replicas.
+func OwnsReplicas(entry metav1.ManagedFieldsEntry) bool {
+	var owned struct {
+		Spec struct {
+			Replicas *struct{} `json:"f:replicas"`
+		} `json:"f:spec"`
+	}
+	return entry.Subresource != "status" && entry.FieldsV1 != nil &&
+		bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:replicas"`)) &&
+		json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil && owned.Spec.Replicas != nil
+}

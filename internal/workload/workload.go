@@ -1,0 +1,59 @@
+// Package workload hides what kind of object a zone is. It knows which pods a workload asks for, which of them a
+// change removes, what their names and addresses are, and which are outdated. No other package does arithmetic on
+// ordinals or parses the name of a pod.
+//
+// Values that come from a cache are shared between goroutines and never changed.
+package workload
+
+import (
+	"reflect"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/settings"
+)
+
+// Workload is an object that runs numbered pods, trimmed to the fields that Echelon uses. It is always a StatefulSet.
+type Workload struct {
+	Namespace, Name string
+	UID             types.UID
+	ResourceVersion string
+	Generation      int64
+	Labels          Labels
+	Created         time.Time
+	Deleting        bool
+	Marker          Marker
+
+	Selector Labels // the selector's matchLabels
+	Service  string
+	Ordinals
+	OnDelete bool
+	MinReady time.Duration
+	// ScaledBy is the field manager that set spec.replicas last. It is kept for a managed set only.
+	ScaledBy string
+
+	StatusCurrent                   bool // the status describes this generation
+	StatusReplicas                  int
+	CurrentRevision, UpdateRevision string
+
+	settings.Settings
+}
+
+// FieldManager is the name under which Echelon writes.
+const FieldManager = "echelon"
+
+// SameSpec reports whether two versions of a StatefulSet agree in everything that a plan is made
+// from, apart from their status.
+func (w *Workload) SameSpec(other *Workload) bool {
+	a, b := w.Settings, other.Settings
+	a.LastDownscale, a.Promote = b.LastDownscale, b.Promote
+	return w.UID == other.UID && w.Generation == other.Generation && w.Deleting == other.Deleting &&
+		slices.Equal(w.Labels, other.Labels) && reflect.DeepEqual(a, b)
+}
+
+// Outdated reports whether the pod runs another revision than the workload's template.
+func (w *Workload) Outdated(pod *Pod) bool {
+	return w.UpdateRevision != "" && pod.Revision != w.UpdateRevision
+}
