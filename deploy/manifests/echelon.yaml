@@ -198,7 +198,7 @@ rules:
     verbs: [update]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
   - apiGroups: [rollout-operator.grafana.com]
     resources: [zoneawarepoddisruptionbudgets]
     verbs: [get, list, watch]

@@ -3,7 +3,7 @@ package cli
 import (
 	"log/slog"
 
-	"k8s.io/client-go/discovery"
+	discoveryclient "k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
-	scale "echelon.dev/echelon/internal/discovery"
+	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/liveness"
 	"echelon.dev/echelon/internal/workload/statefulset"
@@ -35,8 +35,8 @@ type session struct {
 	coordination   coordinationclient.CoordinationV1Interface
 	dynamic        dynamic.Interface
 	metadata       metadata.Interface
-	kinds          *discovery.DiscoveryClient
-	references     *scale.Inspector
+	kinds          *discoveryclient.DiscoveryClient
+	references     *discovery.Inspector
 	permissions    *kube.Permissions
 	// nodes is kept from one read of the cluster to the next, so that a command that polls sees the Leases being renewed.
 	nodes *liveness.Leases
@@ -67,13 +67,13 @@ func (a *app) connect() (*session, error) {
 		metadata:       kube.Dial(d, metadata.NewForConfigAndClient),
 		coordination:   kube.Dial(d, coordinationclient.NewForConfigAndClient),
 		nodes:          liveness.NewLeases(func([]string) {}),
-		kinds:          kube.Dial(d, discovery.NewDiscoveryClientForConfigAndClient),
+		kinds:          kube.Dial(d, discoveryclient.NewDiscoveryClientForConfigAndClient),
 	}
 	if d.Err != nil {
 		return nil, d.Err
 	}
 	s.workloads.API = s.apps
 	s.permissions = kube.NewPermissions(s.authorization.SelfSubjectAccessReviews(), slog.New(slog.DiscardHandler))
-	s.references = scale.NewInspector(s.kinds, s.dynamic, s.permissions)
+	s.references = discovery.NewInspector(s.kinds, s.permissions)
 	return s, nil
 }

@@ -1,12 +1,13 @@
 package discovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -15,7 +16,6 @@ import (
 	"k8s.io/client-go/discovery"
 
 	"echelon.dev/echelon/internal/display"
-	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/settings"
 )
 
@@ -27,10 +27,13 @@ type kind struct {
 	hasScale, hasStatus bool
 }
 
-// builtIn reports whether a resource is built into Kubernetes. A CRD's API group must contain a dot, and the built-in
+// builtIn reports whether an API group is built into Kubernetes. A CRD's API group must contain a dot, and the built-in
 // kinds with /scale are in the groups "" and "apps".
-func builtIn(resource schema.GroupVersionResource) bool {
-	return !strings.Contains(resource.Group, ".")
+func builtIn(apiGroup string) bool { return !strings.Contains(apiGroup, ".") }
+
+// ResourceFor makes a kind the mapper of a scale client, which then uses the version that the catalog has chosen.
+func (k kind) ResourceFor(schema.GroupVersionResource) (schema.GroupVersionResource, error) {
+	return k.resource, nil
 }
 
 func (k kind) scope(namespace string) string {
@@ -40,23 +43,15 @@ func (k kind) scope(namespace string) string {
 	return ""
 }
 
-func (k kind) permission(verbs, subresource, namespace, name string) kube.Permission {
-	return kube.Permission{
-		Verbs:     verbs,
-		Group:     k.resource.Group,
-		Resource:  strings.TrimSuffix(k.resource.Resource+"/"+subresource, "/"),
-		Namespace: k.scope(namespace),
-		Name:      name,
-	}
+func (k kind) access(namespace, name string) Access {
+	return AccessTo(k.resource.GroupResource(), k.hasStatus, k.scope(namespace), name)
 }
 
 // catalog caches the kinds that the API server serves. It is read again when a lookup fails.
 type catalog struct {
 	client  *discovery.DiscoveryClient
 	loading singleflight.Group
-
-	mu      sync.Mutex
-	current *listing
+	current atomic.Pointer[listing]
 }
 
 type listing struct {
@@ -70,10 +65,7 @@ type listing struct {
 const minCatalogAge = time.Second
 
 func (c *catalog) resolve(ctx context.Context, ref settings.Ref) (kind, error) {
-	c.mu.Lock()
-	current := c.current
-	c.mu.Unlock()
-	if current != nil {
+	if current := c.current.Load(); current != nil {
 		if k, err := current.find(ref); err == nil || time.Since(current.read) < minCatalogAge {
 			return k, err
 		}
@@ -87,10 +79,8 @@ func (c *catalog) resolve(ctx context.Context, ref settings.Ref) (kind, error) {
 
 // expire makes the next lookup read the catalog again, unless it was read after that time.
 func (c *catalog) expire(before time.Time) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.current != nil && c.current.read.Before(before) {
-		c.current = nil
+	if current := c.current.Load(); current != nil && current.read.Before(before) {
+		c.current.CompareAndSwap(current, nil)
 	}
 }
 
@@ -110,9 +100,7 @@ func (c *catalog) load(ctx context.Context) (*listing, error) {
 				current.failed[version.Group] = cause
 			}
 		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.current = current
+		c.current.Store(current)
 		return current, nil
 	})
 	current, _ := loaded.(*listing)
@@ -147,20 +135,17 @@ func kindsOf(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) (kinds 
 }
 
 func (list *listing) find(ref settings.Ref) (kind, error) {
-	var exists bool
+	named := func(k kind) bool { return k.resource.Group == ref.Group && strings.EqualFold(k.name, ref.Kind) }
 	for _, k := range list.kinds {
-		if k.resource.Group == ref.Group && strings.EqualFold(k.name, ref.Kind) {
-			exists = true
-			if k.hasScale {
-				return k, nil
-			}
+		if k.hasScale && named(k) {
+			return k, nil
 		}
 	}
 	setting := fmt.Sprintf("annotation %s: %q", settings.KeyMirrorKind, ref.Kind)
 	switch cause := list.failed[ref.Group]; {
 	case cause != nil:
 		return kind{}, fmt.Errorf("%s is in %s, which does not answer: %w", setting, describeGroup(ref.Group), cause)
-	case exists:
+	case slices.ContainsFunc(list.kinds, named):
 		return kind{}, fmt.Errorf("%s has no scale subresource; name a kind that has one, or add it to the CRD", setting)
 	}
 	return kind{}, fmt.Errorf("%s is not a kind in %s; %s", setting, describeGroup(ref.Group), list.suggest(ref))
@@ -176,15 +161,10 @@ func (list *listing) suggest(ref settings.Ref) string {
 		if k.resource.Group == ref.Group {
 			return "did you mean " + k.name + "?"
 		}
-		if elsewhere == "" {
-			elsewhere = fmt.Sprintf("for %s, set the annotation %s to %s",
-				k.name, settings.KeyMirrorAPIVersion, k.resource.GroupVersion())
-		}
+		elsewhere = cmp.Or(elsewhere, fmt.Sprintf("for %s, set the annotation %s to %s",
+			k.name, settings.KeyMirrorAPIVersion, k.resource.GroupVersion()))
 	}
-	if elsewhere != "" {
-		return elsewhere
-	}
-	return "install its CRD, or correct this annotation or " + settings.KeyMirrorAPIVersion
+	return cmp.Or(elsewhere, "install its CRD, or correct this annotation or "+settings.KeyMirrorAPIVersion)
 }
 
 func describeGroup(name string) string {

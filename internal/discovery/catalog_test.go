@@ -48,18 +48,17 @@ func TestAKindResolvesToItsMostPreferredVersionWithAScale(t *testing.T) {
 		hasScale: true,
 		resource: schema.GroupVersionResource{Group: "example.com", Version: "v2", Resource: "fleets"},
 	}, fleet)
-	require.False(t, builtIn(fleet.resource))
-	require.Empty(t, fleet.permission("get", "scale", "prod", "eu").Namespace, "it is cluster-scoped")
+	require.False(t, builtIn(fleet.resource.Group))
+	require.Empty(t, fleet.access("prod", "eu").Read.Namespace, "it is cluster-scoped")
 
 	deployment, err := served().find(settings.Ref{Group: "apps", Kind: "Deployment"})
 	require.NoError(t, err)
 	require.True(t, deployment.hasStatus)
-	require.True(t, builtIn(deployment.resource))
+	require.True(t, builtIn(deployment.resource.Group))
 	require.Equal(t, "prod", deployment.scope("prod"))
 	require.Equal(t, "get on deployments/scale in API group apps",
-		deployment.permission("get", "scale", "prod", "web").String())
-	require.Equal(t, "list, watch on deployments in API group apps",
-		deployment.permission("list watch", "", "prod", "").String())
+		deployment.access("prod", "web").Read.String())
+	require.Zero(t, deployment.access("prod", "web").Write)
 }
 
 func TestTheErrorForAKindThatDoesNotResolveSuggestsAFix(t *testing.T) {

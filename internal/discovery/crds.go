@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"echelon.dev/echelon/internal/kube"
 )
@@ -22,35 +23,36 @@ const discoveryLag = time.Second
 
 // watchCRDs notices kinds that are installed, changed or removed.
 func (l *Layer) watchCRDs() {
-	known := map[string]string{}
-	record := func(c change) {
-		if known[c.name] != c.version {
-			known[c.name] = c.version
-			_, apiGroup, _ := strings.Cut(c.name, ".")
-			l.noteCRDChange(apiGroup)
-			time.AfterFunc(discoveryLag, func() { l.noteCRDChange(apiGroup) })
-		}
+	var known map[string]string // the resourceVersion of each CRD; nil until the first list
+	changed := func(name string) {
+		_, apiGroup, _ := strings.Cut(name, ".")
+		l.noteCRDChange(apiGroup)
+		time.AfterFunc(discoveryLag, func() { l.noteCRDChange(apiGroup) })
 	}
-	forget := func(c change) {
-		record(change{objectName: c.objectName})
-		delete(known, c.name)
-	}
-	first := true
 	kube.Watch[*metav1.PartialObjectMetadata, change]{
 		Source:      kube.From(l.Metadata.Resource(crds), ""),
 		Permission:  kube.Permission{Verbs: "list watch", Group: crds.Group, Resource: crds.Resource},
 		Consequence: "a kind that is installed or changed later is noticed when a request for it fails or is retried",
 		Trim:        changeOf,
-		Put:         record,
-		Remove:      forget,
+		Put: func(c change) {
+			known[c.name] = c.version
+			changed(c.name)
+		},
+		Remove: func(c change) {
+			delete(known, c.name)
+			changed(c.name)
+		},
 		Replace: func(all []change) {
+			listed := map[string]string{}
 			for _, c := range all {
-				if first {
-					known[c.name] = c.version
-				}
-				record(c)
+				listed[c.name] = c.version
 			}
-			first = false
+			for name := range sets.KeySet(known).Union(sets.KeySet(listed)) {
+				if known != nil && known[name] != listed[name] {
+					changed(name)
+				}
+			}
+			known = listed
 			l.watchingCRDs.Store(true)
 		},
 		Broken: func(error) { l.watchingCRDs.Store(false) },

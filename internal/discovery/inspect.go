@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/dynamic"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
@@ -18,11 +17,9 @@ import (
 type Inspector struct{ layer *Layer }
 
 // NewInspector makes an Inspector.
-func NewInspector(
-	kinds *discovery.DiscoveryClient, objects dynamic.Interface, permissions *kube.Permissions,
-) *Inspector {
+func NewInspector(kinds *discovery.DiscoveryClient, permissions *kube.Permissions) *Inspector {
 	return &Inspector{&Layer{
-		Options: Options{Discovery: kinds, Dynamic: objects, Permissions: permissions},
+		Options: Options{Discovery: kinds, Permissions: permissions},
 		catalog: catalog{client: kinds},
 	}}
 }
@@ -34,9 +31,8 @@ type Inspection struct {
 	Forbidden bool
 	// Selector is what an autoscaler finds in /scale.
 	Selector string
-	// Read and Write are the permissions needed to mirror the reference and to write its status back. They are zero
-	// where there is nothing to grant.
-	Read, Write kube.Permission
+	// Access is zero if the kind is not known.
+	Access
 }
 
 // Inspect reads a reference from the API server now.
@@ -45,14 +41,7 @@ func (i *Inspector) Inspect(ctx context.Context, namespace string, ref settings.
 	if err != nil {
 		return Inspection{Reading: group.Reading{Err: err}}
 	}
-	found.Read = k.permission("get", "scale", namespace, ref.Name)
-	switch {
-	case builtIn(k.resource):
-	case k.hasStatus:
-		found.Write = k.permission("patch", "status", namespace, ref.Name)
-	default:
-		found.Write = k.permission("patch", "", namespace, ref.Name)
-	}
+	found.Access = k.access(namespace, ref.Name)
 	scale, err := i.layer.readScale(ctx, k, namespace, ref.Name)
 	found.Forbidden = errors.Is(err, reason.ErrForbidden)
 	if !found.Forbidden {

@@ -5,7 +5,7 @@ package discovery
 
 import (
 	"context"
-	"log/slog"
+	"fmt"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -26,7 +26,6 @@ type Options struct {
 	Dynamic     dynamic.Interface
 	Metadata    metadata.Interface
 	Permissions *kube.Permissions
-	Log         *slog.Logger
 	// Interval is how often a reference is polled when it cannot be watched.
 	Interval time.Duration
 	// AllNamespaces watches each kind once for the whole cluster.
@@ -156,18 +155,11 @@ func (l *Layer) publish(r *reference, reading group.Reading) {
 		l.lastChanged, l.lastChangedAt = r, time.Now()
 	}
 	l.mu.Unlock()
-	if before.Known == reading.Known && before.Replicas == reading.Replicas &&
-		errorText(before.Err) == errorText(reading.Err) && errorText(before.WriteBackErr) == errorText(reading.WriteBackErr) {
+	// Errors are compared by their text, since each read makes new ones.
+	if fmt.Sprint(before) == fmt.Sprint(reading) {
 		return
 	}
 	for key := range groups {
 		l.Changed(key)
 	}
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
 }

@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -53,9 +54,7 @@ func (wk *worker) lookUpPath(ctx context.Context) error {
 	}
 	s := &wk.status
 	s.guessed = path == ""
-	if s.guessed {
-		path = defaultStatusPath
-	}
+	path = cmp.Or(path, defaultStatusPath)
 	if path != s.path {
 		s.path, s.verified, s.wrong = path, false, false
 	}
@@ -72,7 +71,7 @@ type scalePaths struct {
 // it.
 func (l *Layer) readPaths(ctx context.Context, resource schema.GroupVersionResource) (scalePaths, error) {
 	permission := crdPermission(resource)
-	if builtIn(resource) || l.Permissions.Missing(ctx, permission) {
+	if builtIn(resource.Group) || l.Permissions.Missing(ctx, permission) {
 		return scalePaths{}, nil
 	}
 	object, err := l.Dynamic.Resource(crds).Get(ctx, permission.Name, metav1.GetOptions{})

@@ -81,7 +81,7 @@ const never = 24 * time.Hour
 
 func (wk *worker) run(ctx context.Context) {
 	defer wk.unwatch()
-	for {
+	for ctx.Err() == nil {
 		wk.mu.Lock()
 		r := wk.r
 		due := r.stale || r.crdChanged || time.Since(wk.readAt) >= wk.pollInterval() ||
@@ -110,9 +110,6 @@ func (wk *worker) run(ctx context.Context) {
 		sleep := min(retry, wk.pollInterval()-time.Since(wk.readAt))
 		wk.mu.Unlock()
 		kube.Sleep(ctx, sleep, r.signal)
-		if ctx.Err() != nil {
-			return
-		}
 	}
 }
 
@@ -197,7 +194,7 @@ func (wk *worker) resolve(ctx context.Context) {
 
 func (wk *worker) unwatch() {
 	if wk.watch != nil {
-		wk.leave(wk.watch, wk.r)
+		wk.leave(wk.watch, wk.kind, wk.r)
 		wk.watch = nil
 	}
 }

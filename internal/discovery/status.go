@@ -45,7 +45,7 @@ type statusWriter struct {
 // writeBack makes /scale show the desired status. It returns how long to wait before calling it again.
 func (wk *worker) writeBack(ctx context.Context, desired desiredStatus) time.Duration {
 	s := &wk.status
-	if wk.scale == nil || !desired.wanted || builtIn(wk.kind.resource) ||
+	if wk.scale == nil || !desired.wanted || builtIn(wk.kind.resource.Group) ||
 		int(wk.scale.Status.Replicas) == desired.replicas {
 		s.err = nil
 		return never
@@ -82,11 +82,8 @@ func (wk *worker) writeBack(ctx context.Context, desired desiredStatus) time.Dur
 var errTransient = errors.New("it will be tried again")
 
 func (wk *worker) tryWrite(ctx context.Context, replicas int) (time.Duration, error) {
-	s, subresource := &wk.status, ""
-	if wk.kind.hasStatus {
-		subresource = "status"
-	}
-	permission := wk.kind.permission("patch", subresource, wk.r.namespace, wk.r.ref.Name)
+	s := &wk.status
+	permission := wk.kind.access(wk.r.namespace, wk.r.ref.Name).Write
 	forbidden := fmt.Errorf("that is forbidden to the operator; grant it %s", permission)
 	if wk.Permissions.Missing(ctx, permission) {
 		return time.Second, forbidden
@@ -102,7 +99,7 @@ func (wk *worker) tryWrite(ctx context.Context, replicas int) (time.Duration, er
 	case s.wrong:
 		return never, wk.wrongPath()
 	}
-	object, err := wk.patch(ctx, subresource, replicas)
+	object, err := wk.patch(ctx, permission, replicas)
 	switch {
 	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
 		version := wk.scale.ResourceVersion
@@ -159,16 +156,14 @@ func (wk *worker) wrongPath() error {
 
 func fields(path string) []string { return strings.Split(strings.TrimPrefix(path, "."), ".") }
 
-func (wk *worker) patch(ctx context.Context, subresource string, replicas int) (*unstructured.Unstructured, error) {
-	patch := &unstructured.Unstructured{Object: map[string]any{}}
-	patch.SetResourceVersion(wk.scale.ResourceVersion)
-	if err := unstructured.SetNestedField(patch.Object, int64(replicas), fields(wk.status.path)...); err != nil {
+// patch writes the count to the object or to its /status, whichever the permission names.
+func (wk *worker) patch(ctx context.Context, write kube.Permission, replicas int) (*unstructured.Unstructured, error) {
+	patch := map[string]any{"metadata": map[string]any{"resourceVersion": wk.scale.ResourceVersion}}
+	if err := unstructured.SetNestedField(patch, int64(replicas), fields(wk.status.path)...); err != nil {
 		return nil, err
 	}
-	body, err := json.Marshal(patch.Object)
-	if err != nil {
-		return nil, err
-	}
-	return wk.client(wk.kind, wk.r.namespace).
-		Patch(ctx, wk.r.ref.Name, types.MergePatchType, body, metav1.PatchOptions{}, strings.Fields(subresource)...)
+	body, _ := json.Marshal(patch) // it holds only maps, a string and a number
+	subresource := strings.Split(write.Resource, "/")[1:]
+	return wk.Dynamic.Resource(wk.kind.resource).Namespace(write.Namespace).
+		Patch(ctx, write.Name, types.MergePatchType, body, metav1.PatchOptions{}, subresource...)
 }

@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -59,7 +60,7 @@ func TestWhenNoStatusIsWritten(t *testing.T) {
 			}
 			require.Equal(t, never, wk.writeBack(t.Context(), tc.desired))
 			require.Equal(t, tc.says == "", wk.status.err == nil)
-			require.Contains(t, errorText(wk.status.err), tc.says)
+			require.Contains(t, fmt.Sprint(wk.status.err), tc.says)
 		})
 	}
 }

@@ -49,7 +49,7 @@ func (l *Layer) join(k kind, r *reference) *kindWatch {
 		ctx, stop := context.WithCancel(l.ctx)
 		w = &kindWatch{id: id, stop: stop, members: map[objectName]map[*reference]bool{}}
 		l.watches[id] = w
-		l.running.Go(func() { l.runWatch(ctx, k, w) })
+		l.running.Go(func() { l.runWatch(ctx, w) })
 	}
 	name := objectName{k.scope(r.namespace), r.ref.Name}
 	if w.members[name] == nil {
@@ -61,14 +61,13 @@ func (l *Layer) join(k kind, r *reference) *kindWatch {
 }
 
 // leave stops the kind's watch if the reference was the last to need it.
-func (l *Layer) leave(w *kindWatch, r *reference) {
+func (l *Layer) leave(w *kindWatch, k kind, r *reference) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, name := range []objectName{{r.namespace, r.ref.Name}, {"", r.ref.Name}} {
-		delete(w.members[name], r)
-		if len(w.members[name]) == 0 {
-			delete(w.members, name)
-		}
+	name := objectName{k.scope(r.namespace), r.ref.Name}
+	delete(w.members[name], r)
+	if len(w.members[name]) == 0 {
+		delete(w.members, name)
 	}
 	if len(w.members) == 0 {
 		w.stop()
@@ -76,7 +75,7 @@ func (l *Layer) leave(w *kindWatch, r *reference) {
 	}
 }
 
-func (l *Layer) runWatch(ctx context.Context, k kind, w *kindWatch) {
+func (l *Layer) runWatch(ctx context.Context, w *kindWatch) {
 	notify := func(name objectName, update func(*reference)) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -98,8 +97,10 @@ func (l *Layer) runWatch(ctx context.Context, k kind, w *kindWatch) {
 		}
 	}
 	kube.Watch[*metav1.PartialObjectMetadata, change]{
-		Source:      kube.From(l.Metadata.Resource(k.resource).Namespace(w.id.namespace), ""),
-		Permission:  k.permission("list watch", "", w.id.namespace, ""),
+		Source: kube.From(l.Metadata.Resource(w.id.resource).Namespace(w.id.namespace), ""),
+		Permission: kube.Permission{
+			Verbs: "list watch", Group: w.id.resource.Group, Resource: w.id.resource.Resource, Namespace: w.id.namespace,
+		},
 		Consequence: "references of this kind are polled every " + l.Interval.String(),
 		Trim:        changeOf,
 		Put: func(c change) {

@@ -34,6 +34,15 @@ func (permission Permission) String() string {
 	return text
 }
 
+// Attributes describes one verb of the permission for an access review.
+func (permission Permission) Attributes(verb string) *authorizationv1.ResourceAttributes {
+	resource, subresource, _ := strings.Cut(permission.Resource, "/")
+	return &authorizationv1.ResourceAttributes{
+		Verb: verb, Group: permission.Group, Resource: resource, Subresource: subresource,
+		Namespace: permission.Namespace, Name: permission.Name,
+	}
+}
+
 // Permissions remembers what the API server has forbidden, so that a missing permission
 // is reported once and the forbidden request is not sent again until an access
 // review shows that the permission was granted.
@@ -90,25 +99,17 @@ func (perms *Permissions) Missing(ctx context.Context, permission Permission) bo
 
 // Await returns once the permission is not missing, or the context has ended.
 func (perms *Permissions) Await(ctx context.Context, permission Permission) {
-	for perms.Missing(ctx, permission) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Second):
-		}
+	for ctx.Err() == nil && perms.Missing(ctx, permission) {
+		Sleep(ctx, time.Second, nil)
 	}
 }
 
 // Review asks the API server whether this process has the permission. It tells a
 // missing permission from the other causes of a 403, such as a quota or a policy.
 func (perms *Permissions) Review(ctx context.Context, permission Permission) (bool, error) {
-	resource, subresource, _ := strings.Cut(permission.Resource, "/")
 	for verb := range strings.FieldsSeq(permission.Verbs) {
 		review, err := perms.reviews.Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Verb: verb, Group: permission.Group, Resource: resource, Subresource: subresource,
-				Namespace: permission.Namespace, Name: permission.Name,
-			}},
+			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: permission.Attributes(verb)},
 		}, metav1.CreateOptions{})
 		if err != nil || !review.Status.Allowed {
 			return false, err

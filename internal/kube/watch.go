@@ -51,7 +51,7 @@ func From[L runtime.Object](client Client[L], selector string) Source {
 // callbacks run on one goroutine, in the order of the events.
 type Watch[O runtime.Object, T any] struct {
 	Source Source
-	// Permission is what the watch needs. Without tells the reader of the log what happens while it is missing.
+	// Permission is what the watch needs. Consequence tells the log what happens while it is missing.
 	Permission  Permission
 	Consequence string
 

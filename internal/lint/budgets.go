@@ -29,24 +29,30 @@ func (l *Linter) checkBudgets(n *namespace) {
 		origins[b.String()], unused[b.String()] = stored.Origin, true
 		index.PutBudget(cluster.StoredBudget{Name: b.Name, Selector: b.Selector, Budget: b})
 	}
-	type mistake struct{ budget, label string }
+	// A budget's mistake shows in each of its zones, and is reported once.
+	type mistake struct {
+		budget  string
+		code    reason.Code
+		overlap bool // another budget selects the same pods
+	}
 	reported := map[mistake]bool{}
 	for _, set := range n.sets.sorted() {
 		snap := index.Snapshot(group.KeyOf(set.object.Workload))
 		z := snap.Zone(set.Name)
-		for _, b := range snap.Covering(z.Pods[0]) {
+		covering := snap.Covering(z.Pods[0])
+		for _, b := range covering {
 			delete(unused, b.String())
 		}
-		verdict := budget.Evict(snap, z, z.Pods[0], time.Now())
-		refusal := verdict.Refusal
-		if refusal == nil || origins[refusal.Object].Name == "" || reported[mistake{refusal.Object, verdict.Label}] {
+		refusal := budget.Evict(snap, z, z.Pods[0], time.Now()).Refusal
+		if refusal == nil || origins[refusal.Object].Name == "" {
 			continue
 		}
-		reported[mistake{refusal.Object, verdict.Label}] = true
-		// A budget of 0 may be intended, and the other zones may be in other manifests.
-		certain := refusal.Code != reason.BudgetZero &&
-			(l.live != nil || len(n.sets) > 1 || verdict.Label != "min-sts-not-found")
-		l.report(errorIf(certain), CheckBudget, origins[refusal.Object], "%s", refusal.Message)
+		if found := (mistake{refusal.Object, refusal.Code, len(covering) > 1}); !reported[found] {
+			reported[found] = true
+			// A budget of 0 may be intended. A budget on a lone StatefulSet may have its other zones in other manifests.
+			certain := refusal.Code != reason.BudgetZero && (l.live != nil || len(n.sets) > 1 || found.overlap)
+			l.report(errorIf(certain), CheckBudget, origins[refusal.Object], "%s", refusal.Message)
+		}
 	}
 	for name := range unused {
 		l.report(Warning, CheckBudget, origins[name], "spec.selector.matchLabels selects the pods of no StatefulSet here; "+
@@ -60,7 +66,7 @@ func (l *Linter) checkBudgetFields(stored located[json.RawMessage]) {
 		Spec map[string]json.RawMessage `json:"spec"`
 	}
 	var selector map[string]json.RawMessage
-	// The errors are ignored here, because budget.Decode reports a value of the wrong type.
+	// The errors are ignored here, because zpdb.Decode reports a value of the wrong type.
 	_ = unmarshal(stored.object, &object)
 	_ = unmarshal(object.Spec["selector"], &selector)
 	check := func(path string, given map[string]json.RawMessage, schema reflect.Type) {

@@ -13,21 +13,26 @@ import (
 // checkGates finds rollout settings that are valid, but will not do what their author expects.
 func (l *Linter) checkGates(set located[statefulSet]) {
 	s, onePod := set.object, settings.Amount{Value: 1}
-	warn := func(key, cause string) { l.report(Warning, CheckGate, set.Origin, "annotation %s: %s", key, cause) }
-	if s.HealthQuery != "" && s.MinReady == 0 && s.AfterRestartURL == "" {
-		warn(settings.KeyHealthQuery, "spec.minReadySeconds is 0, "+
-			"so the query can pass before Prometheus has scraped a new pod; set that to two scrape intervals or more")
-	}
 	hasLargerBatch := slices.ContainsFunc(s.Batches, func(size settings.Amount) bool { return size != onePod })
-	if s.MaxUnavailable == onePod && s.ProblemWith(settings.KeyMaxUnavailable) == nil && hasLargerBatch {
-		warn(settings.KeyBatches, "every wave is one pod, because "+settings.KeyMaxUnavailable+" is 1; raise that")
-	}
-	if s.RolloutPartition == (settings.Amount{Value: 100, Percent: true}) {
-		warn(settings.KeyPartition, "100% keeps every pod on its revision; lower it, or pause the zone")
-	}
-	if s.Last != nil && selectsByTemplate(s.Last, s.raw.Spec.Template.Labels) {
-		warn(settings.KeyLast,
-			"it selects every pod as the template makes it; select a label that only some pods gain, such as role=leader")
+	for _, gate := range []struct {
+		key      string
+		mistaken bool
+		cause    string
+	}{
+		{settings.KeyHealthQuery, s.HealthQuery != "" && s.MinReady == 0 && s.AfterRestartURL == "",
+			"spec.minReadySeconds is 0, " +
+				"so the query can pass before Prometheus has scraped a new pod; set that to two scrape intervals or more"},
+		{settings.KeyBatches,
+			s.MaxUnavailable == onePod && s.ProblemWith(settings.KeyMaxUnavailable) == nil && hasLargerBatch,
+			"every wave is one pod, because " + settings.KeyMaxUnavailable + " is 1; raise that"},
+		{settings.KeyPartition, s.RolloutPartition == settings.Amount{Value: 100, Percent: true},
+			"100% keeps every pod on its revision; lower it, or pause the zone"},
+		{settings.KeyLast, s.Last != nil && selectsByTemplate(s.Last, s.raw.Spec.Template.Labels),
+			"it selects every pod as the template makes it; select a label that only some pods gain, such as role=leader"},
+	} {
+		if gate.mistaken {
+			l.report(Warning, CheckGate, set.Origin, "annotation %s: %s", gate.key, gate.cause)
+		}
 	}
 }
 

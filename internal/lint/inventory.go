@@ -9,19 +9,21 @@ import (
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	exactjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/workload/statefulset"
 	"echelon.dev/echelon/internal/zpdb"
 )
 
@@ -70,7 +72,7 @@ type namespace struct {
 	name        string
 	sets        named[statefulSet]
 	services    named[corev1.Service]
-	deployments named[appsv1.Deployment]
+	deployments named[appManifest]
 	templates   named[replicaTemplate]
 	budgets     named[json.RawMessage]
 	pdbs        named[policyv1.PodDisruptionBudget]
@@ -79,10 +81,20 @@ type namespace struct {
 	unlisted map[string]bool
 }
 
-// statefulSet holds both the full object and the operator's model of it.
+// appManifest holds the fields that lint reads from a StatefulSet or a Deployment.
+type appManifest struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Replicas *int32                 `json:"replicas"`
+		Selector *metav1.LabelSelector  `json:"selector"`
+		Template corev1.PodTemplateSpec `json:"template"`
+	} `json:"spec"`
+}
+
+// statefulSet holds both the manifest and the operator's model of it.
 type statefulSet struct {
 	*workload.Workload
-	raw *appsv1.StatefulSet
+	raw appManifest
 }
 
 type replicaTemplate struct {
@@ -129,8 +141,8 @@ type subresources struct {
 
 // The checks read the contents of these kinds. Of any other kind, they know only the names.
 var (
-	kindSet          = schema.GroupKind{Group: appsv1.GroupName, Kind: "StatefulSet"}
-	kindDeployment   = schema.GroupKind{Group: appsv1.GroupName, Kind: "Deployment"}
+	kindSet          = schema.GroupKind{Group: workload.StatefulSets.Group, Kind: "StatefulSet"}
+	kindDeployment   = schema.GroupKind{Group: workload.StatefulSets.Group, Kind: "Deployment"}
 	kindService      = schema.GroupKind{Kind: "Service"}
 	kindNamespace    = schema.GroupKind{Kind: "Namespace"}
 	kindTemplate     = schema.GroupKind{Group: zpdb.Resource.Group, Kind: "ReplicaTemplate"}
@@ -177,7 +189,9 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 	case kindSet:
 		l.addSet(n, object, origin)
 	case kindDeployment:
-		decodeAndPut(l, &n.deployments, origin.Name, object, origin)
+		if _, ok := l.decodeApp(object, origin); ok {
+			decodeAndPut(l, &n.deployments, origin.Name, object, origin)
+		}
 	case kindService:
 		decodeAndPut(l, &n.services, origin.Name, object, origin)
 	case kindTemplate:
@@ -193,7 +207,9 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 	case kindValidating, kindMutating:
 		decodeAndPut(l, &l.webhooks, origin.Object(), object, origin)
 	case kindNamespace:
-		l.addNamespace(object, origin)
+		// A duplicate gets no warning, since each application in a namespace may include the Namespace.
+		delete(l.namespaceObjects, origin.Name)
+		decodeAndPut(l, &l.namespaceObjects, origin.Name, object, origin)
 	default:
 		l.addRBAC(kind, object, origin)
 	}
@@ -203,23 +219,24 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 
 func (l *Linter) addSet(n *namespace, object *unstructured.Unstructured, origin Origin) {
 	l.quoteMetadata(object, origin, "spec", "template", "metadata")
-	if sts, ok := convert[appsv1.StatefulSet](l, object, origin); ok {
-		sts.Namespace = origin.Namespace
-		set := located[statefulSet]{origin, statefulSet{workload.FromStatefulSet(&sts), &sts}}
+	object.SetNamespace(origin.Namespace)
+	var raw appManifest
+	if typed, ok := l.decodeApp(object, origin); ok && l.decodeInto(&raw, object, origin) {
+		set := located[statefulSet]{origin, statefulSet{statefulset.Adapter{}.Trim(typed), raw}}
 		l.checkSetAlone(set)
 		put(l, &n.sets, origin.Name, set)
 	}
 }
 
-// addNamespace accepts a duplicate Namespace without a warning, since each application in it may include its own.
-func (l *Linter) addNamespace(object *unstructured.Unstructured, origin Origin) {
-	delete(l.namespaceObjects, origin.Name)
-	decodeAndPut(l, &l.namespaceObjects, origin.Name, object, origin)
+// decodeApp decodes a StatefulSet or a Deployment into its API type, which checks the types of all its fields.
+func (l *Linter) decodeApp(object *unstructured.Unstructured, origin Origin) (runtime.Object, bool) {
+	typed, _ := scheme.Scheme.New(object.GroupVersionKind().GroupKind().WithVersion("v1")) // It has both kinds.
+	return typed, l.decodeInto(typed, object, origin)
 }
 
 func decodeAndPut[T any](l *Linter, all *named[T], key string, object *unstructured.Unstructured, origin Origin) {
-	if typed, ok := convert[T](l, object, origin); ok {
-		put(l, all, key, located[T]{origin, typed})
+	if found := (located[T]{Origin: origin}); l.decodeInto(&found.object, object, origin) {
+		put(l, all, key, found)
 	}
 }
 
@@ -234,37 +251,33 @@ func put[T any](l *Linter, all *named[T], key string, object located[T]) {
 	(*all)[key] = object
 }
 
-func convert[T any](l *Linter, object *unstructured.Unstructured, origin Origin) (typed T, ok bool) {
+// decodeInto reports why an object cannot be decoded, and then returns false.
+func (l *Linter) decodeInto(typed any, object *unstructured.Unstructured, origin Origin) bool {
 	text, err := object.MarshalJSON()
 	if err == nil {
-		err = unmarshal(text, &typed)
+		err = unmarshal(text, typed)
 	}
 	switch mismatch, mistyped := errors.AsType[*json.UnmarshalTypeError](err); {
 	case mistyped:
 		l.report(Error, CheckInput, origin, "%s has to be %s, and not: %s",
-			mismatch.Field, describeType(mismatch.Type), display.Truncate(mismatch.Value))
+			mismatch.Field, cmp.Or(typeNames[mismatch.Type.Kind()], "a mapping"), display.Truncate(mismatch.Value))
 	case err != nil:
 		l.report(Error, CheckInput, origin, "cannot be decoded: %s", display.Truncate(err.Error()))
 	case origin.Name == "":
 		l.report(Error, CheckInput, origin, "metadata.name is missing")
-	default:
-		ok = true
 	}
-	return typed, ok
+	return err == nil && origin.Name != ""
 }
 
-func describeType(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.String:
-		return "text in quotes"
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Int, reflect.Int32, reflect.Int64:
-		return "a whole number without quotes"
-	case reflect.Slice:
-		return "a list"
-	}
-	return "a mapping"
+const wholeNumber = "a whole number without quotes"
+
+var typeNames = map[reflect.Kind]string{
+	reflect.String: "text in quotes",
+	reflect.Bool:   "true or false",
+	reflect.Int:    wholeNumber,
+	reflect.Int32:  wholeNumber,
+	reflect.Int64:  wholeNumber,
+	reflect.Slice:  "a list",
 }
 
 // quoteMetadata reports the labels and annotations whose values are not strings, and converts those values so that the

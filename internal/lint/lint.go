@@ -96,13 +96,14 @@ type Linter struct {
 
 	inventory
 	live      *Live      // nil for manifests
-	operators []operator // nil until they are looked for
+	operators []operator // those among the Deployments; empty if Account is set
 	findings  []Finding
 	objects   int
 }
 
 // Run checks the objects that were collected.
 func (l *Linter) Run(ctx context.Context) Result {
+	l.findOperators()
 	for _, name := range l.names() {
 		n := l.namespaces[name]
 		l.checkSets(ctx, n)
@@ -118,20 +119,16 @@ func (l *Linter) Run(ctx context.Context) Result {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Namespace, b.Namespace),
 			cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Severity, b.Severity))
 	})
-	result, seen := Result{Objects: l.objects, Findings: []Finding{}}, map[Finding]bool{}
+	findings, counts := []Finding{}, map[Severity]int{}
+	seen := map[Finding]bool{}
 	for _, finding := range l.findings {
-		if seen[finding] {
-			continue
-		}
-		seen[finding] = true
-		result.Findings = append(result.Findings, finding)
-		if finding.Severity == Error {
-			result.Errors++
-		} else {
-			result.Warnings++
+		if !seen[finding] {
+			seen[finding] = true
+			findings = append(findings, finding)
+			counts[finding.Severity]++
 		}
 	}
-	return result
+	return Result{Objects: l.objects, Errors: counts[Error], Warnings: counts[Warning], Findings: findings}
 }
 
 func (l *Linter) report(severity Severity, check Check, origin Origin, format string, args ...any) {

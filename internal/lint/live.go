@@ -3,7 +3,6 @@ package lint
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -103,15 +102,9 @@ func (live *Live) inspect(ctx context.Context, namespace string, ref settings.Re
 
 // allows asks the API server about one verb. Within a namespace it uses a LocalSubjectAccessReview, which the admin of
 // that namespace may create.
-func (live *Live) allows(ctx context.Context, account Account, permission kube.Permission) (bool, error) {
-	resource, subresource, _ := strings.Cut(permission.Resource, "/")
+func (live *Live) allows(ctx context.Context, account Account, verb string, permission kube.Permission) (bool, error) {
 	spec := authorizationv1.SubjectAccessReviewSpec{
-		User:   account.user(),
-		Groups: account.groups(),
-		ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Verb: permission.Verbs, Group: permission.Group, Resource: resource, Subresource: subresource,
-			Namespace: permission.Namespace, Name: permission.Name,
-		},
+		User: account.user(), Groups: account.groups(), ResourceAttributes: permission.Attributes(verb),
 	}
 	if permission.Namespace == "" {
 		review, err := live.Reviews.SubjectAccessReviews().Create(ctx,

@@ -14,22 +14,17 @@ import (
 // checkNodeLeases reports what the operator cannot notice if it may not read the nodes' Leases. This is only a warning,
 // because the operator runs without them.
 func (l *Linter) checkNodeLeases(ctx context.Context, n *namespace, o operator) {
-	permission := liveness.LeasePermission
-	missing, err := l.missingVerbs(ctx, o.account, permission)
-	if err != nil {
+	switch missing, err := l.lacking(ctx, o.account, liveness.LeasePermission); {
+	case err != nil:
 		l.report(Warning, CheckPermissions, o.Origin, "whether the account %s may read the nodes' Leases was not checked: %v",
 			o.account, err)
-		return
+	case missing.Verbs != "":
+		l.report(Warning, CheckPermissions, o.Origin,
+			"the account %s lacks %s (%s), so the operator notices a dead node only by "+
+				"repeating its pods' readiness probes; grant it, as the chart's rbac.readNodeLeases does",
+			o.account, missing, scopeOf(missing))
+		l.checkProbes(n, o.account)
 	}
-	if missing == "" {
-		return
-	}
-	permission.Verbs = missing
-	l.report(Warning, CheckPermissions, o.Origin,
-		"the account %s lacks %s (%s), so the operator notices a dead node only by "+
-			"repeating its pods' readiness probes; grant it, as the chart's rbac.readNodeLeases does",
-		o.account, permission, scopeOf(permission))
-	l.checkProbes(n, o.account)
 }
 
 // checkProbes reports each group that has no probe to make up for the Leases, at its first zone without one.

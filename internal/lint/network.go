@@ -76,10 +76,7 @@ func (l *Linter) checkService(n *namespace, set located[statefulSet]) {
 // isGoverningService reports whether a StatefulSet has the Service as its serviceName. Such a Service belongs to
 // another zone, so it is not suggested for this one.
 func (n *namespace) isGoverningService(service string) bool {
-	for _, set := range n.sets {
-		if set.object.Service == service {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(slices.Collect(maps.Values(n.sets)), func(set located[statefulSet]) bool {
+		return set.object.Service == service
+	})
 }

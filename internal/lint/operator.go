@@ -5,7 +5,6 @@ import (
 	"path"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -26,15 +25,15 @@ func OperatorImage(image string) (program, tag string) {
 
 // checkSpread finds an operator that has several replicas and would still go down with a single node.
 func (l *Linter) checkSpread(ctx context.Context) {
-	if l.live == nil || l.Account != (Account{}) {
+	if l.live == nil {
 		return
 	}
-	for _, o := range l.deployedOperators() {
+	for _, o := range l.operators {
 		deployment := l.namespaces[o.Namespace].deployments[o.Name].object
 		if replicas := deployment.Spec.Replicas; o.flags.DryRun || replicas == nil || *replicas < 2 {
 			continue
 		}
-		nodes, err := l.live.nodesOf(ctx, &deployment)
+		nodes, err := l.live.nodesOf(ctx, deployment)
 		if err != nil {
 			l.report(Warning, CheckOperator, o.Origin, "whether its replicas share a node was not checked: %v", err)
 			continue
@@ -50,22 +49,18 @@ func (l *Linter) checkSpread(ctx context.Context) {
 }
 
 // nodesOf counts a Deployment's pods by node. It skips pods that are unscheduled, finished or terminating.
-func (live *Live) nodesOf(ctx context.Context, deployment *appsv1.Deployment) (map[string]int, error) {
-	selector, err := metav1.LabelSelectorAsSelector(deployment.Spec.Selector)
-	if err != nil {
-		return nil, err
-	}
+func (live *Live) nodesOf(ctx context.Context, deployment appManifest) (map[string]int, error) {
 	pods, err := live.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(deployment.Namespace).
-		List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
+		List(ctx, metav1.ListOptions{
+			LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector),
+			FieldSelector: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed",
+		})
 	if err != nil {
 		return nil, err
 	}
 	nodes := map[string]int{}
 	for _, pod := range pods.Items {
-		node, _, _ := unstructured.NestedString(pod.Object, "spec", "nodeName")
-		phase, _, _ := unstructured.NestedString(pod.Object, "status", "phase")
-		ended := phase == string(corev1.PodSucceeded) || phase == string(corev1.PodFailed)
-		if node != "" && !ended && pod.GetDeletionTimestamp() == nil {
+		if node, _, _ := unstructured.NestedString(pod.Object, "spec", "nodeName"); pod.GetDeletionTimestamp() == nil {
 			nodes[node]++
 		}
 	}

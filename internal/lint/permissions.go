@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -41,6 +40,8 @@ type requirement struct {
 	kube.Permission
 	severity    Severity
 	consequence string
+	// applies is false if the flags or the settings make the permission unnecessary.
+	applies bool
 }
 
 func (l *Linter) checkPermissions(ctx context.Context, n *namespace) {
@@ -58,25 +59,23 @@ func (l *Linter) checkPermissions(ctx context.Context, n *namespace) {
 		if err := l.checkRequirements(ctx, n, o); err != nil {
 			l.report(Warning, CheckPermissions, o.Origin,
 				"the permissions of the account %s were not checked: %v", o.account, err)
-			continue
 		}
-		l.checkNodeLeases(ctx, n, o)
 	}
 }
 
 // checkRequirements reports the missing permissions. It stops at the first permission that it cannot check.
 func (l *Linter) checkRequirements(ctx context.Context, n *namespace, o operator) error {
 	for _, required := range l.requirements(ctx, n, o.flags) {
-		missing, err := l.missingVerbs(ctx, o.account, required.Permission)
+		missing, err := l.lacking(ctx, o.account, required.Permission)
 		if err != nil {
 			return err
 		}
-		if missing != "" {
-			required.Verbs = missing
+		if missing.Verbs != "" {
 			l.report(required.severity, CheckPermissions, o.Origin, "the account %s lacks %s (%s), so %s; grant it",
-				o.account, required.Permission, scopeOf(required.Permission), required.consequence)
+				o.account, missing, scopeOf(missing), required.consequence)
 		}
 	}
+	l.checkNodeLeases(ctx, n, o)
 	return nil
 }
 
@@ -87,86 +86,98 @@ func scopeOf(permission kube.Permission) string {
 	return "namespace " + permission.Namespace
 }
 
-func (l *Linter) missingVerbs(ctx context.Context, account Account, permission kube.Permission) (string, error) {
+// lacking returns the permission with only the verbs that the account does not have.
+func (l *Linter) lacking(ctx context.Context, account Account, permission kube.Permission) (kube.Permission, error) {
 	allows := l.granted
 	if l.live != nil {
 		allows = l.live.allows
 	}
 	var missing []string
 	for verb := range strings.FieldsSeq(permission.Verbs) {
-		permission.Verbs = verb
-		allowed, err := allows(ctx, account, permission)
+		allowed, err := allows(ctx, account, verb, permission)
 		if err != nil {
-			return "", err
+			return permission, err
 		}
 		if !allowed {
 			missing = append(missing, verb)
 		}
 	}
-	return strings.Join(missing, " "), nil
+	permission.Verbs = strings.Join(missing, " ")
+	return permission, nil
 }
 
-// requirements lists the permissions that the operator needs. It leaves out those that it works well without.
-func (l *Linter) requirements(ctx context.Context, n *namespace, flags *config.Config) (all []requirement) {
-	add := func(severity Severity, verbs, apiGroup, resource, namespace, name, consequence string) {
-		permission := kube.Permission{Verbs: verbs, Group: apiGroup, Resource: resource, Namespace: namespace, Name: name}
-		all = append(all, requirement{permission, severity, consequence})
-	}
-	scope := n.name
+// requirements lists the permissions that the operator needs. It leaves out those that it works well without, such as
+// create and patch on Events.
+func (l *Linter) requirements(ctx context.Context, n *namespace, flags *config.Config) []requirement {
+	watched := n.name
 	if slices.Contains(flags.Kubernetes.Namespaces, "") {
-		scope = ""
+		watched = ""
 	}
-	add(Error, "get list watch", appsv1.GroupName, "statefulsets", scope, "", "the operator does nothing")
-	add(Error, "get list watch", "", "pods", scope, "", "the operator does nothing")
-	add(errorIf(len(n.budgets) > 0), "list watch", zpdb.Resource.Group, zpdb.Resource.Resource, scope, "",
-		"restarts and evictions wait wherever that CRD is installed")
+	all := slices.Concat(requirementsToWatch(n, watched), l.requirementsToMirror(ctx, n, flags))
+	if !flags.DryRun {
+		all = slices.Concat(all, requirementsToWrite(n, flags), l.requirementsToInjectCA(flags))
+	}
+	return slices.DeleteFunc(all, func(r requirement) bool { return !r.applies })
+}
+
+// on makes a permission from a resource as kubectl writes it, such as statefulsets.apps.
+func on(verbs, resource, namespace, name string) kube.Permission {
+	parsed := schema.ParseGroupResource(resource)
+	return kube.Permission{Verbs: verbs, Group: parsed.Group, Resource: parsed.Resource, Namespace: namespace, Name: name}
+}
+
+func requirementsToWatch(n *namespace, watched string) []requirement {
+	return []requirement{
+		{on("get list watch", "statefulsets.apps", watched, ""), Error, "the operator does nothing", true},
+		{on("get list watch", "pods", watched, ""), Error, "the operator does nothing", true},
+		{on("list watch", zpdb.Resource.GroupResource().String(), watched, ""), errorIf(len(n.budgets) > 0),
+			"restarts and evictions wait wherever that CRD is installed", true},
+	}
+}
+
+func (l *Linter) requirementsToMirror(ctx context.Context, n *namespace, flags *config.Config) (all []requirement) {
 	for _, set := range n.sets.sorted() {
 		if ref := set.object.Mirror; !ref.IsZero() {
 			found := l.inspect(ctx, n, ref)
-			all = append(all, requirement{found.Read, Error, ref.String() + " cannot be mirrored"})
-			if set.object.WriteBack && !flags.DryRun {
-				all = append(all, requirement{found.Write, Warning, "the status of " + ref.String() + " is not written"})
-			}
-		}
-	}
-	if flags.DryRun {
-		return all
-	}
-	add(Error, "patch", appsv1.GroupName, "statefulsets", n.name, "", "nothing is scaled")
-	add(Error, "update", appsv1.GroupName, "statefulsets/status", n.name, "", "no rollout is marked complete")
-	add(Error, "delete", "", "pods", n.name, "", "nothing is rolled")
-	home := flags.Kubernetes.Home
-	if flags.LeaderElect {
-		add(Error, "get create update", "", "configmaps", n.name, "", "nothing is restarted, evicted or scaled down")
-		add(Error, "create", "coordination.k8s.io", "leases", home, "", "no replica can be elected")
-		add(Error, "get update", "coordination.k8s.io", "leases", home, "echelon", "no replica can be elected")
-	} else {
-		add(Warning, "get create update", "", "configmaps", n.name, "",
-			"a restart of the operator forgets its claims and pauses")
-	}
-	if tls := flags.TLS; tls.Enabled && tls.SelfSigned {
-		add(Error, "create", "", "secrets", home, "", "the webhooks get no certificate")
-		add(Error, "get update", "", "secrets", home, tls.SecretName, "the webhooks get no certificate")
-		if tls.InjectCA {
-			all = append(all, l.requirementsToInjectCA(home)...)
+			all = append(all,
+				requirement{found.Read, Error, ref.String() + " cannot be mirrored", true},
+				requirement{found.Write, Warning, "the status of " + ref.String() + " is not written",
+					set.object.WriteBack && !flags.DryRun})
 		}
 	}
 	return all
 }
 
-// requirementsToInjectCA requires patch on each webhook configuration by name, since a role may grant only that.
-func (l *Linter) requirementsToInjectCA(home string) (all []requirement) {
-	add := func(verbs string, kind schema.GroupKind, name string) {
-		permission := kube.Permission{Verbs: verbs, Group: kind.Group, Resource: resourceOf(kind).Resource, Name: name}
-		all = append(all, requirement{permission, Error, "the API server cannot trust the webhooks"})
+func requirementsToWrite(n *namespace, flags *config.Config) []requirement {
+	home, selfSigned := flags.Kubernetes.Home, flags.TLS.Enabled && flags.TLS.SelfSigned
+	return []requirement{
+		{on("patch", "statefulsets.apps", n.name, ""), Error, "nothing is scaled", true},
+		{on("update", "statefulsets/status.apps", n.name, ""), Error, "no rollout is marked complete", true},
+		{on("delete", "pods", n.name, ""), Error, "nothing is rolled", true},
+		{on("get create update", "configmaps", n.name, ""), Error,
+			"nothing is restarted, evicted or scaled down", flags.LeaderElect},
+		{on("get create update", "configmaps", n.name, ""), Warning,
+			"a restart of the operator forgets its claims and pauses", !flags.LeaderElect},
+		{on("create", "leases.coordination.k8s.io", home, ""), Error, "no replica can be elected", flags.LeaderElect},
+		{on("get update", "leases.coordination.k8s.io", home, "echelon"), Error,
+			"no replica can be elected", flags.LeaderElect},
+		{on("create", "secrets", home, ""), Error, "the webhooks get no certificate", selfSigned},
+		{on("get update", "secrets", home, flags.TLS.SecretName), Error, "the webhooks get no certificate", selfSigned},
 	}
+}
+
+// requirementsToInjectCA requires patch on each webhook configuration by name, since a role may grant only that.
+func (l *Linter) requirementsToInjectCA(flags *config.Config) (all []requirement) {
+	const consequence = "the API server cannot trust the webhooks"
+	injects := flags.TLS.Enabled && flags.TLS.SelfSigned && flags.TLS.InjectCA
 	for _, kind := range []schema.GroupKind{kindValidating, kindMutating} {
-		add("list watch", kind, "")
+		resource := resourceOf(kind).GroupResource().String()
+		all = append(all, requirement{on("list watch", resource, "", ""), Error, consequence, injects})
 		for _, configuration := range l.webhooks.sorted() {
 			labels := configuration.object.Labels
-			if configuration.Kind == kind.Kind && labels[certs.LabelInject] == "true" && labels[certs.LabelNamespace] == home {
-				add("patch", kind, configuration.Name)
-			}
+			labelled := labels[certs.LabelInject] == "true" && labels[certs.LabelNamespace] == flags.Kubernetes.Home
+			all = append(all, requirement{on("patch", resource, "", configuration.Name), Error, consequence,
+				injects && labelled && configuration.Kind == kind.Kind})
 		}
 	}
 	return all
@@ -178,26 +189,25 @@ func (l *Linter) operatorsOf(n *namespace) (serving []operator) {
 		origin := Origin{Namespace: l.Account.Namespace, Kind: "ServiceAccount", Name: l.Account.Name}
 		return []operator{{origin, l.Account, &config.Config{}}}
 	}
-	return slices.DeleteFunc(slices.Clone(l.deployedOperators()), func(o operator) bool {
+	return slices.DeleteFunc(slices.Clone(l.operators), func(o operator) bool {
 		return !slices.Contains(o.flags.Kubernetes.Namespaces, n.name) && o.flags.Kubernetes.Namespaces[0] != ""
 	})
 }
 
-// deployedOperators returns the operators among the Deployments that were read.
-func (l *Linter) deployedOperators() []operator {
-	if l.operators == nil {
-		l.operators = []operator{}
-		for _, name := range l.names() {
-			for _, deployment := range l.namespaces[name].deployments.sorted() {
-				l.findOperator(deployment)
-			}
+// findOperators looks for operators among the Deployments, unless the user has named the account.
+func (l *Linter) findOperators() {
+	if l.Account != (Account{}) {
+		return
+	}
+	for _, name := range l.names() {
+		for _, deployment := range l.namespaces[name].deployments.sorted() {
+			l.findOperator(deployment)
 		}
 	}
-	return l.operators
 }
 
 // findOperator records a Deployment as an operator if it has an operator's image.
-func (l *Linter) findOperator(deployment located[appsv1.Deployment]) {
+func (l *Linter) findOperator(deployment located[appManifest]) {
 	pod := deployment.object.Spec.Template.Spec
 	for _, container := range pod.Containers {
 		if program, _ := OperatorImage(container.Image); program == "" {

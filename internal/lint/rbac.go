@@ -10,6 +10,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/component-helpers/auth/rbac/validation"
 
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/kube"
@@ -31,7 +32,12 @@ func (l *Linter) addRBAC(kind schema.GroupKind, object *unstructured.Unstructure
 }
 
 // granted checks one verb against the RBAC objects in the manifests. It fails if they do not show enough to decide.
-func (l *Linter) granted(_ context.Context, account Account, permission kube.Permission) (bool, error) {
+func (l *Linter) granted(_ context.Context, account Account, verb string, permission kube.Permission) (bool, error) {
+	// An empty name is covered only by a rule without resourceNames.
+	needed := []rbacv1.PolicyRule{{
+		Verbs: []string{verb}, APIGroups: []string{permission.Group},
+		Resources: []string{permission.Resource}, ResourceNames: []string{permission.Name},
+	}}
 	var bound bool
 	var unseen error
 	for _, binding := range l.bindings.sorted() {
@@ -49,7 +55,7 @@ func (l *Linter) granted(_ context.Context, account Account, permission kube.Per
 			key = binding.Namespace + key
 		}
 		role, found := l.roles[key]
-		if slices.ContainsFunc(role.object.Rules, func(rule rbacv1.PolicyRule) bool { return covers(rule, permission) }) {
+		if covered, _ := validation.Covers(role.object.Rules, needed); covered {
 			return true, nil
 		}
 		if !found || role.object.AggregationRule != nil {
@@ -72,16 +78,4 @@ func (a Account) is(subject rbacv1.Subject, bindingNamespace string) bool {
 	}
 	return subject.Name == a.Name &&
 		(subject.Namespace == a.Namespace || (subject.Namespace == "" && bindingNamespace == a.Namespace))
-}
-
-func covers(rule rbacv1.PolicyRule, permission kube.Permission) bool {
-	_, subresource, nested := strings.Cut(permission.Resource, "/")
-	return listsOrAny(rule.Verbs, permission.Verbs) && listsOrAny(rule.APIGroups, permission.Group) &&
-		(listsOrAny(rule.Resources, permission.Resource) || (nested && slices.Contains(rule.Resources, "*/"+subresource))) &&
-		(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, permission.Name))
-}
-
-// listsOrAny reports whether a field of a rule has the value or the wildcard.
-func listsOrAny[T ~string](listed []T, value T) bool {
-	return slices.Contains(listed, value) || slices.Contains(listed, "*")
 }

@@ -3,13 +3,10 @@ package lint
 import (
 	"context"
 	"fmt"
-	"strings"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"echelon.dev/echelon/internal/discovery"
-	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/settings"
 )
 
@@ -18,35 +15,23 @@ func (l *Linter) inspect(ctx context.Context, n *namespace, ref settings.Ref) (f
 	if l.live != nil {
 		return l.live.inspect(ctx, n.name, ref)
 	}
-	_, found.Known = l.present[identity{n.name, ref.Canonical()}]
-	guessed, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: ref.Kind})
-	permission := kube.Permission{Group: ref.Group, Resource: guessed.Resource, Namespace: n.name, Name: ref.Name}
+	resource := resourceOf(schema.GroupKind{Group: ref.Group, Kind: ref.Kind}).GroupResource()
+	// A manifest without a namespace is stored under the default one, even if its kind is cluster-scoped.
+	scope, storedIn := n.name, n.name
 	crd, served, defined := l.definitionOf(ref)
 	if defined {
-		permission.Resource = crd.Spec.Names.Plural
-		if crd.Spec.Scope == "Cluster" {
-			permission.Namespace = ""
-			_, found.Known = l.present[identity{l.Namespace, ref.Canonical()}]
-		}
-		if served.Scale == nil {
-			found.Err = fmt.Errorf("the CRD of %s has no scale subresource; name a kind that has one, or add it to the CRD", ref)
-			return found
-		}
+		resource.Resource = crd.Spec.Names.Plural
 	}
-	found.Read = withAccess(permission, "get", "/scale")
-	switch {
-	case defined && served.Status == nil:
-		found.Write = withAccess(permission, "patch", "")
-	case strings.Contains(ref.Group, "."): // the status of a built-in kind is never written
-		found.Write = withAccess(permission, "patch", "/status")
+	if crd.Spec.Scope == "Cluster" {
+		scope, storedIn = "", l.Namespace
+	}
+	_, found.Known = l.present[identity{storedIn, ref.Canonical()}]
+	if defined && served.Scale == nil {
+		found.Err = fmt.Errorf("the CRD of %s has no scale subresource; name a kind that has one, or add it to the CRD", ref)
+	} else {
+		found.Access = discovery.AccessTo(resource, !defined || served.Status != nil, scope, ref.Name)
 	}
 	return found
-}
-
-func withAccess(permission kube.Permission, verbs, subresource string) kube.Permission {
-	permission.Verbs = verbs
-	permission.Resource += subresource
-	return permission
 }
 
 // definitionOf finds the CRD of a kind among the manifests, with the subresources of its stored version.

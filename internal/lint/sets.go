@@ -112,8 +112,8 @@ func (n *namespace) model() *cluster.Index {
 		w.Replicas, w.StatusReplicas, w.MinReady = 1, 1, 0
 		w.CurrentRevision, w.UpdateRevision = "", ""
 		index.PutWorkload(&w)
-		index.PutPod(&workload.Pod{Namespace: n.name, Name: w.PodName(w.Start),
-			UID: w.UID, Owner: w.UID, Ordinal: w.Start,
+		index.PutPod(&workload.Pod{Namespace: n.name, Name: w.PodName(w.At(0)),
+			UID: w.UID, Owner: w.UID, Ordinal: w.At(0),
 			Labels: workload.LabelsOf(s.object.raw.Spec.Template.Labels), Phase: corev1.PodRunning, Ready: true})
 	}
 	return index

@@ -8,12 +8,13 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // prepareRoute is the path at which the operator checks the writes that can remove a StatefulSet's pods.
@@ -65,11 +66,9 @@ func (l *Linter) checkWebhooks(ctx context.Context, n *namespace) {
 // routeEntriesFor returns the entries that select the namespace, or may do so.
 func (l *Linter) routeEntriesFor(ctx context.Context, n *namespace) (entries []routeEntry) {
 	for _, configuration := range l.webhooks.sorted() {
-		if configuration.Kind != kindMutating.Kind {
-			continue
-		}
 		for _, webhook := range configuration.object.Webhooks {
-			if pathOf(webhook.ClientConfig) == prepareRoute && l.maySelect(ctx, webhook.NamespaceSelector, n) {
+			if configuration.Kind == kindMutating.Kind && pathOf(webhook.ClientConfig) == prepareRoute &&
+				l.maySelect(ctx, webhook.NamespaceSelector, n) {
 				entries = append(entries, routeEntry{configuration.Origin, webhook})
 			}
 		}
@@ -90,14 +89,13 @@ func pathOf(client admissionv1.WebhookClientConfig) string {
 
 // entrySending finds an entry that sends the operation on the StatefulSet. It assumes that matchConditions are met.
 func entrySending(entries []routeEntry, operation admissionv1.OperationType, set statefulSet) (routeEntry, bool) {
+	sends := func(rule admissionv1.RuleWithOperations) bool {
+		return listsOrAny(rule.Operations, operation) && coversStatefulSets(rule.Rule)
+	}
 	for _, entry := range entries {
-		if !selectorOf(entry.object.ObjectSelector).Matches(labels.Set(set.raw.Labels)) {
-			continue
-		}
-		for _, rule := range entry.object.Rules {
-			if listsOrAny(rule.Operations, operation) && coversStatefulSets(rule.Rule) {
-				return entry, true
-			}
+		if selectorOf(entry.object.ObjectSelector).Matches(labels.Set(set.raw.Labels)) &&
+			slices.ContainsFunc(entry.object.Rules, sends) {
+			return entry, true
 		}
 	}
 	return routeEntry{}, false
@@ -105,11 +103,14 @@ func entrySending(entries []routeEntry, operation admissionv1.OperationType, set
 
 func coversStatefulSets(rule admissionv1.Rule) bool {
 	// For webhooks, a wildcard for subresources covers the resource itself too.
-	names := func(resource string) bool {
-		return slices.Contains([]string{"statefulsets", "statefulsets/*", "*", "*/*"}, resource)
-	}
-	return listsOrAny(rule.APIGroups, appsv1.GroupName) && listsOrAny(rule.APIVersions, "v1") &&
-		slices.ContainsFunc(rule.Resources, names) && ptr.Deref(rule.Scope, "") != admissionv1.ClusterScope
+	return listsOrAny(rule.APIGroups, workload.StatefulSets.Group) && listsOrAny(rule.APIVersions, "v1") &&
+		sets.New(rule.Resources...).HasAny("statefulsets", "statefulsets/*", "*", "*/*") &&
+		ptr.Deref(rule.Scope, "") != admissionv1.ClusterScope
+}
+
+// listsOrAny reports whether a field of a rule has the value or the wildcard.
+func listsOrAny[T ~string](listed []T, value T) bool {
+	return slices.Contains(listed, value) || slices.Contains(listed, "*")
 }
 
 // abbreviateNames lists only the first few names, to keep a message short in a namespace with many zones.

@@ -57,19 +57,12 @@ func withRateLimit(next http.RoundTripper, k config.Kubernetes, registerer prome
 	if k.QPS <= 0 {
 		return next
 	}
-	var mu sync.Mutex
-	limiters := map[[2]string]*rate.Limiter{}
+	var limiters sync.Map // by lane and API group
 	return telemetry.Transport(func(request *http.Request) (*http.Response, error) {
 		lane, _ := request.Context().Value(laneKey{}).(string)
 		apiGroup := telemetry.ParseAPIPath(request.URL.Path).Group
-		mu.Lock()
-		limiter := limiters[[2]string{lane, apiGroup}]
-		if limiter == nil {
-			limiter = rate.NewLimiter(rate.Limit(k.QPS), k.Burst)
-			limiters[[2]string{lane, apiGroup}] = limiter
-		}
-		mu.Unlock()
-		if !limiter.Allow() {
+		stored, _ := limiters.LoadOrStore([2]string{lane, apiGroup}, rate.NewLimiter(rate.Limit(k.QPS), k.Burst))
+		if limiter, _ := stored.(*rate.Limiter); !limiter.Allow() {
 			limited.WithLabelValues(apiGroup).Inc()
 			if err := limiter.Wait(request.Context()); err != nil {
 				return nil, fmt.Errorf("-kubernetes.client-qps: %w", err)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"k8s.io/client-go/discovery"
+	discoveryclient "k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
@@ -16,7 +16,7 @@ import (
 
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/controller"
-	scale "echelon.dev/echelon/internal/discovery"
+	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/health"
 	"echelon.dev/echelon/internal/kube"
@@ -35,8 +35,8 @@ type parts struct {
 
 	cluster    *cluster.Cluster
 	nodes      *liveness.Leases
-	references *scale.Layer
-	events     *status.EventWriter
+	references *discovery.Layer
+	events     *status.EventRecorder
 	controller *controller.Controller
 	webhooks   *webhook.Webhooks
 }
@@ -72,15 +72,15 @@ func (o *operator) assemble(ctx context.Context) error {
 	o.admission = kube.Dial(dialer, admissionclient.NewForConfigAndClient)
 	o.leases = kube.Dial(dialer, coordinationclient.NewForConfigAndClient)
 	reviews := kube.Dial(dialer, authorizationclient.NewForConfigAndClient)
-	kinds := kube.Dial(dialer, discovery.NewDiscoveryClientForConfigAndClient)
+	kinds := kube.Dial(dialer, discoveryclient.NewDiscoveryClientForConfigAndClient)
 	if dialer.Err != nil {
 		return dialer.Err
 	}
 	c.Permissions = kube.NewPermissions(reviews.SelfSubjectAccessReviews(), o.log)
 	o.cluster = c
-	o.events = status.NewEventWriter(ctx, c.Core, c.Permissions)
-	o.references = scale.New(ctx, scale.Options{
-		Discovery: kinds, Dynamic: c.Dynamic, Metadata: c.Metadata, Permissions: c.Permissions, Log: o.log,
+	o.events = status.NewEventRecorder(ctx, c.Core, c.Permissions)
+	o.references = discovery.New(ctx, discovery.Options{
+		Discovery: kinds, Dynamic: c.Dynamic, Metadata: c.Metadata, Permissions: c.Permissions,
 		Interval: o.PollInterval, AllNamespaces: o.Kubernetes.Namespaces[0] == "", Changed: queue.Add,
 	})
 

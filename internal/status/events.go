@@ -2,131 +2,145 @@ package status
 
 import (
 	"context"
+	"math"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/tools/record/util"
 
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/reason"
-	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 )
 
 const (
-	// maxQueued bounds the Events that wait in one namespace. The oldest are dropped first.
-	maxQueued = 500
 	// Events are delayed and rate-limited, so that they do not compete for the API server with the
 	// work that they describe.
 	eventDelay      = 100 * time.Millisecond
 	eventsPerSecond = 25
-	maxMessage      = 1024
-	maxAttempts     = 5
+	// eventRetryInterval separates client-go's 12 attempts to reach the API server.
+	eventRetryInterval = 3 * time.Second
+	maxMessage         = 1024
+	// flushMarker is the reason of an Event that only marks a position in the queue. It is never written.
+	flushMarker = "Flush"
 )
 
-// EventWriter creates Events in the background. While it may not create them in a namespace,
-// that namespace's Events wait, so that they appear once the permission is granted.
-type EventWriter struct {
-	ctx         context.Context //nolint:containedctx // bounds the goroutines that are started on demand
+// keepEveryMessage turns off two defaults of client-go that would hide most of a long rollout. The spam filter drops
+// an object's Events after the first 25, and aggregation overwrites the messages of a reason after the first 10.
+// An Event that repeats word for word still raises the count of the earlier one.
+var keepEveryMessage = record.CorrelatorOptions{
+	BurstSize: math.MaxInt32,
+	// Aggregation starts at a number of distinct keys, which a constant never reaches.
+	KeyFunc:      func(*corev1.Event) (string, string) { return "", "" },
+	LRUCacheSize: 1024,
+}
+
+// EventRecorder writes Events in the background, through client-go's recorder.
+type EventRecorder struct {
+	recorder record.EventRecorder
+	flushed  chan struct{}
+}
+
+// NewEventRecorder makes an EventRecorder that works until the context ends.
+func NewEventRecorder(ctx context.Context, api coreclient.EventsGetter, permissions *kube.Permissions) *EventRecorder {
+	sink := &eventSink{
+		ctx: ctx, api: api, permissions: permissions,
+		limiter: rate.NewLimiter(eventsPerSecond, 5), flushed: make(chan struct{}, 1),
+	}
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx),
+		record.WithCorrelatorOptions(keepEveryMessage), record.WithSleepDuration(eventRetryInterval))
+	broadcaster.StartRecordingToSink(sink)
+	return &EventRecorder{broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "echelon"}), sink.flushed}
+}
+
+// Emit queues an Event on a workload. It drops the Event if the queue is full.
+func (r *EventRecorder) Emit(w *workload.Workload, why *reason.Reason) {
+	eventType := corev1.EventTypeNormal
+	if why.Code.Warning() {
+		eventType = corev1.EventTypeWarning
+	}
+	message := strings.ToValidUTF8(why.Message[:min(len(why.Message), maxMessage)], "")
+	r.recorder.Event(w.Reference(), eventType, string(why.Code), message)
+}
+
+// Flush returns when the queued Events are written, or the context ends. Call it once, before the operator exits.
+func (r *EventRecorder) Flush(ctx context.Context) {
+	r.recorder.Event(&corev1.ObjectReference{}, corev1.EventTypeNormal, flushMarker, "")
+	select {
+	case <-ctx.Done():
+	case <-r.flushed:
+	}
+}
+
+// eventSink makes the recorder's requests. All namespaces share one queue, so it drops an Event that it may not
+// create, and does not wait for the permission.
+type eventSink struct {
+	record.EventSink // for Update, which the recorder never calls
+
+	ctx         context.Context //nolint:containedctx // the methods of record.EventSink take none
 	api         coreclient.EventsGetter
 	permissions *kube.Permissions
 	limiter     *rate.Limiter
-
-	mu     sync.Mutex
-	queues map[string][]*corev1.Event // by namespace; each has a goroutine
+	flushed     chan struct{}
 }
 
-// NewEventWriter makes an EventWriter that works until the context ends.
-func NewEventWriter(ctx context.Context, api coreclient.EventsGetter, permissions *kube.Permissions) *EventWriter {
-	return &EventWriter{ctx: ctx, api: api, permissions: permissions, limiter: rate.NewLimiter(eventsPerSecond, 5),
-		queues: map[string][]*corev1.Event{}}
-}
-
-// Emit queues an Event on a StatefulSet.
-func (w *EventWriter) Emit(wl *workload.Workload, why *reason.Reason) {
-	now, kind := metav1.Now(), corev1.EventTypeNormal
-	if why.Code.Warning() {
-		kind = corev1.EventTypeWarning
+// Create writes a new Event.
+func (s *eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
+	if event.Reason == flushMarker {
+		s.flushed <- struct{}{}
+		return event, nil
 	}
-	event := &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: wl.Namespace, Name: util.GenerateEventName(wl.Name, now.UnixNano())},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "apps/v1", Kind: "StatefulSet", Namespace: wl.Namespace,
-			Name: wl.Name, UID: wl.UID},
-		Type: kind, Reason: string(why.Code),
-		Message: strings.ToValidUTF8(why.Message[:min(len(why.Message), maxMessage)], ""),
-		Source:  corev1.EventSource{Component: "echelon"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	permission := kube.Permission{Verbs: "create", Resource: "events", Namespace: event.Namespace}
+	if !s.admit(event, permission) {
+		return event, nil
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	queue, draining := w.queues[wl.Namespace]
-	w.queues[wl.Namespace] = append(queue[max(0, len(queue)-maxQueued+1):], event)
-	if !draining {
-		go w.drain(wl.Namespace)
+	_, err := s.api.Events(event.Namespace).Create(s.ctx, event, metav1.CreateOptions{})
+	// NotFound means that the namespace is gone.
+	if s.denied(err, permission, "reasons appear in the log only") || apierrors.IsNotFound(err) {
+		return event, nil
 	}
+	return event, err
 }
 
-func (w *EventWriter) next(namespace string) *corev1.Event {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	queue := w.queues[namespace]
-	if len(queue) == 0 {
-		delete(w.queues, namespace)
-		return nil
-	}
-	w.queues[namespace] = queue[1:]
-	return queue[0]
-}
-
-func permissionToEmit(namespace string) kube.Permission {
-	return kube.Permission{Verbs: "create", Resource: "events", Namespace: namespace}
-}
-
-func (w *EventWriter) drain(namespace string) {
-	kube.Sleep(w.ctx, eventDelay, nil)
-	for event := w.next(namespace); event != nil; event = w.next(namespace) {
-		for attempt := 1; attempt <= maxAttempts; attempt++ {
-			w.permissions.Await(w.ctx, permissionToEmit(namespace))
-			if w.limiter.Wait(w.ctx) != nil {
-				return
-			}
-			_, err := w.api.Events(namespace).Create(w.ctx, event, metav1.CreateOptions{})
-			if err == nil || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) ||
-				apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-				break
-			}
-			if apierrors.IsForbidden(err) {
-				w.permissions.RecordDenied(permissionToEmit(namespace), "reasons appear in the log only")
-			} else {
-				kube.Sleep(w.ctx, timing.Backoff(attempt, time.Minute), nil)
-			}
+// Patch raises the count of an Event that has repeated. Without the permission to do so, it creates another Event.
+func (s *eventSink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, error) {
+	permission := kube.Permission{Verbs: "patch", Resource: "events", Namespace: event.Namespace}
+	if s.admit(event, permission) {
+		_, err := s.api.Events(event.Namespace).
+			Patch(s.ctx, event.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+		if !s.denied(err, permission, "each repeat of an Event is a separate Event") {
+			return event, err
 		}
 	}
+	fresh := event.DeepCopy()
+	fresh.Name = util.GenerateEventName(event.InvolvedObject.Name, event.LastTimestamp.UnixNano())
+	fresh.FirstTimestamp = event.LastTimestamp
+	fresh.Count = 1
+	return s.Create(fresh)
 }
 
-// Flush returns when no Event that may be written is waiting, or the context ends.
-func (w *EventWriter) Flush(ctx context.Context) {
-	w.mu.Lock()
-	var namespaces []string
-	for namespace := range w.queues {
-		namespaces = append(namespaces, namespace)
+// admit waits until an Event is due to be written. It returns false at once if the permission is known to be missing.
+func (s *eventSink) admit(event *corev1.Event, permission kube.Permission) bool {
+	if s.permissions.Missing(s.ctx, permission) {
+		return false
 	}
-	w.mu.Unlock()
-	for _, namespace := range namespaces {
-		for ctx.Err() == nil && w.draining(namespace) && !w.permissions.Missing(ctx, permissionToEmit(namespace)) {
-			kube.Sleep(ctx, 20*time.Millisecond, nil)
-		}
-	}
+	kube.Sleep(s.ctx, time.Until(event.LastTimestamp.Add(eventDelay)), nil)
+	return s.limiter.Wait(s.ctx) == nil
 }
 
-func (w *EventWriter) draining(namespace string) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	_, draining := w.queues[namespace]
-	return draining
+// denied reports whether a request failed for lack of the permission, and records that.
+func (s *eventSink) denied(err error, permission kube.Permission, consequence string) bool {
+	denied := apierrors.IsForbidden(err) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+	if denied {
+		s.permissions.RecordDenied(permission, consequence)
+	}
+	return denied
 }

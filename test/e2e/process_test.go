@@ -92,7 +92,15 @@ func TestMissingPermissionsAreReportedOnceAndUsedOnceGranted(t *testing.T) {
 	grant("budgets")
 	grant("events")
 	bed.Await(t, "the rollout runs on an in-memory ledger", zones.On("app:v2"))
-	zones[2].AwaitEvent(reason.RolloutComplete)
+	// Events are dropped until the operator has noticed the grant, so keep causing new ones.
+	replicas := 2
+	bed.Await(t, "Events appear with create alone", func() bool {
+		if zones.At(replicas)() {
+			replicas = 5 - replicas
+			ref.Scale(replicas)
+		}
+		return len(n.Events()) > 0
+	})
 
 	for _, permission := range []string{
 		"get, create, update on configmaps",

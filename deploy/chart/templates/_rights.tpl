@@ -59,7 +59,7 @@ subjects:
   verbs: [update]
 - apiGroups: [""]
   resources: [events]
-  verbs: [create]
+  verbs: [create, patch]
 {{- end }}
 - apiGroups: [rollout-operator.grafana.com]
   resources: [zoneawarepoddisruptionbudgets]

@@ -1,0 +1,166 @@
+package discovery
+
+import (
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/reason"
+)
+
+func known(replicas int) group.Reading { return group.Reading{Known: true, Replicas: replicas} }
+
+func TestAWatchedReferenceCostsOneRequestPerChangeAndNoneAtRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer()
+		layer := s.follow(t)
+		require.Equal(t, known(3), layer.Read("prod", fleetRef))
+
+		s.change(time.Hour, func() { clear(s.requests) })
+		require.Empty(t, s.requests)
+
+		s.change(time.Hour, func() {
+			s.spec = 5
+			s.notify(fleetsPath, "MODIFIED")
+		})
+		require.Equal(t, known(5), layer.Read("prod", fleetRef))
+		require.Equal(t, map[string]int{scalePath: 1}, s.requests)
+		require.Equal(t, 2, s.changes)
+	})
+}
+
+func TestARelistFindsAChangeThatTheWatchMissed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer()
+		layer := s.follow(t)
+		s.change(time.Second, func() {
+			s.spec = 5
+			s.expire(fleetsPath)
+		})
+		require.Equal(t, known(5), layer.Read("prod", fleetRef))
+	})
+}
+
+func TestAReferenceThatCannotBeWatchedIsPolledUntilItIsReleased(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer()
+		s.failures[fleetsPath] = http.StatusForbidden
+		layer := s.follow(t)
+		s.change(layer.Interval, func() { s.spec = 5 })
+		require.Equal(t, known(5), layer.Read("prod", fleetRef))
+
+		layer.Follow(groupKey, nil)
+		s.change(time.Hour, func() { clear(s.requests) })
+		require.Empty(t, s.requests)
+	})
+}
+
+func TestAReferenceFollowsACRDThatComesAndGoes(t *testing.T) {
+	for name, tell := range map[string]func(s *server, eventType string){
+		"through the watch": func(s *server, eventType string) { s.notify(crdsPath, eventType) },
+		"through a relist":  func(s *server, _ string) { s.expire(crdsPath) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newServer()
+				s.installed = false
+				layer := s.follow(t)
+				s.change(time.Hour, func() {})
+				require.ErrorContains(t, layer.Read("prod", fleetRef).Err, "install its CRD")
+
+				s.change(3*time.Second, func() {
+					s.installed = true
+					tell(s, "ADDED")
+				})
+				require.Equal(t, known(3), layer.Read("prod", fleetRef))
+
+				s.change(3*time.Second, func() {
+					s.installed = false
+					tell(s, "DELETED")
+				})
+				require.ErrorContains(t, layer.Read("prod", fleetRef).Err, "install its CRD")
+			})
+		})
+	}
+}
+
+func TestAForbiddenScaleIsNotRequestedAgainUntilItIsGranted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer()
+		s.failures[scalePath] = http.StatusForbidden
+		layer := s.follow(t)
+		s.change(time.Minute, func() {})
+		err := layer.Read("prod", fleetRef).Err
+		require.ErrorIs(t, err, reason.ErrForbidden)
+		require.ErrorContains(t, err, "grant it get on fleets/scale in API group example.com")
+		require.Equal(t, 1, s.requests[scalePath])
+		require.Equal(t, 1, s.changes, "the same error is announced once")
+
+		s.change(kube.RecheckInterval+time.Second, func() { clear(s.failures) })
+		require.Equal(t, known(3), layer.Read("prod", fleetRef))
+	})
+}
+
+func TestAScaleThatCannotBeReadHasNoCountAndSaysWhy(t *testing.T) {
+	const notAScale = "something other than a Scale"
+	for name, tc := range map[string]struct {
+		code       int
+		body, says string
+	}{
+		"absent":         {code: http.StatusNotFound, says: "does not exist; create the Fleet"},
+		"internal error": {code: http.StatusInternalServerError, says: "has no readable /scale"},
+		"unavailable":    {code: http.StatusServiceUnavailable, says: "cannot be read now"},
+		"another kind":   {body: `{"apiVersion": "example.com/v1", "kind": "Fleet"}`, says: notAScale},
+		"mistyped":       {body: scaleWith(`"spec": {"replicas": "3"}`), says: notAScale},
+		"negative":       {body: scaleWith(`"spec": {"replicas": -1}`), says: "asks for -1 replicas"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newServer()
+				s.failures[scalePath], s.scaleBody = tc.code, tc.body
+				reading := s.follow(t).Read("prod", fleetRef)
+				require.False(t, reading.Known)
+				require.ErrorContains(t, reading.Err, tc.says)
+			})
+		})
+	}
+}
+
+func TestAScaleIsReadWhateverItsSelector(t *testing.T) {
+	for _, selector := range []string{"", "name=db", "name!=db", "not a selector"} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newServer()
+			s.scaleBody = scaleWith(`"spec": {"replicas": 3}, "status": {"selector": "` + selector + `"}`)
+			layer := s.follow(t)
+			found := NewInspector(layer.Discovery, layer.Permissions).Inspect(t.Context(), "prod", fleetRef)
+			require.Equal(t, known(3), found.Reading, selector)
+			require.Equal(t, selector, found.Selector)
+		})
+	}
+}
+
+func TestTheStatusIsWrittenBackOnceAFailureHasPassed(t *testing.T) {
+	for code, says := range map[int]string{
+		http.StatusForbidden:          "grant it patch on fleets/status",
+		http.StatusServiceUnavailable: "it will be tried again",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newServer()
+			s.failures[statusPath] = code
+			layer := s.follow(t)
+			layer.WriteBack("prod", fleetRef, 2, true)
+			synctest.Wait()
+			require.ErrorContains(t, layer.Read("prod", fleetRef).WriteBackErr, says)
+
+			// The change makes a new resourceVersion, so the first write after it meets a conflict.
+			s.change(time.Minute, func() { clear(s.failures) })
+			require.Equal(t, 2, s.status)
+			require.Equal(t, known(3), layer.Read("prod", fleetRef))
+		})
+	}
+}
