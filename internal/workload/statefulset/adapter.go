@@ -38,9 +38,13 @@ func (Adapter) Trim(object runtime.Object) *workload.Workload {
 	return workload.FromStatefulSet(object.(*appsv1.StatefulSet)) //nolint:forcetypeassert // Source delivers only these
 }
 
-// Source lists and watches a namespace, or all of them for "".
+// Source lists and watches a namespace, or all of them for "". Its List honours the caller's label selector.
 func (a Adapter) Source(namespace string) kube.Source {
-	return kube.From(a.API.StatefulSets(namespace), "")
+	source := kube.From(a.API.StatefulSets(namespace), "")
+	source.List = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return a.API.StatefulSets(namespace).List(ctx, options)
+	}
+	return source
 }
 
 // Get reads one object, which Trim can convert.
