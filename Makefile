@@ -1,6 +1,6 @@
 export GOFLAGS := -trimpath
 
-# KUBERNETES=1.x.y runs test, demo, soak and bench on that release. scripts/tools.sh has the default.
+# KUBERNETES=1.x.y runs test, demo, soak and bench on that release. scripts/kubernetes-version has the default.
 export KUBERNETES
 
 .PHONY: build tools test demo soak bench lint fuzz clean

@@ -6,7 +6,8 @@ set -euo pipefail
 
 program=${1:?name a program}
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
-kubernetes=${KUBERNETES:-1.34.3} etcd=3.6.5 helm=4.2.0 lint=2.12.2 prometheus=3.5.0
+kubernetes=${KUBERNETES:-$(<"$(dirname "$0")/kubernetes-version")}
+etcd=3.6.5 helm=4.2.0 lint=2.12.2 prometheus=3.5.0
 os=$(go env GOHOSTOS) arch=$(go env GOHOSTARCH)
 conda_packages=() debian_packages=() advice="Put it at"
 

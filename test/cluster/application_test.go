@@ -19,6 +19,7 @@ import (
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/test/cluster/app/verdict"
+	"echelon.dev/echelon/test/testbed"
 )
 
 const applicationChart = "testdata/application"
@@ -87,9 +88,9 @@ func (a *application) setReference(replicas int) {
 // replicas returns spec.replicas of each zone.
 func (a *application) replicas(t require.TestingT) (counts []int) {
 	for _, zone := range zones {
-		set, err := kube.AppsV1().StatefulSets(a.name).Get(a.t.Context(), a.zone(zone), metav1.GetOptions{})
+		sts, err := kube.AppsV1().StatefulSets(a.name).Get(a.t.Context(), a.zone(zone), metav1.GetOptions{})
 		require.NoError(t, err)
-		counts = append(counts, int(*set.Spec.Replicas))
+		counts = append(counts, int(*sts.Spec.Replicas))
 	}
 	return counts
 }
@@ -132,7 +133,7 @@ func (a *application) awaitSize(size int) {
 		pods := a.pods(c, "rollout-group="+a.group)
 		require.Len(c, pods, size*len(zones))
 		for _, pod := range pods {
-			require.True(c, ready(&pod), "%s is Ready", pod.Name)
+			require.True(c, testbed.Serving(&pod), "%s is Ready", pod.Name)
 			require.Equal(c, strconv.Itoa(a.values.Version), pod.Annotations["version"], "the version of %s", pod.Name)
 		}
 	})

@@ -18,6 +18,8 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"echelon.dev/echelon/test/testbed"
 )
 
 const (
@@ -148,14 +150,8 @@ func (n *namespace) awaitReplicas() (pods []corev1.Pod) {
 	n.await("the operator has two replicas", func(c *assert.CollectT) {
 		pods = n.pods(c, operatorSelector)
 		require.Len(c, pods, 2)
-		require.True(c, ready(&pods[0]) && ready(&pods[1]))
+		require.True(c, testbed.Serving(&pods[0]) && testbed.Serving(&pods[1]))
 		n.electedReplica(c)
 	})
 	return pods
-}
-
-func ready(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }

@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
+
+	"echelon.dev/echelon/test/testbed"
 )
 
 // removal is the deletion or the eviction of a pod.
@@ -69,7 +71,7 @@ func (o *observer) record(pod *corev1.Pod, removed bool) {
 		o.removals = append(o.removals, removal{pod: pod.Name, zone: zone, uid: pod.UID, at: time.Now()})
 	}
 	for i, r := range o.removals {
-		if r.pod == pod.Name && r.uid != pod.UID && r.replaced.IsZero() && ready(pod) {
+		if r.pod == pod.Name && r.uid != pod.UID && r.replaced.IsZero() && testbed.Serving(pod) {
 			o.removals[i].replaced = time.Now()
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding"
 	"encoding/json"
 	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -13,13 +12,15 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/test/project"
 )
 
 // Pin requires the names to be exactly the lines of testdata/surface/<list>.txt.
 // With PIN=1 in the environment, it adds the new ones to that file. It never removes one.
 func Pin(t *testing.T, list string, names []string) {
 	t.Helper()
-	path := filepath.Join(projectRoot(t), "testdata", "surface", list+".txt")
+	path := project.Path("testdata", "surface", list+".txt")
 	text, err := os.ReadFile(path)
 	require.NoError(t, err)
 	pinned := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
@@ -37,19 +38,6 @@ func Pin(t *testing.T, list string, names []string) {
 
 func without(names, others []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(others, name) })
-}
-
-func projectRoot(t *testing.T) string {
-	t.Helper()
-	dir, err := os.Getwd()
-	require.NoError(t, err)
-	for {
-		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
-			return dir
-		}
-		require.NotEqual(t, dir, filepath.Dir(dir), "the test runs outside the project")
-		dir = filepath.Dir(dir)
-	}
 }
 
 // JSONFields lists the paths in the JSON of a type, each with the kind of its value.

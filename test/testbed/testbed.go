@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/test/project"
 )
 
 // T is the part of testing.TB that the demo can provide too.
@@ -57,15 +59,7 @@ func Hold(t T, period time.Duration, what string, holds func() bool) {
 }
 
 // Path returns the path of a file of the project.
-func Path(parts ...string) string {
-	dir, _ := os.Getwd()
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
-			break
-		}
-	}
-	return filepath.Join(append([]string{dir}, parts...)...)
-}
+func Path(parts ...string) string { return project.Path(parts...) }
 
 // Output runs a command and returns its standard output. A failure ends the test.
 func Output(t T, cmd *exec.Cmd) string {
