@@ -1,5 +1,5 @@
-// Package certs provides the webhooks' serving certificate, renews it, and
-// keeps its CA in the webhook configurations.
+// Package certs provides the webhooks' serving certificate, renews it, and keeps its CA in the webhook
+// configurations.
 package certs
 
 import (

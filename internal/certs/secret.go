@@ -116,6 +116,13 @@ const (
 	activate
 )
 
+// actionLogs holds what is logged after each action.
+var actionLogs = map[action]string{
+	reissue:  "issued a certificate",
+	stage:    "issued the next certificate",
+	activate: "switched to the next certificate",
+}
+
 // plan returns the change that the Secret needs next, and when it is due. trustedSince is the time since which every
 // webhook configuration has had the Secret's bundle, or zero. The DNS name is checked only at startup. Otherwise,
 // replicas with different flags would keep replacing each other's certificates.

@@ -193,12 +193,7 @@ func (s *SelfSigned) step(ctx context.Context, starting bool) (time.Time, error)
 		_, err = s.Secrets.Update(ctx, secret, metav1.UpdateOptions{})
 	}
 	if err == nil {
-		messages := []string{
-			reissue:  "issued a certificate",
-			stage:    "issued the next certificate",
-			activate: "switched to the next certificate",
-		}
-		s.Log.Info(messages[next], "secret", s.Name, "name", s.DNSName)
+		s.Log.Info(actionLogs[next], "secret", s.Name, "name", s.DNSName)
 	}
 	return time.Time{}, err
 }

@@ -71,7 +71,7 @@ func (c configuration) lacks(bundle []byte) bool {
 	return c.inject && slices.ContainsFunc(c.webhooks, func(h webhook) bool { return !bytes.Equal(h.bundle, bundle) })
 }
 
-// NewCAInjector makes a Hooks.
+// NewCAInjector makes a CAInjector that knows of no webhook configuration yet.
 func NewCAInjector(
 	api admissionclient.AdmissionregistrationV1Interface, permissions *kube.Permissions, log *slog.Logger,
 ) *CAInjector {
@@ -85,20 +85,20 @@ func NewCAInjector(
 }
 
 // Watch watches the webhook configurations that are labelled with the namespace, until the context ends.
-func (h *CAInjector) Watch(ctx context.Context, namespace string) {
+func (inj *CAInjector) Watch(ctx context.Context, namespace string) {
 	selector := LabelNamespace + "=" + namespace
 	var watches sync.WaitGroup
 	watches.Go(func() {
-		source := kube.From(h.api.ValidatingWebhookConfigurations(), selector)
-		watchKind(ctx, h, validating, source, func(c *admissionv1.ValidatingWebhookConfiguration) (webhooks []webhook) {
+		source := kube.From(inj.api.ValidatingWebhookConfigurations(), selector)
+		watchKind(ctx, inj, validating, source, func(c *admissionv1.ValidatingWebhookConfiguration) (webhooks []webhook) {
 			for _, w := range c.Webhooks {
 				webhooks = append(webhooks, webhook{w.Name, w.FailurePolicy, w.ClientConfig.CABundle})
 			}
 			return webhooks
 		})
 	})
-	source := kube.From(h.api.MutatingWebhookConfigurations(), selector)
-	watchKind(ctx, h, mutating, source, func(c *admissionv1.MutatingWebhookConfiguration) (webhooks []webhook) {
+	source := kube.From(inj.api.MutatingWebhookConfigurations(), selector)
+	watchKind(ctx, inj, mutating, source, func(c *admissionv1.MutatingWebhookConfiguration) (webhooks []webhook) {
 		for _, w := range c.Webhooks {
 			webhooks = append(webhooks, webhook{w.Name, w.FailurePolicy, w.ClientConfig.CABundle})
 		}
@@ -110,7 +110,7 @@ func (h *CAInjector) Watch(ctx context.Context, namespace string) {
 func watchKind[O interface {
 	runtime.Object
 	metav1.Object
-}](ctx context.Context, h *CAInjector, kind webhookKind, source kube.Source, webhooksOf func(O) []webhook) {
+}](ctx context.Context, inj *CAInjector, kind webhookKind, source kube.Source, webhooksOf func(O) []webhook) {
 	kube.Watch[O, configuration]{
 		Source:      source,
 		Permission:  kind.permission("list watch"),
@@ -119,59 +119,59 @@ func watchKind[O interface {
 			return configuration{kind, o.GetName(), o.GetResourceVersion(), o.GetLabels()[LabelInject] == "true", webhooksOf(o)}
 		},
 		Put: func(c configuration) {
-			h.edit(func() bool {
-				h.kinds[kind][c.name] = c
-				return c.lacks(h.bundle)
+			inj.edit(func() bool {
+				inj.kinds[kind][c.name] = c
+				return c.lacks(inj.bundle)
 			})
 		},
 		Remove: func(c configuration) {
-			h.edit(func() bool {
-				delete(h.kinds[kind], c.name)
-				return c.lacks(h.bundle)
+			inj.edit(func() bool {
+				delete(inj.kinds[kind], c.name)
+				return c.lacks(inj.bundle)
 			})
 		},
 		Replace: func(all []configuration) {
-			h.edit(func() bool {
-				h.kinds[kind] = map[string]configuration{}
+			inj.edit(func() bool {
+				inj.kinds[kind] = map[string]configuration{}
 				for _, c := range all {
-					h.kinds[kind][c.name] = c
+					inj.kinds[kind][c.name] = c
 				}
 				return true
 			})
 		},
-	}.Run(ctx, h.permissions)
+	}.Run(ctx, inj.permissions)
 }
 
-func (h *CAInjector) edit(change func() (signal bool)) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+func (inj *CAInjector) edit(change func() (signal bool)) {
+	inj.mu.Lock()
+	defer inj.mu.Unlock()
 	if change() {
 		select {
-		case h.needsInjection <- struct{}{}:
+		case inj.needsInjection <- struct{}{}:
 		default:
 		}
 	}
 }
 
-func (h *CAInjector) all() (all []configuration, complete bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, byName := range h.kinds {
+func (inj *CAInjector) all() (all []configuration, complete bool) {
+	inj.mu.Lock()
+	defer inj.mu.Unlock()
+	for _, byName := range inj.kinds {
 		all = slices.AppendSeq(all, maps.Values(byName))
 	}
-	return all, len(h.kinds) == 2
+	return all, len(inj.kinds) == 2
 }
 
 // inject writes the CA bundle into the configurations that ask for it, and reports whether all of them now have it.
-func (h *CAInjector) inject(ctx context.Context, bundle []byte) (everywhere bool, err error) {
-	h.edit(func() bool {
-		h.bundle = bundle
+func (inj *CAInjector) inject(ctx context.Context, bundle []byte) (everywhere bool, err error) {
+	inj.edit(func() bool {
+		inj.bundle = bundle
 		return false
 	})
-	all, complete := h.all()
+	all, complete := inj.all()
 	for _, c := range all {
 		if c.lacks(bundle) {
-			if failed := h.patch(ctx, c, bundle); failed != nil {
+			if failed := inj.patch(ctx, c, bundle); failed != nil {
 				err = errors.Join(err, fmt.Errorf("injecting the CA into %s/%s: %w", c.kind.resource, c.name, failed))
 			}
 		}
@@ -181,10 +181,10 @@ func (h *CAInjector) inject(ctx context.Context, bundle []byte) (everywhere bool
 
 // patch writes the CA bundle into one configuration. The resourceVersion is a precondition, because a JSON patch
 // addresses the webhooks by position.
-func (h *CAInjector) patch(ctx context.Context, c configuration, bundle []byte) error {
+func (inj *CAInjector) patch(ctx context.Context, c configuration, bundle []byte) error {
 	permission := c.kind.permission("patch")
 	permission.Name = c.name
-	if h.permissions.Missing(ctx, permission) {
+	if inj.permissions.Missing(ctx, permission) {
 		return fmt.Errorf("grant the operator %s", permission)
 	}
 	type operation struct {
@@ -200,14 +200,14 @@ func (h *CAInjector) patch(ctx context.Context, c configuration, bundle []byte) 
 	if err != nil {
 		return err
 	}
-	err = h.api.RESTClient().Patch(types.JSONPatchType).Resource(c.kind.resource).Name(c.name).Body(body).Do(ctx).Error()
+	err = inj.api.RESTClient().Patch(types.JSONPatchType).Resource(c.kind.resource).Name(c.name).Body(body).Do(ctx).Error()
 	switch {
 	case err == nil:
-		h.log.Info("injected the CA", "resource", c.kind.resource, "name", c.name)
+		inj.log.Info("injected the CA", "resource", c.kind.resource, "name", c.name)
 	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
 		return nil // The watch delivers that change, and signals if the bundle is still missing.
 	case apierrors.IsForbidden(err):
-		h.permissions.RecordDenied(permission, "the API server does not trust the webhooks")
+		inj.permissions.RecordDenied(permission, "the API server does not trust the webhooks")
 	}
 	return err
 }
@@ -215,25 +215,24 @@ func (h *CAInjector) patch(ctx context.Context, c configuration, bundle []byte) 
 var failurePolicy = prometheus.NewDesc("kube_validating_webhook_failure_policy",
 	"1 for the failure policy that a webhook has, and 0 for the other.", []string{"type", "webhook", "policy"}, nil)
 
+// ignoreGauge is the value of a webhook's series for the policy Ignore, by the policy that the webhook has.
+var ignoreGauge = map[admissionv1.FailurePolicyType]float64{admissionv1.Ignore: 1, admissionv1.Fail: 0}
+
 // Describe implements prometheus.Collector.
 func (*CAInjector) Describe(descriptions chan<- *prometheus.Desc) { descriptions <- failurePolicy }
 
 // Collect implements prometheus.Collector.
-func (h *CAInjector) Collect(metrics chan<- prometheus.Metric) {
+func (inj *CAInjector) Collect(metrics chan<- prometheus.Metric) {
 	type series struct{ kind, webhook string }
-	ignores := map[series]bool{}
-	all, _ := h.all()
+	ignores := map[series]float64{}
+	all, _ := inj.all()
 	for _, c := range all {
 		for _, w := range c.webhooks {
 			s := series{c.kind.label, w.name}
-			ignores[s] = ignores[s] || ptr.Deref(w.policy, admissionv1.Fail) == admissionv1.Ignore
+			ignores[s] = max(ignores[s], ignoreGauge[ptr.Deref(w.policy, admissionv1.Fail)])
 		}
 	}
-	for s, ignore := range ignores {
-		value := 0.0
-		if ignore {
-			value = 1
-		}
+	for s, value := range ignores {
 		metrics <- prometheus.MustNewConstMetric(failurePolicy, prometheus.GaugeValue, value, s.kind, s.webhook,
 			string(admissionv1.Ignore))
 		metrics <- prometheus.MustNewConstMetric(failurePolicy, prometheus.GaugeValue, 1-value, s.kind, s.webhook,

@@ -1,5 +1,5 @@
-// Package cli implements kubectl echelon. It reads the cluster and the ledgers itself
-// and runs the operator's planners on them, so it needs no running operator.
+// Package cli implements kubectl echelon. It reads the cluster and the ledgers itself and runs the operator's planners
+// on them, so it needs no running operator.
 package cli
 
 import (
@@ -82,6 +82,17 @@ func (a *app) command() *cobra.Command {
 		a.canEvict(), a.lint(), a.version())
 	a.completeFlags(root)
 	return root
+}
+
+// connected makes the RunE of a command that always needs a cluster.
+func (a *app) connected(run func(context.Context, *session, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		s, err := a.connect()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), s, joinKind(args))
+	}
 }
 
 func usage(cmd *cobra.Command, mistake string) error {

@@ -62,18 +62,19 @@ func TestLintNeedsNoCluster(t *testing.T) {
 		require.Equal(t, ExitYes, code, stdout)
 	}
 
-	const set = "apiVersion: apps/v1\nkind: StatefulSet\nspec: {serviceName: db, updateStrategy: {type: OnDelete}}\n" +
+	const manifest = "apiVersion: apps/v1\nkind: StatefulSet\n" +
+		"spec: {serviceName: db, updateStrategy: {type: OnDelete}}\n" +
 		"metadata:\n  name: \"db\\e[2J\"\n  labels: {rollout-group: db}\n"
 	const warning = `stdin:1: warning: StatefulSet/db\x1b[2J: spec.serviceName: ` +
 		"the Service db is not among these manifests, and without it the pods have no DNS names; " +
 		"add a headless Service of that name [service]\n0 errors and 1 warning in 1 object\n"
 	for args, want := range map[string]int{"lint -f -": ExitYes, "lint - --strict": ExitNo} {
-		code, stdout, stderr := run(t, set, strings.Fields(args)...)
+		code, stdout, stderr := run(t, manifest, strings.Fields(args)...)
 		require.Equal(t, want, code)
 		require.Equal(t, warning, stdout+stderr)
 	}
 
-	code, stdout, _ := run(t, set+"  annotations: {rollout-max-unavailable: x}",
+	code, stdout, _ := run(t, manifest+"  annotations: {rollout-max-unavailable: x}",
 		"lint", "-R", "-f", "-", "-o", "JSON", "-n", "prod")
 	require.Equal(t, ExitNo, code)
 	var result lint.Result

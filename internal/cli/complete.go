@@ -17,8 +17,8 @@ import (
 // completionTimeout keeps a cluster that does not answer from freezing a shell.
 const completionTimeout = 5 * time.Second
 
-// completion offers the names that start with what was typed. It offers none after an error,
-// since a shell has nowhere to show one.
+// completion offers the names that start with what was typed. It offers none after an error, since a shell has nowhere
+// to show one.
 func (a *app) completion(
 	names func(ctx context.Context, s *session, args []string, typed string) []string,
 ) cobra.CompletionFunc {

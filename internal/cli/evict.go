@@ -26,21 +26,17 @@ func (a *app) canEvict() *cobra.Command {
   kubectl echelon can-evict node/worker-7`,
 		Args:              argCount(1, math.MaxInt, "pods or nodes, such as: pod ingester-zone-a-0"),
 		ValidArgsFunction: a.completion(podsAndNodes),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			s, err := a.connect()
-			if err != nil {
-				return err
-			}
+		RunE: a.connected(func(ctx context.Context, s *session, names []string) error {
 			var pods []*corev1.Pod
-			for _, arg := range joinKind(args) {
+			for _, arg := range names {
 				// A drain covers all namespaces, so only an explicit -n limits the pods of a node.
-				found, err := s.podsToEvict(cmd.Context(), arg, *a.kubeconfig.Namespace)
+				found, err := s.podsToEvict(ctx, arg, *a.kubeconfig.Namespace)
 				if err != nil {
 					return err
 				}
 				pods = append(pods, found...)
 			}
-			evictions, err := s.checkEvictions(cmd.Context(), pods)
+			evictions, err := s.checkEvictions(ctx, pods)
 			if err != nil {
 				return err
 			}
@@ -48,7 +44,7 @@ func (a *app) canEvict() *cobra.Command {
 				return err
 			}
 			return negativeAnswer("")
-		},
+		}),
 	}
 	a.addOutput(cmd)
 	return cmd
@@ -74,8 +70,7 @@ func (s *session) podsToEvict(ctx context.Context, arg, drainNamespace string) (
 		return []*corev1.Pod{pod}, err
 	}
 	onNode := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()}
-	pods, err := list(ctx, s.core.Pods(drainNamespace).List, onNode,
-		func(pod *corev1.Pod) *corev1.Pod { return pod })
+	pods, err := list(ctx, s.core.Pods(drainNamespace).List, onNode, func(pod *corev1.Pod) *corev1.Pod { return pod })
 	if err == nil && len(pods) == 0 {
 		// Without this check, a mistyped name would look like an empty node.
 		_, err = s.core.Nodes().Get(ctx, name, metav1.GetOptions{})

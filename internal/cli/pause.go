@@ -27,11 +27,11 @@ func (a *app) resume() *cobra.Command {
 		if !z.Paused && z.ProblemWith(settings.KeyPaused) == nil {
 			return "is not paused", nil
 		}
-		sts, err := s.patch(ctx, z, annotation(z, settings.KeyPaused, nil))
+		stored, err := s.patch(ctx, z, annotation(z, settings.KeyPaused, nil))
 		if err != nil {
 			return "", err
 		}
-		if problem := sts.ProblemWith(settings.KeyPaused); problem != nil {
+		if problem := stored.ProblemWith(settings.KeyPaused); problem != nil {
 			return "", fmt.Errorf("StatefulSet %s is still held: its %s", z.Name, problem.Message)
 		}
 		return "resumed", nil

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
 
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
@@ -39,13 +41,13 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 	if err := state.readGroups(ctx, keys...); err != nil {
 		return status.Report{}, err
 	}
-	snapshots := state.snapshots(ctx, keys)
+	inputs := state.snapshots(ctx, keys)
 	if err := ctx.Err(); err != nil {
 		return status.Report{}, err // Otherwise the cancellation would show up as unreadable references.
 	}
 	now, events := time.Now(), map[string][]*corev1.Event{}
 	var groups []status.Group
-	for _, input := range snapshots {
+	for _, input := range inputs {
 		g := input.Assess(now)
 		for i, reason := range g.Reasons {
 			g.Reasons[i].Event = state.lastWarning(ctx, input.Snapshot, reason.Object, events)
@@ -57,36 +59,33 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 	return report, nil
 }
 
-// snapshots returns a snapshot of each group. It reads each reference once, however many zones mirror it.
+// snapshots returns each group with the counts of its references. It reads each reference once, however many zones
+// mirror it.
 func (state *clusterState) snapshots(ctx context.Context, keys []group.Key) []status.Input {
 	type reference struct {
 		namespace string
 		settings.Ref
 	}
-	snapshots := make([]status.Input, len(keys))
+	inputs := make([]status.Input, len(keys))
 	readers := map[reference]func() group.Reading{}
-	var all []func() group.Reading
 	for i, key := range keys {
-		snapshots[i] = status.Input{Snapshot: state.guard.Peek(key), Readings: map[string]group.Reading{}}
-		for _, z := range snapshots[i].Snapshot.Zones {
+		inputs[i] = status.Input{Snapshot: state.guard.Peek(key), Readings: map[string]group.Reading{}}
+		for _, z := range inputs[i].Snapshot.Zones {
 			if id := (reference{key.Namespace, z.Mirror.Canonical()}); !z.Mirror.IsZero() && readers[id] == nil {
 				readers[id] = sync.OnceValue(func() group.Reading { return state.readReference(ctx, z) })
-				all = append(all, readers[id])
 			}
 		}
 	}
-	_ = inParallel(ctx, all, func(_ context.Context, reader func() group.Reading) error {
-		reader()
-		return nil
-	})
-	for _, input := range snapshots {
+	all := slices.Collect(maps.Values(readers))
+	workqueue.ParallelizeUntil(ctx, parallelRequests, len(all), func(i int) { all[i]() })
+	for _, input := range inputs {
 		for _, z := range input.Snapshot.Zones {
 			if reader := readers[reference{z.Namespace, z.Mirror.Canonical()}]; reader != nil {
 				input.Readings[z.Name] = reader()
 			}
 		}
 	}
-	return snapshots
+	return inputs
 }
 
 func (state *clusterState) readReference(ctx context.Context, z *group.Zone) group.Reading {

@@ -26,22 +26,18 @@ func (a *app) status() *cobra.Command {
   kubectl echelon status -A -o json`,
 		Args:              oneGroupArg(0),
 		ValidArgsFunction: a.completion(groupsAndZones),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			s, err := a.connect()
-			if err != nil {
-				return err
-			}
-			report, err := s.report(cmd.Context(), joinKind(args))
+		RunE: a.connected(func(ctx context.Context, s *session, names []string) error {
+			report, err := s.report(ctx, names)
 			switch {
 			case err != nil:
 				return err
 			case watch:
-				return a.watch(cmd.Context(), s, joinKind(args), report)
+				return a.watch(ctx, s, names, report)
 			case len(report.Groups) == 0 && s.namespace != "":
 				a.printNote("Looked in namespace %s; -n names another, and -A takes all.", s.namespace)
 			}
 			return show(a, report, view.Status)
-		},
+		}),
 	}
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "Keep the view up to date until interrupted")
 	a.addAllNamespaces(cmd)
@@ -58,7 +54,7 @@ func oneGroupArg(least int) cobra.PositionalArgs {
 // watch keeps redrawing the report on a terminal. On any other output, it prints the report again when it changes.
 func (a *app) watch(ctx context.Context, s *session, names []string, report status.Report) error {
 	var shown status.Report
-	lastGood, poll := report, poller{}
+	var poll poller
 	for first := true; ctx.Err() == nil; first = false {
 		var err error
 		if screen := a.screen(); screen.height > 0 && a.format == "" {
@@ -74,11 +70,9 @@ func (a *app) watch(ctx context.Context, s *session, names []string, report stat
 			return err
 		}
 		poll.sleep(ctx)
-		report, err = s.report(ctx, names)
-		if err == nil {
-			lastGood = report
+		if next, err := s.report(ctx, names); err == nil {
+			report = next
 		} else {
-			report = lastGood
 			report.Warnings = []string{fmt.Sprintf("This view dates from %s. The last read failed: %v",
 				display.Time(report.Time), err)}
 		}

@@ -98,7 +98,7 @@ func (state *clusterState) find(arg string) ([]target, error) {
 		return nil, err
 	}
 	all := state.targets()
-	for _, t := range slices.Clone(all) {
+	for _, t := range all {
 		if t.kind == kindZone && t.name == workload.NameOf(name) {
 			all = append(all, target{kindPod, t.zones[0].PodName(workload.OrdinalOf(name)), t.key, t.zones})
 		}
@@ -117,6 +117,9 @@ func (state *clusterState) find(arg string) ([]target, error) {
 }
 
 func (state *clusterState) notFound(wanted kind, name string, all []target) error {
+	if wanted == kindNode {
+		return fmt.Errorf("node/%s: only can-evict takes a node", display.Truncate(name))
+	}
 	var names, groups []string
 	for _, t := range all {
 		if wanted == "" || wanted == t.kind {
@@ -136,14 +139,11 @@ func (state *clusterState) notFound(wanted kind, name string, all []target) erro
 		advice = "the groups are " + display.Truncate(strings.Join(groups, ", "))
 	}
 	what := map[kind]string{"": "group or zone", kindPod: "StatefulSet's pod"}[wanted]
-	if wanted == kindNode {
-		return fmt.Errorf("node/%s: only can-evict takes a node", display.Truncate(name))
-	}
 	return fmt.Errorf("there is no %s %q in %s; %s", cmp.Or(what, string(wanted)), display.Truncate(name), where, advice)
 }
 
-// resolve looks up every argument before anything is changed, so that a typo in the last one does
-// not leave the work half done.
+// resolve looks up every argument before anything is changed, so that a typo in the last one does not leave the work
+// half done.
 func (a *app) resolve(ctx context.Context, args []string) (*clusterState, []target, error) {
 	s, err := a.connect()
 	if err != nil {

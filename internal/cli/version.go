@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -62,9 +61,12 @@ func (a *app) version() *cobra.Command {
 		Args:              argCount(0, 0, "no arguments"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			versions := Versions{Operators: []OperatorVersion{},
-				Plugin: PluginVersion{Version: version.Number(), Go: runtime.Version(),
-					Platform: runtime.GOOS + "/" + runtime.GOARCH}}
+			versions := Versions{
+				Plugin: PluginVersion{
+					Version: version.Number(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
+				},
+				Operators: []OperatorVersion{},
+			}
 			if !clientOnly {
 				operators, err := a.findOperators(cmd.Context())
 				if err != nil {
@@ -108,30 +110,27 @@ func (s *session) operatorsIn(ctx context.Context, namespace string) (operators 
 	if err != nil {
 		return nil, fmt.Errorf("listing Deployments: %w", err)
 	}
-	for i := range deployments.Items {
-		if operator, found := operatorOf(&deployments.Items[i]); found {
-			operators = append(operators, operator)
+	for _, deployment := range deployments.Items {
+		for _, container := range deployment.Spec.Template.Spec.Containers {
+			program, tag := lint.OperatorImage(container.Image)
+			if program == "" {
+				continue
+			}
+			// Under rollout-operator's chart with Echelon's image, the label has the version of the wrong program.
+			if tag == "" && deployment.Labels["app.kubernetes.io/name"] == program {
+				tag = deployment.Labels["app.kubernetes.io/version"]
+			}
+			status := deployment.Status
+			operators = append(operators, OperatorVersion{
+				Namespace: deployment.Namespace, Name: deployment.Name,
+				Program: program, Version: tag, Image: container.Image,
+				Replicas: int(status.Replicas), Ready: int(status.ReadyReplicas),
+				Outdated: int(status.Replicas - status.UpdatedReplicas),
+			})
+			break
 		}
 	}
 	return operators, nil
-}
-
-func operatorOf(deployment *appsv1.Deployment) (OperatorVersion, bool) {
-	for _, container := range deployment.Spec.Template.Spec.Containers {
-		program, tag := lint.OperatorImage(container.Image)
-		if program == "" {
-			continue
-		}
-		// Under rollout-operator's chart with Echelon's image, the label has the version of the wrong program.
-		if tag == "" && deployment.Labels["app.kubernetes.io/name"] == program {
-			tag = deployment.Labels["app.kubernetes.io/version"]
-		}
-		status := deployment.Status
-		return OperatorVersion{Namespace: deployment.Namespace, Name: deployment.Name, Program: program, Version: tag,
-			Image: container.Image, Replicas: int(status.Replicas), Ready: int(status.ReadyReplicas),
-			Outdated: int(status.Replicas - status.UpdatedReplicas)}, true
-	}
-	return OperatorVersion{}, false
 }
 
 func writeVersions(w io.Writer, versions Versions, _ view.Style) error {

@@ -28,21 +28,17 @@ func (a *app) wait() *cobra.Command {
   kubectl echelon wait ingester --fail-blocked`,
 		Args:              oneGroupArg(1),
 		ValidArgsFunction: a.completion(groupsAndZones),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			s, err := a.connect()
-			if err != nil {
-				return err
-			}
+		RunE: a.connected(func(ctx context.Context, s *session, names []string) error {
 			failures := []status.State{status.Stalled}
 			if failBlocked {
 				failures = append(failures, status.Blocked)
 			}
-			report, err := a.await(cmd.Context(), s, joinKind(args), timeout, failures)
+			report, err := a.await(ctx, s, names, timeout, failures)
 			if _, negative := errors.AsType[negativeAnswer](err); err != nil && !negative {
 				return err
 			}
 			return errors.Join(show(a, report, view.Status), err)
-		},
+		}),
 	}
 	addTimeout(cmd, &timeout, 0)
 	cmd.Flags().BoolVar(&failBlocked, "fail-blocked", false,

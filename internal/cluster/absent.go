@@ -20,8 +20,8 @@ type formerWorkload struct {
 	final bool
 }
 
-// formerRetention is how long the cache keeps a formerSet. TrackAbsentZones extends that while a ledger lists the zone
-// as deleted.
+// formerRetention is how long the cache keeps a formerWorkload. TrackAbsentZones extends that while a ledger lists
+// the zone as deleted.
 const formerRetention = 10 * time.Minute
 
 func (idx *Index) remember(w *workload.Workload, final bool) {
@@ -33,7 +33,7 @@ func (idx *Index) remember(w *workload.Workload, final bool) {
 	idx.former[w.Name] = formerWorkload{w, now, final}
 }
 
-// addAbsent adds the zones that a ledger lists and that the view lacks.
+// addAbsent adds the zones that a ledger lists and that the snapshot lacks.
 func (idx *Index) addAbsent(snap *group.Snapshot, members []ledger.Member) {
 	for _, m := range members {
 		if !m.IsLocal() || snap.Zone(m.Name) != nil {
@@ -75,24 +75,18 @@ func addAbsentSharers(snap *group.Snapshot) {
 	for _, z := range snap.AllAbsent() {
 		ref := z.Mirror.Canonical()
 		if sharers := snap.Sharers[ref]; z.Absence == ledger.Deleted && z.Shares() && len(sharers) > 0 {
-			bySetName := func(a, b *workload.Workload) int { return cmp.Compare(a.Name, b.Name) }
-			snap.Sharers[ref] = slices.SortedFunc(slices.Values(append(sharers, z.Workload)), bySetName)
+			snap.Sharers[ref] = slices.SortedFunc(slices.Values(append(sharers, z.Workload)), byWorkloadName)
 		}
 	}
 }
 
 // Selected returns the groups that may count an orphaned pod: the group that its zone was in, and the groups under a
 // budget that selects the pod.
-func (c *Cache) Selected(pod *workload.Pod) (keys []group.Key) {
+func (c *Cache) Selected(pod *workload.Pod) []group.Key {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	idx, matched := c.read(pod.Namespace), map[string]bool{}
-	idx.match(pod.Labels, matched)
-	for name := range matched {
-		for _, w := range idx.selectWorkloads(idx.budgets[name].Selector) {
-			keys = append(keys, group.KeyOf(w))
-		}
-	}
+	idx := c.read(pod.Namespace)
+	keys := idx.appendBudgetPeers(nil, pod.Labels, group.Key{})
 	if former, known := idx.former[workload.NameOf(pod.Name)]; known {
 		keys = append(keys, group.KeyOf(former.Workload))
 	}
@@ -109,11 +103,8 @@ func (c *Cache) TrackAbsentZones(absent []*group.Zone) {
 			continue
 		}
 		c.edit(z.Namespace, func(idx *Index) []group.Key {
-			if former, known := idx.former[z.Name]; known {
-				idx.remember(former.Workload, former.final)
-			} else {
-				idx.remember(z.Workload, false)
-			}
+			former := idx.former[z.Name]
+			idx.remember(cmp.Or(former.Workload, z.Workload), former.final)
 			return nil
 		})
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/workload"
@@ -19,8 +18,7 @@ func (c *Cluster) Adoptable(ctx context.Context, namespace, name, selector strin
 	if err != nil {
 		return nil, fmt.Errorf("reading the StatefulSet: %w", err)
 	}
-	list, err := c.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(namespace).
-		List(ctx, metav1.ListOptions{LabelSelector: selector})
+	list, err := c.listPodMetadata(ctx, namespace, selector)
 	if err != nil {
 		return nil, fmt.Errorf("listing its pods: %w", err)
 	}

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -132,13 +133,10 @@ func (c *Cache) SetBudgetsErr(scope string, err error) {
 }
 
 func (c *Cache) budgetsErrFor(namespace string) error {
-	if err := c.budgetsErr[namespace]; err != nil {
-		return err
-	}
-	return c.budgetsErr[""]
+	return cmp.Or(c.budgetsErr[namespace], c.budgetsErr[""])
 }
 
-// Budgets returns a view that holds only the valid budgets of a namespace. It is for a pod that is in no group.
+// Budgets returns a snapshot that holds only the valid budgets of a namespace. It is for a pod that is in no group.
 func (c *Cache) Budgets(namespace string) *group.Snapshot {
 	c.mu.RLock()
 	defer c.mu.RUnlock()

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -35,10 +36,7 @@ func NewCache(changed func(group.Key)) *Cache {
 var emptyIndex = NewIndex()
 
 func (c *Cache) read(namespace string) *Index {
-	if idx := c.namespaces[namespace]; idx != nil {
-		return idx
-	}
-	return emptyIndex
+	return cmp.Or(c.namespaces[namespace], emptyIndex)
 }
 
 func (c *Cache) edit(namespace string, edit func(*Index) []group.Key) {
@@ -61,9 +59,9 @@ func (c *Cache) editLocked(namespace string, edit func(*Index) []group.Key) {
 	}
 }
 
-// replace splits a complete list by namespace, and calls set for each namespace of the scope. It then reports the
+// replace splits a complete list by namespace, and calls fill for each namespace of the scope. It then reports the
 // namespace's groups as changed, both those from before and those from after.
-func replace[T any](c *Cache, scope string, all []T, namespaceOf func(T) string, set func(*Index, []T)) {
+func replace[T any](c *Cache, scope string, all []T, namespaceOf func(T) string, fill func(*Index, []T)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	parts := map[string][]T{}
@@ -78,7 +76,7 @@ func replace[T any](c *Cache, scope string, all []T, namespaceOf func(T) string,
 	for namespace, part := range parts {
 		c.editLocked(namespace, func(idx *Index) []group.Key {
 			before := idx.Keys()
-			set(idx, part)
+			fill(idx, part)
 			return append(before, idx.Keys()...)
 		})
 	}

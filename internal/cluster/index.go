@@ -17,8 +17,8 @@ import (
 	"echelon.dev/echelon/internal/zpdb"
 )
 
-// Index holds one namespace's objects. It is indexed so that the cost of a group's view depends only on the size of
-// that group.
+// Index holds one namespace's objects. It is indexed so that the cost of a group's snapshot depends only on the size
+// of that group.
 type Index struct {
 	workloads map[string]*workload.Workload
 	owners    map[types.UID]*workload.Workload
@@ -27,8 +27,8 @@ type Index struct {
 	mirrors   buckets[settings.Ref]
 
 	pods map[string]*workload.Pod
-	// podsByWorkload holds the pods by the StatefulSet that their name points to, sorted by ordinal. A change replaces the
-	// slice, because views share it.
+	// podsByWorkload holds the pods by the StatefulSet that their name points to, sorted by ordinal. A change replaces
+	// the slice, because snapshots share it.
 	podsByWorkload map[string][]*workload.Pod
 
 	former map[string]formerWorkload
@@ -57,10 +57,18 @@ func (b buckets[K]) remove(key K, name string) {
 
 // NewIndex makes an empty Index.
 func NewIndex() *Index {
-	return &Index{workloads: map[string]*workload.Workload{}, owners: map[types.UID]*workload.Workload{},
-		groups: buckets[group.Key]{}, labels: buckets[workload.Label]{}, mirrors: buckets[settings.Ref]{},
-		pods: map[string]*workload.Pod{}, podsByWorkload: map[string][]*workload.Pod{}, former: map[string]formerWorkload{},
-		budgets: map[string]StoredBudget{}, selected: buckets[workload.Label]{}}
+	return &Index{
+		workloads:      map[string]*workload.Workload{},
+		owners:         map[types.UID]*workload.Workload{},
+		groups:         buckets[group.Key]{},
+		labels:         buckets[workload.Label]{},
+		mirrors:        buckets[settings.Ref]{},
+		pods:           map[string]*workload.Pod{},
+		podsByWorkload: map[string][]*workload.Pod{},
+		former:         map[string]formerWorkload{},
+		budgets:        map[string]StoredBudget{},
+		selected:       buckets[workload.Label]{},
+	}
 }
 
 // PutWorkload adds or replaces a StatefulSet.
@@ -247,14 +255,20 @@ func (idx *Index) affectedByWorkload(w *workload.Workload) []group.Key {
 	if w == nil {
 		return nil
 	}
-	keys, matched := []group.Key{group.KeyOf(w)}, map[string]bool{}
+	keys := []group.Key{group.KeyOf(w)}
 	if w.Shares() {
 		keys = append(keys, groupsSharingReference(idx, w)...)
 	}
-	idx.match(w.Labels, matched)
+	return idx.appendBudgetPeers(keys, w.Labels, group.KeyOf(w))
+}
+
+// appendBudgetPeers appends the groups, other than own, that are under a budget that selects these labels.
+func (idx *Index) appendBudgetPeers(keys []group.Key, labels workload.Labels, own group.Key) []group.Key {
+	matched := map[string]bool{}
+	idx.match(labels, matched)
 	for name := range matched {
 		for _, peer := range idx.selectWorkloads(idx.budgets[name].Selector) {
-			if group.KeyOf(peer) != group.KeyOf(w) {
+			if group.KeyOf(peer) != own {
 				keys = append(keys, group.KeyOf(peer))
 			}
 		}
@@ -269,6 +283,8 @@ func (idx *Index) mirroring(ref settings.Ref) (workloads []*workload.Workload) {
 	return workloads
 }
 
+func byWorkloadName(a, b *workload.Workload) int { return cmp.Compare(a.Name, b.Name) }
+
 func (idx *Index) sharersOf(zones []*group.Zone) (sharers map[settings.Ref][]*workload.Workload) {
 	for _, z := range zones {
 		if !z.Shares() {
@@ -278,7 +294,7 @@ func (idx *Index) sharersOf(zones []*group.Zone) (sharers map[settings.Ref][]*wo
 			sharers = map[settings.Ref][]*workload.Workload{}
 		}
 		workloads := slices.DeleteFunc(idx.mirroring(z.Mirror), func(w *workload.Workload) bool { return !w.Shares() })
-		slices.SortFunc(workloads, func(a, b *workload.Workload) int { return cmp.Compare(a.Name, b.Name) })
+		slices.SortFunc(workloads, byWorkloadName)
 		sharers[z.Mirror.Canonical()] = workloads
 	}
 	return sharers

@@ -21,10 +21,10 @@ var (
 
 func newCluster(zones ...gt.ZoneBuilder) *ct.Cluster { return ct.New(func(group.Key) {}, zones...) }
 
-func TestHowAListedZoneThatHasLeftAppearsInAView(t *testing.T) {
+func TestHowAListedZoneThatHasLeftAppearsInASnapshot(t *testing.T) {
 	for name, tc := range map[string]struct {
 		change         func(*ct.Cluster)
-		departure      ledger.Absence
+		absence        ledger.Absence
 		replicas, pods int
 	}{
 		"a deleted zone has its size and no pod": {
@@ -56,7 +56,7 @@ func TestHowAListedZoneThatHasLeftAppearsInAView(t *testing.T) {
 			require.Equal(t, []string{"a"}, gt.Names(snap.Zones))
 			require.Equal(t, []string{"b"}, gt.Names(snap.Absent))
 			z := snap.Absent[0]
-			require.Equal(t, tc.departure, z.Absence)
+			require.Equal(t, tc.absence, z.Absence)
 			require.Equal(t, tc.replicas, z.Replicas)
 			require.Len(t, z.Pods, tc.pods)
 			require.Equal(t, db, z.Key())
@@ -64,13 +64,13 @@ func TestHowAListedZoneThatHasLeftAppearsInAView(t *testing.T) {
 	}
 }
 
-func TestWhereAnAbsentMemberGoesInAView(t *testing.T) {
+func TestWhereAnAbsentMemberGoesInASnapshot(t *testing.T) {
 	outside := func(m *ledger.Member) { m.Outside = true }
 	for name, tc := range map[string]struct {
-		edit                         func(*ledger.Member)
-		departed, forgotten, foreign int
+		edit                       func(*ledger.Member)
+		absent, forgotten, foreign int
 	}{
-		"a zone of the group is departed":        {func(*ledger.Member) {}, 1, 0, 0},
+		"a zone of the group is absent":          {func(*ledger.Member) {}, 1, 0, 0},
 		"a forgotten zone does not count":        {func(m *ledger.Member) { m.Forgotten = true }, 0, 1, 0},
 		"another group's zone stays outside":     {outside, 0, 0, 1},
 		"another group's forgotten zone is gone": {func(m *ledger.Member) { m.Outside, m.Forgotten = true, true }, 0, 0, 0},
@@ -82,7 +82,7 @@ func TestWhereAnAbsentMemberGoesInAView(t *testing.T) {
 			c.AddBudget()
 			tc.edit(&member)
 			snap := c.Snapshot(db, member)
-			require.Equal(t, []int{tc.departed, tc.forgotten, tc.foreign},
+			require.Equal(t, []int{tc.absent, tc.forgotten, tc.foreign},
 				[]int{len(snap.Absent), len(snap.Forgotten), len(snap.Outside)})
 		})
 	}

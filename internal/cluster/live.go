@@ -24,14 +24,14 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
-// Live returns a group with its StatefulSets and pods as the API server has
-// them now, without its ledgers. Budgets come from the cache.
+// Live returns a group with its StatefulSets and pods as the API server has them now, without its ledgers.
+// Budgets come from the cache.
 func (c *Cluster) Live(ctx context.Context, key group.Key, members ...ledger.Member) (*group.Snapshot, error) {
 	assumed := c.Snapshot(key, members...)
 	// The queries depend on the group's zones, so the lists are repeated if the group has changed.
 	for range 4 {
-		setQueries, podQuery := workloadQueries(assumed), podQuery(assumed)
-		live, err := c.list(ctx, key, members, setQueries, podQuery)
+		queries, podSelector := workloadQueries(assumed), podQuery(assumed)
+		live, err := c.list(ctx, key, members, queries, podSelector)
 		if err != nil && ctx.Err() != nil {
 			// All the lists fail when the context ends. The message should not depend on which one noticed first.
 			return nil, fmt.Errorf("listing the StatefulSets and pods of %s: %w", key.Name, ctx.Err())
@@ -39,7 +39,7 @@ func (c *Cluster) Live(ctx context.Context, key group.Key, members ...ledger.Mem
 		if err != nil {
 			return nil, err
 		}
-		if queriesCover(setQueries, podQuery, live) {
+		if queriesCover(queries, podSelector, live) {
 			return live, nil
 		}
 		assumed = live
@@ -48,8 +48,8 @@ func (c *Cluster) Live(ctx context.Context, key group.Key, members ...ledger.Mem
 }
 
 // queriesCover reports whether the queries that were sent cover the group as it turned out to be.
-func queriesCover(sets []metav1.ListOptions, pods string, live *group.Snapshot) bool {
-	notSent := func(query metav1.ListOptions) bool { return !slices.Contains(sets, query) }
+func queriesCover(sent []metav1.ListOptions, pods string, live *group.Snapshot) bool {
+	notSent := func(query metav1.ListOptions) bool { return !slices.Contains(sent, query) }
 	return len(live.Listed()) == 0 || (podQuery(live) == pods && !slices.ContainsFunc(workloadQueries(live), notSent))
 }
 
@@ -102,12 +102,12 @@ func podQuery(snap *group.Snapshot) string {
 }
 
 func (c *Cluster) list(
-	ctx context.Context, key group.Key, members []ledger.Member, setQueries []metav1.ListOptions, podQuery string,
+	ctx context.Context, key group.Key, members []ledger.Member, queries []metav1.ListOptions, podSelector string,
 ) (*group.Snapshot, error) {
 	var pods []*workload.Pod
-	workloads := make([][]*workload.Workload, len(setQueries))
+	workloads := make([][]*workload.Workload, len(queries))
 	requests, ctx := errgroup.WithContext(ctx)
-	for i, query := range setQueries {
+	for i, query := range queries {
 		requests.Go(panics.Catching(func() error {
 			list, err := c.Workloads.Source(key.Namespace).List(ctx, query)
 			if err != nil {
@@ -119,9 +119,9 @@ func (c *Cluster) list(
 			})
 		}))
 	}
-	if podQuery != "" {
+	if podSelector != "" {
 		requests.Go(panics.Catching(func() (err error) {
-			if pods, err = c.confirmPods(ctx, key.Namespace, podQuery); err != nil {
+			if pods, err = c.confirmPods(ctx, key.Namespace, podSelector); err != nil {
 				return fmt.Errorf("listing the pods of %s: %w", key.Name, err)
 			}
 			return nil
@@ -143,7 +143,7 @@ func (c *Cluster) trimmed(object runtime.Object) *workload.Workload {
 	return c.Workloads.Trim(object)
 }
 
-// Compose builds a view from objects that were just read, and from the cached budgets.
+// Compose builds a snapshot from objects that were just read, and from the cached budgets.
 func (c *Cache) Compose(
 	key group.Key, workloads []*workload.Workload, pods []*workload.Pod, members ...ledger.Member,
 ) *group.Snapshot {
@@ -177,10 +177,17 @@ func (c *Cache) Compose(
 	return snap
 }
 
+var podResource = corev1.SchemeGroupVersion.WithResource("pods")
+
+func (c *Cluster) listPodMetadata(
+	ctx context.Context, namespace, selector string,
+) (*metav1.PartialObjectMetadataList, error) {
+	return c.Metadata.Resource(podResource).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+}
+
 // confirmPods lists metadata only, and fetches the pods that the cache does not have at that version.
 func (c *Cluster) confirmPods(ctx context.Context, namespace, selector string) ([]*workload.Pod, error) {
-	list, err := c.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(namespace).
-		List(ctx, metav1.ListOptions{LabelSelector: selector})
+	list, err := c.listPodMetadata(ctx, namespace, selector)
 	if err != nil {
 		return nil, err
 	}

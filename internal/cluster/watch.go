@@ -81,10 +81,13 @@ func (c *Cluster) watchWorkloads(ctx context.Context, scope string, synced func(
 	resource := c.Workloads.Resource()
 	kube.Watch[runtime.Object, *workload.Workload]{
 		Source: c.Workloads.Source(scope),
-		Permission: kube.Permission{Verbs: "list watch", Group: resource.Group, Resource: resource.Resource,
-			Namespace: scope},
+		Permission: kube.Permission{
+			Verbs: "list watch", Group: resource.Group, Resource: resource.Resource, Namespace: scope,
+		},
 		Consequence: withoutPermission,
-		Trim:        c.Workloads.Trim, Put: c.PutWorkload, Remove: c.RemoveWorkload,
+		Trim:        c.Workloads.Trim,
+		Put:         c.PutWorkload,
+		Remove:      c.RemoveWorkload,
 		Replace: func(all []*workload.Workload) {
 			c.ReplaceWorkloads(scope, all)
 			synced()

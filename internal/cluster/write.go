@@ -32,7 +32,11 @@ type Cluster struct {
 	Log         *slog.Logger
 }
 
-const parallelRequests = 16
+const (
+	parallelRequests = 16
+	// writeAttempts is how often a write that conflicts is sent.
+	writeAttempts = 5
+)
 
 // cacheResult puts the workload that a write returned into the cache, and passes the write's error on.
 func (c *Cluster) cacheResult(stored *workload.Workload, err error) error {
@@ -58,7 +62,7 @@ func (c *Cluster) patch(ctx context.Context, w *workload.Workload, patch workloa
 // SetReplicas writes spec.replicas on the version of the StatefulSet that the count was planned on. After a conflict,
 // it retries only if nothing but the status has changed.
 func (c *Cluster) SetReplicas(ctx context.Context, planned *workload.Workload, replicas int, dryRun bool) error {
-	const attempts, repeatWithin = 5, time.Second
+	const repeatWithin = time.Second
 	began := time.Now()
 	for w, attempt := planned, 1; ; attempt++ {
 		err := c.patch(ctx, w, workload.Patch{Spec: workload.PatchSpec{Replicas: &replicas}}, dryRun)
@@ -68,7 +72,7 @@ func (c *Cluster) SetReplicas(ctx context.Context, planned *workload.Workload, r
 		if w, err = c.GetWorkload(ctx, w.Namespace, w.Name); err != nil {
 			return err
 		}
-		if w == nil || !w.SameSpec(planned) || attempt == attempts {
+		if w == nil || !w.SameSpec(planned) || attempt == writeAttempts {
 			return workload.ErrChanged
 		}
 		if !dryRun && replicas < w.Replicas && time.Since(began) > repeatWithin {
@@ -96,11 +100,10 @@ func (c *Cluster) WriteMarker(ctx context.Context, w *workload.Workload, marker 
 func (c *Cluster) annotate(
 	ctx context.Context, w *workload.Workload, key, value string, needed func(*workload.Workload) bool,
 ) error {
-	const attempts = 5
 	for attempt := 1; needed(w); attempt++ {
 		metadata := workload.PatchMetadata{Annotations: map[string]*string{key: &value}}
 		err := c.patch(ctx, w, workload.Patch{Metadata: metadata}, false)
-		if !apierrors.IsConflict(err) || attempt == attempts {
+		if !apierrors.IsConflict(err) || attempt == writeAttempts {
 			return asErrChanged(err)
 		}
 		current, err := c.GetWorkload(ctx, w.Namespace, w.Name)
@@ -163,8 +166,7 @@ func (c *Cluster) WriteReadyTime(ctx context.Context, pod *workload.Pod, at time
 	if err != nil {
 		return err
 	}
-	patched, err := c.Core.Pods(pod.Namespace).
-		Patch(ctx, pod.Name, types.MergePatchType, body, ownWrite)
+	patched, err := c.Core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, ownWrite)
 	switch {
 	case err == nil:
 		c.RefreshPod(pod.Namespace, pod.Name, pod.UID, func(workload.Pod) *workload.Pod { return workload.PodOf(patched) })

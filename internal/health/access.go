@@ -3,6 +3,7 @@ package health
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -114,9 +115,7 @@ func (w withHeaders) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, redirectError(to.Scheme + "://" + to.Host)
 	}
 	request = request.Clone(request.Context())
-	for name, values := range w.header {
-		request.Header[name] = values
-	}
+	maps.Copy(request.Header, w.header)
 	return w.next.RoundTrip(request)
 }
 

@@ -72,7 +72,7 @@ func (t strictTransport) RoundTrip(request *http.Request) (*http.Response, error
 }
 
 // Check returns nil if the query has at least one sample and all are non-zero. Any other result of the query is a
-// group.ErrNotYet.
+// podcall.ErrNotYet.
 func (prom *Prometheus) Check(ctx context.Context, query string) error {
 	if prom.server == nil {
 		return errors.New("the operator has no Prometheus to ask; set its flag -prometheus.url")

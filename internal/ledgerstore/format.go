@@ -1,6 +1,5 @@
-// Package ledgerstore keeps each group's ledger in a ConfigMap. Every
-// change is a compare-and-swap, which is what keeps replicas from acting on
-// the same budget.
+// Package ledgerstore keeps each group's ledger in a ConfigMap. Every change is a compare-and-swap, which is what keeps
+// replicas from acting on the same budget.
 package ledgerstore
 
 import (
@@ -10,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -132,10 +132,8 @@ func (d *document) validate() error {
 			bounds = append(bounds, span.First, span.Last())
 		}
 		for _, ordinals := range [][]int{rec.Delayed.Ordinals, rec.Cancelling.Ordinals, rec.Shutdown.Ordinals, bounds} {
-			for i, ordinal := range ordinals {
-				if ordinal < 0 || (i > 0 && ordinal < ordinals[i-1]) {
-					return fmt.Errorf("the ordinals of %s do not ascend", zone)
-				}
+			if !slices.IsSorted(ordinals) || (len(ordinals) > 0 && ordinals[0] < 0) {
+				return fmt.Errorf("the ordinals of %s do not ascend", zone)
 			}
 		}
 	}

@@ -106,9 +106,9 @@ func TestEveryOwnerGetsAValidNameOfItsOwn(t *testing.T) {
 				text += gt.Pick(r, "a", "A", "-", "_", ".", "zpdb", "statefulset", strings.Repeat("x", 62))
 			}
 			for owner, id := range map[string]ID{
-				"group " + text:  OfGroup(group.Key{Name: text}),
-				"set " + text:    OfGroup(group.Key{Name: text, Ungrouped: true}),
-				"budget " + text: OfBudget("", text),
+				"group " + text:     OfGroup(group.Key{Name: text}),
+				"ungrouped " + text: OfGroup(group.Key{Name: text, Ungrouped: true}),
+				"budget " + text:    OfBudget("", text),
 			} {
 				require.Empty(t, validation.IsDNS1123Subdomain(id.Name), owner)
 				require.Contains(t, []string{"", owner}, owners[id], id.Name)

@@ -58,8 +58,7 @@ func (c Copy) created() time.Time {
 	return c.stored.CreationTimestamp.Time
 }
 
-// Store reads and writes ledgers, and remembers the last copy of each.
-// Callers make one request for a ledger at a time.
+// Store reads and writes ledgers, and remembers the last copy of each. Callers make one request for a ledger at a time.
 type Store struct {
 	// Restores makes Read write back what this process knows, if a ledger was deleted or replaced by an older copy.
 	Restores bool
@@ -109,8 +108,8 @@ func (s *Store) keep(c Copy) Copy {
 	return c
 }
 
-// Read gets a ledger from the API server. If the ledger exists but cannot be used, Read returns no
-// error, and sets the copy's Err.
+// Read gets a ledger from the API server. If the ledger exists but cannot be used, Read returns no error, and sets the
+// copy's Err.
 func (s *Store) Read(ctx context.Context, id ID) (Copy, error) {
 	last, _ := s.Peek(id)
 	last.ID = id

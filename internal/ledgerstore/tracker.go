@@ -19,9 +19,9 @@ import (
 	"echelon.dev/echelon/internal/settings"
 )
 
-// Tracker is rollout-operator's zone tracker: one ConfigMap per namespace with
-// each StatefulSet's last downscale. Echelon honours it and keeps it current,
-// so that a pause between zones survives a switch of operator in either direction.
+// Tracker is rollout-operator's zone tracker: one ConfigMap per namespace with each StatefulSet's last downscale.
+// Echelon honours it and keeps it current, so that a pause between zones survives a switch of operator in either
+// direction.
 type Tracker struct {
 	api         func(namespace string) ConfigMaps
 	permissions Permissions
@@ -65,8 +65,8 @@ func (t *Tracker) Read(ctx context.Context, namespace string) (map[string]group.
 		case err != nil:
 			return nil, fmt.Errorf("reading the zone tracker, ConfigMap %s: %w", t.name, err)
 		default:
-			for set, text := range object.Data {
-				entries[set] = t.parse(set, text)
+			for zone, text := range object.Data {
+				entries[zone] = t.parse(zone, text)
 			}
 		}
 	}
@@ -76,7 +76,7 @@ func (t *Tracker) Read(ctx context.Context, namespace string) (map[string]group.
 	return entries, nil
 }
 
-func (t *Tracker) parse(set, text string) (tracked group.Tracked) {
+func (t *Tracker) parse(zone, text string) (tracked group.Tracked) {
 	var entry trackerEntry
 	err := json.Unmarshal([]byte(text), &entry)
 	if err == nil && entry.LastDownscaled != "" {
@@ -85,14 +85,14 @@ func (t *Tracker) parse(set, text string) (tracked group.Tracked) {
 	if err != nil {
 		tracked.Err = fmt.Errorf(
 			`key %s of ConfigMap %s: %q is not of the form {"lastDownscaled":"2026-01-02T15:04:05Z"}; correct or remove the key`,
-			set, t.name, display.Truncate(text))
+			zone, t.name, display.Truncate(text))
 	}
 	return tracked
 }
 
-// Write stores a set's last downscale, unless a later one is stored. It leaves the other keys as they are.
-// If the permission is missing, it returns group.ErrForbidden.
-func (t *Tracker) Write(ctx context.Context, namespace, set string, at time.Time) error {
+// Write stores a zone's last downscale, unless a later one is stored. It leaves the other keys as they are.
+// If the permission is missing, it returns reason.ErrForbidden.
+func (t *Tracker) Write(ctx context.Context, namespace, zone string, at time.Time) error {
 	permission := t.permission("get update", namespace)
 	if t.permissions.Missing(ctx, permission) {
 		return reason.ErrForbidden
@@ -107,16 +107,16 @@ func (t *Tracker) Write(ctx context.Context, namespace, set string, at time.Time
 		object, err := api.Get(ctx, t.name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			_, err = api.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: t.name},
-				Data: map[string]string{set: string(entry)}}, metav1.CreateOptions{})
+				Data: map[string]string{zone: string(entry)}}, metav1.CreateOptions{})
 			return err
 		}
-		if err != nil || t.parse(set, object.Data[set]).At.After(at) {
+		if err != nil || t.parse(zone, object.Data[zone]).At.After(at) {
 			return err
 		}
 		if object.Data == nil {
 			object.Data = map[string]string{}
 		}
-		object.Data[set] = string(entry)
+		object.Data[zone] = string(entry)
 		_, err = api.Update(ctx, object, metav1.UpdateOptions{})
 		return err
 	})

@@ -46,7 +46,7 @@ func TestWritingToTheTracker(t *testing.T) {
 		exchanges []exchange
 		want      map[string]string
 	}{
-		"a new tracker lists only the set that shrank": {[]exchange{absent, {verb: "create"}}, map[string]string{"a": noon}},
+		"a new tracker lists only the zone that shrank": {[]exchange{absent, {verb: "create"}}, map[string]string{"a": noon}},
 		"a tracker without data gets the entry": {
 			[]exchange{{verb: "get"}, {verb: "update"}}, map[string]string{"a": noon},
 		},

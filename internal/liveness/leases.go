@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
@@ -41,10 +42,7 @@ type Lease struct {
 
 // LeaseOf reduces a Kubernetes Lease to the fields that are needed here.
 func LeaseOf(lease *coordinationv1.Lease) Lease {
-	if lease.Spec.RenewTime == nil {
-		return Lease{lease.Name, lease.CreationTimestamp.Time}
-	}
-	return Lease{lease.Name, lease.Spec.RenewTime.Time}
+	return Lease{lease.Name, ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime(lease.CreationTimestamp)).Time}
 }
 
 // Leases knows when each node was last heard from. It is safe for concurrent use.
@@ -161,7 +159,7 @@ func (l *Leases) sweep(now time.Time) (silent []string) {
 	return silent
 }
 
-// Observe adds the silent nodes to a view.
+// Observe adds the silent nodes to a snapshot.
 func (l *Leases) Observe(snap *group.Snapshot) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

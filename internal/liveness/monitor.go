@@ -10,7 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/workqueue"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/panics"
@@ -65,7 +66,7 @@ type peer struct {
 	pod  *workload.Pod
 }
 
-// Observe adds to a view what is known already. It makes no request.
+// Observe adds to a snapshot what is known already. It makes no request.
 func (m *Monitor) Observe(snap *group.Snapshot) {
 	m.Leases.Observe(snap)
 	m.mu.Lock()
@@ -77,20 +78,24 @@ func (m *Monitor) Observe(snap *group.Snapshot) {
 	}
 	m.resolveSuspects(f, snap)
 	for node, s := range f.suspects {
-		if snap.Liveness.Dead == nil {
-			snap.Liveness.Dead = map[string]group.DeadNode{}
-		}
-		if _, silent := snap.Liveness.Dead[node]; !silent {
-			evidence := "did not answer the readiness probe of pod " + s.pod.Name + " (" + s.failure + ")"
-			snap.Liveness.Dead[node] = group.DeadNode{
-				Code:     reason.PodUnreachable,
-				Evidence: evidence,
-				Since:    s.since.UTC().Truncate(time.Second),
-			}
-		}
+		addDeadNode(snap, node, group.DeadNode{
+			Code:     reason.PodUnreachable,
+			Evidence: "did not answer the readiness probe of pod " + s.pod.Name + " (" + s.failure + ")",
+			Since:    s.since.UTC().Truncate(time.Second),
+		})
 	}
 	for _, zone := range slices.Sorted(maps.Keys(f.blocked)) {
 		snap.Liveness.Blocked = append(snap.Liveness.Blocked, f.blocked[zone].reason)
+	}
+}
+
+// addDeadNode makes a node count as dead in a snapshot. A node that is dead already keeps its evidence.
+func addDeadNode(snap *group.Snapshot, node string, dead group.DeadNode) {
+	if snap.Liveness.Dead == nil {
+		snap.Liveness.Dead = map[string]group.DeadNode{}
+	}
+	if _, known := snap.Liveness.Dead[node]; !known {
+		snap.Liveness.Dead[node] = dead
 	}
 }
 
@@ -103,15 +108,7 @@ func (m *Monitor) Verify(ctx context.Context, snap *group.Snapshot) (bool, error
 	began := time.Now()
 	peers := m.peersToProbe(snap, began)
 	failures := make([]error, len(peers))
-	var probes errgroup.Group
-	probes.SetLimit(probesAtOnce)
-	for i, target := range peers {
-		probes.Go(func() error {
-			failures[i] = m.probe(ctx, target.pod)
-			return nil
-		})
-	}
-	_ = probes.Wait()
+	workqueue.ParallelizeUntil(ctx, probesAtOnce, len(peers), func(i int) { failures[i] = m.probe(ctx, peers[i].pod) })
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
@@ -132,15 +129,12 @@ func (m *Monitor) Verify(ctx context.Context, snap *group.Snapshot) (bool, error
 func (m *Monitor) peersToProbe(snap *group.Snapshot, now time.Time) (peers []peer) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	f, skip := m.findings(snap.Key), map[*workload.Pod]bool{}
+	f, skip := m.findings(snap.Key), sets.New(snap.TakingDown...)
 	maps.DeleteFunc(f.answered, func(_ string, at time.Time) bool { return now.Sub(at) >= AnswerLifetime })
-	for _, pod := range snap.TakingDown {
-		skip[pod] = true
-	}
 	covered := map[string]bool{}
 	for z, pod := range snap.EachPod {
 		_, dead := snap.Liveness.Dead[pod.Node]
-		if _, probed := pod.Probe(); !probed || dead || skip[pod] || !pod.Up() || !z.Wants(pod.Ordinal) {
+		if _, probed := pod.Probe(); !probed || dead || skip.Has(pod) || !pod.Up() || !z.Wants(pod.Ordinal) {
 			continue
 		}
 		if b := f.blocked[z.Name]; b != nil {

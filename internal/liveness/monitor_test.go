@@ -95,7 +95,7 @@ func (n *network) takeProbed() (pods []string) {
 	return pods
 }
 
-func (n *network) view() *group.Snapshot {
+func (n *network) snapshot() *group.Snapshot {
 	snap := n.given.Snapshot()
 	n.Observe(snap)
 	return snap
@@ -104,7 +104,7 @@ func (n *network) view() *group.Snapshot {
 // verify checks a decision that takes a-0 down.
 func (n *network) verify() bool {
 	n.t.Helper()
-	snap := n.view()
+	snap := n.snapshot()
 	budget.Claim(snap, ledger.Eviction, time.Now(), snap.Zone("a").Pod(0))
 	verified, err := n.Verify(n.t.Context(), snap)
 	require.NoError(n.t, err)
@@ -119,7 +119,7 @@ func (n *network) cutOff(lease func() (time.Time, error)) {
 		n.lease = lease
 	})
 	require.False(n.t, n.verify())
-	require.Equal(n.t, bIsUnreachable, deadNodes(n.view()))
+	require.Equal(n.t, bIsUnreachable, deadNodes(n.snapshot()))
 }
 
 func TestWhichPodsAreProbedBeforeOneGoesDown(t *testing.T) {
@@ -175,7 +175,7 @@ func TestASilentNodeIsNotProbedAndCountsWithProbesOff(t *testing.T) {
 		require.True(t, n.verify())
 		require.Equal(t, []string{"a-1"}, n.takeProbed())
 		n.given = gt.Given{a.Annotate(settings.KeyVerifyPeers, "false"), b}
-		require.Equal(t, bIsSilent, deadNodes(n.view()))
+		require.Equal(t, bIsSilent, deadNodes(n.snapshot()))
 	})
 }
 
@@ -200,7 +200,7 @@ func TestProbesThatHangCostOneShortTimeoutTogether(t *testing.T) {
 		n.cut["nb"], n.cut["nc"] = true, true
 		require.False(t, n.verify())
 		require.Equal(t, MaxProbeTime, time.Since(gt.Now))
-		require.Len(t, deadNodes(n.view()), 2)
+		require.Len(t, deadNodes(n.snapshot()), 2)
 	})
 }
 
@@ -209,12 +209,12 @@ func TestARequestThatIsCancelledBlamesNoNodeAndVerifiesNothing(t *testing.T) {
 		n := onNetwork(t, gt.Given{a, b})
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
-		snap := n.view()
+		snap := n.snapshot()
 		budget.Claim(snap, ledger.Eviction, gt.Now, snap.Zone("a").Pod(0))
 		verified, err := n.Verify(ctx, snap)
 		require.ErrorIs(t, err, context.Canceled)
 		require.False(t, verified)
-		require.Empty(t, deadNodes(n.view()))
+		require.Empty(t, deadNodes(n.snapshot()))
 	})
 }
 
@@ -223,7 +223,7 @@ func TestAProbeThatPanicsIsNoAnswer(t *testing.T) {
 		n := onNetwork(t, gt.Given{a.Missing(1), b})
 		n.Probe = func(context.Context, *workload.Pod) error { panic("nil map") }
 		require.False(t, n.verify())
-		require.Equal(t, bIsUnreachable, deadNodes(n.view()))
+		require.Equal(t, bIsUnreachable, deadNodes(n.snapshot()))
 	})
 }
 
@@ -232,8 +232,8 @@ func TestAPodThatDoesNotAnswerIsDownForAsLongAsItsLeaseIsNotRenewed(t *testing.T
 		n := onNetwork(t, gt.Given{a, b})
 		n.cutOff(notRenewed)
 		gt.Advance(10 * time.Minute)
-		require.Equal(t, bIsUnreachable, deadNodes(n.view()))
-		require.Contains(t, n.view().Liveness.Dead["nb"].Evidence, "pod b-0")
+		require.Equal(t, bIsUnreachable, deadNodes(n.snapshot()))
+		require.Contains(t, n.snapshot().Liveness.Dead["nb"].Evidence, "pod b-0")
 		require.Empty(t, n.announced)
 	})
 }
@@ -248,7 +248,7 @@ func TestAPodThatAnswersAgainIsUpAndWakesItsGroup(t *testing.T) {
 		})
 		gt.Advance(5 * time.Second)
 		require.Positive(t, n.woken)
-		require.Zero(t, n.view().Liveness)
+		require.Zero(t, n.snapshot().Liveness)
 		require.Empty(t, n.announced)
 	})
 }
@@ -266,12 +266,12 @@ func TestWhatEndsTheProbesOfAPodThatDoesNotAnswer(t *testing.T) {
 				n := onNetwork(t, gt.Given{a, b})
 				n.cutOff(renewing)
 				change(n)
-				require.Zero(t, n.view().Liveness)
+				require.Zero(t, n.snapshot().Liveness)
 				gt.Advance(5 * time.Second)
 				n.takeProbed()
 				gt.Advance(time.Hour)
 				require.Empty(t, n.takeProbed())
-				require.Zero(t, n.view().Liveness)
+				require.Zero(t, n.snapshot().Liveness)
 				require.Empty(t, n.announced)
 			})
 		})
@@ -284,7 +284,7 @@ func TestACacheThatIsBehindDoesNotClearAPodThatDoesNotAnswer(t *testing.T) {
 		n := onNetwork(t, gt.Given{a, b.Pods(version("20"))})
 		n.cutOff(notRenewed)
 		n.given = gt.Given{a, b.Pods(version("19"), gt.NotReady)}
-		require.Equal(t, bIsUnreachable, deadNodes(n.view()))
+		require.Equal(t, bIsUnreachable, deadNodes(n.snapshot()))
 	})
 }
 
@@ -301,10 +301,10 @@ func TestAPodThatStaysReadyOnALivingNodeShowsThatProbesAreBlocked(t *testing.T) 
 				n := onNetwork(t, gt.Given{a, b})
 				n.cutOff(tc.lease)
 				gt.Advance(tc.after - 2*time.Second)
-				require.Equal(t, bIsUnreachable, deadNodes(n.view()))
+				require.Equal(t, bIsUnreachable, deadNodes(n.snapshot()))
 				gt.Advance(6 * time.Second)
-				require.Empty(t, deadNodes(n.view()))
-				require.True(t, n.view().Liveness.Blocked[0].Advisory)
+				require.Empty(t, deadNodes(n.snapshot()))
+				require.True(t, n.snapshot().Liveness.Blocked[0].Advisory)
 
 				for range 3 {
 					began := time.Now()
@@ -325,13 +325,13 @@ func TestBlockedProbesAreSkippedOnlyInTheirZoneAndOnlyUntilOneIsAnswered(t *test
 		gt.Advance(20 * time.Second)
 		n.locked(func() { n.cut["nc"] = true })
 		require.False(t, n.verify())
-		require.Equal(t, map[string]reason.Code{"nc": reason.PodUnreachable}, deadNodes(n.view()))
+		require.Equal(t, map[string]reason.Code{"nc": reason.PodUnreachable}, deadNodes(n.snapshot()))
 
 		n.locked(func() { clear(n.cut) })
 		gt.Advance(5 * time.Second)
 		require.True(t, n.verify())
 		gt.Advance(time.Second)
-		require.Zero(t, n.view().Liveness)
+		require.Zero(t, n.snapshot().Liveness)
 		n.cutOff(notRenewed)
 	})
 }
@@ -343,7 +343,7 @@ func TestTheFirstRenewalOfANodeThatWasAwayDoesNotShowThatProbesAreBlocked(t *tes
 		gt.Advance(30 * time.Second)
 		n.locked(func() { n.lease = renewing })
 		gt.Advance(5 * time.Second)
-		require.Equal(t, bIsUnreachable, deadNodes(n.view()), "its kubelet has yet to report that the pods have stopped")
+		require.Equal(t, bIsUnreachable, deadNodes(n.snapshot()), "its kubelet has yet to report that the pods have stopped")
 	})
 }
 
@@ -352,7 +352,7 @@ func TestWhatOneGroupFindsDoesNotCountInAnother(t *testing.T) {
 		n := onNetwork(t, gt.Given{a, b})
 		n.cutOff(notRenewed)
 		n.given = gt.Given{b.InGroup("other")}
-		require.Zero(t, n.view().Liveness, "a network policy may keep Echelon from only some of a node's pods")
+		require.Zero(t, n.snapshot().Liveness, "a network policy may keep Echelon from only some of a node's pods")
 	})
 }
 
@@ -361,6 +361,6 @@ func TestAPodThatDoesNotAnswerIsDownFor90SecondsIfEveryReadOfItsLeaseFails(t *te
 		n := onNetwork(t, gt.Given{a, b})
 		n.cutOff(func() (time.Time, error) { return time.Time{}, gt.ErrBroken })
 		gt.Advance(2 * time.Minute)
-		require.Empty(t, deadNodes(n.view()))
+		require.Empty(t, deadNodes(n.snapshot()))
 	})
 }

@@ -17,9 +17,9 @@ const noteLifetime = 2 * time.Minute
 // the operator's notes in the ledger.
 type LedgerNotes struct{ Leases *Leases }
 
-// Observe adds the silent nodes to a view, and those that the operator has reported.
-func (h LedgerNotes) Observe(snap *group.Snapshot) {
-	h.Leases.Observe(snap)
+// Observe adds the silent nodes to a snapshot, and those that the operator has reported.
+func (n LedgerNotes) Observe(snap *group.Snapshot) {
+	n.Leases.Observe(snap)
 	for _, note := range snap.Ledger.Notes {
 		evidence := "the operator cannot reach"
 		switch {
@@ -31,14 +31,9 @@ func (h LedgerNotes) Observe(snap *group.Snapshot) {
 			continue
 		}
 		for _, pod := range snap.EachPod {
-			_, dead := snap.Liveness.Dead[pod.Node]
-			if dead || pod.Node == "" || pod.Name != strings.TrimPrefix(note.Object, "pod/") {
-				continue
+			if pod.Node != "" && pod.Name == strings.TrimPrefix(note.Object, "pod/") {
+				addDeadNode(snap, pod.Node, group.DeadNode{Code: note.Code, Evidence: evidence, Since: note.Since})
 			}
-			if snap.Liveness.Dead == nil {
-				snap.Liveness.Dead = map[string]group.DeadNode{}
-			}
-			snap.Liveness.Dead[pod.Node] = group.DeadNode{Code: note.Code, Evidence: evidence, Since: note.Since}
 		}
 	}
 }

@@ -92,7 +92,7 @@ func (m *Monitor) stillSuspect(key group.Key, s *suspect) bool {
 	return m.groups[key] != nil && m.groups[key].suspects[s.pod.Node] == s
 }
 
-// resolveSuspects removes the suspects whose state the view makes clear. The caller must hold the mutex.
+// resolveSuspects removes the suspects whose state the snapshot makes clear. The caller must hold the mutex.
 func (m *Monitor) resolveSuspects(f *findings, snap *group.Snapshot) {
 	if len(f.suspects)+len(f.blocked) == 0 {
 		return
@@ -108,7 +108,7 @@ func (m *Monitor) resolveSuspects(f *findings, snap *group.Snapshot) {
 		pod := pods[s.pod.Name]
 		switch {
 		case pod != nil && kube.Newer(s.pod.ResourceVersion, pod.ResourceVersion):
-			// The view is older than the probe.
+			// The snapshot is older than the probe.
 		case pod == nil || pod.UID != s.pod.UID || !pod.Up():
 			delete(f.suspects, node)
 		case s.alive:

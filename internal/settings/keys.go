@@ -61,11 +61,11 @@ const (
 type Effect uint8
 
 const (
-	// BlocksScaling keeps Echelon from changing the set's replicas.
+	// BlocksScaling keeps Echelon from changing the workload's replicas.
 	BlocksScaling Effect = 1 << iota
-	// BlocksDownscale refuses every decrease of the set's replicas, whoever asks.
+	// BlocksDownscale refuses every decrease of the workload's replicas, whoever asks.
 	BlocksDownscale
-	// BlocksRollout keeps Echelon from restarting the set's pods.
+	// BlocksRollout keeps Echelon from restarting the workload's pods.
 	BlocksRollout
 	// BlocksWaves keeps every running pod of the group from being restarted, since a gate is unknown.
 	BlocksWaves

@@ -25,8 +25,8 @@ func (r *reader) findMistypedKeys() {
 
 const (
 	ownPrefix = "echelon.dev/"
-	// rolloutOperatorPrefix starts most of rollout-operator's keys. Other keys under grafana.com/
-	// may belong to another program.
+	// rolloutOperatorPrefix starts most of rollout-operator's keys. Other keys under grafana.com/ may belong to another
+	// program.
 	rolloutOperatorPrefix = "grafana.com/rollout-"
 )
 

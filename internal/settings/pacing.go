@@ -35,8 +35,8 @@ type Pacing struct {
 	Promote Promote
 }
 
-// HasAnalysis reports whether a new revision has to pass a soak or a health query in the
-// zone before the next zone gets it.
+// HasAnalysis reports whether a new revision has to pass a soak or a health query in the zone before the next zone
+// gets it.
 func (pacing *Pacing) HasAnalysis() bool { return pacing.Soak > 0 || pacing.HealthQuery != "" }
 
 // Promote is a person's request to pass the gate at which the rollout waits.
@@ -55,10 +55,10 @@ func (r *reader) pacing() Pacing {
 		Batches:          parse(r, KeyBatches, nil, parseBatches),
 		RolloutPartition: parse(r, KeyPartition, Amount{}, amountIn(0, 100)),
 		Order:            parse(r, KeyOrder, 0, parseOrder),
-		Last:             parse(r, KeyLast, nil, parseSelector),
+		Last:             parse(r, KeyLast, nil, upTo(maxSelector, parseSelector)),
 		Soak:             parse(r, KeySoak, 0, parseDuration),
 		HealthQuery:      parse(r, KeyHealthQuery, "", parseQuery),
-		Windows:          parse(r, KeyWindow, nil, parseWindows),
+		Windows:          parse(r, KeyWindow, nil, upTo(maxWindowLength, parseWindows)),
 		BeforeRestartURL: parse(r, KeyBeforeRestartURL, "", parseURL),
 		AfterRestartURL:  parse(r, KeyAfterRestartURL, "", parseURL),
 		Promote:          parse(r, KeyPromote, Promote{}, parsePromote),
@@ -72,16 +72,9 @@ func (r *reader) pacing() Pacing {
 
 // checkPacing reports rollout settings on a StatefulSet that has no group, and so is never rolled out.
 func (r *reader) checkPacing(s *Settings) {
-	if s.Group != "" || r.broken(KeyGroup) {
-		return
-	}
-	for _, key := range []string{
-		KeyBatches, KeyPartition, KeyOrder, KeyLast, KeySoak, KeyHealthQuery, KeyWindow, KeyBeforeRestartURL,
-	} {
-		if r.text(key) != "" && !r.broken(key) {
-			r.reject(key, BlocksNothing,
-				"has no effect, because only a group is rolled; add the label "+KeyGroup+", or remove it")
-		}
+	if s.Group == "" && !r.broken(KeyGroup) {
+		r.rejectUnused("has no effect, because only a group is rolled; add the label "+KeyGroup+", or remove it",
+			KeyBatches, KeyPartition, KeyOrder, KeyLast, KeySoak, KeyHealthQuery, KeyWindow, KeyBeforeRestartURL)
 	}
 }
 
@@ -111,9 +104,6 @@ func parseOrder(text string) (int, error) {
 }
 
 func parseSelector(text string) (labels.Selector, error) {
-	if len(text) > maxSelector {
-		return nil, fmt.Errorf("is longer than %d bytes; shorten it", maxSelector)
-	}
 	selector, err := labels.Parse(text)
 	if err != nil {
 		return nil, errors.New("is not a label selector; write one as for kubectl get -l, such as role=leader")

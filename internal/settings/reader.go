@@ -39,6 +39,15 @@ func (r *reader) reject(key string, blocks Effect, cause string) {
 	r.add(key, known[key].place, key, blocks, cause)
 }
 
+// rejectUnused reports those of the keys that are set, and that have no other problem, as having no effect.
+func (r *reader) rejectUnused(cause string, keys ...string) {
+	for _, key := range keys {
+		if r.text(key) != "" && !r.broken(key) {
+			r.reject(key, BlocksNothing, cause)
+		}
+	}
+}
+
 func (r *reader) add(key string, where place, typed string, blocks Effect, cause string) {
 	value := display.Truncate(r.values[where][typed])
 	if address, _, found := strings.Cut(value, "?"); found && strings.HasSuffix(key, "-url") {

@@ -25,6 +25,9 @@ func (r Ref) Canonical() Ref { return Ref{r.Group, strings.ToLower(r.Kind), r.Na
 
 func (r Ref) String() string { return r.Kind + "/" + display.Printable(r.Name) }
 
+// meantToMirror reports whether a reference is named, if only under a mistyped key.
+func (r *reader) meantToMirror() bool { return r.text(KeyMirrorName) != "" || r.broken(KeyMirrorName) }
+
 func (r *reader) reference() Ref {
 	ref := Ref{Kind: r.text(KeyMirrorKind), Name: r.text(KeyMirrorName)}
 	apiVersion := r.text(KeyMirrorAPIVersion)

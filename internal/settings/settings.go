@@ -9,18 +9,18 @@ import (
 	"time"
 )
 
-// MaxReplicas is the largest count that Echelon scales a StatefulSet to, and
-// the most pods that it prepares for one downscale.
+// MaxReplicas is the largest count that Echelon scales a StatefulSet to, and the most pods that it prepares for one
+// downscale.
 const MaxReplicas = 10000
 
-// Settings are a StatefulSet's labels and annotations, parsed. A value that
-// does not parse leaves its field at the default and adds to Problems.
+// Settings are a StatefulSet's labels and annotations, parsed. A value that does not parse leaves its field at the
+// default and adds to Problems.
 type Settings struct {
 	Group          string
 	MaxUnavailable Amount
 	Paused         bool
 
-	Mirror      Ref // zero if the set mirrors nothing
+	Mirror      Ref // zero if the workload mirrors nothing
 	WriteBack   bool
 	Delay       time.Duration // above zero only together with DelayURL and the mirror annotations
 	DelayURL    string
@@ -43,8 +43,8 @@ type Settings struct {
 	Problems []Problem
 }
 
-// Managed reports whether Echelon decides the set's replicas. Without a reference or a leader zone, force-replicas is
-// the way to ask for a decrease that needs a decommission.
+// Managed reports whether Echelon decides the workload's replicas. Without a reference or a leader zone,
+// force-replicas is the way to ask for a decrease that needs a decommission.
 func (s *Settings) Managed() bool {
 	return !s.Mirror.IsZero() || s.Leader != "" || (s.Force != nil && s.DecommissionURL != "")
 }
@@ -57,28 +57,28 @@ func (s *Settings) HasMistakeIn(keys ...string) bool {
 	}) != nil
 }
 
-// MeantToBeManaged reports whether Echelon decides the set's replicas, or will once a mistake is fixed.
+// MeantToBeManaged reports whether Echelon decides the workload's replicas, or will once a mistake is fixed.
 func (s *Settings) MeantToBeManaged() bool {
 	return s.Managed() || s.HasMistakeIn(KeyMirrorName, KeyMirrorKind, KeyMirrorAPIVersion, KeyLeader)
 }
 
-// ScaledOrGuarded reports whether Echelon scales the set or guards its downscales, or is meant to.
+// ScaledOrGuarded reports whether Echelon scales the workload or guards its downscales, or is meant to.
 func (s *Settings) ScaledOrGuarded() bool {
 	return s.MeantToBeManaged() || s.Prepare || s.NoDownscale || s.DecommissionURL != "" ||
 		s.HasMistakeIn(KeyPrepare, KeyNoDownscale, KeyDecommissionURL)
 }
 
-// Follows reports whether the set takes its count from another StatefulSet, as its leader zone or as its reference.
-func (s *Settings) Follows(set string) bool {
-	return s.Leader == set || s.Mirror.Canonical() == Ref{Group: "apps", Kind: "statefulset", Name: set}
+// Follows reports whether the workload takes its count from the named StatefulSet, as its leader zone or its reference.
+func (s *Settings) Follows(name string) bool {
+	return s.Leader == name || s.Mirror.Canonical() == Ref{Group: "apps", Kind: "statefulset", Name: name}
 }
 
-// Shares reports whether the set has, or seems meant to have, a share of its reference.
+// Shares reports whether the workload has, or seems meant to have, a share of its reference.
 func (s *Settings) Shares() bool {
 	return !s.Mirror.IsZero() && (s.Share > 0 || s.HasMistakeIn(KeyShare))
 }
 
-// Configured reports whether the set asks anything of Echelon by itself, without a group.
+// Configured reports whether the workload asks anything of Echelon by itself, without a group.
 func (s *Settings) Configured() bool {
 	return s.Managed() || s.Prepare || s.NoDownscale || s.DecommissionURL != "" ||
 		s.AfterUpscaleURL != "" || len(s.Problems) > 0
@@ -111,7 +111,7 @@ func Parse(labels, annotations map[string]string) Settings {
 		Paused:         parse(r, KeyPaused, false, parseSwitch),
 
 		Mirror:      r.reference(),
-		WriteBack:   r.text(KeyWriteBack) == "" || parse(r, KeyWriteBack, false, parseWriteBack),
+		WriteBack:   parse(r, KeyWriteBack, true, parseWriteBack) && !r.broken(KeyWriteBack),
 		Leader:      r.text(KeyLeader),
 		AwaitLeader: parse(r, KeyAwaitLeader, false, parseSwitch),
 		Force:       parse(r, KeyForce, nil, parseReplicas),
@@ -125,9 +125,6 @@ func Parse(labels, annotations map[string]string) Settings {
 		Pacing:           r.pacing(),
 		ProgressDeadline: parse(r, KeyProgressDeadline, 30*time.Minute, parsePositiveDuration),
 		SkipProbes:       !parse(r, KeyVerifyPeers, true, parseSwitch),
-	}
-	if r.broken(KeyWriteBack) {
-		s.WriteBack = false
 	}
 	s.Delay, s.DelayURL = r.delay()
 	if s.Prepare {
@@ -148,9 +145,8 @@ func Parse(labels, annotations map[string]string) Settings {
 
 func (r *reader) delay() (time.Duration, string) {
 	delay, address := parse(r, KeyDelay, 0, parseDuration), parse(r, KeyDelayURL, "", parseURL)
-	mirrors := r.text(KeyMirrorName) != "" || r.broken(KeyMirrorName)
 	reportMissing := func(missing, present string) {
-		if mirrors {
+		if r.meantToMirror() {
 			r.absent(missing, BlocksDownscale, present+" needs it, and no pod is removed until then; set both or neither")
 		} else {
 			r.absent(missing, BlocksNothing, present+" needs it; set both or neither")
@@ -162,7 +158,7 @@ func (r *reader) delay() (time.Duration, string) {
 		reportMissing(KeyDelayURL, KeyDelay)
 	case address != "" && r.text(KeyDelay) == "":
 		reportMissing(KeyDelay, KeyDelayURL)
-	case delay > 0 && !mirrors:
+	case delay > 0 && !r.meantToMirror():
 		r.reject(KeyDelay, BlocksNothing, "has no effect, because only a StatefulSet that mirrors a reference is delayed; "+
 			"add the mirror annotations, or remove it")
 	case delay > 0:

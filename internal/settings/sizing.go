@@ -79,24 +79,18 @@ func (r *reader) sizing() Sizing {
 
 // checkSizing reports settings that have no effect, because there is no count for them to act on.
 func (r *reader) checkSizing(s *Settings) {
-	rejectUnused := func(cause string, keys ...string) {
-		for _, key := range keys {
-			if r.text(key) != "" && !r.broken(key) {
-				r.reject(key, BlocksNothing, "has no effect "+cause)
-			}
-		}
-	}
-	if r.text(KeyMirrorName) != "" || r.broken(KeyMirrorName) {
+	if r.meantToMirror() {
 		return
 	}
-	rejectUnused("without a reference; add the mirror annotations, or remove it", KeyShare, KeyRatio)
+	r.rejectUnused("has no effect without a reference; add the mirror annotations, or remove it", KeyShare, KeyRatio)
 	if s.Leader != "" {
 		return
 	}
-	const unmanaged = "without a reference or a leader; add one, or remove it"
-	rejectUnused(unmanaged, KeyMinReplicas, KeyMaxReplicas)
+	const unmanaged = "has no effect without a reference or a leader; add one, or remove it"
+	r.rejectUnused(unmanaged, KeyMinReplicas, KeyMaxReplicas)
 	if r.text(KeyDecommissionURL) == "" {
-		rejectUnused(unmanaged, KeyUpStep, KeyDownStep, KeyOwner)
-		rejectUnused("without a reference, a leader or "+KeyDecommissionURL+"; set spec.replicas instead", KeyForce)
+		r.rejectUnused(unmanaged, KeyUpStep, KeyDownStep, KeyOwner)
+		r.rejectUnused(
+			"has no effect without a reference, a leader or "+KeyDecommissionURL+"; set spec.replicas instead", KeyForce)
 	}
 }

@@ -64,8 +64,8 @@ func parseReplicas(text string) (*int, error) {
 	return &n, nil
 }
 
-// parseSwitch accepts only "true" as on. Other spellings of on are errors, since
-// rollout-operator reads them as off and their author meant the opposite.
+// parseSwitch accepts only "true" as on. Other spellings of on are errors, since rollout-operator reads them as off
+// and their author meant the opposite.
 func parseSwitch(text string) (bool, error) {
 	switch strings.ToLower(text) {
 	case "false", "f", "no", "n", "off", "0":
@@ -119,10 +119,19 @@ func parseTime(text string) (time.Time, error) {
 	return t, nil
 }
 
-func parseURL(text string) (string, error) {
-	if len(text) > maxURLLength {
-		return "", fmt.Errorf("is longer than %d bytes; shorten it", maxURLLength)
+// upTo limits the length of the text that a parser accepts.
+func upTo[T any](bytes int, parser func(string) (T, error)) func(string) (T, error) {
+	return func(text string) (none T, err error) {
+		if len(text) > bytes {
+			return none, fmt.Errorf("is longer than %d bytes; shorten it", bytes)
+		}
+		return parser(text)
 	}
+}
+
+var parseURL = upTo(maxURLLength, parseHTTPURL)
+
+func parseHTTPURL(text string) (string, error) {
 	u, err := url.Parse(text)
 	if err == nil && u.Port() != "" {
 		_, err = strconv.ParseUint(u.Port(), 10, 16)

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -86,9 +87,6 @@ var (
 )
 
 func parseWindows(text string) (windows Windows, err error) {
-	if len(text) > maxWindowLength {
-		return nil, fmt.Errorf("is longer than %d bytes; shorten it", maxWindowLength)
-	}
 	for part := range strings.SplitSeq(strings.Trim(dashes.Replace(text), "; "), ";") {
 		w, err := parseWindow(strings.TrimSpace(part))
 		if err != nil {
@@ -130,10 +128,7 @@ func parseWindow(text string) (w Window, err error) {
 }
 
 func parseDays(text string) (days [7]bool, err error) {
-	if text == "" {
-		text = "Mon-Sun"
-	}
-	for span := range strings.SplitSeq(text, ",") {
+	for span := range strings.SplitSeq(cmp.Or(text, "Mon-Sun"), ",") {
 		start, end, isRange := strings.Cut(span, "-")
 		if !isRange {
 			end = start

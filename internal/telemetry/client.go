@@ -97,12 +97,11 @@ func ParseAPIPath(path string) APIPath {
 	if len(parts) < 3 {
 		return APIPath{}
 	}
-	apiPath, rest := APIPath{Group: parts[0], Version: parts[1]}, parts[2:]
+	rest := parts[2:]
 	if rest[0] == "namespaces" && len(rest) > 2 {
 		rest = rest[2:]
 	}
-	apiPath.Resource = rest[0]
-	apiPath.Object = len(rest) > 1
+	apiPath := APIPath{Group: parts[0], Version: parts[1], Resource: rest[0], Object: len(rest) > 1}
 	if len(rest) > 2 {
 		apiPath.Subresource = rest[2]
 	}

@@ -17,8 +17,8 @@ import (
 // maxReasons limits the reasons that the text shows for a group. The JSON has all of them.
 const maxReasons = 6
 
-// Status writes the text view of a report. If there are several groups, the most urgent come
-// first, and Settled groups without any reason take one line each.
+// Status writes the text view of a report. If there are several groups, the most urgent come first, and Settled groups
+// without any reason take one line each.
 func Status(w io.Writer, report status.Report, style Style) error {
 	out := &printer{Style: style, now: report.Time}
 	for _, warning := range report.Warnings {
@@ -59,16 +59,11 @@ func byUrgency(a, b status.Group) int {
 	return cmp.Compare(slices.Index(urgency, a.State), slices.Index(urgency, b.State))
 }
 
-func toneOf(state status.State) Tone {
-	switch state {
-	case status.Settled:
-		return Green
-	case status.Rolling, status.Scaling:
-		return Cyan
-	case status.Blocked, status.Stalled:
-		return Red
-	}
-	return Yellow
+var stateTones = map[status.State]Tone{
+	status.Stalled: Red, status.Blocked: Red,
+	status.Degraded: Yellow, status.Paused: Yellow,
+	status.Rolling: Cyan, status.Scaling: Cyan,
+	status.Settled: Green,
 }
 
 type printer struct {
@@ -89,11 +84,18 @@ func (out *printer) gap() {
 
 const margin = 10
 
-// field writes text beside a label. It escapes the text with Safe.
+// field writes text beside a label. It escapes the text.
 func (out *printer) field(label string, tone Tone, text string) {
 	for _, line := range out.wrap(Escape(text), margin) {
 		out.line(out.label(label, tone), line)
 		label = ""
+	}
+}
+
+// faint writes text that matters less, with the indent before each of its lines. It escapes the text.
+func (out *printer) faint(indent, text string) {
+	for _, line := range out.wrap(Escape(text), width(indent)) {
+		out.line(indent, out.Paint(Faint, line))
 	}
 }
 
@@ -117,16 +119,16 @@ func (out *printer) list(groups []status.Group) {
 		if i == 0 {
 			out.gap()
 		}
-		out.line(pad(title(g), columns), "  ", out.Paint(toneOf(g.State), string(g.State)), "  ", Escape(g.Cause))
+		out.line(pad(title(g), columns), "  ", out.Paint(stateTones[g.State], string(g.State)), "  ", Escape(g.Cause))
 	}
 }
 
 func (out *printer) group(g status.Group) {
 	out.gap()
 	if len(g.Reasons) == 0 {
-		out.line(out.Paint(Bold, title(g)), "  ", out.Paint(toneOf(g.State), string(g.State)), "  ", Escape(g.Cause))
+		out.line(out.Paint(Bold, title(g)), "  ", out.Paint(stateTones[g.State], string(g.State)), "  ", Escape(g.Cause))
 	} else {
-		out.line(out.Paint(Bold, title(g)), "  ", out.Paint(toneOf(g.State), string(g.State)))
+		out.line(out.Paint(Bold, title(g)), "  ", out.Paint(stateTones[g.State], string(g.State)))
 	}
 	out.reasons(g)
 	out.line()
@@ -197,9 +199,7 @@ func (out *printer) reasons(g status.Group) {
 		if !first.Since.IsZero() {
 			origin += fmt.Sprintf(", since %s (%s)", display.Time(first.Since), formatElapsed(first.Since, out.now))
 		}
-		for _, line := range out.wrap(Escape(origin), margin) {
-			out.line(out.label("", Faint), out.Paint(Faint, line))
-		}
+		out.faint(out.label("", Faint), origin)
 		once("Event", Yellow, first.Event)
 		out.countdown(first)
 		once("Next", Bold, last.Next)

@@ -1,5 +1,5 @@
-// Package view writes reports as text for a terminal. Whatever comes from the
-// cluster or from a file passes through Safe on its way there.
+// Package view writes reports as text for a terminal. Whatever comes from the cluster or from a file passes through
+// Escape on its way there.
 package view
 
 import (
@@ -32,7 +32,7 @@ const (
 	Cyan   Tone = "36"
 )
 
-// Paint applies a tone to text that has already passed through Safe.
+// Paint applies a tone to text that has already passed through Escape.
 func (s Style) Paint(tone Tone, text string) string {
 	if !s.Colour || text == "" {
 		return text
@@ -83,13 +83,11 @@ func pad(text string, columns int) string {
 // bar draws a progress bar, which is full only when everything is done and empty only when nothing is.
 func (s Style) bar(tone Tone, done, total int64) string {
 	const cells = 10
-	full := cells
-	switch {
-	case done >= total:
-		tone = Green
-	case done <= 0:
-		full = 0
-	default:
+	if done >= total {
+		return s.Paint(Green, strings.Repeat("█", cells))
+	}
+	full := 0
+	if done > 0 {
 		full = max(1, int(done*cells/total))
 	}
 	return s.Paint(tone, strings.Repeat("█", full)) + s.Paint(Faint, strings.Repeat("░", cells-full))

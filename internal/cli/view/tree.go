@@ -36,8 +36,10 @@ func (out *printer) tree(zones []status.Zone) {
 			}
 			out.line("  ", branch, pad(Escape(z.Name), columns.name),
 				"  ready ", progress(z.Ready), "  updated ", progress(z.Updated), "  ", out.Paint(Yellow, out.remarks(z)))
-			if len(z.Rules) > 0 {
-				out.rules("  "+trunk, z.Rules, slices.Equal(rules, z.Rules))
+			if len(z.Rules) > 0 && slices.Equal(rules, z.Rules) {
+				out.faint("  "+trunk, "the same settings")
+			} else if len(z.Rules) > 0 {
+				out.faint("  "+trunk, strings.Join(z.Rules, ", "))
 			}
 			rules = z.Rules
 			out.pods("  "+trunk, z.Pods)
@@ -78,16 +80,6 @@ func (out *printer) remarks(z status.Zone) string {
 		remarks = append(remarks, "paused")
 	}
 	return strings.Join(remarks, " ")
-}
-
-func (out *printer) rules(indent string, rules []string, repeated bool) {
-	text := strings.Join(rules, ", ")
-	if repeated {
-		text = "the same settings"
-	}
-	for _, line := range out.wrap(Escape(text), width(indent)) {
-		out.line(indent, out.Paint(Faint, line))
-	}
 }
 
 // podRun holds consecutive pods that have the same description.
