@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"encoding/json"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -13,13 +14,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/workload/statefulset"
 	gt "echelon.dev/echelon/test/grouptest"
@@ -40,14 +44,15 @@ func found(zone gt.ZoneBuilder, version string) reply {
 var (
 	conflict  = reply{status: http.StatusConflict}
 	notFound  = reply{status: http.StatusNotFound}
+	forbidden = reply{status: http.StatusForbidden}
 	throttled = reply{status: http.StatusTooManyRequests}
 )
 
 // apiServer gives its replies in order, and then repeats the last.
 type apiServer struct {
-	mu              sync.Mutex
-	replies         []reply
-	methods, bodies []string
+	mu                       sync.Mutex
+	replies                  []reply
+	methods, queries, bodies []string
 }
 
 func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -56,6 +61,7 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	next := s.replies[min(len(s.methods), len(s.replies)-1)]
 	body, _ := io.ReadAll(r.Body)
 	s.methods = append(s.methods, r.Method)
+	s.queries = append(s.queries, r.URL.RawQuery)
 	s.bodies = append(s.bodies, string(body))
 	w.Header().Set("Content-Type", "application/json")
 	if next == throttled {
@@ -72,10 +78,23 @@ func connect(t *testing.T, replies ...reply) (*cluster.Cluster, *apiServer) {
 	api := &apiServer{replies: replies}
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
-	config := &rest.Config{Host: server.URL, QPS: -1}
-	return &cluster.Cluster{Cache: cluster.NewCache(func(group.Key) {}),
-		Workloads: statefulset.Adapter{API: appsclient.NewForConfigOrDie(config)},
-		Core:      coreclient.NewForConfigOrDie(config), Metadata: metadata.NewForConfigOrDie(config)}, api
+	return clusterAt(&rest.Config{Host: server.URL}), api
+}
+
+// clusterAt makes a Cluster with an empty cache.
+func clusterAt(config *rest.Config) *cluster.Cluster {
+	config.QPS = -1
+	reviews := authorizationclient.NewForConfigOrDie(config).SelfSubjectAccessReviews()
+	log := slog.New(slog.DiscardHandler)
+	return &cluster.Cluster{
+		Cache:       cluster.NewCache(func(group.Key) {}),
+		Workloads:   statefulset.Adapter{API: appsclient.NewForConfigOrDie(config)},
+		Core:        coreclient.NewForConfigOrDie(config),
+		Dynamic:     dynamic.NewForConfigOrDie(config),
+		Metadata:    metadata.NewForConfigOrDie(config),
+		Permissions: kube.NewPermissions(reviews, log),
+		Log:         log,
+	}
 }
 
 func TestAThrottledWriteThatTakesPodsDownIsSentOnce(t *testing.T) {
@@ -170,7 +189,7 @@ func TestWhichPodsANewStatefulSetWouldAdopt(t *testing.T) {
 }
 
 func TestAdoptableFailsIfThePodsCannotBeListed(t *testing.T) {
-	c, _ := connect(t, notFound, reply{status: http.StatusForbidden})
+	c, _ := connect(t, notFound, forbidden)
 	_, err := c.Adoptable(t.Context(), gt.Namespace, "a", "app=db")
 	require.True(t, apierrors.IsForbidden(err))
 }
