@@ -213,11 +213,7 @@ func (a *Availability) Elsewhere(z *group.Zone, zones []*group.Zone) (Outage, bo
 // NextChange is when time alone next changes the count: a pod has been Ready
 // for long enough, or a claim expires. It is zero if that never happens.
 func (a *Availability) NextChange() (next time.Time) {
-	consider := func(t time.Time) {
-		if t.After(a.now) {
-			next = timing.Earliest(next, t)
-		}
-	}
+	consider := func(t time.Time) { next = timing.Next(a.now, next, t) }
 	for _, z := range a.view.EveryZone() {
 		for _, pod := range z.Pods {
 			o, _ := a.Inspect(z, pod)

@@ -115,7 +115,7 @@ func TestNoDrainTakesTheLastCopyOfADataPartition(t *testing.T) {
 		}
 		for _, i := range r.Perm(len(pods)) {
 			if pod := pods[i]; evict(snap, pod.Name).Refusal == nil {
-				budget.Claim(snap, ledger.Eviction, gt.Now, pod)
+				claim(snap, pod.Name)
 				serving[pod.Ordinal]--
 				require.Positive(t, serving[pod.Ordinal], pod.Name)
 			}

@@ -9,30 +9,23 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
-func expectCatchUps(snap *group.Snapshot, l *ledger.Ledger, pods []*workload.Pod) {
-	for _, pod := range pods {
-		if z, _ := snap.Find(pod.Name); (z != nil && z.HasAfterRestartHook()) || orphanCatchesUp(snap, pod) {
-			l.AddCatchUp(ledger.CatchUp{Pod: pod.Name, Replaces: pod.UID})
-		}
+// Claim counts the pods of the disruptions as down, in every ledger. The disruptions must all have the same cause.
+func Claim(snap *group.Snapshot, disruptions []group.Disruption, now time.Time) {
+	if len(disruptions) == 0 {
+		return
 	}
-}
-
-// orphanCatchesUp reports whether the pod's zone is absent and had an after-restart hook.
-func orphanCatchesUp(snap *group.Snapshot, pod *workload.Pod) bool {
-	z, _ := group.Find(snap.Absent, pod.Name)
-	if z == nil {
-		return false
+	cause, pods := disruptions[0].Cause, make([]*workload.Pod, len(disruptions))
+	for i, d := range disruptions {
+		pods[i] = d.Pod
 	}
-	m, _ := snap.Ledger.Member(z.Name)
-	return m.AfterRestart
-}
-
-// Claim counts pods as down, in every ledger.
-func Claim(snap *group.Snapshot, cause ledger.Cause, now time.Time, pods ...*workload.Pod) {
 	snap.TakingDown = slices.Concat(snap.TakingDown, pods)
 	snap.EditLedgers(func(l *ledger.Ledger) {
 		l.Claim(cause, now, pods...)
-		expectCatchUps(snap, l, pods)
+		for _, d := range disruptions {
+			if hasToCatchUp(snap, d.Zone) {
+				l.AddCatchUp(ledger.CatchUp{Pod: d.Pod.Name, Replaces: d.Pod.UID})
+			}
+		}
 		if l.Reservation.For == cause {
 			l.Reservation = ledger.Reservation{}
 		}
@@ -40,4 +33,15 @@ func Claim(snap *group.Snapshot, cause ledger.Cause, now time.Time, pods ...*wor
 			l.Drain = ledger.Drain{}
 		}
 	})
+}
+
+// hasToCatchUp reports whether the zone has an after-restart hook, or had one before it left the group.
+func hasToCatchUp(snap *group.Snapshot, z *group.Zone) bool {
+	member, _ := snap.Ledger.Member(z.Name)
+	return z.HasAfterRestartHook() || (slices.Contains(snap.Absent, z) && member.AfterRestart)
+}
+
+// Admitted is the disruption that someone else's eviction or delete of a pod makes.
+func Admitted(z *group.Zone, pod *workload.Pod) []group.Disruption {
+	return []group.Disruption{{Zone: z, Pod: pod, Action: group.Admit, Cause: ledger.Eviction}}
 }

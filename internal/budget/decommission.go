@@ -1,17 +1,14 @@
 package budget
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
-	"echelon.dev/echelon/internal/settings"
 )
-
-// This file handles the pods that are Ready but count as down for as long as the application says: a pod that is being
-// decommissioned, and restarted pods that have yet to catch up.
 
 // Decommissioning reports whether the pod is being decommissioned, and that has not been cancelled.
 func Decommissioning(snap *group.Snapshot, z *group.Zone, ordinal int) bool {
@@ -31,10 +28,8 @@ func MayDecommission(snap *group.Snapshot, z *group.Zone, now time.Time) *reason
 	if _, refusal := MayScaleDown(snap, z, Downscale{To: z.Replicas - 1, Paced: true}, now); refusal != nil {
 		return refusal
 	}
-	for _, refusal := range []*reason.Reason{denyIfOtherZonesBusy(snap, z, now), denyIfReserved(snap, z, now)} {
-		if refusal != nil {
-			return refusal
-		}
+	if refusal := cmp.Or(denyIfOtherZonesBusy(snap, z, now), denyIfReserved(snap, z, now)); refusal != nil {
+		return refusal
 	}
 	availability := AvailabilityOf(snap, ledger.Downscale, now)
 	pod := z.Pod(top)
@@ -42,10 +37,5 @@ func MayDecommission(snap *group.Snapshot, z *group.Zone, now time.Time) *reason
 		return availability.Zone(z).Reason(reason.ZoneRecovering, z.Name,
 			fmt.Sprintf("pod %s has to run to hand its data off", z.PodName(top)))
 	}
-	outage := availability.outageWithout(z, pod)
-	if limit := z.MaxUnavailable.Of(z.Replicas); outage.Count >= limit {
-		return outage.Reason(reason.ZoneRecovering, z.Name,
-			fmt.Sprintf("a pod that is decommissioned counts as down, and %s allows %d", settings.KeyMaxUnavailable, limit))
-	}
-	return availability.Admit(z, pod).Refusal
+	return cmp.Or(availability.DenyIfAtLimit(z, pod), availability.Admit(z, pod).Refusal)
 }

@@ -90,12 +90,12 @@ func TestAReplacementCountsAsDownUntilItHasCaughtUp(t *testing.T) {
 		snap.Zones[0] = hooked.Build()
 		ledgersync.Prune(snap, gt.In(time.Hour))
 	}
-	budget.Claim(snap, ledger.Eviction, gt.Now, snap.Zones[0].Pod(0))
+	claim(snap, "a-0")
 	replace()
 	require.ErrorContains(t, evict(snap, "b-0").Refusal, "pod a-0 is catching up")
 
 	// The pod's hook succeeds while the pod is itself being evicted. That answer must not count for the next pod.
-	budget.Claim(snap, ledger.Eviction, gt.Now, snap.Zones[0].Pod(0))
+	claim(snap, "a-0")
 	ledgersync.CaughtUp(snap, snap.Zones[0].Pod(0))
 	replace()
 	require.ErrorContains(t, evict(snap, "b-0").Refusal, "pod a-0 is catching up")

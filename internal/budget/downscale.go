@@ -135,3 +135,9 @@ func denyIfOtherZonesBusy(snap *group.Snapshot, z *group.Zone, now time.Time) *r
 	}
 	return nil
 }
+
+// Changed is the refusal of a request that was made for another state of the StatefulSet.
+func Changed(zone string) *reason.Reason {
+	return reason.New(reason.ObjectChanged, zone, workload.Object(zone), "%s has changed since this request was made",
+		zone)
+}

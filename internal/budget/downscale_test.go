@@ -178,10 +178,10 @@ func TestAnIntentCoversItsPodsUntilItIsAbandoned(t *testing.T) {
 	otherGroup.Shared = snap.Shared
 	require.Equal(t, "OtherZoneDown pod/a-11", gt.Brief(evict(otherGroup, "x-0").Refusal))
 
-	budget.AbandonIntent(snap, "one", "a")
+	snap.Ledger.Edit("a", func(r *ledger.Record) { r.DropIntent("one") })
 	require.Equal(t, ledger.Prepared{URL: "http://pod:8080/prepare", Ordinals: []int{11}},
 		budget.PreparedWithoutIntent(snap, z))
-	budget.AbandonIntent(snap, "two", "a")
+	snap.Ledger.Edit("a", func(r *ledger.Record) { r.DropIntent("two") })
 	require.Equal(t, []int{11, 12}, budget.PreparedWithoutIntent(snap, z).Ordinals)
 	require.Equal(t, []int{11}, budget.PreparedWithoutIntent(snap, a.From(10).Resized(2).Build()).Ordinals,
 		"a pod that is on its way out is not called back")

@@ -2,7 +2,6 @@ package budget
 
 import (
 	"errors"
-	"net/http"
 	"slices"
 	"time"
 
@@ -37,7 +36,7 @@ func Evict(snap *group.Snapshot, z *group.Zone, pod *workload.Pod, now time.Time
 		refusal := reason.New(reason.InvalidBudget, "", b.String(),
 			"%s selects pod %s, which belongs to no StatefulSet; "+
 				"if its StatefulSet was deleted, create that again, and otherwise narrow the selector", b, pod.Name)
-		return Verdict{Label: "sts-no-found", Status: http.StatusInternalServerError, Refusal: refusal}
+		return Verdict{outcome: noWorkload, Refusal: refusal}
 	}
 	availability := AvailabilityOf(snap, ledger.Eviction, now)
 	if refusal := availability.DenyIfDecommissioning(z, pod); refusal != nil {
@@ -54,6 +53,14 @@ func Evict(snap *group.Snapshot, z *group.Zone, pod *workload.Pod, now time.Time
 		return RetryLater(refusal)
 	}
 	return verdict
+}
+
+// Delete decides on a direct delete of a pod.
+func Delete(snap *group.Snapshot, z *group.Zone, pod *workload.Pod, now time.Time) Verdict {
+	if !GuardsDelete(snap, pod, now) {
+		return NotInScope
+	}
+	return Evict(snap, z, pod, now)
 }
 
 // GuardsDelete reports whether a direct delete of the pod has to be decided as an eviction is.

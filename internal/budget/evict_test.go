@@ -19,7 +19,7 @@ import (
 const allowed = "200 allowed, claimed"
 
 func describe(v budget.Verdict) string {
-	text := fmt.Sprint(v.Status, " ", v.Label)
+	text := fmt.Sprint(v.Status(), " ", v.Label())
 	if v.Claim {
 		text += ", claimed"
 	}
@@ -29,6 +29,11 @@ func describe(v budget.Verdict) string {
 func evict(snap *group.Snapshot, name string) budget.Verdict {
 	z, pod := snap.Find(name)
 	return budget.Evict(snap, z, pod, gt.Now)
+}
+
+// claim records an eviction that was admitted.
+func claim(snap *group.Snapshot, name string) {
+	budget.Claim(snap, budget.Admitted(snap.FindCounted(name)), gt.Now)
 }
 
 // evictions asks for the eviction of a-0 in each row.
@@ -249,7 +254,7 @@ func TestADrainOfEveryPodGetsExactlyTheBudget(t *testing.T) {
 			require.Equal(t, safe, evict(snap, pod.Name).Refusal == nil, pod.Name)
 			evicted[pod.Name] = safe
 			if safe {
-				budget.Claim(snap, ledger.Eviction, gt.Now, pod)
+				claim(snap, pod.Name)
 			}
 		}
 	}
@@ -310,7 +315,7 @@ func TestADrainReservesTheNextDisruptionDuringARollout(t *testing.T) {
 			budget.NoteDrain(snap, "a-0", gt.Ago(time.Minute), gt.In(time.Second/2))
 			require.True(t, snap.SameLedgers(&noted), "a retry costs no write")
 
-			budget.Claim(snap, ledger.Eviction, gt.Now, snap.Zones[0].Pod(0))
+			claim(snap, "a-0")
 			require.Zero(t, snap.Ledger.Drain)
 			require.NotEqual(t, ledger.Eviction, snap.ActiveReservation(gt.Now).For, "the reservation is used up")
 		})

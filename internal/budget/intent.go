@@ -36,7 +36,8 @@ func HasIntent(snap *group.Snapshot, z *group.Zone, to int) bool {
 func RecordIntent(snap *group.Snapshot, id string, z *group.Zone, downscale Downscale, leaving []int, now time.Time) {
 	pods := z.PodsRemovedBy(downscale.Kept(z))
 	snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
-		rec.Intents = append(withoutIntent(rec.Intents, id), ledger.Intent{
+		rec.DropIntent(id)
+		rec.Intents = append(rec.Intents, ledger.Intent{
 			ID: id, UID: z.UID, Generation: z.Generation, From: z.Replicas, To: downscale.To, Shift: downscale.Shift,
 			At: now, Harmless: len(leaving) == 0,
 		})
@@ -51,20 +52,6 @@ func RecordIntent(snap *group.Snapshot, id string, z *group.Zone, downscale Down
 	if len(leaving) > 0 && z.Prepare {
 		snap.TakingDown = slices.Concat(snap.TakingDown, pods)
 	}
-}
-
-// AbandonIntent withdraws an intent whose write was never sent, or was refused.
-func AbandonIntent(snap *group.Snapshot, id, zone string) {
-	snap.Ledger.Edit(zone, func(rec *ledger.Record) { rec.Intents = withoutIntent(rec.Intents, id) })
-}
-
-func withoutIntent(intents []ledger.Intent, id string) (rest []ledger.Intent) {
-	for _, intent := range intents {
-		if intent.ID != id {
-			rest = append(rest, intent)
-		}
-	}
-	return rest
 }
 
 // PreparedWithoutIntent returns the pods that were prepared for a shutdown, and that no intent will remove any more.

@@ -4,51 +4,15 @@ package budget
 
 import (
 	"fmt"
-	"net/http"
 
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
 )
-
-// Verdict is the decision on the disruption of one pod.
-type Verdict struct {
-	// Label and Status are the labels of the eviction metric. Status is also a refusal's HTTP code.
-	Label  string
-	Status int
-	// Refusal is nil if the pod may go.
-	Refusal *reason.Reason
-	// Claim means that the pod has to be claimed before it goes.
-	Claim bool
-}
-
-// The verdicts that let a pod go.
-var (
-	Allowed    = Verdict{Label: "allowed", Status: http.StatusOK, Claim: true}
-	NotInScope = Verdict{Label: "pod-not-in-scope", Status: http.StatusOK}
-	// NotInZone is for a pod that a budget's selector only happens to match, such as a Job's.
-	NotInZone  = Verdict{Label: "pod-not-in-zone", Status: http.StatusOK}
-	NotRunning = Verdict{Label: "pod-not-ready", Status: http.StatusOK}
-	Absent     = Verdict{Label: "pod-not-found", Status: http.StatusOK}
-)
-
-// RetryLater refuses in a way that makes a drain try again.
-func RetryLater(refusal *reason.Reason) Verdict {
-	return Verdict{Label: "denied", Status: http.StatusTooManyRequests, Refusal: refusal}
-}
-
-// Undecided refuses because something could not be read or written.
-func Undecided(refusal *reason.Reason) Verdict {
-	return Verdict{Label: "err: sts-pod-status-not-determined", Status: http.StatusTooManyRequests, Refusal: refusal}
-}
-
-// Unchecked refuses the eviction of a pod because a request failed.
-func Unchecked(pod string, err error) Verdict {
-	return Undecided(reason.New(reason.RequestFailed, "", "pod/"+pod, "its budget cannot be checked now: %v", err))
-}
 
 // Admit applies the budget that selects a pod, if one does.
 func (a *Availability) Admit(z *group.Zone, pod *workload.Pod) Verdict {
@@ -56,8 +20,8 @@ func (a *Availability) Admit(z *group.Zone, pod *workload.Pod) Verdict {
 	if b == nil {
 		return verdict
 	}
-	misconfigured := func(label, format string, args ...any) Verdict {
-		return Verdict{Label: label, Status: http.StatusBadRequest,
+	misconfigured := func(o outcome, format string, args ...any) Verdict {
+		return Verdict{outcome: o,
 			Refusal: reason.New(reason.InvalidBudget, z.Name, b.String(), "%s %s", b, fmt.Sprintf(format, args...))}
 	}
 	allowance := b.Allowance(z.Workload)
@@ -66,7 +30,7 @@ func (a *Availability) Admit(z *group.Zone, pod *workload.Pod) Verdict {
 	case a.cause == ledger.Eviction:
 		refusal := reason.New(reason.BudgetZero, z.Name, b.String(),
 			"%s allows no eviction; raise its maxUnavailable to evict pod %s", b, pod.Name)
-		return Verdict{Label: "max-unavailable-0", Status: http.StatusForbidden, Refusal: refusal}
+		return Verdict{outcome: zeroBudget, Refusal: refusal}
 	case b.ByPartition():
 		allowance = 1
 	default:
@@ -75,13 +39,13 @@ func (a *Availability) Admit(z *group.Zone, pod *workload.Pod) Verdict {
 	zones := a.view.CoveredBy(b)
 	switch {
 	case len(zones) < 2:
-		return misconfigured("min-sts-not-found",
+		return misconfigured(tooFewZones,
 			"selects %s and needs two or more; put the labels of its selector on every zone's StatefulSet",
 			display.Count(len(zones), "StatefulSet"))
 	case !b.ByPartition():
 		return a.admitToZone(b, allowance, zones, z, pod)
 	case b.PartitionOf(pod.Name) == "":
-		return misconfigured("partition-not-identified",
+		return misconfigured(noPartition,
 			"finds no partition in the name of pod %s; correct spec.podNamePartitionRegex", pod.Name)
 	}
 	return a.admitToPartition(b, allowance, zones, z, pod)
@@ -101,7 +65,7 @@ func budgetFor(snap *group.Snapshot, zone string, pod *workload.Pod) (*zpdb.Budg
 		refusal := reason.New(reason.InvalidBudget, zone, budgets[1].String(),
 			"%s and %s both select pod %s; narrow one selector, since a pod can have only one budget",
 			budgets[0], budgets[1], pod.Name)
-		return nil, Verdict{Label: "cfg-not-found", Status: http.StatusBadRequest, Refusal: refusal}
+		return nil, Verdict{outcome: twoBudgets, Refusal: refusal}
 	}
 }
 
@@ -128,4 +92,20 @@ func (a *Availability) admitToZone(
 				b, display.Count(allowance, "pod"), z.Name, outage.Count)))
 	}
 	return Allowed
+}
+
+// AtLimit reports whether as many other pods of the zone are down as rollout-max-unavailable allows. The rule is the
+// same for a rollout, a restart that a person asks for, and a decommission.
+func (a *Availability) AtLimit(z *group.Zone, pod *workload.Pod) bool {
+	return a.outageWithout(z, pod).Count >= z.MaxUnavailable.Of(z.Replicas)
+}
+
+// DenyIfAtLimit refuses to take a pod down while its zone is AtLimit.
+func (a *Availability) DenyIfAtLimit(z *group.Zone, pod *workload.Pod) *reason.Reason {
+	if !a.AtLimit(z, pod) {
+		return nil
+	}
+	outage := a.outageWithout(z, pod)
+	return outage.Reason(reason.ZoneRecovering, z.Name, fmt.Sprintf("%s allows %s down, and %s has %d down",
+		settings.KeyMaxUnavailable, display.Count(z.MaxUnavailable.Of(z.Replicas), "pod"), z.Name, outage.Count))
 }

@@ -186,7 +186,7 @@ func TestPauseAndResumeChangeEachNamedZoneOnce(t *testing.T) {
 		},
 		"a pod is refused": {invocation: invocation{args: "pause db-a-0", code: ExitError, stderr: "name its zone, db-a"}},
 		"an ungrouped StatefulSet is refused": {invocation: invocation{
-			given: []step{apply(zoneA.Solo())}, args: "pause db-a", code: ExitError, stderr: "has no label rollout-group",
+			given: []step{apply(zoneA.Ungrouped())}, args: "pause db-a", code: ExitError, stderr: "has no label rollout-group",
 		}},
 		"a forbidden patch stops the command": {invocation: invocation{
 			given: []step{forbid(patch)}, args: "pause db", code: ExitError, stderr: "changing StatefulSet db-a", writes: once,
@@ -207,7 +207,8 @@ func TestPauseAndResumeChangeEachNamedZoneOnce(t *testing.T) {
 func TestForgetChangesTheLedgerOnlyForAnAbsentZone(t *testing.T) {
 	deleted := gt.Zone("db-c", 2).Member()
 	deleted.Absence, deleted.AbsentSince = ledger.Deleted, time.Now()
-	listed := ledger.Ledger{Members: []ledger.Member{zoneA.Member(), zoneB.Member(), deleted}}
+	listed := ledger.Ledger{Membership: ledger.Membership{Members: []ledger.Member{zoneA.Member(), zoneB.Member(),
+		deleted}}}
 	data, err := ledgerstore.Encode(listed, ledgerstore.Edition{Serial: 1})
 	require.NoError(t, err)
 	object := metav1.ObjectMeta{Namespace: gt.Namespace, Name: ledgerstore.OfGroup(ct.Key(gt.Group)).Name}

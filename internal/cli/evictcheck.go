@@ -16,7 +16,6 @@ import (
 	"echelon.dev/echelon/internal/cli/view"
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
-	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
@@ -106,7 +105,7 @@ func (c *evictionChecker) check(object *corev1.Pod, now time.Time) view.Eviction
 	case refusal != nil:
 		e.Verdict, e.Code, e.Reason, e.Until = view.Refused, refusal.Code, refusal.Advice(), refusal.Until
 		return e
-	case verdict.Label == budget.NotRunning.Label:
+	case verdict.Is(budget.NotRunning):
 		e.Reason = "it is " + pod.State() + ", so no budget applies"
 		return e
 	case verdict == budget.NotInZone:
@@ -120,7 +119,8 @@ func (c *evictionChecker) check(object *corev1.Pod, now time.Time) view.Eviction
 	}
 	c.checkPDBs(&e, object, pod.Ready)
 	if e.Verdict == view.Allowed && verdict.Claim {
-		budget.Claim(after, ledger.Eviction, now, pod)
+		z, _ := after.Find(pod.Name)
+		budget.Claim(after, budget.Admitted(z, pod), now)
 	}
 	return e
 }

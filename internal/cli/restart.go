@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,10 +65,9 @@ func (a *app) restartZones(ctx context.Context, state *clusterState, targets []t
 		return err
 	}
 	for _, key := range keysOf(targets) {
-		for _, why := range rollout.Next(rollout.Input{Snapshot: state.cluster.Snapshot(key), Now: time.Now()}).Reasons {
-			if why.Code == reason.NotOnDelete {
-				return negativeAnswer("nothing was restarted: " + why.Message)
-			}
+		if plan := rollout.Next(rollout.Input{Snapshot: state.cluster.Snapshot(key), Now: time.Now()}); plan.Unrollable {
+			i := slices.IndexFunc(plan.Reasons, func(r *reason.Reason) bool { return r.Code == reason.NotOnDelete })
+			return negativeAnswer("nothing was restarted: " + plan.Reasons[i].Message)
 		}
 	}
 	// The fractional seconds make the value differ from that of another restart in the same second.
@@ -155,9 +155,11 @@ func (a *app) restartWave(
 	if err != nil {
 		return nil, nil, err
 	}
-	var wave, replaced []*workload.Pod
-	var claimedAt time.Time
-	decide := func(snap *group.Snapshot, now time.Time) error {
+	var replaced []*workload.Pod
+	plan := func(snap *group.Snapshot, now time.Time) (wave []group.Disruption, _ error) {
+		if warnings := state.sortedWarnings(); len(warnings) > 0 {
+			return nil, fmt.Errorf("no pod is restarted without its budget. %s", strings.Join(warnings, " "))
+		}
 		remaining, replaced = nil, nil
 		for _, pod := range requested {
 			if _, live := snap.Find(pod.Name); live != nil && live.UID == pod.UID && !live.Terminating {
@@ -166,33 +168,23 @@ func (a *app) restartWave(
 				replaced = append(replaced, pod)
 			}
 		}
-		if len(state.sortedWarnings()) == 0 {
-			wave, refusal = rollout.Request(snap, remaining, now)
-		}
-		claimedAt = now
-		return nil
+		wave, refusal = rollout.Request(snap, remaining, now)
+		return wave, nil
 	}
-	_, err = state.guard.Transact(ctx,
-		guard.Transaction{Key: key, DryRun: len(state.sortedWarnings()) > 0, Decide: decide})
-	if warnings := state.sortedWarnings(); len(warnings) > 0 {
-		return nil, nil, fmt.Errorf("no pod is restarted without its budget. %s", strings.Join(warnings, " "))
-	}
+	_, sent, err := state.guard.Disrupt(ctx, guard.Transaction{Key: key}, plan)
 	if err != nil {
 		return nil, nil, err
 	}
 	for _, pod := range replaced {
 		a.printResult("pod/%s was deleted by something else", pod.Name)
 	}
-	ctx, cancel := context.WithDeadline(ctx, guard.Deadline(claimedAt))
-	defer cancel()
-	for _, pod := range wave {
-		if err := guard.CheckClaimAge(claimedAt); err != nil {
-			return nil, nil, fmt.Errorf("pod %s and those after it were not deleted: %w; try again", pod.Name, err)
+	for _, d := range sent {
+		if d.Err != nil && !errors.Is(d.Err, workload.ErrChanged) {
+			err = cmp.Or(err, fmt.Errorf("deleting pod %s: %w", d.Pod.Name, d.Err))
+			continue
 		}
-		if err := state.cluster.DeletePod(ctx, pod); err != nil && !errors.Is(err, workload.ErrChanged) {
-			return nil, nil, fmt.Errorf("deleting pod %s: %w", pod.Name, err)
-		}
-		a.printResult("pod/%s deleted", pod.Name)
+		a.printResult("pod/%s deleted", d.Pod.Name)
+		remaining = slices.DeleteFunc(remaining, func(pod *workload.Pod) bool { return pod == d.Pod })
 	}
-	return slices.DeleteFunc(remaining, func(pod *workload.Pod) bool { return slices.Contains(wave, pod) }), refusal, nil
+	return remaining, refusal, err
 }

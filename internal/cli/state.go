@@ -47,6 +47,7 @@ func (s *session) readState(ctx context.Context) (*clusterState, error) {
 			Dynamic: s.dynamic, Metadata: s.metadata, Permissions: s.permissions}}
 	state.guard = &guard.Guard{
 		Cluster:  state.cluster,
+		Writer:   state.cluster,
 		Ledgers:  ledgerstore.NewStore(configMaps, ledgerPermissions{s.permissions, state}, true),
 		Tracker:  ledgerstore.NewTracker(configMaps, s.permissions, s.tracker),
 		Liveness: liveness.LedgerNotes{Leases: s.nodes},

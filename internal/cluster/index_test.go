@@ -47,7 +47,7 @@ func TestHowAListedZoneThatHasLeftAppearsInASnapshot(t *testing.T) {
 		"a relabelled zone has its present size": {
 			func(c *ct.Cluster) { c.Apply(b.InGroup("other").Resized(4)) }, ledger.Relabelled, 4, 3,
 		},
-		"a zone without the label is relabelled": {func(c *ct.Cluster) { c.Apply(b.Solo()) }, ledger.Relabelled, 3, 3},
+		"a zone without the label is relabelled": {func(c *ct.Cluster) { c.Apply(b.Ungrouped()) }, ledger.Relabelled, 3, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(a, b)

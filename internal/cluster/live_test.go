@@ -54,7 +54,8 @@ func TestLiveRepeatsItsListsUntilTheyCoverTheGroup(t *testing.T) {
 			workloadLists: []string{byGroup}, pods: []string{workload.PodLabel}, want: map[string]int{"a": 3, "b": 3},
 		},
 		"an ungrouped StatefulSet by its name": {
-			key: group.Key{Namespace: gt.Namespace, Name: "a", Ungrouped: true}, cached: zones{x.Solo()}, live: zones{x.Solo()},
+			key: group.Key{Namespace: gt.Namespace, Name: "a", Ungrouped: true}, cached: zones{x.Ungrouped()},
+			live:          zones{x.Ungrouped()},
 			workloadLists: []string{"metadata.name=a"}, pods: []string{"app in (x)"}, want: map[string]int{"a": 3},
 		},
 		"no pods for a group that does not exist": {key: db, workloadLists: []string{byGroup}, want: map[string]int{}},

@@ -8,17 +8,16 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/client-go/util/workqueue"
-
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/workload"
 )
 
-// Cluster reads StatefulSets and pods from the cache, and writes them to the API server.
+// Cluster reads StatefulSets and pods from the cache, and makes the writes that take no pod down.
 type Cluster interface {
 	Keys() []group.Key
 	Relists() int
@@ -29,7 +28,6 @@ type Cluster interface {
 	WriteLastDownscale(ctx context.Context, w *workload.Workload, at time.Time) error
 	WriteMarker(ctx context.Context, w *workload.Workload, marker workload.Marker) error
 	AdvanceRevision(ctx context.Context, w *workload.Workload) error
-	DeletePod(ctx context.Context, pod *workload.Pod) error
 	MayWriteReadyTime(ctx context.Context, namespace string) bool
 	WriteReadyTime(ctx context.Context, pod *workload.Pod, at time.Time) error
 }
@@ -43,33 +41,12 @@ type References interface {
 	WriteBack(namespace string, ref settings.Ref, replicas int, wanted bool)
 }
 
-// Pods calls the delayed-downscale URL and the hooks.
-type Pods interface {
-	Delay(ctx context.Context, w *workload.Workload, ordinal int, url string) (time.Time, error)
-	Cancel(ctx context.Context, w *workload.Workload, ordinal int, url string) error
-	Ask(ctx context.Context, w *workload.Workload, ordinal int, url string, cancel bool) error
-}
-
-// Health runs a health query. If the query does not pass, the error is a group.ErrNotYet.
-type Health interface {
-	Check(ctx context.Context, query string) error
-}
-
-// Queue holds the groups that need a reconcile.
-type Queue = workqueue.TypedDelayingInterface[group.Key]
-
-// NewQueue makes a Queue. It is made before the Controller, because the Controller's dependencies also add to it.
-func NewQueue() Queue {
-	return workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[group.Key]{})
-}
-
 // Options are what a Controller needs.
 type Options struct {
 	Queue      Queue
 	Cluster    Cluster
 	References References
-	Pods       Pods
-	Health     Health
+	Calls      podcall.Engine
 	Guard      *guard.Guard
 	Reporter   *status.Reporter
 	Metrics    *Metrics
@@ -108,34 +85,6 @@ type Controller struct {
 	board status.Board
 	// writingBack keeps an older status of a shared reference from overtaking a newer one.
 	writingBack sync.Mutex
-}
-
-// term is a period during which this replica is the elected one, or during which it is not.
-type term struct {
-	elected bool
-	// stopping is cancelled when the term ends, and stops the calls that are safe to drop at once.
-	// expired is cancelled at most stopGrace later, and stops the rest.
-	stopping, expired context.Context //nolint:containedctx // they bound the goroutines that reconciles start
-	stop, expire      context.CancelFunc
-	work              sync.WaitGroup
-	// unreconciled holds the groups that existed when the term began and have not been reconciled since.
-	// It is guarded by the Controller's mutex.
-	unreconciled map[group.Key]bool
-}
-
-func newTerm(elected bool) *term {
-	t := &term{elected: elected}
-	t.stopping, t.stop = context.WithCancel(context.Background())
-	t.expired, t.expire = context.WithCancel(context.Background())
-	return t
-}
-
-// finish ends the term and waits for its running work.
-func (t *term) finish() {
-	t.stop()
-	defer time.AfterFunc(stopGrace, t.expire).Stop()
-	t.work.Wait()
-	t.expire()
 }
 
 // New makes a Controller that does not act as the elected replica until Lead is called.

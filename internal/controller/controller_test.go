@@ -17,6 +17,8 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
@@ -25,36 +27,128 @@ import (
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
-// fakeWorld fakes everything that a Controller talks to. Every reference asks for 3 replicas, and every call to a pod
-// succeeds.
+// fakeWorld fakes everything that a Controller talks to. By default every reference asks for 3 replicas, and every
+// request succeeds.
 type fakeWorld struct {
 	*ct.Cluster
 	controller *controller.Controller
+	registry   *prometheus.Registry
 
 	mu sync.Mutex
 	// bug is the action that panics, such as "scale a".
 	bug             string
 	panics          int
 	actions, events []string
+	// failing, slow and attempts are keyed by action.
+	failing  map[string]error
+	slow     map[string]time.Duration
+	attempts map[string][]time.Time
+	// asked is the count of every reference.
+	asked, relists int
 }
 
 // startElected starts a Controller as the elected replica, and lets it finish its first reconciles.
 func startElected(t *testing.T, bug string, zones []gt.ZoneBuilder) *fakeWorld {
 	t.Helper()
+	w := newWorld(t, zones...)
+	w.bug = bug
+	w.start(t)
+	return w
+}
+
+// newWorld makes a Controller that does not run yet.
+func newWorld(t *testing.T, zones ...gt.ZoneBuilder) *fakeWorld {
+	t.Helper()
 	gt.StartClock()
-	queue, log := controller.NewQueue(), slog.New(slog.DiscardHandler)
+	registry := prometheus.NewRegistry()
+	queue, log := controller.NewQueue(registry), slog.New(slog.DiscardHandler)
 	t.Cleanup(queue.ShutDown)
-	w := &fakeWorld{Cluster: ct.New(queue.Add, zones...), bug: bug}
+	w := &fakeWorld{
+		Cluster: ct.New(queue.Add, zones...), registry: registry, asked: 3,
+		failing: map[string]error{}, slow: map[string]time.Duration{}, attempts: map[string][]time.Time{},
+	}
+	calls := podcall.Engine{Pods: w, Health: w}
 	w.controller = controller.New(controller.Options{
-		Queue: queue, Cluster: w, References: w, Pods: w, Health: w, Log: log, CountVerdict: func(budget.Verdict) {},
-		Guard:    &guard.Guard{Cluster: w, Ledgers: w.NewStore(), Changed: queue.Add},
-		Reporter: status.NewReporter(log, w), Metrics: controller.NewMetrics(prometheus.NewRegistry(), false),
+		Queue: queue, Cluster: w, References: w, Calls: calls, Log: log, CountVerdict: func(budget.Verdict) {},
+		Guard: &guard.Guard{Cluster: w, Ledgers: fakeLedgers{w.NewStore(), w}, Writer: w, Calls: calls,
+			Changed: queue.Add},
+		Reporter: status.NewReporter(log, w), Metrics: controller.NewMetrics(registry, false),
 	})
-	go w.controller.Lead(t.Context())
-	gt.Advance(0)
+	return w
+}
+
+// start runs the Controller as the elected replica for a second. It returns a function that ends the term.
+func (w *fakeWorld) start(t *testing.T) (resign func()) {
+	t.Helper()
+	resign = w.elect(t)
 	go w.controller.Run(t.Context())
 	gt.Advance(time.Second)
-	return w
+	return resign
+}
+
+// elect begins a term. The function that it returns ends the term, and waits until Lead has returned.
+func (w *fakeWorld) elect(t *testing.T) (resign func()) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	var leading sync.WaitGroup
+	leading.Go(func() { w.controller.Lead(ctx) })
+	gt.Advance(0)
+	return func() {
+		cancel()
+		leading.Wait()
+	}
+}
+
+// change edits the fields that the mutex guards.
+func (w *fakeWorld) change(edit func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	edit()
+}
+
+// attempt records that a request was sent, and makes it slow or fail if the test asks for that.
+func (w *fakeWorld) attempt(ctx context.Context, action string) error {
+	w.mu.Lock()
+	w.attempts[action] = append(w.attempts[action], time.Now())
+	takes, err := w.slow[action], w.failing[action]
+	w.mu.Unlock()
+	if takes == 0 {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(takes):
+		return err
+	}
+}
+
+// request is an attempt that performs its action unless it fails.
+func (w *fakeWorld) request(ctx context.Context, action string) error {
+	if err := w.attempt(ctx, action); err != nil {
+		return err
+	}
+	return w.perform(action)
+}
+
+// fakeLedgers is the real store, whose requests can fail.
+type fakeLedgers struct {
+	*ledgerstore.Store
+	world *fakeWorld
+}
+
+func (l fakeLedgers) Read(ctx context.Context, id ledgerstore.ID) (ledgerstore.Copy, error) {
+	if err := l.world.attempt(ctx, "read ledger"); err != nil {
+		return ledgerstore.Copy{}, err
+	}
+	return l.Store.Read(ctx, id)
+}
+
+func (l fakeLedgers) Swap(ctx context.Context, old ledgerstore.Copy, next ledger.Ledger) error {
+	if err := l.world.attempt(ctx, "write ledger"); err != nil {
+		return err
+	}
+	return l.Store.Swap(ctx, old, next)
 }
 
 // perform records an action, or panics if it is the bug. It takes a millisecond, as a request would, so that work that
@@ -103,11 +197,11 @@ func (w *fakeWorld) Emit(wl *workload.Workload, why *reason.Reason) {
 	w.events = append(w.events, string(why.Code)+" "+wl.Name)
 }
 
-func (w *fakeWorld) SetReplicas(_ context.Context, wl *workload.Workload, replicas int, dryRun bool) error {
+func (w *fakeWorld) SetReplicas(ctx context.Context, wl *workload.Workload, replicas int, dryRun bool) error {
 	if dryRun {
 		return nil
 	}
-	err := w.perform("scale " + wl.Name)
+	err := w.request(ctx, "scale "+wl.Name)
 	if err == nil {
 		w.Update(wl, func(next *workload.Workload) { next.Replicas, next.Generation = replicas, next.Generation+1 })
 	}
@@ -126,8 +220,8 @@ func (w *fakeWorld) Delay(_ context.Context, wl *workload.Workload, _ int, _ str
 	return gt.Now, w.perform("delay " + wl.Name)
 }
 
-func (w *fakeWorld) Ask(_ context.Context, wl *workload.Workload, _ int, _ string, _ bool) error {
-	return w.perform("ask " + wl.Name)
+func (w *fakeWorld) Ask(ctx context.Context, wl *workload.Workload, _ int, _ string, _ bool) error {
+	return w.request(ctx, "ask "+wl.Name)
 }
 
 func (w *fakeWorld) Check(_ context.Context, query string) error { return w.perform("query " + query) }
@@ -136,15 +230,29 @@ func (w *fakeWorld) Confirm(_ context.Context, namespace string, ref settings.Re
 	return w.Read(namespace, ref)
 }
 
-func (*fakeWorld) Read(string, settings.Ref) group.Reading {
-	return group.Reading{Known: true, Replicas: 3}
+func (w *fakeWorld) Read(string, settings.Ref) group.Reading {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return group.Reading{Known: true, Replicas: w.asked}
+}
+
+func (w *fakeWorld) Relists() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.relists
 }
 
 func (*fakeWorld) Namespaced(string, settings.Ref) bool { return true }
 
 func (*fakeWorld) WriteBack(string, settings.Ref, int, bool) {}
 
-func (*fakeWorld) Cancel(context.Context, *workload.Workload, int, string) error { return nil }
+func (w *fakeWorld) Prepare(ctx context.Context, wl *workload.Workload, ordinal int, _ string) error {
+	return w.request(ctx, "prepare "+wl.PodName(ordinal))
+}
+
+func (w *fakeWorld) Cancel(ctx context.Context, wl *workload.Workload, ordinal int, _ string) error {
+	return w.attempt(ctx, "cancel "+wl.PodName(ordinal))
+}
 
 func (*fakeWorld) WriteLastDownscale(context.Context, *workload.Workload, time.Time) error {
 	return nil
@@ -219,11 +327,13 @@ func TestARolloutGoesOnByItselfADayAfterAZoneWasDeleted(t *testing.T) {
 		w.Apply(a.Released())
 		gt.Advance(time.Second)
 		// The controller reads the ledger every few seconds while a zone is absent, so the test skips most of the day.
-		require.NoError(t, w.controller.Guard.Amend(t.Context(), ct.Key(gt.Group), func(snap *group.Snapshot) {
+		_, err := w.controller.Guard.Amend(t.Context(), ct.Key(gt.Group), func(snap *group.Snapshot, _ time.Time) error {
 			member, _ := snap.Ledger.Member("b")
 			member.AbsentSince = time.Now().Add(time.Minute - 24*time.Hour)
 			snap.Ledger.PutMember(member)
-		}))
+			return nil
+		})
+		require.NoError(t, err)
 		gt.Advance(time.Minute - time.Second)
 		require.Contains(t, w.reasons(gt.Group), reason.ZoneAbsent)
 		require.NotContains(t, w.history(), "delete a-0")

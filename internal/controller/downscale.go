@@ -3,28 +3,30 @@ package controller
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 )
 
-// startDownscale runs a downscale in the background. The caller must hold the memory's mutex.
-func (rec *reconciliation) startDownscale(zm *zoneMemory, step mirror.Step) {
+// startDownscale runs a downscale in the background.
+func (rec *reconciliation) startDownscale(step mirror.Scale) {
 	mem, z := rec.mem, step.Zone
+	mem.mu.Lock()
+	defer mem.mu.Unlock()
+	zm := mem.zone(z)
 	ctx, stop := context.WithTimeout(mem.term.expired, 2*ledger.ClaimLifetime)
 	zm.write.running = true
-	zm.downscaleTo, zm.stopDownscale = step.Replicas, stop
+	zm.downscaleTo, zm.stopDownscale = step.To, stop
 	rec.background(func() {
 		defer stop()
-		err := rec.downscale(ctx, step)
+		err := rec.scaleDown(ctx, step)
 		if err == nil {
 			rec.announce(z, scaledReason(reason.ScaledDown, "down", step))
 		} else if errors.Is(ctx.Err(), context.Canceled) {
@@ -36,9 +38,8 @@ func (rec *reconciliation) startDownscale(zm *zoneMemory, step mirror.Step) {
 	})
 }
 
-// downscale checks everything that the step depends on against the API server. It then claims the downscale, prepares
-// the leaving pods and writes the replica count.
-func (c *Controller) downscale(ctx context.Context, step mirror.Step) error {
+// scaleDown reads the reference again, and has the guard check and make the downscale.
+func (c *Controller) scaleDown(ctx context.Context, step mirror.Scale) error {
 	z := step.Zone
 	reading := c.confirmReference(ctx, z)
 	if reading.Err != nil {
@@ -46,43 +47,16 @@ func (c *Controller) downscale(ctx context.Context, step mirror.Step) error {
 	}
 	if z.Prepare {
 		// Try a dry run first, so that pods are not prepared again and again for a write that a policy refuses.
-		if err := c.Cluster.SetReplicas(ctx, z.Workload, step.Replicas, true); err != nil {
+		if err := c.Cluster.SetReplicas(ctx, z.Workload, step.To, true); err != nil {
 			return err
 		}
 	}
-	permit, err := c.Guard.Downscale(ctx, guard.DownscaleRequest{
-		Key: z.Key(), Zone: z.Name, UID: z.UID, From: z.Replicas, Downscale: step.Target.Downscale(step.Replicas),
-		Check: func(snap *group.Snapshot, live *group.Zone, leaving []int, now time.Time) *reason.Reason {
-			if !step.StillValid(snap, live, leaving, reading, now) {
-				return guard.Changed(z.Name)
-			}
-			return nil
+	return c.Guard.ScaleDown(ctx, guard.DownscaleRequest{
+		Key: z.Key(), Zone: z.Name, UID: z.UID, From: z.Replicas, Downscale: step.Target.Downscale(step.To),
+		StillValid: func(snap *group.Snapshot, live *group.Zone, leaving []int, now time.Time) bool {
+			return step.StillValid(snap, live, leaving, reading, now)
 		},
 	})
-	if err != nil {
-		return err
-	}
-	for {
-		if err := c.writeDownscale(ctx, permit, step.Replicas); !errors.Is(err, workload.ErrLate) {
-			return err
-		}
-	}
-}
-
-// writeDownscale writes a permitted downscale while its claim is fresh. It abandons the permit if the write is certain
-// to have failed.
-func (c *Controller) writeDownscale(ctx context.Context, permit *guard.Permit, replicas int) error {
-	if err := errors.Join(ctx.Err(), c.Guard.Refresh(ctx, permit)); err != nil {
-		c.Guard.Abandon(ctx, permit)
-		return err
-	}
-	writeCtx, cancel := context.WithDeadline(ctx, permit.Deadline())
-	defer cancel()
-	err := c.Cluster.SetReplicas(writeCtx, permit.Zone.Workload, replicas, false)
-	if refused(err) && !errors.Is(err, workload.ErrLate) {
-		c.Guard.Abandon(ctx, permit)
-	}
-	return err
 }
 
 // confirmReference reads from the API server the reference that decides a zone's target, if there is one.
@@ -93,8 +67,72 @@ func (c *Controller) confirmReference(ctx context.Context, z *group.Zone) group.
 	return c.References.Confirm(ctx, z.Namespace, z.Mirror)
 }
 
-// refused reports whether a write is certain not to have been stored.
-func refused(err error) bool {
-	status, answered := errors.AsType[*apierrors.StatusError](err)
-	return errors.Is(err, workload.ErrChanged) || (answered && status.Status().Code < http.StatusInternalServerError)
+// cancelPreparations starts putting back in service the pods that were prepared for a downscale that will not happen.
+func (rec *reconciliation) cancelPreparations() {
+	mem, key, now := rec.mem, rec.snap.Key, time.Now()
+	mem.mu.Lock()
+	defer mem.mu.Unlock()
+	for _, z := range rec.snap.Zones {
+		j := &mem.zone(z).cancel
+		if budget.PreparedWithoutIntent(rec.snap, z).IsZero() {
+			*j = job{running: j.running}
+			continue
+		}
+		rec.explain(j.reason)
+		if !j.due(now) || now.Before(rec.snap.Ledger.Zones[z.Name].CancellingUntil) || rec.snap.LedgerErr != nil {
+			rec.wake = timing.Next(now, rec.wake, j.retryAt)
+			continue
+		}
+		j.running = true
+		rec.background(func() {
+			ctx, cancel := context.WithTimeout(mem.term.expired, 2*ledger.ClaimLifetime)
+			defer cancel()
+			undone, err := rec.Guard.CancelPreparations(ctx, key, z.Name)
+			if len(undone.Ordinals) > 0 {
+				rec.Reporter.Announce(z.Workload, cancelledReason(z, undone.Ordinals))
+			}
+			mem.mu.Lock()
+			defer mem.mu.Unlock()
+			j.end(err, z.Name, "putting pods back in service", 2*ledger.ClaimLifetime)
+			if err == nil && len(undone.Ordinals) == 0 {
+				undone.Again = time.Now().Add(time.Second) // the cache is behind
+			}
+			j.retryAt = timing.Latest(j.retryAt, undone.Again)
+		})
+	}
+}
+
+func cancelledReason(z *group.Zone, ordinals []int) *reason.Reason {
+	return reason.New(reason.PreparationCancelled, z.Name, workload.Object(z.Name),
+		"the downscale is cancelled: put %s back in service", z.DescribePods(ordinals))
+}
+
+// publishDownscales writes the time of each zone's last downscale where rollout-operator looks for it:
+// in the zone tracker, or else in an annotation.
+func (rec *reconciliation) publishDownscales(ctx context.Context) {
+	for _, z := range rec.snap.Zones {
+		record := rec.snap.Ledger.Zones[z.Name]
+		if !record.Unpublished || rec.snap.LedgerErr != nil {
+			continue
+		}
+		j := &rec.mem.lockedZone(z).publish
+		if j.due(time.Now()) {
+			j.end(rec.publishDownscale(ctx, z, record.LastDownscale), z.Name, "recording the last downscale", resyncInterval)
+		}
+		rec.reportJob(j)
+	}
+}
+
+func (rec *reconciliation) publishDownscale(ctx context.Context, z *group.Zone, at time.Time) (err error) {
+	tracker := rec.Guard.Tracker
+	if tracker != nil {
+		err = tracker.Write(ctx, z.Namespace, z.Name, at)
+	}
+	if tracker == nil || errors.Is(err, reason.ErrForbidden) {
+		err = rec.Cluster.WriteLastDownscale(ctx, z.Workload, at)
+	}
+	if err != nil {
+		return err
+	}
+	return rec.Guard.AmendRecord(ctx, z, func(r *ledger.Record) { r.Published(at) })
 }

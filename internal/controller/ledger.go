@@ -2,30 +2,25 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"reflect"
 	"slices"
 	"time"
 
-	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/mirror"
-	"echelon.dev/echelon/internal/reason"
-	"echelon.dev/echelon/internal/timing"
-	"echelon.dev/echelon/internal/workload"
 )
 
 // syncLedger brings the ledgers up to date with the zones. The cache only tells whether anything has changed: a ledger
 // is changed only on the basis of what the API server returns.
-// It returns a view with the ledgers as they are stored. The reconcile's own view may be ahead of that.
+// It returns a snapshot with the ledgers as they are stored. The reconcile's own snapshot may be ahead of that.
 func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapshot) {
 	mem := rec.mem
 	stored = rec.snap
-	if gaps := rec.Cluster.Relists(); gaps != mem.gaps || rec.snap.LedgerErr != nil {
-		mem.gaps = gaps
+	if relists := rec.Cluster.Relists(); relists != mem.relists || rec.snap.LedgerErr != nil {
+		mem.relists = relists
 		mem.markStale()
 	}
 	if rec.snap.LedgerErr != nil {
@@ -33,10 +28,12 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 	}
 	var observations map[string]mirror.Observation
 	observe := func(snap *group.Snapshot, now time.Time) error {
-		if mem.term.elected {
-			observations = mirror.Observe(snap, mem.observations, now)
+		if !mem.term.elected {
+			return nil
 		}
-		return nil
+		observed := mirror.Observe(snap, mem.observations, now)
+		observations = observed.Zones
+		return observed.Record(snap, now)
 	}
 	expected := *rec.snap
 	lacksRecords := len(rec.snap.MissingRecords()) > 0
@@ -100,79 +97,4 @@ func (mem *groupMemory) markStale() {
 		observation.Stale = true
 		mem.observations[name] = observation
 	}
-}
-
-// undoPreparations starts putting back in service the pods that were prepared for a downscale that will not happen.
-func (rec *reconciliation) undoPreparations() {
-	mem, key, now := rec.mem, rec.snap.Key, time.Now()
-	mem.mu.Lock()
-	defer mem.mu.Unlock()
-	for _, z := range rec.snap.Zones {
-		j := &mem.zone(z).undo
-		if budget.PreparedWithoutIntent(rec.snap, z).IsZero() {
-			*j = job{running: j.running}
-			continue
-		}
-		if !j.due(now) || now.Before(rec.snap.Ledger.Zones[z.Name].CancellingUntil) || rec.snap.LedgerErr != nil {
-			rec.explain(j.reason)
-			if j.retryAt.After(now) {
-				rec.wakeAt(j.retryAt)
-			}
-			continue
-		}
-		j.running = true
-		rec.explain(j.reason)
-		rec.background(func() {
-			ctx, cancel := context.WithTimeout(mem.term.expired, 2*ledger.ClaimLifetime)
-			defer cancel()
-			undone, err := rec.Guard.CancelPreparations(ctx, key, z.Name)
-			if len(undone.Ordinals) > 0 {
-				rec.Reporter.Announce(z.Workload, cancelledReason(z, undone.Ordinals))
-			}
-			mem.mu.Lock()
-			defer mem.mu.Unlock()
-			j.end(err, z.Name, "putting pods back in service", 2*ledger.ClaimLifetime)
-			if err == nil && len(undone.Ordinals) == 0 {
-				undone.Again = time.Now().Add(time.Second) // the cache is behind
-			}
-			j.retryAt = timing.Latest(j.retryAt, undone.Again)
-		})
-	}
-}
-
-func cancelledReason(z *group.Zone, ordinals []int) *reason.Reason {
-	return reason.New(reason.PreparationCancelled, z.Name, workload.Object(z.Name),
-		"the downscale is cancelled: put %s back in service", z.DescribePods(ordinals))
-}
-
-// publishDownscales writes the time of each zone's last downscale where rollout-operator looks for it:
-// in the zone tracker, or else in an annotation.
-func (rec *reconciliation) publishDownscales(ctx context.Context) {
-	for _, z := range rec.snap.Zones {
-		record := rec.snap.Ledger.Zones[z.Name]
-		if !record.Unpublished || rec.snap.LedgerErr != nil {
-			continue
-		}
-		j := &rec.mem.lockedZone(z).publish
-		if j.due(time.Now()) {
-			j.end(rec.publishDownscale(ctx, z, record.LastDownscale), z.Name, "recording the last downscale", resyncInterval)
-		}
-		rec.reportJob(j)
-	}
-}
-
-func (rec *reconciliation) publishDownscale(ctx context.Context, z *group.Zone, at time.Time) (err error) {
-	tracker := rec.Guard.Tracker
-	if tracker != nil {
-		err = tracker.Write(ctx, z.Namespace, z.Name, at)
-	}
-	if tracker == nil || errors.Is(err, reason.ErrForbidden) {
-		err = rec.Cluster.WriteLastDownscale(ctx, z.Workload, at)
-	}
-	if err != nil {
-		return err
-	}
-	return rec.Guard.Amend(ctx, rec.snap.Key, func(snap *group.Snapshot) {
-		snap.Ledger.Edit(z.Name, func(r *ledger.Record) { r.Unpublished = r.Unpublished && !r.LastDownscale.Equal(at) })
-	})
 }

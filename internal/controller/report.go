@@ -1,13 +1,11 @@
 package controller
 
 import (
+	"cmp"
 	"context"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
@@ -69,8 +67,8 @@ func (rec *reconciliation) storeNotes(ctx context.Context, settled, stalled bool
 		}
 	}
 	var finished ledger.Operation
-	if settled {
-		finished = mem.operation.summary(now)
+	if summary := mem.operation.summary(now); settled && summary.Summary != "" {
+		finished = summary
 	}
 	same := slices.EqualFunc(notes, stored, func(a, b reason.Reason) bool {
 		return a.Same(&b) && a.Message == b.Message
@@ -79,11 +77,9 @@ func (rec *reconciliation) storeNotes(ctx context.Context, settled, stalled bool
 		return
 	}
 	if mem.notesWrite.due(now) {
-		err := rec.Guard.Amend(ctx, rec.snap.Key, func(snap *group.Snapshot) {
-			snap.Ledger.Notes = notes
-			if finished.Summary != "" {
-				snap.Ledger.Last = finished
-			}
+		_, err := rec.Guard.Amend(ctx, rec.snap.Key, func(snap *group.Snapshot, _ time.Time) error {
+			snap.Ledger.Notes, snap.Ledger.Last = notes, cmp.Or(finished, snap.Ledger.Last)
+			return nil
 		})
 		mem.notesWrite.end(err, "", "", resyncInterval)
 		mem.notesWrittenAt = now
@@ -132,43 +128,3 @@ func (c *Controller) Report() status.Report {
 
 // Board returns the collector of the groups' metrics.
 func (c *Controller) Board() *status.Board { return &c.board }
-
-func (op *operation) add(code reason.Code, zone string) {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	if op.zones == nil {
-		op.zones, op.began = map[reason.Code]map[string]bool{}, time.Now()
-	}
-	if op.zones[code] == nil {
-		op.zones[code] = map[string]bool{}
-	}
-	op.zones[code][zone] = true
-}
-
-func (op *operation) reset() {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	op.zones = nil
-}
-
-func (op *operation) summary(now time.Time) ledger.Operation {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	var parts []string
-	verbs := map[reason.Code]string{
-		reason.ScaledUp:      "scaled up ",
-		reason.ScaledDown:    "scaled down ",
-		reason.PodsRestarted: "rolled out ",
-	}
-	for code, verb := range verbs {
-		if len(op.zones[code]) > 0 {
-			parts = append(parts, verb+display.Truncate(strings.Join(slices.Sorted(maps.Keys(op.zones[code])), ", ")))
-		}
-	}
-	slices.Sort(parts)
-	return ledger.Operation{
-		Summary: strings.Join(parts, "; "),
-		Began:   op.began.UTC().Truncate(time.Second),
-		Ended:   now.UTC().Truncate(time.Second),
-	}
-}

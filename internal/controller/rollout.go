@@ -8,15 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/mirror"
-	"echelon.dev/echelon/internal/panics"
-	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
 	"echelon.dev/echelon/internal/workload"
@@ -26,31 +22,33 @@ import (
 // withdrawn between two attempts.
 const maxRestartBackoff = ledger.ClaimLifetime + 5*time.Second
 
-func (rec *reconciliation) rollOut(ctx context.Context) {
+// planRollout plans on a snapshot, which comes from the cache or from a transaction.
+func (rec *reconciliation) planRollout(snap *group.Snapshot, now time.Time) rollout.Plan {
 	state := &rec.mem.rollout
-	reserved := rec.snap.ActiveReservation(time.Now()).For == ledger.Restart
+	reserved := rec.snap.ActiveReservation(now).For == ledger.Restart
 	if state.reserved && !reserved {
-		state.waitingSince = time.Now()
+		state.waitingSince = now
 	}
 	state.reserved = reserved
+	rec.mem.mu.Lock()
+	defer rec.mem.mu.Unlock()
+	return rollout.Next(rollout.Input{
+		Snapshot: snap, LastCalls: rec.mem.rolloutCalls, DownscaleTargets: mirror.DownscaleTargets(snap, rec.readings),
+		WaitingSince: state.waitingSince, LastZone: state.lastZone, RetryAt: state.restart.retryAt, Now: now,
+	})
+}
 
-	var plan rollout.Plan
-	var plannedAt time.Time
-	var scheduler *podcall.Scheduler
-	decide := func(snap *group.Snapshot, now time.Time) error {
-		rec.mem.mu.Lock()
-		defer rec.mem.mu.Unlock()
-		scheduler = podcall.NewScheduler(rec.mem.rolloutCalls, now)
-		in := rollout.Input{Snapshot: snap, Hooks: scheduler, DownscaleTargets: mirror.DownscaleTargets(snap, rec.readings),
-			WaitingSince: state.waitingSince, LastZone: state.lastZone, RetryAt: state.restart.retryAt, Now: now}
-		plan, plannedAt = rollout.Next(in), now
-		plan.Record(in)
-		return nil
-	}
-	expected := *rec.snap
-	_ = decide(&expected, time.Now())
-	if rec.snap.LedgerErr == nil && (len(plan.Restart) > 0 || !expected.SameLedgers(rec.snap)) {
-		live, err := rec.Guard.Transact(ctx, guard.Transaction{Key: rec.snap.Key, Decide: decide})
+// applyRollout carries a plan out. A plan that restarts a pod or changes a ledger only shows that there is work: it is
+// made again in a transaction, on what the API server has.
+func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) {
+	state, expected := &rec.mem.rollout, *rec.snap
+	_ = plan.Record(&expected, time.Now())
+	if rec.snap.LedgerErr == nil && (len(plan.Wave) > 0 || !expected.SameLedgers(rec.snap)) {
+		replan := func(snap *group.Snapshot, now time.Time) ([]group.Disruption, error) {
+			plan = rec.planRollout(snap, now)
+			return plan.Wave, plan.Record(snap, now)
+		}
+		live, sent, err := rec.Guard.Disrupt(ctx, guard.Transaction{Key: rec.snap.Key}, replan)
 		if err != nil {
 			rec.fail(rec.snap.Zones[0].Name, "confirming the next restart", err)
 			return
@@ -64,68 +62,50 @@ func (rec *reconciliation) rollOut(ctx context.Context) {
 		if plan.Promoted != nil {
 			rec.Reporter.Announce(live.Zone(plan.Promoted.Zone).Workload, plan.Promoted)
 		}
+		if len(sent) > 0 {
+			rec.reportWave(sent)
+		}
 	}
-	rec.callHooks(scheduler, rec.mem.rolloutCalls, nil)
 
+	rec.mem.mu.Lock()
+	plan.Calls.Forget(rec.mem.rolloutCalls, rec.snap)
+	rec.mem.mu.Unlock()
+	rec.startCalls(plan.Calls.Due, rec.mem.rolloutCalls, decidedAt(time.Now()))
 	rec.explain(plan.Reasons...)
-	rec.wakeAt(plan.Wake)
-	switch {
-	case len(plan.Restart) > 0:
-		rec.restart(ctx, plan.Restart, plannedAt)
-	case !plan.Waiting:
+	rec.wakeAt(plan.Calls.Wake)
+
+	if plan.Waiting || len(plan.Wave) > 0 {
+		state.waitingSince = cmp.Or(state.waitingSince, time.Now())
+	} else {
 		state.waitingSince = time.Time{}
-	case state.waitingSince.IsZero():
-		state.waitingSince = plannedAt
 	}
 	if !slices.ContainsFunc(rec.snap.Zones, (*group.Zone).Rolling) {
 		state.restart = job{}
 	}
 	rec.explain(state.restart.reason)
-	notOnDelete := func(why *reason.Reason) bool { return why.Code == reason.NotOnDelete }
-	rec.countAsFailed = state.restart.reason != nil || slices.ContainsFunc(plan.Reasons, notOnDelete)
+	rec.countAsFailed = state.restart.reason != nil || plan.Unrollable
 	rec.completeRollouts(ctx, plan.Complete)
 }
 
-func (rec *reconciliation) restart(ctx context.Context, wave []rollout.Restart, claimedAt time.Time) {
-	if err := guard.CheckClaimAge(claimedAt); err != nil {
-		rec.fail(wave[0].Zone.Name, "claiming the next restart", err)
-		return
+// reportWave records and announces the outcome of a wave's deletes.
+func (rec *reconciliation) reportWave(wave []guard.Sent) {
+	var err error
+	deleted := map[string][]string{}
+	for _, d := range wave {
+		if d.Err == nil {
+			deleted[d.Zone.Name] = append(deleted[d.Zone.Name], d.Pod.Name)
+		} else if !errors.Is(d.Err, workload.ErrChanged) { // A pod that has changed is already gone.
+			err = cmp.Or(err, d.Err)
+		}
 	}
-	ctx, cancel := context.WithDeadline(ctx, guard.Deadline(claimedAt))
-	defer cancel()
-	errs := make([]error, len(wave))
-	var deletes errgroup.Group
-	deletes.SetLimit(podcall.CallsAtOnce)
-	for i, restart := range wave {
-		deletes.Go(func() error {
-			// The last deletes of a large wave wait for a free slot, perhaps for longer than their claim allows.
-			errs[i] = guard.CheckClaimAge(claimedAt)
-			if errs[i] == nil {
-				errs[i] = panics.Catch(func() error { return rec.Cluster.DeletePod(ctx, restart.Pod) })
-			}
-			return nil
-		})
-	}
-	_ = deletes.Wait()
-	// A pod that has changed is already gone, so that is not a failure.
-	alreadyGone := func(err error) bool { return errors.Is(err, workload.ErrChanged) }
-	err := cmp.Or(slices.DeleteFunc(slices.Clone(errs), alreadyGone)...)
 	state := &rec.mem.rollout
-	state.waitingSince = time.Now()
-	state.lastZone = wave[0].Zone.Name
-	state.reserved = false
+	state.waitingSince, state.lastZone, state.reserved = time.Now(), wave[0].Zone.Name, false
 	state.restart.end(err, state.lastZone, "deleting a pod", maxRestartBackoff)
 	if err != nil {
 		rec.Queue.Add(rec.snap.Key)
 	}
 	for _, z := range rec.snap.Zones {
-		var names []string
-		for i, restart := range wave {
-			if restart.Zone.Name == z.Name && errs[i] == nil {
-				names = append(names, restart.Pod.Name)
-			}
-		}
-		if len(names) > 0 {
+		if names := deleted[z.Name]; len(names) > 0 {
 			rec.announce(z, reason.New(reason.PodsRestarted, z.Name, "pod/"+names[0],
 				"restarting %s for revision %s: %s",
 				display.Count(len(names), "pod"), z.UpdateRevision, display.Truncate(strings.Join(names, ", "))))

@@ -1,3 +1,4 @@
+// Package display formats counts, times and users' text for messages.
 package display
 
 import (

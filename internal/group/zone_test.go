@@ -99,5 +99,5 @@ func TestAZoneFirstExistedWithItsOldestObject(t *testing.T) {
 func TestASetWithoutAGroupIsNotTheGroupOfItsName(t *testing.T) {
 	require.Equal(t, group.Key{Namespace: "prod", Name: "db"}, group.KeyOf(plain.Build().Workload))
 	require.Equal(t, group.Key{Namespace: "prod", Name: "db", Ungrouped: true},
-		group.KeyOf(gt.Zone("db", 1).Solo().Build().Workload))
+		group.KeyOf(gt.Zone("db", 1).Ungrouped().Build().Workload))
 }

@@ -3,7 +3,6 @@ package guard
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -16,10 +15,12 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
-var (
-	errDecided    = errors.New("decided without a claim")
-	errSetChanged = errors.New("its StatefulSet has just changed")
-)
+var errWorkloadChanged = errors.New("its StatefulSet has just changed")
+
+// decided ends a transaction with a verdict that needs no claim.
+type decided struct{ budget.Verdict }
+
+func (decided) Error() string { return "decided without a claim" }
 
 // cachedLedgerMaxAge is how long a cached ledger can justify a refusal that has no time limit of its own.
 const cachedLedgerMaxAge = 2 * time.Second
@@ -27,40 +28,40 @@ const cachedLedgerMaxAge = 2 * time.Second
 // Evict decides on the eviction of a pod of a group, and claims the pod if it may be evicted.
 // A refusal comes from the cache where possible, and then costs no request.
 func (g *Guard) Evict(ctx context.Context, key group.Key, podName string, dryRun bool) budget.Verdict {
-	var verdict budget.Verdict
-	fromCache := func() error {
-		snap, now := g.Peek(key), time.Now()
-		z, pod := snap.Find(podName)
-		if pod == nil || snap.LedgerErr != nil {
-			return nil //nolint:nilerr // the cache cannot tell, so the transaction decides
-		}
-		ledgersync.DropExpiredClaims(snap, now)
-		stored, _ := g.ledgersReadAt.Load(key)
-		readAt, _ := stored.(time.Time)
-		trusted := now.Sub(readAt) <= cachedLedgerMaxAge
-		if !trusted {
-			ledgersync.DropUntimedEntries(snap)
-			if z.DecommissionURL != "" && pod.Ordinal == z.Highest() {
-				return nil
-			}
-		}
-		verdict = budget.Evict(snap, z, pod, now)
-		switch refusal := verdict.Refusal; {
-		case verdict == budget.NotInScope:
-			return errDecided
-		case refusal == nil, refusal.Code == reason.GivingWay:
-			return nil // only the stored ledger shows whether a reservation has ended early
-		case !trusted && (len(snap.AllAbsent()) > 0 || refusal.Code == reason.LastCopy ||
-			refusal.Code == reason.InvalidBudget):
-			return nil // these refusals depend on the list of zones, which may be out of date in the cached ledger
-		}
-		return errDecided
+	precheck := func() error { return g.evictFromCache(key, podName) }
+	if early, found := errors.AsType[decided](precheck()); found {
+		return early.Verdict
 	}
-	if fromCache() != nil {
-		return verdict
+	return g.admit(ctx, Transaction{Key: key, DryRun: dryRun, Precheck: precheck}, podName, findOwned, budget.Evict)
+}
+
+// evictFromCache returns a decided error if the cache is enough to answer an eviction, and otherwise nil.
+func (g *Guard) evictFromCache(key group.Key, podName string) error {
+	snap, now := g.Peek(key), time.Now()
+	z, pod := snap.Find(podName)
+	if pod == nil || snap.LedgerErr != nil {
+		return nil //nolint:nilerr // the cache cannot tell, so the transaction decides
 	}
-	tx := Transaction{Key: key, DryRun: dryRun, Precheck: fromCache}
-	return g.takeDown(ctx, tx, podName, &verdict, budget.Evict)
+	ledgersync.DropExpiredClaims(snap, now)
+	stored, _ := g.ledgersReadAt.Load(key)
+	readAt, _ := stored.(time.Time)
+	trusted := now.Sub(readAt) <= cachedLedgerMaxAge
+	if !trusted {
+		ledgersync.DropUntimedEntries(snap)
+		if z.DecommissionURL != "" && pod.Ordinal == z.Highest() {
+			return nil
+		}
+	}
+	verdict := budget.Evict(snap, z, pod, now)
+	switch refusal := verdict.Refusal; {
+	case verdict == budget.NotInScope:
+	case refusal == nil, refusal.Code == reason.GivingWay:
+		return nil // only the stored ledger shows whether a reservation has ended early
+	case !trusted && (len(snap.AllAbsent()) > 0 || refusal.Code == reason.LastCopy ||
+		refusal.Code == reason.InvalidBudget):
+		return nil // these refusals depend on the list of zones, which may be out of date in the cached ledger
+	}
+	return decided{verdict}
 }
 
 // Delete decides on a direct delete of a pod of a group. It treats it as an eviction if the pod's budget asks for that.
@@ -70,71 +71,61 @@ func (g *Guard) Delete(ctx context.Context, key group.Key, podName string, uid t
 		return budget.NotInScope
 	}
 	// A delete is never refused from the cache, which may lack the claim that another process has made for it.
-	return g.takeDown(ctx, Transaction{Key: key, DryRun: dryRun}, podName, new(budget.Verdict), deleteRule)
-}
-
-func deleteRule(snap *group.Snapshot, z *group.Zone, pod *workload.Pod, now time.Time) budget.Verdict {
-	if !budget.GuardsDelete(snap, pod, now) {
-		return budget.NotInScope
-	}
-	return budget.Evict(snap, z, pod, now)
+	return g.admit(ctx, Transaction{Key: key, DryRun: dryRun}, podName, findOwned, budget.Delete)
 }
 
 // DeleteOrphan is like Delete, for a pod whose StatefulSet is gone. The pod is in scope only while the group still
 // counts its zone.
 func (g *Guard) DeleteOrphan(ctx context.Context, key group.Key, podName string, dryRun bool) budget.Verdict {
-	verdict := budget.NotInScope
-	decide := func(snap *group.Snapshot, now time.Time) error {
-		z, pod := snap.FindCounted(podName)
-		if z == nil {
-			verdict = budget.NotInScope
-			return errDecided
-		}
-		if z.Absence != ledger.Deleted {
-			return errSetChanged
-		}
-		return claimIfAllowed(snap, z, pod, now, &verdict, deleteRule)
-	}
-	_, err := g.Transact(ctx, Transaction{Key: key, DryRun: dryRun, Decide: decide})
-	return finalVerdict(podName, verdict, err)
+	return g.admit(ctx, Transaction{Key: key, DryRun: dryRun}, podName, findOrphaned, budget.Delete)
 }
 
-// podRule decides whether a pod may be taken down.
-type podRule func(*group.Snapshot, *group.Zone, *workload.Pod, time.Time) budget.Verdict
+// findOwned returns the zone that owns the pod of that name, or will own it once it exists.
+func findOwned(snap *group.Snapshot, podName string) (*group.Zone, error) {
+	z, _ := snap.Find(podName)
+	if z == nil || z.Unowned.With(workload.OrdinalOf(podName)) != nil {
+		return nil, errWorkloadChanged
+	}
+	return z, nil
+}
 
-// takeDown runs a transaction that claims a pod if the rule allows it. The transaction's Precheck may also set the
-// verdict.
-func (g *Guard) takeDown(
-	ctx context.Context, tx Transaction, podName string, verdict *budget.Verdict, rule podRule,
-) budget.Verdict {
-	tx.Decide = func(snap *group.Snapshot, now time.Time) error {
-		z, pod := snap.Find(podName)
-		if z == nil || slices.ContainsFunc(z.Unowned, func(unowned *workload.Pod) bool { return unowned.Name == podName }) {
-			return errSetChanged
+// findOrphaned returns the deleted zone that a pod was in.
+func findOrphaned(snap *group.Snapshot, podName string) (*group.Zone, error) {
+	z, _ := snap.FindCounted(podName)
+	switch {
+	case z == nil:
+		return nil, decided{budget.NotInScope}
+	case z.Absence != ledger.Deleted:
+		return nil, errWorkloadChanged
+	}
+	return z, nil
+}
+
+// admit runs a transaction that claims a pod if the rule allows someone else to take it down.
+func (g *Guard) admit(
+	ctx context.Context, tx Transaction, podName string,
+	find func(*group.Snapshot, string) (*group.Zone, error),
+	rule func(*group.Snapshot, *group.Zone, *workload.Pod, time.Time) budget.Verdict,
+) (verdict budget.Verdict) {
+	_, _, err := g.Disrupt(ctx, tx, func(snap *group.Snapshot, now time.Time) ([]group.Disruption, error) {
+		z, err := find(snap, podName)
+		if err != nil {
+			return nil, err
 		}
-		return claimIfAllowed(snap, z, pod, now, verdict, rule)
+		pod := z.PodNamed(podName)
+		if pod == nil {
+			return nil, decided{budget.NotFound}
+		}
+		verdict = rule(snap, z, pod, now)
+		if !verdict.Claim {
+			return nil, decided{verdict}
+		}
+		return budget.Admitted(z, pod), nil
+	})
+	if early, found := errors.AsType[decided](err); found {
+		return early.Verdict
 	}
-	_, err := g.Transact(ctx, tx)
-	return finalVerdict(podName, *verdict, err)
-}
-
-func claimIfAllowed(
-	snap *group.Snapshot, z *group.Zone, pod *workload.Pod, now time.Time, verdict *budget.Verdict, rule podRule,
-) error {
-	if pod == nil {
-		*verdict = budget.Absent
-		return errDecided
-	}
-	*verdict = rule(snap, z, pod, now)
-	if !verdict.Claim {
-		return errDecided
-	}
-	budget.Claim(snap, ledger.Eviction, now, pod)
-	return nil
-}
-
-func finalVerdict(podName string, verdict budget.Verdict, err error) budget.Verdict {
-	if err != nil && !errors.Is(err, errDecided) {
+	if err != nil {
 		return budget.Unchecked(podName, err)
 	}
 	return verdict
@@ -148,5 +139,9 @@ func (g *Guard) NoteDrain(ctx context.Context, key group.Key, podName string, si
 	if noted.SameLedgers(cached) {
 		return nil
 	}
-	return g.Amend(ctx, key, func(snap *group.Snapshot) { budget.NoteDrain(snap, podName, since, time.Now()) })
+	_, err := g.Amend(ctx, key, func(snap *group.Snapshot, now time.Time) error {
+		budget.NoteDrain(snap, podName, since, now)
+		return nil
+	})
+	return err
 }

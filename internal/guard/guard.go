@@ -5,18 +5,14 @@
 package guard
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"reflect"
 	"slices"
 	"sync"
-	"time"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
-	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -60,10 +56,10 @@ type Ledgers interface {
 	Forget(id ledgerstore.ID)
 }
 
-// Pods calls the prepare-downscale URL.
-type Pods interface {
-	Prepare(ctx context.Context, w *workload.Workload, ordinal int, url string) error
-	Cancel(ctx context.Context, w *workload.Workload, ordinal int, url string) error
+// Writer sends the requests that take pods down. Nothing but the guard sends them.
+type Writer interface {
+	DeletePod(ctx context.Context, pod *workload.Pod) error
+	SetReplicas(ctx context.Context, planned *workload.Workload, replicas int, dryRun bool) error
 }
 
 // Guard is safe for concurrent use.
@@ -71,7 +67,8 @@ type Guard struct {
 	Cluster Cluster
 	Ledgers Ledgers
 	Tracker *ledgerstore.Tracker // nil unless the zone tracker is in use
-	Pods    Pods
+	Writer  Writer
+	Calls   podcall.Engine
 	// Changed is called for each group that is affected by a change of a ledger. It must not block.
 	Changed func(group.Key)
 	// Pacer and Liveness are optional.
@@ -168,167 +165,4 @@ func (g *Guard) readTracker(ctx context.Context, snap *group.Snapshot) (err erro
 		snap.Tracker, err = g.Tracker.Read(ctx, snap.Namespace)
 	}
 	return err
-}
-
-// Transaction is one decision on a group.
-type Transaction struct {
-	Key group.Key
-	// Precheck may refuse from the cache, once the transaction holds the locks of its ledgers. Optional.
-	Precheck func() error
-	// Decide gets a view that was confirmed against the API server and pruned, and edits its ledgers.
-	// It may run several times. If it returns an error, nothing is stored.
-	Decide func(snap *group.Snapshot, now time.Time) error
-	// DryRun stores nothing.
-	DryRun bool
-	// Tracked makes the view include the zone tracker.
-	Tracked bool
-}
-
-// Transact runs a transaction, retries it after a conflict, and returns the view that it stored.
-func (g *Guard) Transact(ctx context.Context, tx Transaction) (snap *group.Snapshot, err error) {
-	ids, former := ledgerIDs(g.cached(tx.Key)), formerLedgers{}
-	err = g.retry(ctx, func() (err error) {
-		snap, err = g.attempt(ctx, tx, ids, former)
-		if snap != nil {
-			ids = ledgerIDs(snap)
-		}
-		if errors.Is(err, errFormerUnread) {
-			return cmp.Or(g.readFormerLedgers(ctx, snap, former, tx.DryRun), ledgerstore.ErrConflict)
-		}
-		return err
-	})
-	return snap, err
-}
-
-func (g *Guard) retry(ctx context.Context, attempt func() error) error {
-	const attempts = 12
-	for n := 1; ; n++ {
-		if err := attempt(); !errors.Is(err, ledgerstore.ErrConflict) || n == attempts {
-			return err
-		}
-		g.pacer().Pause(ctx, time.Duration(n*n)*2*time.Millisecond)
-	}
-}
-
-var errFormerUnread = errors.New("the ledger of a zone's former group has yet to be read")
-
-func (g *Guard) attempt(
-	ctx context.Context, tx Transaction, ids []ledgerstore.ID, former formerLedgers,
-) (*group.Snapshot, error) {
-	unlock, err := g.pacer().Acquire(ctx, ids)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	if tx.Precheck != nil {
-		if err := tx.Precheck(); err != nil {
-			return nil, err
-		}
-	}
-	copies, err := g.read(ctx, ids)
-	if err != nil {
-		return nil, err
-	}
-	readAt := time.Now()
-	g.ledgersReadAt.Store(tx.Key, readAt)
-	snap, err := g.Cluster.Live(ctx, tx.Key, copies[len(copies)-1].Members...)
-	if err != nil {
-		return nil, err
-	}
-	snap.Arrived = time.Now()
-	if !slices.Equal(ids, ledgerIDs(snap)) {
-		return snap, ledgerstore.ErrConflict
-	}
-	if tx.Tracked {
-		if err := g.readTracker(ctx, snap); err != nil {
-			return nil, err
-		}
-	} else if g.Tracker != nil {
-		snap.Tracker = g.Tracker.Peek(snap.Namespace)
-	}
-	attachLedgers(snap, copies)
-	if len(former.unread(snap)) > 0 {
-		return snap, errFormerUnread
-	}
-	if len(snap.MissingRecords()) > 0 {
-		// The recovered records get a write of their own, because the decision may store nothing.
-		// The next attempt then lists the zones that this write adds.
-		ledgersync.Recover(snap, former, time.Now())
-		if !tx.DryRun {
-			return snap, cmp.Or(g.store(ctx, snap, copies), ledgerstore.ErrConflict)
-		}
-	}
-	g.liveness().Observe(snap)
-	ledgersync.Prune(snap, readAt)
-	snap, err = g.decide(ctx, tx, snap)
-	if err != nil || tx.DryRun || snap.LedgerErr != nil {
-		return snap, err
-	}
-	return snap, g.store(ctx, snap, copies)
-}
-
-// decide repeats the decision until the pods that it needs to stay up are verified to be up.
-func (g *Guard) decide(ctx context.Context, tx Transaction, snap *group.Snapshot) (*group.Snapshot, error) {
-	for {
-		decided := new(*snap)
-		if err := tx.Decide(decided, time.Now()); err != nil {
-			return decided, err
-		}
-		if verified, err := g.liveness().Verify(ctx, decided); verified || err != nil {
-			return decided, err
-		}
-		g.liveness().Observe(snap)
-	}
-}
-
-// Amend edits a group's ledgers without confirming the group against the API server.
-// It is for changes that take no pod down.
-func (g *Guard) Amend(ctx context.Context, key group.Key, edit func(snap *group.Snapshot)) error {
-	return g.retry(ctx, func() error {
-		snap := g.cached(key)
-		ids := ledgerIDs(snap)
-		unlock, err := g.pacer().Acquire(ctx, ids)
-		if err != nil {
-			return err
-		}
-		defer unlock()
-		copies, err := g.read(ctx, ids)
-		if err != nil {
-			return err
-		}
-		attachLedgers(snap, copies)
-		if snap.LedgerErr != nil {
-			return snap.LedgerErr
-		}
-		edit(snap)
-		return g.store(ctx, snap, copies)
-	})
-}
-
-func (g *Guard) store(ctx context.Context, snap *group.Snapshot, copies []ledgerstore.Copy) error {
-	ledgersync.NoteProgress(snap)
-	// The view may have forgotten the zone that makes a budget span groups, so the ledgers to write are taken from
-	// those that were read.
-	shared := map[ledgerstore.ID]ledger.Ledger{}
-	for name, l := range snap.Shared {
-		shared[ledgerstore.OfBudget(snap.Namespace, name)] = l
-	}
-	for _, old := range copies {
-		next, isShared := shared[old.ID]
-		if !isShared {
-			next = snap.Ledger
-		}
-		if reflect.DeepEqual(old.Ledger, next) {
-			continue
-		}
-		err := g.Ledgers.Swap(ctx, old, next)
-		if err != nil {
-			return err
-		}
-		g.Changed(snap.Key)
-		for _, z := range snap.Outside {
-			g.Changed(z.Key())
-		}
-	}
-	return nil
 }

@@ -3,6 +3,7 @@ package guard_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -35,8 +36,11 @@ var (
 // operator is a Guard on a cluster in memory.
 type operator struct {
 	*guard.Guard
-	t       *testing.T
-	cluster *ct.Cluster
+	podcall.Pods // The guard calls only Prepare and Cancel.
+	t            *testing.T
+	cluster      *ct.Cluster
+	// reply gives the outcome of a request, such as "POST a-2". If it is nil, every request succeeds.
+	reply func(request string) error
 
 	mu    sync.Mutex
 	calls []string
@@ -54,7 +58,10 @@ func newOperator(t *testing.T, zones []gt.ZoneBuilder) *operator {
 
 // restart simulates a restart of the operator, which loses its cached ledgers.
 func (o *operator) restart() {
-	o.Guard = &guard.Guard{Cluster: o.cluster, Ledgers: o.cluster.NewStore(), Pods: o, Changed: func(group.Key) {}}
+	o.Guard = &guard.Guard{
+		Cluster: o.cluster, Ledgers: o.cluster.NewStore(), Writer: o, Calls: podcall.Engine{Pods: o},
+		Changed: func(group.Key) {},
+	}
 }
 
 func (o *operator) Prepare(_ context.Context, w *workload.Workload, ordinal int, _ string) error {
@@ -65,11 +72,22 @@ func (o *operator) Cancel(_ context.Context, w *workload.Workload, ordinal int, 
 	return o.note("DELETE " + w.PodName(ordinal))
 }
 
+func (o *operator) DeletePod(_ context.Context, pod *workload.Pod) error {
+	return o.note("delete " + pod.Name)
+}
+
+func (o *operator) SetReplicas(_ context.Context, w *workload.Workload, replicas int, _ bool) error {
+	return o.note(fmt.Sprintf("scale %s to %d", w.Name, replicas))
+}
+
 func (o *operator) note(call string) error {
 	o.mu.Lock()
-	defer o.mu.Unlock()
 	o.calls = append(o.calls, call)
-	return nil
+	o.mu.Unlock()
+	if o.reply == nil {
+		return nil
+	}
+	return o.reply(call)
 }
 
 // edit changes a group's ledger and writes the markers, as a reconcile does. It returns the stored ledger.
@@ -98,12 +116,12 @@ func (o *operator) sync(key group.Key) ledger.Ledger {
 func (o *operator) restartPod(key group.Key, name string) string {
 	o.t.Helper()
 	var refusal *reason.Reason
-	_, err := o.Transact(o.t.Context(),
-		guard.Transaction{Key: key, Decide: func(snap *group.Snapshot, now time.Time) error {
+	_, _, err := o.Disrupt(o.t.Context(), guard.Transaction{Key: key},
+		func(snap *group.Snapshot, now time.Time) (wave []group.Disruption, _ error) {
 			_, pod := snap.Find(name)
-			_, refusal = rollout.Request(snap, []*workload.Pod{pod}, now)
-			return nil
-		}})
+			wave, refusal = rollout.Request(snap, []*workload.Pod{pod}, now)
+			return wave, nil
+		})
 	require.NoError(o.t, err)
 	return gt.Brief(refusal)
 }
@@ -113,11 +131,12 @@ func (o *operator) evict(pod string) string {
 }
 
 func (o *operator) downscale(key group.Key, zone string) error {
+	return o.AdmitDownscale(o.t.Context(), o.request(key, zone, 2))
+}
+
+func (o *operator) request(key group.Key, zone string, to int) guard.DownscaleRequest {
 	w := o.cluster.Workload(gt.Namespace, zone)
-	_, err := o.Downscale(o.t.Context(), guard.DownscaleRequest{
-		Key: key, Zone: zone, UID: w.UID, From: w.Replicas, Downscale: budget.Downscale{To: 2},
-	})
-	return err
+	return guard.DownscaleRequest{Key: key, Zone: zone, UID: w.UID, From: w.Replicas, Downscale: budget.Downscale{To: to}}
 }
 
 func decideNothing(*group.Snapshot, time.Time) error { return nil }
@@ -376,7 +395,7 @@ func nodeUnreachableUntil(t *testing.T, node string, back time.Time) *liveness.M
 	}
 }
 
-type panickingPods struct{ guard.Pods }
+type panickingPods struct{ podcall.Pods }
 
 func (panickingPods) Prepare(context.Context, *workload.Workload, int, string) error {
 	panic("nil map")
@@ -385,7 +404,7 @@ func (panickingPods) Prepare(context.Context, *workload.Workload, int, string) e
 func TestAPreparationThatPanicsRefusesTheDownscaleAndIsLeftToBeUndone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := newOperator(t, []gt.ZoneBuilder{a.Preparing(), b})
-		o.Pods = panickingPods{o}
+		o.Calls.Pods = panickingPods{o}
 		require.ErrorContains(t, o.downscale(db, "a"), "pod a-2 could not be prepared: a bug in Echelon")
 		snap := o.Peek(db)
 		require.Equal(t, []int{2}, budget.PreparedWithoutIntent(snap, snap.Zone("a")).Ordinals)

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"time"
@@ -32,11 +33,11 @@ type Client[L runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// From makes a Source of the objects that match a label selector.
+// From makes a Source of the objects that match a label selector. Without one, a list uses the selector in its options.
 func From[L runtime.Object](client Client[L], selector string) Source {
 	return Source{
 		List: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.LabelSelector = selector
+			options.LabelSelector = cmp.Or(selector, options.LabelSelector)
 			return client.List(ctx, options)
 		},
 		watch: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {

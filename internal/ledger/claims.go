@@ -14,6 +14,14 @@ import (
 // write, plus a margin for clock skew.
 const ClaimLifetime = 45 * time.Second
 
+// Disruptions is the section that counts pods as down before they look down. It is edited by budget, and by the
+// rollout planner, which withdraws its own claims and reservations.
+type Disruptions struct {
+	Claims      []Claim     `json:"claims,omitempty"`
+	CatchUps    []CatchUp   `json:"catchUps,omitempty"`
+	Reservation Reservation `json:"turn,omitzero"`
+}
+
 // Cause is why a pod is taken down.
 type Cause string
 
@@ -35,6 +43,9 @@ type Claim struct {
 // ExpiresAt is the time from which the claimed request can no longer take effect.
 func (c Claim) ExpiresAt() time.Time { return c.At.Add(ClaimLifetime) }
 
+// Done reports whether the claimed disruption has taken effect, given the pod that has the name now, or nil.
+func (c Claim) Done(current *workload.Pod) bool { return current == nil || current.UID != c.UID }
+
 // Reservation reserves the next disruption for a rollout or a drain that other disruptions keep overtaking.
 type Reservation struct {
 	For   Cause     `json:"for"`
@@ -48,26 +59,21 @@ func (l *Ledger) Claim(cause Cause, now time.Time, pods ...*workload.Pod) {
 	for _, pod := range pods {
 		renewed[pod.UID] = true
 	}
-	l.Drop(func(c Claim) bool { return c.Cause == cause && renewed[c.UID] })
+	l.DropClaims(func(c Claim) bool { return c.Cause == cause && renewed[c.UID] })
 	for _, pod := range pods {
 		l.Claims = append(l.Claims, Claim{Pod: pod.Name, UID: pod.UID, Cause: cause, At: now})
 	}
 }
 
-// Drop removes the claims for which drop is true. Copies of the ledger are not affected.
-func (l *Ledger) Drop(drop func(Claim) bool) {
-	l.Claims = slices.DeleteFunc(slices.Clone(l.Claims), drop)
-	if len(l.Claims) == 0 {
-		l.Claims = nil
-	}
-}
+// DropClaims removes the claims for which drop is true. Copies of the ledger are not affected.
+func (l *Ledger) DropClaims(drop func(Claim) bool) { l.Claims = without(l.Claims, drop) }
 
 // DropCatchUps removes the catch-ups for which drop is true. Copies of the ledger are not affected.
-func (l *Ledger) DropCatchUps(drop func(CatchUp) bool) {
-	l.CatchUps = slices.DeleteFunc(slices.Clone(l.CatchUps), drop)
-	if len(l.CatchUps) == 0 {
-		l.CatchUps = nil
-	}
+func (l *Ledger) DropCatchUps(drop func(CatchUp) bool) { l.CatchUps = without(l.CatchUps, drop) }
+
+// without returns a copy of a list without some entries. An empty result is nil, as it is when it is read back.
+func without[T any](list []T, drop func(T) bool) []T {
+	return append([]T(nil), slices.DeleteFunc(slices.Clone(list), drop)...)
 }
 
 // Hold blocks every disruption in a group for a while, because claims that the ledger lacks may still be in force.
@@ -89,7 +95,7 @@ func (l *Ledger) AddClaims(claims []Claim) {
 	for _, claim := range claims {
 		same := func(c Claim) bool { return c.UID == claim.UID && c.Cause == claim.Cause }
 		if i := slices.IndexFunc(l.Claims, same); i < 0 || l.Claims[i].At.Before(claim.At) {
-			l.Drop(same)
+			l.DropClaims(same)
 			l.Claims = append(l.Claims, claim)
 		}
 	}

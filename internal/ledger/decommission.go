@@ -36,6 +36,16 @@ func (l *Ledger) DropDecommissions(drop func(Decommission) bool) {
 	}
 }
 
+// Decommissioning is the section on pods that hand their data over. It is edited by the mirror planner.
+type Decommissioning struct {
+	Decommission Decommission `json:"decommission,omitzero"`
+	// Queued holds the decommissions that zones brought from other groups while another decommission was
+	// active. Their pods count as down.
+	Queued []Decommission `json:"queued,omitempty"`
+	// CancelledAt is when Echelon last stopped making the calls that cancel a decommission.
+	CancelledAt time.Time `json:"calledOff,omitzero"`
+}
+
 // Decommission is the one pod that is handing its data over. The pod counts as down until
 // it is gone or back in service.
 type Decommission struct {

@@ -28,13 +28,16 @@ func TestAClaimIsRenewedOnlyByItsOwnCause(t *testing.T) {
 
 func TestEditsDoNotAffectCopiesAndLeaveNoEmptyEntries(t *testing.T) {
 	filled := func() ledger.Ledger {
-		return ledger.Ledger{Claims: []ledger.Claim{gt.Claim(ledger.Restart, "a-0", 0)},
-			Zones: map[string]ledger.Record{"a": {Delayed: ledger.Prepared{URL: gt.DelayURL, Ordinals: []int{1, 2}}}}}
+		return ledger.Ledger{
+			Disruptions: ledger.Disruptions{Claims: []ledger.Claim{gt.Claim(ledger.Restart, "a-0", 0)}},
+			Zones: map[string]ledger.Record{"a": {Delay: ledger.Delay{Delayed: ledger.Prepared{URL: gt.DelayURL,
+				Ordinals: []int{1, 2}}}}},
+		}
 	}
 	original := filled()
 	edited := original
 	edited.Claim(ledger.Restart, gt.In(time.Second), plain.Build().Pod(0))
-	edited.Drop(func(ledger.Claim) bool { return true })
+	edited.DropClaims(func(ledger.Claim) bool { return true })
 	edited.Edit("a", func(rec *ledger.Record) { rec.Delayed = rec.Delayed.Without(func(int) bool { return true }) })
 	edited.Edit("b", func(*ledger.Record) {})
 	require.Zero(t, edited, "or a ledger would differ from itself once stored")
@@ -55,8 +58,8 @@ func TestOnlyZonesThatAskForItHaveADownscalePublished(t *testing.T) {
 		plain.Preparing().Build(): true,
 		plain.Paced("1h").Build(): true,
 	} {
-		rec := ledger.Record{LastDownscale: gt.Now}
+		rec := ledger.Record{Pause: ledger.Pause{LastDownscale: gt.Now}}
 		rec.Downscaled(zone.Workload, gt.Ago(time.Hour))
-		require.Equal(t, ledger.Record{LastDownscale: gt.Now, Unpublished: published}, rec)
+		require.Equal(t, ledger.Record{Pause: ledger.Pause{LastDownscale: gt.Now, Unpublished: published}}, rec)
 	}
 }

@@ -11,6 +11,16 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
+// Membership is the section that says which zones the group has. It is edited by ledgersync.
+type Membership struct {
+	// Members lists the group's zones, and the zones that share a budget with them, in name order.
+	Members []Member `json:"members,omitempty"`
+	Hold    Hold     `json:"hold,omitzero"`
+	// Orphaned is the time since which the StatefulSet of a pod in Decommission or CatchUps has neither existed in the
+	// group nor been listed in Members.
+	Orphaned time.Time `json:"orphaned,omitzero"`
+}
+
 // KindStatefulSet is the kind of every zone, as resource.group.
 const KindStatefulSet = "statefulsets.apps"
 
@@ -136,14 +146,13 @@ func (l *Ledger) memberIndex(id ZoneID) int {
 
 // PutMember adds or replaces an entry. Copies of the ledger are not affected.
 func (l *Ledger) PutMember(m Member) {
-	members := slices.Clone(l.Members)
+	l.Members = slices.Clone(l.Members)
 	if i := l.memberIndex(m.ZoneID); i >= 0 {
-		members[i] = m
+		l.Members[i] = m
 	} else {
-		members = append(members, m)
-		slices.SortStableFunc(members, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+		l.Members = append(l.Members, m)
+		slices.SortStableFunc(l.Members, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	}
-	l.Members = members
 }
 
 // HasLeft reports whether the ledger lists the zone as absent.

@@ -76,13 +76,16 @@ func TestDecommissionsQueueBehindTheActiveOne(t *testing.T) {
 	for _, d := range []ledger.Decommission{first, second, second, third, first} {
 		l.AddDecommission(d)
 	}
-	require.Equal(t, ledger.Ledger{Decommission: first, Queued: []ledger.Decommission{second, third}}, l)
+	require.Equal(t, ledger.Ledger{Decommissioning: ledger.Decommissioning{Decommission: first,
+		Queued: []ledger.Decommission{second, third}}}, l)
 
 	l.CatchUps = []ledger.CatchUp{{Pod: "a-0"}, {Pod: "a-b-0"}}
 	before := l
 	l.DropWorkOn("a")
-	want := ledger.Ledger{Decommission: second, Queued: []ledger.Decommission{third},
-		CatchUps: []ledger.CatchUp{{Pod: "a-b-0"}}}
+	want := ledger.Ledger{
+		Decommissioning: ledger.Decommissioning{Decommission: second, Queued: []ledger.Decommission{third}},
+		Disruptions:     ledger.Disruptions{CatchUps: []ledger.CatchUp{{Pod: "a-b-0"}}},
+	}
 	require.Equal(t, want, l, "the zone a-b is not the zone a")
 	require.Equal(t, []ledger.Decommission{first, second, third}, before.Decommissions())
 }

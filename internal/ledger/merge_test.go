@@ -36,10 +36,15 @@ func anyLedger(r *rand.Rand) (l ledger.Ledger) {
 		if r.IntN(4) > 0 {
 			l.Edit(zone, func(record *ledger.Record) {
 				*record = ledger.Record{
-					LastDownscale: anyTime(), Unpublished: r.IntN(2) == 0, CancellingUntil: anyTime(), Unanswered: anyTime(),
-					Delayed: anyPods(), Shutdown: anyPods(), Cancelling: anyPods(),
-					Intents: []ledger.Intent{{ID: gt.Pick(r, "x", "y")}},
-					Growth:  workload.Growth{NotYetCreated: []workload.Span{{First: 2, End: 4}}},
+					Pause: ledger.Pause{LastDownscale: anyTime(), Unpublished: r.IntN(2) == 0},
+					Removal: ledger.Removal{
+						CancellingUntil: anyTime(),
+						Unanswered:      anyTime(),
+						Shutdown:        anyPods(),
+						Intents:         []ledger.Intent{{ID: gt.Pick(r, "x", "y")}},
+					},
+					Delay:  ledger.Delay{Delayed: anyPods(), Cancelling: anyPods()},
+					Growth: workload.Growth{NotYetCreated: []workload.Span{{First: 2, End: 4}}},
 				}
 			})
 		}

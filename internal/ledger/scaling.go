@@ -12,6 +12,39 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
+// Pause is the section of a record from which the pause between zones is counted. Whoever notices a downscale edits it.
+type Pause struct {
+	LastDownscale time.Time `json:"lastDownscale,omitzero"`
+	// Unpublished means that LastDownscale has yet to reach the annotation or the zone tracker.
+	Unpublished bool `json:"unpublished,omitempty"`
+}
+
+// Removal is the section of a record on writes that remove pods. It is edited by the guard, through budget.
+type Removal struct {
+	Intents []Intent `json:"intents,omitempty"`
+	// Shutdown lists the pods that may have been called on the prepare-downscale URL.
+	Shutdown Prepared `json:"shutdown,omitzero"`
+	// CancellingUntil works like a lease: until then, calls that cancel the preparations in Shutdown may be in flight.
+	CancellingUntil time.Time `json:"undoUntil,omitzero"`
+	// Unanswered is the time until which a call that timed out may still prepare a pod.
+	Unanswered time.Time `json:"unanswered,omitzero"`
+}
+
+// Delay is the section of a record on the delay before a downscale. It is edited by the mirror planner.
+type Delay struct {
+	// Delayed lists the pods that may have been called on the delayed-downscale URL.
+	Delayed Prepared `json:"delayed,omitzero"`
+	// Cancelling lists those of Delayed whose cancellation has begun. They cannot leave until it has succeeded.
+	Cancelling Prepared `json:"recalled,omitzero"`
+	// ListedAt is when a pod was last added to Delayed. A preparation that a pod confirmed before then
+	// may have been cancelled since.
+	ListedAt time.Time `json:"listed,omitzero"`
+	// FirstAnswers holds, by ordinal, the start of the delay of each pod whose own timestamp is implausible.
+	FirstAnswers map[int]FirstAnswer `json:"firstAnswers,omitempty"`
+	// DelayEnds is for display. The pods' own timestamps decide.
+	DelayEnds time.Time `json:"delayEnds,omitzero"`
+}
+
 // FirstAnswer is when a pod first answered Echelon's call on the delayed-downscale URL.
 type FirstAnswer struct {
 	UID types.UID `json:"uid"`
@@ -56,6 +89,11 @@ func (prepared Prepared) Lists(ordinal int) bool {
 	return found
 }
 
+// ListsOn reports whether the ordinal is listed, and the pods are called on that URL.
+func (prepared Prepared) ListsOn(url string, ordinal int) bool {
+	return prepared.URL == url && prepared.Lists(ordinal)
+}
+
 // With returns the list with more pods, which are called on url.
 func (prepared Prepared) With(url string, ordinals []int) Prepared {
 	if len(ordinals) == 0 {
@@ -88,6 +126,14 @@ func (prepared Prepared) Without(drop func(ordinal int) bool) Prepared {
 func (rec *Record) Downscaled(w *workload.Workload, at time.Time) {
 	rec.LastDownscale = timing.Latest(rec.LastDownscale, at)
 	rec.Unpublished = w.Prepare || w.ZonePause > 0
+}
+
+// Published records that the downscale at that time has reached the annotation or the zone tracker.
+func (p *Pause) Published(at time.Time) { p.Unpublished = p.Unpublished && !p.LastDownscale.Equal(at) }
+
+// DropIntent removes an intent. Copies of the record are not affected.
+func (r *Removal) DropIntent(id string) {
+	r.Intents = without(r.Intents, func(intent Intent) bool { return intent.ID == id })
 }
 
 // Unlist takes the pods for which drop is true off the lists of the delayed-downscale URL.

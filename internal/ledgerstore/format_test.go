@@ -71,7 +71,8 @@ func TestAnEmptyLedgerRoundTrips(t *testing.T) {
 }
 
 func TestALedgerTooLargeForAConfigMapIsNotEncoded(t *testing.T) {
-	_, err := Encode(ledger.Ledger{Claims: []ledger.Claim{{Pod: strings.Repeat("a", 1<<20)}}}, Edition{})
+	_, err := Encode(ledger.Ledger{Disruptions: ledger.Disruptions{Claims: []ledger.Claim{{Pod: strings.Repeat("a",
+		1<<20)}}}}, Edition{})
 	require.ErrorContains(t, err, "the limit is 900 KiB")
 }
 

@@ -33,7 +33,8 @@ func golden(t *testing.T, file string) (l ledger.Ledger, edition Edition) {
 func TestFormat1IsReadWithoutLoss(t *testing.T) {
 	l, edition := golden(t, "ledger-v1.json")
 	require.Zero(t, edition)
-	require.Subset(t, unset(reflect.ValueOf(l), "Ledger"), []string{"Ledger.Members", "Ledger.Hold", "Ledger.Queued"})
+	require.Subset(t, unset(reflect.ValueOf(l), "Ledger"),
+		[]string{"Ledger.Membership.Members", "Ledger.Membership.Hold", "Ledger.Decommissioning.Queued"})
 }
 
 // A new field is added to this file; none is ever changed or removed.

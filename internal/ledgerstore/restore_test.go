@@ -39,7 +39,7 @@ func TestARunningOperatorRestoresALedgerFromMemory(t *testing.T) {
 	for name, exchanges := range map[string][]exchange{
 		"a deleted ledger":  {absent, create},
 		"an emptied ledger": {{verb: "get"}, update},
-		"an earlier copy":   {stored(t, ledger.Ledger{Members: busy.Members}, 4), update},
+		"an earlier copy":   {stored(t, ledger.Ledger{Membership: ledger.Membership{Members: busy.Members}}, 4), update},
 	} {
 		for replicas, hold := range map[string]ledger.Hold{
 			"without a hold as the only replica": {},
@@ -69,7 +69,8 @@ func TestARunningOperatorRestoresALedgerFromMemory(t *testing.T) {
 
 func TestARestoreKeepsWhatAnotherReplicaClaimedSinceTheLoss(t *testing.T) {
 	theirs := gt.Claim(ledger.Eviction, "b-0", 0)
-	store, _ := storeThatReadBusy(t, false, stored(t, ledger.Ledger{Claims: []ledger.Claim{theirs}}, 1),
+	store, _ := storeThatReadBusy(t, false,
+		stored(t, ledger.Ledger{Disruptions: ledger.Disruptions{Claims: []ledger.Claim{theirs}}}, 1),
 		exchange{verb: "update"})
 	require.ElementsMatch(t, []ledger.Claim{busy.Claims[0], theirs}, read(t, store).Claims)
 }

@@ -14,7 +14,7 @@ import (
 
 var (
 	id      = ID{"prod", "echelon-db"}
-	claimed = ledger.Ledger{Claims: []ledger.Claim{gt.Claim(ledger.Eviction, "a-0", 0)}}
+	claimed = ledger.Ledger{Disruptions: ledger.Disruptions{Claims: []ledger.Claim{gt.Claim(ledger.Eviction, "a-0", 0)}}}
 	absent  = exchange{verb: "get", err: notFound}
 	empty   = exchange{verb: "get", data: dataWith(`{"version": 1}`)}
 )

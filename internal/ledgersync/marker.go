@@ -74,7 +74,11 @@ func takeOver(snap *group.Snapshot, z *group.Zone, former ledger.Ledger, now tim
 		snap.Ledger.PutMember(other)
 		record := former.Zones[other.Name]
 		snap.Ledger.Edit(other.Name, func(rec *ledger.Record) {
-			kept := ledger.Record{LastDownscale: record.LastDownscale, Intents: record.Intents, Release: record.Release}
+			kept := ledger.Record{
+				Pause:   ledger.Pause{LastDownscale: record.LastDownscale},
+				Removal: ledger.Removal{Intents: record.Intents},
+				Release: record.Release,
+			}
 			*rec = kept.Merge(*rec)
 		})
 	}

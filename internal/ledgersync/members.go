@@ -109,7 +109,7 @@ func listAbsent(snap *group.Snapshot, z *group.Zone, readAt time.Time) {
 	if handedOver(snap, z, m, readAt) {
 		snap.Ledger.DropWorkOn(z.Name)
 		snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
-			*rec = ledger.Record{LastDownscale: rec.LastDownscale, Release: rec.Release}
+			*rec = ledger.Record{Pause: ledger.Pause{LastDownscale: rec.LastDownscale}, Release: rec.Release}
 		})
 	}
 }

@@ -18,13 +18,13 @@ import (
 func Prune(snap *group.Snapshot, readAt time.Time) {
 	zones := snap.Listed()
 	snap.EditLedgers(func(l *ledger.Ledger) {
-		l.Drop(func(c ledger.Claim) bool {
+		l.DropClaims(func(c ledger.Claim) bool {
 			expired := !readAt.Before(c.ExpiresAt())
 			z, pod := group.FindAny(zones, c.Pod)
 			if z == nil {
 				return expired
 			}
-			return pod == nil || pod.UID != c.UID || (expired && (c.Cause != ledger.Restart || z.Absence != ""))
+			return c.Done(pod) || (expired && (c.Cause != ledger.Restart || z.Absence != ""))
 		})
 		if !readAt.Before(l.Hold.Until) {
 			l.Hold = ledger.Hold{}
@@ -119,7 +119,9 @@ func pruneRecord(rec *ledger.Record, z *group.Zone, readAt, arrived time.Time) {
 // from the cache must not depend on them, since another replica may have dropped them.
 func DropExpiredClaims(snap *group.Snapshot, now time.Time) {
 	Prune(snap, now)
-	snap.EditLedgers(func(l *ledger.Ledger) { l.Drop(func(c ledger.Claim) bool { return !now.Before(c.ExpiresAt()) }) })
+	snap.EditLedgers(func(l *ledger.Ledger) {
+		l.DropClaims(func(c ledger.Claim) bool { return !now.Before(c.ExpiresAt()) })
+	})
 }
 
 // DropUntimedEntries drops the entries that make a pod count as down with no time limit. A refusal may depend on those
@@ -130,11 +132,7 @@ func DropUntimedEntries(snap *group.Snapshot) {
 
 // NextExpiry is when something in the ledgers next expires, or zero.
 func NextExpiry(snap *group.Snapshot, now time.Time) (next time.Time) {
-	consider := func(t time.Time) {
-		if t.After(now) {
-			next = timing.Earliest(next, t)
-		}
-	}
+	consider := func(t time.Time) { next = timing.Next(now, next, t) }
 	consider(snap.Ledger.Orphaned.Add(ledger.OrphanGrace))
 	for _, node := range snap.Liveness.Dead {
 		consider(node.Until)

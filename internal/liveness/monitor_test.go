@@ -14,7 +14,6 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
-	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
@@ -105,7 +104,7 @@ func (n *network) snapshot() *group.Snapshot {
 func (n *network) verify() bool {
 	n.t.Helper()
 	snap := n.snapshot()
-	budget.Claim(snap, ledger.Eviction, time.Now(), snap.Zone("a").Pod(0))
+	budget.Claim(snap, budget.Admitted(snap.Find("a-0")), time.Now())
 	verified, err := n.Verify(n.t.Context(), snap)
 	require.NoError(n.t, err)
 	return verified
@@ -210,7 +209,7 @@ func TestARequestThatIsCancelledBlamesNoNodeAndVerifiesNothing(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
 		snap := n.snapshot()
-		budget.Claim(snap, ledger.Eviction, gt.Now, snap.Zone("a").Pod(0))
+		budget.Claim(snap, budget.Admitted(snap.Find("a-0")), gt.Now)
 		verified, err := n.Verify(ctx, snap)
 		require.ErrorIs(t, err, context.Canceled)
 		require.False(t, verified)

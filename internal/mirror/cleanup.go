@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"slices"
+	"time"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
@@ -32,40 +33,60 @@ func resetIfFinished(cleanup ledger.Cleanup) ledger.Cleanup {
 	return cleanup
 }
 
-// planCleanups calls the after-upscale hook on the older pods of zones that have grown. Only one pod of the group
+// CleanupChange is progress in the cleanup that follows a zone's upscale.
+type CleanupChange struct {
+	Zone *group.Zone
+	next ledger.Cleanup
+	// planned is the records that the change was planned on.
+	planned map[string]ledger.Record
+}
+
+// Record stores the progress, unless this zone's cleanup or the one that runs has changed since it was planned.
+func (c CleanupChange) Record(snap *group.Snapshot, _ time.Time) error {
+	for zone, record := range snap.Ledger.Zones {
+		if record.Cleanup != c.planned[zone].Cleanup && (zone == c.Zone.Name || record.Cleanup.Running) {
+			return nil
+		}
+	}
+	snap.Ledger.Edit(c.Zone.Name, func(rec *ledger.Record) { rec.Cleanup = c.next })
+	return nil
+}
+
+// addCleanups calls the after-upscale hook on the older pods of zones that have grown. Only one pod of the group
 // cleans up at a time.
-func planCleanups(in Input, steps []Step) {
-	running := slices.IndexFunc(steps, func(step Step) bool {
-		return step.Cleanup.Running && step.Zone.AfterUpscaleURL != ""
+func (plan *Plan) addCleanups(snap *group.Snapshot, targets map[string]Target) {
+	records := snap.Ledger.Zones
+	running := slices.IndexFunc(snap.Zones, func(z *group.Zone) bool {
+		return records[z.Name].Cleanup.Running && z.AfterUpscaleURL != ""
 	})
-	for i := range steps {
-		step, z := &steps[i], steps[i].Zone
-		if !step.Cleanup.Unfinished() || step.Cleanup.Workload != z.UID || z.AfterUpscaleURL == "" ||
-			in.Snapshot.LedgerErr != nil {
+	for i, z := range snap.Zones {
+		cleanup, target := records[z.Name].Cleanup, targets[z.Name]
+		if !cleanup.Unfinished() || cleanup.Workload != z.UID || z.AfterUpscaleURL == "" || snap.LedgerErr != nil {
 			continue
 		}
 		wait := func(cause string) {
-			step.Reasons = append(step.Reasons, reason.New(reason.CleaningUp, z.Name, workload.Object(z.Name),
+			plan.Reasons = append(plan.Reasons, reason.New(reason.CleaningUp, z.Name, workload.Object(z.Name),
 				"the cleanup after the upscale of %s %s", z.Name, cause))
 		}
-		switch ordinal := z.At(step.Cleanup.Done); {
+		switch ordinal := z.At(cleanup.Done); {
 		case i == running:
-			answer := in.Hooks.Pod(settings.KeyAfterUpscaleURL, z, ordinal, z.AfterUpscaleURL)
+			answer := plan.Calls.AskPod(settings.KeyAfterUpscaleURL, z, ordinal, z.AfterUpscaleURL)
 			if answer.Succeeded {
-				step.Cleanup.Done++
-				step.Cleanup = resetIfFinished(step.Cleanup)
+				cleanup.Done++
 			} else {
-				step.Reasons = append(step.Reasons, answer.Reason(reason.CleaningUp, z, ordinal,
+				plan.Reasons = append(plan.Reasons, answer.Reason(reason.CleaningUp, z, ordinal,
 					"is cleaning up after the upscale"))
 			}
-		case !z.AllReady() || step.Cleanup.Size != z.Replicas || (step.Target.Known && step.Target.Replicas > z.Replicas):
+		case !z.AllReady() || cleanup.Size != z.Replicas || (target.Known && target.Replicas > z.Replicas):
 			wait("starts when all its pods are there and Ready")
 		case running >= 0:
-			wait("follows that of " + steps[running].Zone.Name)
+			wait("follows that of " + snap.Zones[running].Name)
 		default:
-			running = i
-			step.Cleanup.Running = true
+			running, cleanup.Running = i, true
 			wait("is starting")
+		}
+		if cleanup != records[z.Name].Cleanup {
+			plan.Cleanups = append(plan.Cleanups, CleanupChange{z, resetIfFinished(cleanup), records})
 		}
 	}
 }

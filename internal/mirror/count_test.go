@@ -31,7 +31,7 @@ func TestSharesRatiosAndBounds(t *testing.T) {
 		"a zone without a share mirrors the whole count": {
 			gt.Given{share(a, "1"), share(b, "1"), c}, asks(6), []string{"c to 6"}},
 		"shares span groups": {
-			gt.Given{share(a, "1"), share(b, "1").Solo()}, asks(8), []string{"a to 4"}},
+			gt.Given{share(a, "1"), share(b, "1").Ungrouped()}, asks(8), []string{"a to 4"}},
 		"shares span spellings of the reference's kind": {
 			gt.Given{share(a, "1"), share(b, "1").Annotate(settings.KeyMirrorKind, "replicatemplate")}, asks(6), nil},
 		"shares do not span references": {
@@ -171,8 +171,8 @@ func TestZonesAtTheirTargetsReportExactlyWhatWasAsked(t *testing.T) {
 		asked := r.IntN(gt.Pick(r, 5, 500))
 		o := newOperator(t, before, asks(asked))
 		o.reconcile()
-		for i, step := range o.steps {
-			after = append(after, zones[i].Resized(step.Replicas))
+		for i, z := range o.in.Snapshot.Zones {
+			after = append(after, zones[i].Resized(o.replicas(z)))
 		}
 		status, _ := statusOf(after, asked)
 		require.Equal(t, asked, status)

@@ -2,7 +2,7 @@ package mirror
 
 import (
 	"cmp"
-	"errors"
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -15,48 +15,64 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
-// DecommissionChange is a change to the ledger's record of a decommission.
-type DecommissionChange uint8
+// DecommissionChange is a change to the ledger's record of a decommission. It is stored before the calls that follow
+// from it are made.
+type DecommissionChange struct {
+	Zone *group.Zone
+	Kind ChangeKind
+	// Before is the record that the change was planned on.
+	Before ledger.Decommission
+	// Reading has to be set to a new reading of the zone's reference before a Begin is recorded.
+	Reading group.Reading
+}
 
-// These are the possible moves. Each is stored before the calls that follow from it are made.
+// ChangeKind says what a DecommissionChange does.
+type ChangeKind uint8
+
 const (
-	NoChange DecommissionChange = iota
 	// Begin starts a decommission, or resumes one that was being cancelled.
-	Begin
+	Begin ChangeKind = iota
 	// UpdateURL records that the decommission URL was edited.
 	UpdateURL
 	// Cancel starts to cancel the decommission.
 	Cancel
-	// End removes the record.
+	// End removes the record of a decommission that has been cancelled.
 	End
 )
+
+func (pl *planner) changeDecommission(kind ChangeKind) {
+	change := DecommissionChange{Zone: pl.z, Kind: kind, Before: pl.plan.decommission}
+	pl.plan.Decommissions = append(pl.plan.Decommissions, change)
+}
 
 // advanceDecommission starts or continues the decommission of the highest pod, and reports whether that pod may be
 // removed.
 func (pl *planner) advanceDecommission() bool {
-	z, top := pl.z, pl.z.Highest()
-	if !budget.Decommissioning(pl.Snapshot, z, top) {
-		if refusal := pl.denyDecommission(); refusal != nil {
-			pl.explainWait(refusal)
-		} else if pl.mayWrite() {
-			pl.step.DecommissionChange = Begin
-			pl.explainWait(podcall.Answer{}.Reason(reason.Decommissioning, z, top, "is being decommissioned"))
-		}
-		return false
-	}
-	if pl.progress.ScalingDown {
-		return false
-	}
+	z, top, d := pl.z, pl.z.Highest(), pl.plan.decommission
 	var answer podcall.Answer
-	if pl.step.decommission.URL == z.DecommissionURL {
-		answer = pl.askDecommissionHook(top, z.DecommissionURL, false)
-	} else if pl.mayWrite() {
-		pl.step.DecommissionChange = UpdateURL
+	var since time.Time
+	switch {
+	case slices.ContainsFunc(pl.plan.Decommissions, func(c DecommissionChange) bool { return c.Zone == z }):
+		return false
+	case !budget.Decommissioning(pl.Snapshot, z, top):
+		if pl.waitsFor(pl.denyDecommission()) || !pl.mayWrite() {
+			return false
+		}
+		pl.changeDecommission(Begin)
+	case pl.attempt.Running:
+		return false
+	case d.URL == z.DecommissionURL:
+		answer, since = pl.askDecommissionHook(podcall.RequestTo(settings.KeyDecommissionURL, z, top, d.URL)), d.Since
+	default:
+		since = d.Since
+		if pl.mayWrite() {
+			pl.changeDecommission(UpdateURL)
+		}
 	}
 	if !answer.Succeeded {
 		why := answer.Reason(reason.Decommissioning, z, top, "is being decommissioned")
-		why.Since = pl.step.decommission.Since
-		pl.explainWait(why)
+		why.Since = since
+		pl.waitsFor(why)
 	}
 	return answer.Succeeded
 }
@@ -64,118 +80,107 @@ func (pl *planner) advanceDecommission() bool {
 // denyDecommission returns why the zone may not begin a decommission now, or nil if it may.
 func (pl *planner) denyDecommission() *reason.Reason {
 	refusal := budget.MayDecommission(pl.Snapshot, pl.z, pl.Now)
-	if refusal == nil && pl.beginning != nil {
-		return budget.ScalingDown(pl.z, pl.beginning)
+	i := slices.IndexFunc(pl.plan.Decommissions, func(c DecommissionChange) bool { return c.Kind == Begin })
+	if refusal == nil && i >= 0 {
+		return budget.ScalingDown(pl.z, pl.plan.Decommissions[i].Zone)
 	}
 	return refusal
 }
 
 // askDecommissionHook calls the pod's decommission hook, or cancels it. The request includes the record's start
 // time, so an answer from before the decommission was cancelled or resumed does not count.
-func (pl *planner) askDecommissionHook(ordinal int, url string, cancel bool) podcall.Answer {
-	request := podcall.RequestTo(pl.z, ordinal, url, cancel)
-	request.Incarnation += pl.step.decommission.Since.String()
-	if cancel {
-		request.Former = pl.step.decommission.OtherURL(url)
+func (pl *planner) askDecommissionHook(request podcall.Request) podcall.Answer {
+	request.Incarnation += pl.plan.decommission.Since.String()
+	since, inFlightUntil := pl.Now.Add(-podcall.AnswerLifetime), pl.plan.Memory.decommission.inFlightUntil
+	if pl.Now.Before(inFlightUntil) {
+		pl.plan.Calls.WakeAt(inFlightUntil)
+		return podcall.Answer{Call: podcall.Call{Err: pl.plan.Calls.Ask(request, since).Err}}
 	}
-	hook := podcall.Hook{Key: settings.KeyDecommissionURL, Zone: pl.z.Name, Ordinal: ordinal}
-	since := pl.Now.Add(-podcall.AnswerLifetime)
-	if pl.Now.Before(pl.InFlightUntil) {
-		pl.wakeAt(pl.InFlightUntil)
-		return podcall.Answer{Err: pl.Hooks.Ask(hook, request, since).Err}
-	}
-	return pl.Hooks.Ask(hook, request, timing.Latest(since, pl.InFlightUntil))
+	return pl.plan.Calls.Ask(request, timing.Latest(since, inFlightUntil))
 }
 
 // decommissioningOrdinal returns the ordinal of the pod that the ledger lists as being decommissioned, and whether
 // that pod belongs to this zone.
 func (pl *planner) decommissioningOrdinal() (ordinal int, found bool) {
-	pod := pl.step.decommission.Pod
+	pod := pl.plan.decommission.Pod
 	return workload.OrdinalOf(pod), workload.NameOf(pod) == pl.z.Name
 }
 
 // cancelDecommission puts a pod back in service if its decommission is no longer wanted.
 func (pl *planner) cancelDecommission(staying int) {
-	z, rec := pl.z, pl.step.decommission
+	z, d := pl.z, pl.plan.decommission
 	ordinal, found := pl.decommissioningOrdinal()
 	wanted := z.DecommissionURL != "" && ordinal == z.Highest() && staying < z.Replicas
 	switch {
-	case !found || !z.Wants(ordinal) || pl.Snapshot.LedgerErr != nil || (wanted && !rec.Cancelling):
+	case !found || !z.Wants(ordinal) || pl.Snapshot.LedgerErr != nil || (wanted && !d.Cancelling):
 		return
-	case !rec.Cancelling:
+	case !d.Cancelling:
 		if !budget.Removing(pl.Snapshot, z, ordinal) && pl.mayWrite() {
-			pl.step.DecommissionChange = Cancel
+			pl.changeDecommission(Cancel)
 		}
 	case wanted && (pl.denyDecommission() == nil || !pl.Snapshot.Ledger.Hold.Until.IsZero()):
 		return // advanceDecommission resumes it, unless something else blocks the downscale.
 	default:
-		answer := pl.askDecommissionHook(ordinal, cmp.Or(z.DecommissionURL, rec.URL), true)
+		request := podcall.RequestTo(settings.KeyDecommissionURL, z, ordinal, cmp.Or(z.DecommissionURL, d.URL))
+		answer := pl.askDecommissionHook(request.Cancellation(d.OtherURL(request.URL)))
 		// Removing the annotation is the way out when a pod will never agree.
-		if answer.Succeeded || (z.DecommissionURL == "" && failsPermanently(answer)) {
-			pl.step.DecommissionChange = End
+		if answer.Succeeded || (z.DecommissionURL == "" && answer.FailsPermanently()) {
+			pl.changeDecommission(End)
 			return
 		}
-		if answer.Err != nil && !errors.Is(answer.Err, podcall.ErrNotYet) {
-			pl.step.Reasons = append(pl.step.Reasons, podcall.CancelFailure(z, ordinal, answer.Err))
+		if answer.Failed() {
+			pl.explain(podcall.CancelFailure(z, ordinal, answer.Err))
 			return
 		}
 	}
-	pl.step.Reasons = append(pl.step.Reasons, reason.New(reason.CancellationRunning, z.Name, "pod/"+rec.Pod,
-		"the decommission of pod %s is being cancelled", rec.Pod))
+	pl.explain(reason.New(reason.CancellationRunning, z.Name, "pod/"+d.Pod,
+		"the decommission of pod %s is being cancelled", d.Pod))
 }
 
-// unreachableCalls is how many failed calls in a row show that a URL will never work. They take about three
-// minutes.
-const unreachableCalls = 16
-
-// failsPermanently reports whether a pod has answered with an error, or has been unreachable for a long time.
-func failsPermanently(answer podcall.Answer) bool {
-	failed := answer.Err != nil && !errors.Is(answer.Err, podcall.ErrNotYet)
-	return failed && (errors.Is(answer.Err, podcall.ErrReplied) || answer.Failures >= unreachableCalls)
-}
-
-// Record applies the step's move to a view that the API server has confirmed, given a new reading of the reference.
-// It reports false if the plan is no longer valid in that view.
-func (s Step) Record(snap *group.Snapshot, reading group.Reading, now time.Time) bool {
-	z, rec := snap.Zone(s.Zone.Name), snap.Ledger.Decommission
-	if z == nil || !z.SameSpec(s.Zone.Workload) || !sameDecommission(rec, s.decommission) {
-		return false
+// Record applies the change to a snapshot that the API server has confirmed. It fails if the plan is no longer valid.
+func (c DecommissionChange) Record(snap *group.Snapshot, now time.Time) error {
+	z, d := snap.Zone(c.Zone.Name), snap.Ledger.Decommission
+	if snap.LedgerErr != nil || z == nil || !z.SameSpec(c.Zone.Workload) || !sameDecommission(d, c.Before) {
+		return budget.Changed(c.Zone.Name)
 	}
-	ordinal := workload.OrdinalOf(rec.Pod)
-	switch s.DecommissionChange {
+	switch c.Kind {
 	case Begin:
-		target, _ := TargetOf(snap, z, reading)
+		target, _ := TargetOf(snap, z, c.Reading)
 		if !target.Known || target.Replicas >= z.Replicas || budget.MayDecommission(snap, z, now) != nil {
-			return false
+			return budget.Changed(z.Name)
 		}
 		snap.TakingDown = z.PodsRemovedBy(z.Resized(z.Replicas - 1))
-		rec = ledger.Decommission{
+		d = ledger.Decommission{
 			Pod:    z.PodName(z.Highest()),
 			URL:    z.DecommissionURL,
-			Former: rec.OtherURL(z.DecommissionURL),
+			Former: d.OtherURL(z.DecommissionURL),
 			Since:  now.UTC(),
 		}
 	case UpdateURL:
-		rec.URL, rec.Former = z.DecommissionURL, rec.OtherURL(z.DecommissionURL)
+		d.URL, d.Former = z.DecommissionURL, d.OtherURL(z.DecommissionURL)
 	case Cancel:
-		if budget.Removing(snap, z, ordinal) {
-			return false
+		if budget.Removing(snap, z, workload.OrdinalOf(d.Pod)) {
+			return budget.Changed(z.Name)
 		}
-		rec.Cancelling, rec.Since = true, now.UTC()
-	default:
-		rec = ledger.Decommission{}
+		d.Cancelling, d.Since = true, now.UTC()
+	case End:
+		d = ledger.Decommission{}
 	}
-	if snap.Ledger.Decommission.Cancelling {
+	if c.Before.Cancelling {
 		snap.Ledger.CancelledAt = now.UTC()
 	}
-	snap.SetDecommission(rec)
-	return true
+	snap.SetDecommission(d)
+	return nil
 }
 
-// Current reports whether the ledger still has the decommission that the step's calls were planned on.
-func (s Step) Current(l ledger.Ledger) bool {
-	zone := workload.NameOf(s.decommission.Pod)
-	return sameDecommission(l.Decommission, s.decommission) && !l.HasLeft(zone)
+// SameDecommission reports whether a ledger still has the decommission that the plan's calls were made for.
+func (plan Plan) SameDecommission(l ledger.Ledger) bool {
+	return sameDecommission(l.Decommission, plan.decommission) && !l.HasLeft(workload.NameOf(plan.decommission.Pod))
+}
+
+func (s Scale) decommissionStillValid(snap *group.Snapshot, z *group.Zone, leaving []int) bool {
+	return sameDecommission(snap.Ledger.Decommission, s.decommission) && !snap.Ledger.HasLeft(z.Name) &&
+		len(leaving) == 1 && budget.Decommissioning(snap, z, leaving[0])
 }
 
 func sameDecommission(a, b ledger.Decommission) bool {

@@ -62,10 +62,10 @@ func TestTheFirstReconcileOfADecommission(t *testing.T) {
 
 func TestPodsAreDecommissionedOneAfterTheOther(t *testing.T) {
 	o := decommissioning(t)
-	began := o.now
+	began := o.in.Now
 	o.restart()
 	o.expect(3*time.Hour, decommissionCall, decommissionWait)
-	require.Equal(t, began, o.steps[0].Reasons[0].Since)
+	require.Equal(t, began, o.plan.Reasons[0].Since)
 
 	o.Replies[decommissionCall] = gt.ErrBroken
 	o.expect(time.Minute, decommissionCall, "a: HookFailed pod/a-2")
@@ -85,10 +85,10 @@ func TestACancelledDecommissionCountsUntilThePodAgrees(t *testing.T) {
 	o.expect(0, cancelCall, cancelWait)
 	o.Replies[cancelCall] = gt.ErrBroken
 	o.expect(time.Minute, cancelCall, "a: CancelFailed pod/a-2")
-	require.Equal(t, "a-2", o.view.Ledger.Decommission.Pod)
+	require.Equal(t, "a-2", o.in.Snapshot.Ledger.Decommission.Pod)
 	clear(o.Replies)
 	o.expect(time.Minute, cancelCall)
-	require.Zero(t, o.view.Ledger.Decommission)
+	require.Zero(t, o.in.Snapshot.Ledger.Decommission)
 }
 
 func TestRemovingTheAnnotationEndsADecommissionThatThePodWillNotCancel(t *testing.T) {
@@ -97,7 +97,7 @@ func TestRemovingTheAnnotationEndsADecommissionThatThePodWillNotCancel(t *testin
 	o.replace(a)
 	o.Replies[cancelCall] = podcall.ErrReplied
 	o.expect(0, cancelCall)
-	require.Zero(t, o.view.Ledger.Decommission)
+	require.Zero(t, o.in.Snapshot.Ledger.Decommission)
 }
 
 func TestRemovingTheAnnotationEndsADecommissionOnceThePodHasLongBeenOutOfReach(t *testing.T) {
@@ -110,44 +110,50 @@ func TestRemovingTheAnnotationEndsADecommissionOnceThePodHasLongBeenOutOfReach(t
 		o.expect(time.Minute, cancelCall, "a: CancelFailed pod/a-2")
 	}
 	o.expect(time.Minute, cancelCall)
-	require.Zero(t, o.view.Ledger.Decommission)
+	require.Zero(t, o.in.Snapshot.Ledger.Decommission)
 }
 
 func TestAYesFromBeforeACancellationRemovesNoPod(t *testing.T) {
 	o := newOperator(t, gt.Given{withDecommission(a)}, asks(2))
 	o.expect(0, decommissionCall, "a to 2")
-	removal, z := o.steps[0], o.view.Zones[0]
-	require.True(t, removal.StillValid(o.view, z, []int{2}, asks(2), o.now))
+	removal, z := o.plan.Downscales[0], o.in.Snapshot.Zones[0]
+	require.True(t, removal.StillValid(o.in.Snapshot, z, []int{2}, asks(2), o.in.Now))
 
 	o.Replies[cancelCall], o.Replies[decommissionCall] = podcall.ErrNotYet, podcall.ErrNotYet
 	o.read(asks(3))
 	o.expect(0, cancelCall, cancelWait)
-	require.False(t, removal.StillValid(o.view, z, []int{2}, asks(2), o.now))
+	require.False(t, removal.StillValid(o.in.Snapshot, z, []int{2}, asks(2), o.in.Now))
 	o.read(asks(2))
 	o.expect(0, decommissionCall, decommissionWait)
-	require.False(t, removal.StillValid(o.view, z, []int{2}, asks(2), o.now))
+	require.False(t, removal.StillValid(o.in.Snapshot, z, []int{2}, asks(2), o.in.Now))
 }
 
 func TestNoYesCountsWhileACallFromAnotherProcessIsInFlight(t *testing.T) {
-	o := newOperator(t, gt.Given{withDecommission(a), gt.Decommissioning("a-2")}, asks(2))
-	o.quiet = o.now.Add(10 * time.Second)
+	justResumed := gt.Ledger(func(l *ledger.Ledger) { l.Decommission.Since, l.CancelledAt = gt.Now, gt.Now })
+	o := newOperator(t, gt.Given{withDecommission(a), gt.Decommissioning("a-2"), justResumed}, asks(2))
 	o.expect(0, decommissionCall, decommissionWait)
-	require.Equal(t, o.quiet, o.steps[0].Wake)
-	o.expect(10*time.Second, decommissionCall, "a to 2")
+	require.Equal(t, o.in.Now.Add(ledger.ClaimLifetime), o.plan.Calls.Wake)
+	o.expect(ledger.ClaimLifetime, decommissionCall, "a to 2")
+}
+
+// planOnce makes a first plan, in which zone a's reference asks for that count.
+func planOnce(snap *group.Snapshot, replicas int, now time.Time) mirror.Plan {
+	return mirror.Next(mirror.Input{Snapshot: snap, Readings: map[string]group.Reading{"a": asks(replicas)}, Now: now})
 }
 
 func TestADecommissionBeginsOnlyIfTheClusterStillAgrees(t *testing.T) {
-	step := mirror.Plan(mirror.Input{
-		Snapshot: gt.Given{withDecommission(a), b}.Snapshot(), Readings: map[string]group.Reading{"a": asks(2)}, Now: gt.Now,
-	})[0]
-	require.Equal(t, mirror.Begin, step.DecommissionChange)
-	require.True(t, step.Record(gt.Given{withDecommission(a), b}.Snapshot(), asks(2), gt.Now))
-	require.False(t, step.Record(gt.Given{withDecommission(a), b}.Snapshot(), asks(3), gt.Now), "the reference rose")
-	require.False(t, step.Record(gt.Given{withDecommission(a).Resized(4), b}.Snapshot(), asks(2), gt.Now), "the zone grew")
-	require.False(t, step.Record(gt.Given{withDecommission(a), b.Missing(0)}.Snapshot(), asks(2), gt.Now),
-		"another zone went down")
-	require.False(t, step.Record(gt.Given{withDecommission(a), b, gt.Decommissioning("b-2")}.Snapshot(), asks(2), gt.Now),
-		"another replica was first")
+	zone := withDecommission(a)
+	change := planOnce(gt.Given{zone, b}.Snapshot(), 2, gt.Now).Decommissions[0]
+	require.Equal(t, mirror.Begin, change.Kind)
+	record := func(replicas int, given ...gt.Part) error {
+		change.Reading = asks(replicas)
+		return change.Record(gt.Given(given).Snapshot(), gt.Now)
+	}
+	require.NoError(t, record(2, zone, b))
+	require.Error(t, record(3, zone, b), "the reference rose")
+	require.Error(t, record(2, zone.Resized(4), b), "the zone grew")
+	require.Error(t, record(2, zone, b.Missing(0)), "another zone went down")
+	require.Error(t, record(2, zone, b, gt.Decommissioning("b-2")), "another replica was first")
 }
 
 func TestAnEditedURLIsInTheLedgerBeforeItIsCalled(t *testing.T) {
@@ -157,20 +163,15 @@ func TestAnEditedURLIsInTheLedgerBeforeItIsCalled(t *testing.T) {
 	o := newOperator(t, gt.Given{zone}, asks(2))
 	o.reconcile()
 	o.replace(zone.Annotate(settings.KeyDecommissionURL, edited))
-	in := mirror.Input{
-		Snapshot: o.view,
-		Readings: map[string]group.Reading{"a": asks(2)},
-		Hooks:    podcall.NewScheduler(nil, o.now),
-		Now:      o.now,
-	}
-	o.record(mirror.Plan(in)[0])
-	require.Empty(t, in.Hooks.Due)
+	snap, now := o.in.Snapshot, o.in.Now
+	plan := planOnce(snap, 2, now)
+	require.Empty(t, plan.Calls.Due)
+	require.NoError(t, plan.Decommissions[0].Record(snap, now))
 
 	o.replace(a)
-	in.Readings["a"] = asks(3)
-	o.record(mirror.Plan(in)[0])
-	mirror.Plan(in)
-	require.Equal(t, []string{edited, former}, []string{in.Hooks.Due[0].URL, in.Hooks.Due[0].Former})
+	require.NoError(t, planOnce(snap, 3, now).Decommissions[0].Record(snap, now))
+	call := planOnce(snap, 3, now).Calls.Due[0]
+	require.Equal(t, []string{edited, former}, []string{call.URL, call.Former})
 }
 
 func TestRemovingTheURLRemovesNoPodUntilItIsBackInService(t *testing.T) {
@@ -178,7 +179,7 @@ func TestRemovingTheURLRemovesNoPodUntilItIsBackInService(t *testing.T) {
 	o.replace(a)
 	o.Replies[cancelCall] = podcall.ErrNotYet
 	require.NotContains(t, o.reconcile(), "a to 1")
-	require.Equal(t, "a-2", o.view.Ledger.Decommission.Pod)
+	require.Equal(t, "a-2", o.in.Snapshot.Ledger.Decommission.Pod)
 
 	clear(o.Replies)
 	o.expect(time.Minute, cancelCall, "a to 1")
@@ -187,28 +188,29 @@ func TestRemovingTheURLRemovesNoPodUntilItIsBackInService(t *testing.T) {
 func TestARebuiltDecommissionResumesOnceTheHoldIsOver(t *testing.T) {
 	zone := withDecommission(a).RecordedIn(gt.Group, workload.Progress{Sequence: 2, Decommission: "a-2"})
 	o := newOperator(t, gt.Given{zone}, asks(2))
-	ledgersync.Recover(o.view, nil, o.now)
+	ledgersync.Recover(o.in.Snapshot, nil, o.in.Now)
 	o.Replies[decommissionCall] = podcall.ErrNotYet
 	o.expect(0, "a: LedgerRebuilt ledger")
 
-	o.now = o.now.Add(ledger.ClaimLifetime)
+	o.in.Now = o.in.Now.Add(ledger.ClaimLifetime)
 	o.replace(zone)
 	o.expect(0, decommissionCall, decommissionWait)
 }
 
 func TestNoCallIsMadeOnADecommissionWhoseZoneHasLeft(t *testing.T) {
 	o := decommissioning(t)
-	require.True(t, o.steps[0].Current(o.view.Ledger))
+	require.True(t, o.plan.SameDecommission(o.in.Snapshot.Ledger))
 	member := a.Member()
 	member.Absence = ledger.Relabelled
-	o.view.Ledger.PutMember(member)
-	require.False(t, o.steps[0].Current(o.view.Ledger))
+	o.in.Snapshot.Ledger.PutMember(member)
+	require.False(t, o.plan.SameDecommission(o.in.Snapshot.Ledger))
 }
 
 func TestTheBeginningOfADecommissionHasItsPeersVerified(t *testing.T) {
 	snap := gt.Given{withDecommission(a), b}.Snapshot()
-	step := mirror.Plan(mirror.Input{Snapshot: snap, Readings: map[string]group.Reading{"a": asks(2)}, Now: gt.Now})[0]
-	require.True(t, step.Record(snap, asks(2), gt.Now))
+	change := planOnce(snap, 2, gt.Now).Decommissions[0]
+	change.Reading = asks(2)
+	require.NoError(t, change.Record(snap, gt.Now))
 	require.Equal(t, snap.Zone("a").Pods[2:], snap.TakingDown)
 }
 
@@ -217,5 +219,5 @@ func TestRemovingTheURLRemovesNoPodThatHasNotAnsweredItsDELETE(t *testing.T) {
 	o.replace(a)
 	o.Replies[cancelCall] = podcall.ErrNoAnswer
 	require.NotContains(t, o.reconcile(), "a to 1")
-	require.Equal(t, "a-2", o.view.Ledger.Decommission.Pod)
+	require.Equal(t, "a-2", o.in.Snapshot.Ledger.Decommission.Pod)
 }

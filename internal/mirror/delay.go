@@ -3,7 +3,6 @@ package mirror
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -15,53 +14,34 @@ import (
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 )
 
-// Request describes one of the step's calls on the delayed-downscale URL.
-func (s Step) Request(ordinal int, cancel bool) podcall.Request {
-	request := podcall.RequestTo(s.Zone, ordinal, s.URL, cancel)
-	if cancel && s.delayed.Lists(ordinal) {
-		request.Former = s.delayed.OtherURL(s.URL)
-	}
-	return request
+// preparation is the request that starts or continues a pod's delay.
+func (pl *planner) preparation(ordinal int) podcall.Request {
+	return podcall.RequestTo(settings.KeyDelayURL, pl.z, ordinal, pl.round.url)
 }
 
-// lastCall returns the last call to an ordinal if that was the same request, or else the zero Call.
-func (pl *planner) lastCall(ordinal int, cancel bool) podcall.Call {
-	return pl.progress.Calls[ordinal].Of(pl.step.Request(ordinal, cancel))
+// cancellation is the request that tells a pod that it stays.
+func (pl *planner) cancellation(ordinal int) podcall.Request {
+	if listed := pl.record.Delayed; listed.Lists(ordinal) {
+		return pl.preparation(ordinal).Cancellation(listed.OtherURL(pl.round.url))
+	}
+	return pl.preparation(ordinal).Cancellation("")
 }
 
-// ensureCall reports whether the request has succeeded in a call made at or after since. If not, it plans the call
-// as soon as the pod's earlier calls and the limit on concurrent calls allow.
-func (pl *planner) ensureCall(ordinal int, cancel bool, since time.Time) bool {
-	call := pl.progress.Calls[ordinal]
-	done, at := call.Next(pl.step.Request(ordinal, cancel), since, pl.Now)
-	switch {
-	case at.IsZero():
-	case at.After(pl.Now) && !call.Asked.Before(pl.progress.Epoch):
-		pl.wakeAt(at)
-	case cancel && pl.hasCallSlot(true, pl.step.Cancel):
-		pl.step.Cancel = append(pl.step.Cancel, ordinal)
-	case !cancel && pl.hasCallSlot(false, pl.step.Prepare) && !slices.Contains(pl.step.Prepare, ordinal):
-		pl.step.Prepare = append(pl.step.Prepare, ordinal)
-	}
-	return done
+// epoch is when the target last changed or a resync became due. Calls from before then are repeated.
+func (pl *planner) epoch() time.Time { return timing.Latest(pl.memory.targetSince, pl.ResyncedAt) }
+
+func (pl *planner) ask(request podcall.Request, since time.Time) podcall.Answer {
+	return pl.plan.Calls.AskAfterChange(request, since, pl.epoch())
 }
 
-// hasCallSlot reports whether one more call fits under the limit on concurrent calls. Preparations and
-// cancellations are counted separately, so that pods that hang on one kind do not block the other.
-func (pl *planner) hasCallSlot(cancel bool, planned []int) bool {
-	if pl.pending == nil {
-		pl.pending = map[bool]int{}
-		for _, call := range pl.progress.Calls {
-			if call.Pending {
-				pl.pending[call.Cancel]++
-			}
-		}
-	}
-	return pl.pending[cancel]+len(planned) < podcall.CallsAtOnce
+// lastPreparation returns the last call that prepared the pod, or the zero Call.
+func (pl *planner) lastPreparation(ordinal int) podcall.Call {
+	return pl.plan.Calls.Last(pl.preparation(ordinal))
 }
 
 // cancelDelays puts the pods that stay back in service. Pods that the ledger lists are called until they answer.
@@ -71,36 +51,27 @@ func (pl *planner) hasCallSlot(cancel bool, planned []int) bool {
 // A pod that leaves in a later step is not told that it stays. It may share a data partition
 // with a pod of a zone that is a step ahead, and its DELETE would end that partition's drain.
 func (pl *planner) cancelDelays(final, afterStep int) {
-	z := pl.z
-	record := pl.Snapshot.Ledger.Zones[z.Name]
-	listed := record.Delayed
-	pl.step.URL = cmp.Or(z.DelayURL, listed.URL)
-	var failed []int
+	z, listed, explained := pl.z, pl.record.Delayed, false
 	for _, ordinal := range listed.Ordinals {
-		since := pl.progress.Epoch
-		if !record.Cancelling.Lists(ordinal) {
+		since, cancelling := pl.epoch(), pl.record.Cancelling.Lists(ordinal)
+		if !cancelling {
 			since = pl.Now // Another process may have prepared the pod since this process last called it.
 		}
-		needed := z.Resized(final).Wants(ordinal) || pl.blocksStep(ordinal, afterStep)
-		switch {
-		case !z.Wants(ordinal) || (!needed && !record.Cancelling.Lists(ordinal)):
-		case budget.Removing(pl.Snapshot, z, ordinal):
-			// The write that removes the pod may still be applied, and must not find the pod back in service.
-		case pl.ensureCall(ordinal, true, since):
-			pl.step.Unlist = append(pl.step.Unlist, ordinal)
-		case pl.lastCall(ordinal, true).Err != nil:
-			failed = append(failed, ordinal)
+		needed := cancelling || z.Resized(final).Wants(ordinal) || pl.blocksStep(ordinal, afterStep)
+		// A write that removes the pod may still be applied, and must not find the pod back in service.
+		if !needed || !z.Wants(ordinal) || budget.Removing(pl.Snapshot, z, ordinal) {
+			continue
+		}
+		if answer := pl.ask(pl.cancellation(ordinal), since); answer.Succeeded {
+			pl.round.Cancelled = append(pl.round.Cancelled, ordinal)
+		} else if answer.Err != nil && !explained {
+			explained = true
+			pl.explain(podcall.CancelFailure(z, ordinal, answer.Err))
 		}
 	}
-	if len(failed) > 0 {
-		pl.step.Reasons = append(pl.step.Reasons, podcall.CancelFailure(z, failed[0], pl.lastCall(failed[0], true).Err))
-	}
-	if z.Delay == 0 {
-		return
-	}
 	for _, pod := range z.Pods.In(z.Resized(final).Span()) {
-		if isRunning(pod) && !listed.Lists(pod.Ordinal) {
-			pl.ensureCall(pod.Ordinal, true, pl.progress.Epoch)
+		if z.Delay > 0 && isRunning(pod) && !listed.Lists(pod.Ordinal) {
+			pl.ask(pl.cancellation(pod.Ordinal), pl.epoch())
 		}
 	}
 }
@@ -121,43 +92,36 @@ func (pl *planner) blocksStep(ordinal, afterStep int) bool {
 // highest ordinals whose delay is over are removed.
 func (pl *planner) delay(leaving []int, to int) int {
 	z := pl.z
-	record := pl.Snapshot.Ledger.Zones[z.Name]
-	listed := record.Delayed
-	if slices.ContainsFunc(leaving, record.Cancelling.Lists) {
-		pl.explainWait(budget.Cancelling(z))
+	if slices.ContainsFunc(leaving, pl.record.Cancelling.Lists) {
+		pl.waitsFor(budget.Cancelling(z))
 		return z.Replicas
 	}
-	var failed, unanswered []int
+	var failed, unanswered *reason.Reason
 	for _, ordinal := range slices.Backward(leaving) {
-		if !listed.Lists(ordinal) || listed.URL != pl.step.URL {
-			pl.step.List = append(pl.step.List, ordinal)
+		if !pl.record.Delayed.ListsOn(pl.round.url, ordinal) {
+			pl.round.list = append(pl.round.list, ordinal)
 		}
-		pl.ensureCall(ordinal, false, pl.progress.Epoch)
-		if call := pl.lastCall(ordinal, false); call.Err != nil {
-			failed = append(failed, ordinal)
-		} else if call.Since.IsZero() {
-			unanswered = append(unanswered, ordinal)
+		switch answer := pl.ask(pl.preparation(ordinal), pl.epoch()); {
+		case answer.Err != nil && failed == nil:
+			failed = podcall.PrepareFailure(z, ordinal, answer.Err)
+		case answer.Since.IsZero() && unanswered == nil:
+			unanswered = reason.New(reason.PreparingPods, z.Name, workload.Object(z.Name),
+				"preparing %s for removal", z.DescribePods(leaving))
 		}
 	}
-	if len(failed) > 0 {
-		pl.explainWait(podcall.PrepareFailure(z, failed[0], pl.lastCall(failed[0], false).Err))
+	if pl.waitsFor(cmp.Or(failed, unanswered)) {
 		return z.Replicas
 	}
-	if len(unanswered) > 0 {
-		pl.explainWait(reason.New(reason.PreparingPods, z.Name, workload.Object(z.Name),
-			"preparing %s for removal", z.DescribePods(leaving)))
-		return z.Replicas
-	}
+
 	pl.reportImpossibleTimestamps(leaving)
 	for _, ordinal := range leaving {
-		pl.step.DelayEnds = timing.Latest(pl.step.DelayEnds, pl.delayEnd(ordinal))
+		pl.round.ends = timing.Latest(pl.round.ends, pl.delayEnd(ordinal))
 		if pl.Now.Before(pl.delayEnd(ordinal)) {
 			to = z.CountKeeping(ordinal)
 		}
 	}
-	if to == z.Replicas {
-		top := z.Highest()
-		pl.explainWait(reason.New(reason.DownscaleDelayed, z.Name, "pod/"+z.PodName(top),
+	if top := z.Highest(); to == z.Replicas {
+		pl.waitsFor(reason.New(reason.DownscaleDelayed, z.Name, "pod/"+z.PodName(top),
 			"%s", pl.describeDelay(leaving, top)).Ending(pl.delayEnd(top)))
 	}
 	return to
@@ -175,7 +139,7 @@ func (pl *planner) describeDelay(leaving []int, top int) string {
 // delayEnd returns when a pod's delay is over. The pod's timestamp is truncated to whole seconds, so one more
 // second makes sure that the full delay has passed.
 func (pl *planner) delayEnd(ordinal int) time.Time {
-	since := pl.lastCall(ordinal, false).Since
+	since := pl.lastPreparation(ordinal).Since
 	if pl.isImpossible(since) {
 		since = pl.firstAnswer(ordinal).At
 	}
@@ -195,11 +159,11 @@ func (pl *planner) isImpossible(since time.Time) bool {
 // firstAnswer returns the recorded first answer of the pod that now has the ordinal. If none is recorded, it
 // returns that pod's last answer.
 func (pl *planner) firstAnswer(ordinal int) ledger.FirstAnswer {
-	answer := ledger.FirstAnswer{At: pl.lastCall(ordinal, false).Ended.UTC()}
+	answer := ledger.FirstAnswer{At: pl.lastPreparation(ordinal).Ended.UTC()}
 	if pod := pl.z.Pod(ordinal); pod != nil {
 		answer.UID = pod.UID
 	}
-	if first, recorded := pl.Snapshot.Ledger.Zones[pl.z.Name].FirstAnswers[ordinal]; recorded && first.UID == answer.UID {
+	if first, recorded := pl.record.FirstAnswers[ordinal]; recorded && first.UID == answer.UID {
 		return first
 	}
 	return answer
@@ -209,15 +173,15 @@ func (pl *planner) firstAnswer(ordinal int) ledger.FirstAnswer {
 // their delay started.
 func (pl *planner) reportImpossibleTimestamps(leaving []int) {
 	impossible := slices.DeleteFunc(slices.Clone(leaving), func(ordinal int) bool {
-		return !pl.isImpossible(pl.lastCall(ordinal, false).Since)
+		return !pl.isImpossible(pl.lastPreparation(ordinal).Since)
 	})
 	if len(impossible) == 0 {
 		return
 	}
-	pl.step.FirstAnswers = map[int]ledger.FirstAnswer{}
+	pl.round.firstAnswers = map[int]ledger.FirstAnswer{}
 	for _, ordinal := range impossible {
-		if first := pl.firstAnswer(ordinal); first != pl.Snapshot.Ledger.Zones[pl.z.Name].FirstAnswers[ordinal] {
-			pl.step.FirstAnswers[ordinal] = first
+		if first := pl.firstAnswer(ordinal); first != pl.record.FirstAnswers[ordinal] {
+			pl.round.firstAnswers[ordinal] = first
 		}
 	}
 	pod := pl.z.PodName(impossible[len(impossible)-1])
@@ -225,56 +189,29 @@ func (pl *planner) reportImpossibleTimestamps(leaving []int) {
 		"pod %s answers with a timestamp from before %s existed, so its delay counts from Echelon's first call; "+
 			"it has to give Unix seconds", pod, pl.z.Name)
 	why.Advisory = true
-	pl.step.Reasons = append(pl.step.Reasons, why)
+	pl.explain(why)
 }
 
 // recheck calls the pods again just before they are removed, since someone may have cancelled or restarted their
 // preparation. It reports whether all of them have answered.
 func (pl *planner) recheck(leaving []int, to int) bool {
-	pl.step.Recheck = true
-	began := pl.progress.Recheck
-	if began.IsZero() {
-		began = pl.Now
-	}
+	pl.rechecking = true
+	pl.memory.recheck = cmp.Or(pl.memory.recheck, pl.Now)
 	answered := true
 	for _, ordinal := range leaving {
 		if !pl.z.Resized(to).Wants(ordinal) {
-			answered = pl.ensureCall(ordinal, false, began) && answered
+			answered = pl.ask(pl.preparation(ordinal), pl.memory.recheck).Succeeded && answered
 		}
 	}
 	return answered
 }
 
-// RecordPreparedPods records the step's calls on the delayed-downscale URL in a ledger that was just read. It
-// returns the pods whose delay may be cancelled once that ledger is stored.
-func (s Step) RecordPreparedPods(snap *group.Snapshot, now time.Time) (cancel []int) {
-	z := s.Zone
-	cancel = slices.DeleteFunc(slices.Clone(s.Cancel), func(ordinal int) bool { return budget.Removing(snap, z, ordinal) })
-	snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
-		unlisted := func(ordinal int) bool { return !rec.Delayed.Lists(ordinal) || rec.Delayed.URL != s.URL }
-		if slices.ContainsFunc(s.List, unlisted) {
-			rec.Delayed = rec.Delayed.With(s.URL, s.List)
-			rec.ListedAt = now.UTC()
-		}
-		rec.Cancelling = rec.Cancelling.With("", slices.DeleteFunc(slices.Clone(cancel), func(ordinal int) bool {
-			return !rec.Delayed.Lists(ordinal)
-		}))
-		rec.DelayEnds = s.DelayEnds
-		answers := map[int]ledger.FirstAnswer{}
-		maps.Copy(answers, rec.FirstAnswers)
-		maps.Copy(answers, s.FirstAnswers)
-		rec.FirstAnswers = answers
-		rec.Unlist(func(ordinal int) bool { return slices.Contains(s.Unlist, ordinal) || !rec.Delayed.Lists(ordinal) })
-	})
-	return cancel
-}
-
 // delayStillValid reports whether the pods' answers, on which the step was planned, are still valid for the zone
 // and the ledger as they are now.
-func (s Step) delayStillValid(z *group.Zone, rec ledger.Record, leaving []int) bool {
+func (s Scale) delayStillValid(z *group.Zone, rec ledger.Record, leaving []int) bool {
 	return !slices.ContainsFunc(leaving, func(ordinal int) bool {
 		_, planned := slices.BinarySearch(s.leaving, ordinal)
 		cancelled := !rec.Delayed.Lists(ordinal) || rec.Cancelling.Lists(ordinal) || !rec.ListedAt.Equal(s.listedAt)
-		return !planned || cancelled || podcall.RequestTo(z, ordinal, s.URL, false) != s.Request(ordinal, false)
+		return !planned || cancelled || podcall.IncarnationOf(z.Pod(ordinal)) != podcall.IncarnationOf(s.Zone.Pod(ordinal))
 	})
 }

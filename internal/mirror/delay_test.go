@@ -62,8 +62,8 @@ func TestTheFirstReconcileOfADelayedZone(t *testing.T) {
 
 func TestADelayIsServedInFullAndConfirmedAtItsEnd(t *testing.T) {
 	o := delaying(t)
-	require.Equal(t, gt.In(10*time.Minute+time.Second), o.steps[0].Wake)
-	require.Equal(t, o.steps[0].Wake, o.steps[0].Reasons[0].Until)
+	require.Equal(t, gt.In(10*time.Minute+time.Second), o.plan.Calls.Wake)
+	require.Equal(t, o.plan.Calls.Wake, o.plan.Reasons[0].Until)
 	o.expect(10*time.Minute, waiting)
 	o.expect(time.Second, "POST a-1", "POST a-2", "a to 1")
 }
@@ -71,7 +71,7 @@ func TestADelayIsServedInFullAndConfirmedAtItsEnd(t *testing.T) {
 func TestADelayRunsOnThePodsOwnClock(t *testing.T) {
 	t.Run("the delay survives a restart of the operator", func(t *testing.T) {
 		o := delaying(t)
-		o.now = gt.In(9 * time.Minute)
+		o.in.Now = gt.In(9 * time.Minute)
 		o.restart()
 		o.expect(0, "DELETE a-0", "POST a-1", "POST a-2", waiting)
 		o.expect(61*time.Second, "POST a-1", "POST a-2", "a to 1")
@@ -94,7 +94,7 @@ func TestOnlyTheUnbrokenRunFromTheTopIsRemoved(t *testing.T) {
 	o := newOperator(t, gt.Given{mirroring("a", 4).Delayed("10m")}, asks(0))
 	o.prepared = map[string]time.Time{"a-0": gt.Ago(time.Hour), "a-2": gt.Ago(time.Hour), "a-3": gt.Ago(time.Hour)}
 	require.Contains(t, o.reconcile(), "a to 2")
-	require.Equal(t, gt.In(10*time.Minute+time.Second), o.steps[0].DelayEnds)
+	require.Equal(t, gt.In(10*time.Minute+time.Second), o.delayEnds())
 }
 
 func TestAReversedDownscaleIsUndoneOnceOnEveryPod(t *testing.T) {
@@ -104,12 +104,12 @@ func TestAReversedDownscaleIsUndoneOnceOnEveryPod(t *testing.T) {
 	o.read(asks(3))
 	o.Replies["DELETE a-2"] = gt.ErrBroken
 	o.expect(0, "DELETE a-0", "DELETE a-1", "DELETE a-2", "a: CancelFailed pod/a-2")
-	require.Equal(t, []int{2}, o.view.Ledger.Zones["a"].Delayed.Ordinals)
+	require.Equal(t, []int{2}, o.in.Snapshot.Ledger.Zones["a"].Delayed.Ordinals)
 
 	clear(o.Replies)
 	o.expect(time.Second, "DELETE a-2")
 	require.Empty(t, o.prepared)
-	require.Zero(t, o.view.Ledger)
+	require.Zero(t, o.in.Snapshot.Ledger)
 	o.expect(time.Hour)
 }
 
@@ -130,7 +130,7 @@ func TestOnePodThatFailsBlocksItsZoneAndNoOther(t *testing.T) {
 	o.prepared["a-2"] = gt.Ago(time.Hour)
 	o.Replies["POST a-1"] = gt.ErrBroken
 	o.expect(0, "DELETE a-0", "POST a-1", "POST a-2", "a: PrepareFailed pod/a-1", "b to 1")
-	require.Equal(t, o.now.Add(time.Second), o.steps[0].Wake)
+	require.Equal(t, o.in.Now.Add(time.Second), o.plan.Calls.Wake)
 	o.expect(time.Second, "POST a-1", "a: PrepareFailed pod/a-1", "b to 1")
 }
 
@@ -140,7 +140,7 @@ func TestAPodIsNotCancelledWhileItIsBeingPrepared(t *testing.T) {
 	o.expect(0, "DELETE a-0", "DELETE a-1", "POST a-2", "a: PreparingPods statefulset/a")
 	o.read(asks(3))
 	require.NotContains(t, o.reconcile(), "DELETE a-2")
-	require.True(t, o.view.Ledger.Zones["a"].Delayed.Lists(2))
+	require.True(t, o.in.Snapshot.Ledger.Zones["a"].Delayed.Lists(2))
 }
 
 func TestAPodThatDidNotAnswerIsCancelledAgainOnceItsCallIsNoLongerInFlight(t *testing.T) {
@@ -149,19 +149,19 @@ func TestAPodThatDidNotAnswerIsCancelledAgainOnceItsCallIsNoLongerInFlight(t *te
 	o.reconcile()
 	o.read(asks(3))
 	require.Contains(t, o.reconcile(), "DELETE a-2")
-	o.prepared["a-2"] = o.now
+	o.prepared["a-2"] = o.in.Now
 	o.expect(ledger.ClaimLifetime, "DELETE a-2")
 	require.Empty(t, o.prepared)
-	require.Zero(t, o.view.Ledger)
+	require.Zero(t, o.in.Snapshot.Ledger)
 }
 
 func TestNoMoreThan32PodsArePreparedAtOnce(t *testing.T) {
 	o := newOperator(t, gt.Given{mirroring("a", 100).Delayed("10m")}, asks(0))
-	for _, pod := range o.view.Zones[0].Pods {
+	for _, pod := range o.in.Snapshot.Zones[0].Pods {
 		o.Replies["POST "+pod.Name] = gt.ErrHangs
 	}
 	o.reconcile()
-	require.Len(t, o.progress["a"].Calls, 32)
+	require.Len(t, o.Calls, 32)
 }
 
 func TestAnIncompleteDelaySettingBlocksOnlyDownscales(t *testing.T) {
@@ -192,7 +192,7 @@ func TestTheLongestDelayDoesNotOverflow(t *testing.T) {
 	require.Greater(t, longest.Build().Delay, time.Duration(math.MaxInt64)-time.Second)
 	o := newOperator(t, gt.Given{longest}, asks(2))
 	o.expect(0, "DELETE a-0", "DELETE a-1", "POST a-2", waiting)
-	require.Equal(t, 2318, o.steps[0].DelayEnds.Year())
+	require.Equal(t, 2318, o.delayEnds().Year())
 }
 
 const invalidTimestamp = "a: TimestampInvalid pod/a-2"
@@ -210,8 +210,8 @@ func TestTheDelayOfAPodWithAnImpossibleTimestampCountsFromItsFirstAnswer(t *test
 	zone := delayed.CreatedAgo(24 * time.Hour)
 	t.Run("the delay is served in full across a restart of the operator", func(t *testing.T) {
 		o := answeringUptime(t, zone)
-		require.True(t, o.steps[0].Reasons[0].Advisory)
-		o.now = gt.In(9 * time.Minute)
+		require.True(t, o.plan.Reasons[0].Advisory)
+		o.in.Now = gt.In(9 * time.Minute)
 		o.restart()
 		o.expect(0, "DELETE a-0", "DELETE a-1", "POST a-2", invalidTimestamp, waiting)
 		o.expect(time.Minute, invalidTimestamp, waiting)
@@ -221,13 +221,13 @@ func TestTheDelayOfAPodWithAnImpossibleTimestampCountsFromItsFirstAnswer(t *test
 		o := answeringUptime(t, zone)
 		o.replace(zone.Pod(2, gt.Replaced))
 		o.expect(time.Hour, "POST a-2", invalidTimestamp, waiting)
-		require.Equal(t, o.now.Add(10*time.Minute+time.Second), o.steps[0].DelayEnds)
+		require.Equal(t, o.in.Now.Add(10*time.Minute+time.Second), o.delayEnds())
 	})
 	t.Run("the first answer is forgotten when the downscale is reversed", func(t *testing.T) {
 		o := answeringUptime(t, zone)
 		o.read(asks(3))
 		o.expect(time.Hour, "DELETE a-0", "DELETE a-1", "DELETE a-2")
-		require.Zero(t, o.view.Ledger)
+		require.Zero(t, o.in.Snapshot.Ledger)
 	})
 }
 
@@ -262,7 +262,7 @@ func TestWhichTimestampsAreTrusted(t *testing.T) {
 func TestAPodThatAnotherProcessHasPreparedIsCancelledAgain(t *testing.T) {
 	o := newOperator(t, gt.Given{delayed}, asks(3))
 	o.expect(0, "DELETE a-0", "DELETE a-1", "DELETE a-2")
-	o.view.Ledger.Edit("a", func(r *ledger.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
+	o.in.Snapshot.Ledger.Edit("a", func(r *ledger.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
 	o.expect(time.Minute, "DELETE a-2")
-	require.Zero(t, o.view.Ledger)
+	require.Zero(t, o.in.Snapshot.Ledger)
 }

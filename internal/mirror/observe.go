@@ -20,10 +20,23 @@ type Observation struct {
 	Stale bool
 }
 
-// Observe records in the ledger how the zones have changed since they were last observed: which ordinals an upscale
-// added, and which downscales happened without a claim, as they do without webhooks. It returns the new
-// observations.
-func Observe(snap *group.Snapshot, before map[string]Observation, now time.Time) map[string]Observation {
+// Observed is the result of Observe.
+type Observed struct {
+	// Zones is what the next call of Observe compares with, once Record has been stored.
+	Zones   map[string]Observation
+	records map[string]ledger.Record
+}
+
+// Record stores what was observed. It has to get the snapshot that Observe got.
+func (o Observed) Record(snap *group.Snapshot, _ time.Time) error {
+	snap.Ledger.Zones = o.records
+	return nil
+}
+
+// Observe finds how the zones have changed since they were last observed: which ordinals an upscale added, and which
+// downscales happened without a claim, as they do without webhooks.
+func Observe(snap *group.Snapshot, before map[string]Observation, now time.Time) Observed {
+	snap = new(*snap)
 	paced := slices.ContainsFunc(snap.Zones, func(z *group.Zone) bool { return z.ZonePause > 0 })
 	tracked := trackedZones(snap, paced)
 	after := make(map[string]Observation, len(snap.Zones))
@@ -55,7 +68,7 @@ func Observe(snap *group.Snapshot, before map[string]Observation, now time.Time)
 		}
 		after[z.Name] = Observation{Zone: z, Since: last.Since}
 	}
-	return after
+	return Observed{after, snap.Ledger.Zones}
 }
 
 // trackedZones returns the names of the zones whose downscales may have to wait for something, and of their

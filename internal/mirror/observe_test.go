@@ -21,8 +21,12 @@ func observeStates(states ...gt.Part) (snap *group.Snapshot) {
 	var stored ledger.Ledger
 	for i, state := range states {
 		snap = gt.Given{gt.Ledger(func(l *ledger.Ledger) { *l = stored }), state}.Snapshot()
-		observations = mirror.Observe(snap, observations, gt.Ago(time.Duration(len(states)-1-i)*time.Minute))
-		stored = snap.Ledger
+		now := gt.Ago(time.Duration(len(states)-1-i) * time.Minute)
+		observed := mirror.Observe(snap, observations, now)
+		if err := observed.Record(snap, now); err != nil {
+			panic(err)
+		}
+		observations, stored = observed.Zones, snap.Ledger
 	}
 	return snap
 }
@@ -76,7 +80,7 @@ func withCleanup(name string) gt.ZoneBuilder {
 func cleaningUp(t *testing.T, states ...gt.Part) *operator {
 	t.Helper()
 	o := newOperator(t, gt.Given{states[len(states)-1]}, group.Reading{})
-	o.view = observeStates(states...)
+	o.in.Snapshot = observeStates(states...)
 	return o
 }
 

@@ -1,6 +1,7 @@
 package mirror_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing"
@@ -9,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"echelon.dev/echelon/internal/group"
-	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/podcall"
@@ -29,19 +29,16 @@ func asks(replicas int) group.Reading { return group.Reading{Known: true, Replic
 // operator carries out the calls and ledger changes of a plan. It only reports writes of replicas.
 type operator struct {
 	gt.Caller
-	t          *testing.T
-	view       *group.Snapshot
-	reading    group.Reading
-	now, quiet time.Time
-	progress   map[string]mirror.Progress
+	t  *testing.T
+	in mirror.Input
 	// prepared is the pods' own memory of when their delay began.
 	prepared map[string]time.Time
-	steps    []mirror.Step
+	plan     mirror.Plan
 }
 
 func newOperator(t *testing.T, given gt.Given, reading group.Reading) *operator {
 	t.Helper()
-	o := &operator{t: t, view: given.Snapshot(), now: gt.Now, prepared: map[string]time.Time{}}
+	o := &operator{t: t, in: mirror.Input{Snapshot: given.Snapshot(), Now: gt.Now}, prepared: map[string]time.Time{}}
 	o.Replies = gt.Replies{}
 	o.restart()
 	o.read(reading)
@@ -51,94 +48,102 @@ func newOperator(t *testing.T, given gt.Given, reading group.Reading) *operator 
 // restart loses all state that is not stored in the cluster.
 func (o *operator) restart() {
 	o.Caller = gt.Caller{Replies: o.Replies}
-	o.progress = map[string]mirror.Progress{}
-	for _, z := range o.view.Zones {
-		o.progress[z.Name] = mirror.Progress{Calls: map[int]podcall.Call{}, Epoch: o.now}
-	}
+	o.in.Memory, o.in.Attempts = mirror.Memory{}, map[string]mirror.Attempt{}
 }
 
 func (o *operator) read(reading group.Reading) {
-	o.reading = reading
-	o.now = o.now.Add(time.Millisecond)
-	for name, progress := range o.progress {
-		progress.Epoch = o.now
-		o.progress[name] = progress
+	o.in.Readings = map[string]group.Reading{}
+	for _, z := range o.in.Snapshot.Zones {
+		o.in.Readings[z.Name] = reading
 	}
+	o.in.Now = o.in.Now.Add(time.Millisecond)
 }
 
 func (o *operator) replace(zone gt.ZoneBuilder) {
 	z := zone.Build()
-	o.view.Zones[slices.Index(o.view.Zones, o.view.Zone(z.Name))] = z
-	ledgersync.Prune(o.view, o.now)
+	o.in.Snapshot.Zones[slices.Index(o.in.Snapshot.Zones, o.in.Snapshot.Zone(z.Name))] = z
+	ledgersync.Prune(o.in.Snapshot, o.in.Now)
 }
 
 // reconcile plans until nothing is left to do at this moment. It returns the calls that were made, like "POST a-2",
-// and then the last plan's writes and reasons.
+// and then the last plan's writes and reasons, zone by zone.
 func (o *operator) reconcile() (actions []string) {
-	readings := map[string]group.Reading{}
-	for _, z := range o.view.Zones {
-		readings[z.Name] = o.reading
-	}
+	snap := o.in.Snapshot
 	for again, rounds := true, 0; again; rounds++ {
 		require.Less(o.t, rounds, 100, "the plan does not come to rest")
-		o.Plan(o.now, func(hooks *podcall.Scheduler) {
-			o.steps = mirror.Plan(mirror.Input{
-				Snapshot: o.view, Readings: readings, Progress: o.progress, Hooks: hooks, InFlightUntil: o.quiet, Now: o.now,
-			})
+		before, logged := *snap, len(actions)
+		o.Plan(snap, o.in.Now, func(last podcall.Calls) *podcall.Scheduler {
+			o.in.LastCalls = last
+			o.plan = mirror.Next(o.in)
+			o.in.Memory = o.plan.Memory
+			require.True(o.t, snap.SameLedgers(&before), "planning changes nothing")
+			return o.plan.Calls
 		})
-		before, logged := *o.view, len(actions)
 		actions = append(actions, o.Made...)
-		for _, step := range o.steps {
-			cancel := step.RecordPreparedPods(o.view, o.now)
-			o.record(step)
-			actions = slices.Concat(actions, o.call(step, "DELETE", cancel), o.call(step, "POST", step.Prepare))
+		for _, round := range o.plan.Delays {
+			if round.NeedsLedger && snap.LedgerErr == nil {
+				require.NoError(o.t, round.Record(snap, o.in.Now))
+			}
+			actions = append(actions, o.call(round)...)
 		}
-		again = len(actions) > logged || !o.view.SameLedgers(&before)
+		for _, change := range o.plan.Decommissions {
+			change.Reading = o.in.Readings[change.Zone.Name]
+			require.NoError(o.t, change.Record(snap, o.in.Now))
+		}
+		for _, change := range o.plan.Cleanups {
+			require.NoError(o.t, change.Record(snap, o.in.Now))
+		}
+		again = len(actions) > logged || !snap.SameLedgers(&before)
 	}
-	for _, step := range o.steps {
-		if step.Replicas != step.Zone.Replicas {
-			actions = append(actions, fmt.Sprintf("%s to %d", step.Zone.Name, step.Replicas))
+	for _, z := range snap.Zones {
+		if to := o.replicas(z); to != z.Replicas {
+			actions = append(actions, fmt.Sprintf("%s to %d", z.Name, to))
 		}
-		for _, reason := range step.Reasons {
-			actions = append(actions, reason.Zone+": "+gt.Brief(reason))
+		for _, why := range o.plan.Reasons {
+			if why.Zone == z.Name {
+				actions = append(actions, why.Zone+": "+gt.Brief(why))
+			}
 		}
 	}
 	return actions
 }
 
-func (o *operator) record(step mirror.Step) {
-	name := step.Zone.Name
-	o.view.Ledger.Edit(name, func(r *ledger.Record) { r.Cleanup = step.Cleanup })
-	if step.DecommissionChange != mirror.NoChange {
-		require.True(o.t, step.Record(o.view, o.reading, o.now))
+// replicas returns the count that the last plan gives a zone.
+func (o *operator) replicas(z *group.Zone) int {
+	for _, step := range slices.Concat(o.plan.Upscales, o.plan.Downscales) {
+		if step.Zone.Name == z.Name {
+			return step.To
+		}
 	}
-	progress := o.progress[name]
-	if !step.Recheck {
-		progress.Recheck = time.Time{}
-	} else if progress.Recheck.IsZero() {
-		progress.Recheck = o.now
-	}
-	o.progress[name] = progress
+	return z.Replicas
 }
 
-func (o *operator) call(step mirror.Step, method string, ordinals []int) (made []string) {
-	z, cancel := step.Zone, method == "DELETE"
-	for _, ordinal := range slices.Sorted(slices.Values(ordinals)) {
-		pod := z.PodName(ordinal)
-		require.True(o.t, cancel || o.view.Ledger.Zones[z.Name].Delayed.Lists(ordinal),
+// delayEnds is when the ledger shows zone a's delay as over.
+func (o *operator) delayEnds() time.Time { return o.in.Snapshot.Ledger.Zones["a"].DelayEnds }
+
+// call makes a round's calls, the cancellations first, in the order of the pods.
+func (o *operator) call(round mirror.DelayRound) (made []string) {
+	z, calls := round.Zone, round.Calls(o.in.Snapshot, true)
+	methods := map[bool]string{true: "DELETE", false: "POST"}
+	slices.SortFunc(calls, func(a, b podcall.Request) int {
+		return cmp.Or(cmp.Compare(methods[a.Cancel], methods[b.Cancel]), cmp.Compare(a.Ordinal, b.Ordinal))
+	})
+	for _, request := range calls {
+		pod := z.PodName(request.Ordinal)
+		name := methods[request.Cancel] + " " + pod
+		require.True(o.t, request.Cancel || o.in.Snapshot.Ledger.Zones[z.Name].Delayed.Lists(request.Ordinal),
 			"%s is prepared before the ledger lists it", pod)
-		outcome, since := o.Replies[method+" "+pod], time.Time{}
+		outcome, since := o.Replies[name], time.Time{}
 		switch {
 		case outcome != nil:
-		case cancel:
+		case request.Cancel:
 			delete(o.prepared, pod)
 		default:
-			since = timing.Earliest(o.prepared[pod], o.now.Truncate(time.Second))
+			since = timing.Earliest(o.prepared[pod], o.in.Now.Truncate(time.Second))
 			o.prepared[pod] = since
 		}
-		calls := o.progress[z.Name].Calls
-		calls[ordinal] = gt.Call(calls[ordinal], step.Request(ordinal, cancel), since, outcome, o.now)
-		made = append(made, method+" "+pod)
+		o.Calls[request.Hook] = gt.Call(o.Calls[request.Hook], request, since, outcome, o.in.Now)
+		made = append(made, name)
 	}
 	return made
 }
@@ -146,7 +151,7 @@ func (o *operator) call(step mirror.Step, method string, ordinals []int) (made [
 // expect advances the clock, and then checks what one reconcile does.
 func (o *operator) expect(after time.Duration, actions ...string) {
 	o.t.Helper()
-	o.now = o.now.Add(after)
+	o.in.Now = o.in.Now.Add(after)
 	require.Equal(o.t, actions, o.reconcile())
 }
 

@@ -3,6 +3,7 @@ package mirror_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -30,7 +31,7 @@ func TestMirroring(t *testing.T) {
 		"a reference may ask for zero replicas": {
 			gt.Given{a}, asks(0), []string{"a to 0"}},
 		"no group is needed": {
-			gt.Given{a.Solo()}, asks(4), []string{"a to 4"}},
+			gt.Given{a.Ungrouped()}, asks(4), []string{"a to 4"}},
 		"a zone that people scale is left alone": {
 			gt.Given{gt.Zone("a", 3)}, asks(5), nil},
 		"a zone that is being deleted is left alone": {
@@ -109,7 +110,7 @@ func TestFollowing(t *testing.T) {
 		"an unknown leader zone is not zero": {
 			gt.Given{follower, gt.Zone("c", 3)}, none, []string{invalid("b", "a")}},
 		"a leader zone has to be in the same group": {
-			gt.Given{follower.Solo(), leader}, none, []string{invalid("b", "a")}},
+			gt.Given{follower.Ungrouped(), leader}, none, []string{invalid("b", "a")}},
 		"a zone cannot lead itself": {
 			gt.Given{leader.Following("a")}, none, []string{invalid("a", "a")}},
 		"a cycle stops its own members": {
@@ -126,17 +127,18 @@ func TestAWaitSaysWhatIsWantedAndWakesWhenItEnds(t *testing.T) {
 		gt.Zone("b", 3).Paced("1h").Downscaled(time.Minute),
 	}, asks(0))
 	o.reconcile()
-	require.ErrorContains(t, o.steps[0].Reasons[0],
+	require.ErrorContains(t, o.plan.Reasons[0],
 		"staying at 3 replicas while echelon.dev/min-replicas (ReplicaTemplate/fleet is 0) asks for 2: b was scaled down at")
-	require.Equal(t, gt.In(59*time.Minute), o.steps[0].Wake)
+	require.Equal(t, gt.In(59*time.Minute), o.plan.Calls.Wake)
 }
 
 func TestNoWriteFollowsOneThatIsUnderWayOrHasJustFailed(t *testing.T) {
 	o := newOperator(t, gt.Given{a, b, c.Paced("1h")}, asks(2))
-	o.progress["a"] = mirror.Progress{RetryAt: gt.In(time.Second)}
-	o.progress["b"] = mirror.Progress{ScalingDown: true}
+	o.reconcile() // An attempt follows a plan.
+	o.in.Attempts["a"] = mirror.Attempt{RetryAt: gt.In(time.Second)}
+	o.in.Attempts["b"] = mirror.Attempt{Running: true, To: 2}
 	o.expect(0, "c: OtherZoneScalingDown statefulset/b")
-	require.Equal(t, gt.In(time.Second), o.steps[0].Wake)
+	require.Equal(t, gt.In(time.Second), o.plan.Calls.Wake)
 }
 
 func TestADownscaleIsDroppedIfItsInputsChangeBeforeTheWrite(t *testing.T) {
@@ -144,6 +146,7 @@ func TestADownscaleIsDroppedIfItsInputsChangeBeforeTheWrite(t *testing.T) {
 	o := newOperator(t, gt.Given{zone}, asks(1))
 	o.prepared["a-2"] = gt.Ago(time.Hour)
 	require.Contains(t, o.reconcile(), "a to 2")
+	removal := o.plan.Downscales[0]
 	for name, tc := range map[string]struct {
 		zone    gt.ZoneBuilder
 		leaving []int
@@ -161,15 +164,14 @@ func TestADownscaleIsDroppedIfItsInputsChangeBeforeTheWrite(t *testing.T) {
 		"a pod would leave without a wait": {zone, []int{1, 2}, asks(1), false},
 	} {
 		snap := gt.Given{tc.zone}.Snapshot()
-		snap.Ledger = o.view.Ledger
-		require.Equal(t, tc.valid, o.steps[0].StillValid(snap, snap.Zones[0], tc.leaving, tc.reading, o.now), name)
+		snap.Ledger = o.in.Snapshot.Ledger
+		require.Equal(t, tc.valid, removal.StillValid(snap, snap.Zones[0], tc.leaving, tc.reading, o.in.Now), name)
 	}
 
-	removal := o.steps[0]
 	o.read(asks(3))
 	o.Replies["DELETE a-2"] = gt.ErrHangs
 	o.reconcile()
-	require.False(t, removal.StillValid(o.view, o.view.Zones[0], []int{2}, asks(1), o.now),
+	require.False(t, removal.StillValid(o.in.Snapshot, o.in.Snapshot.Zones[0], []int{2}, asks(1), o.in.Now),
 		"the pod is being put back in service")
 }
 
@@ -188,14 +190,16 @@ func TestAZoneMovesTowardsItsTargetOrSaysWhyNot(t *testing.T) {
 		}
 		o := newOperator(t, given, asks(r.IntN(8)))
 		for _, after := range []time.Duration{0, 2 * time.Minute} {
-			o.now = o.now.Add(after)
+			o.in.Now = o.in.Now.Add(after)
 			actions := fmt.Sprint(o.reconcile())
-			for _, step := range o.steps {
-				z, target := step.Zone, step.Target.Replicas
-				require.True(t, min(z.Replicas, target) <= step.Replicas && step.Replicas <= max(z.Replicas, target), actions)
-				require.True(t, step.Replicas != z.Replicas || target == z.Replicas || len(step.Reasons) > 0, actions)
-				for ordinal := z.Start + step.Replicas; z.Delay > 0 && ordinal < z.End(); ordinal++ {
-					require.WithinRange(t, o.prepared[z.PodName(ordinal)], gt.Now, o.now.Add(-z.Delay), actions)
+			for _, z := range o.in.Snapshot.Zones {
+				wanted, _ := mirror.TargetOf(o.in.Snapshot, z, o.in.Readings[z.Name])
+				target, to := wanted.Replicas, o.replicas(z)
+				explained := slices.ContainsFunc(o.plan.Reasons, func(why *reason.Reason) bool { return why.Zone == z.Name })
+				require.True(t, min(z.Replicas, target) <= to && to <= max(z.Replicas, target), actions)
+				require.True(t, to != z.Replicas || target == z.Replicas || explained, actions)
+				for ordinal := z.Start + to; z.Delay > 0 && ordinal < z.End(); ordinal++ {
+					require.WithinRange(t, o.prepared[z.PodName(ordinal)], gt.Now, o.in.Now.Add(-z.Delay), actions)
 				}
 			}
 		}

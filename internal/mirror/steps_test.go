@@ -61,7 +61,7 @@ func TestAZoneThatIsAStepBehindLeavesADrainingDataPartitionAlone(t *testing.T) {
 	o := newOperator(t, gt.Given{stepping("a", 3), stepping("b", 4)}, asks(1))
 	o.expect(0, "DELETE a-0", "POST a-2", "DELETE b-0", "POST b-3", delayOfA2, delayOfB3)
 
-	o.now = o.now.Add(5 * time.Minute)
+	o.in.Now = o.in.Now.Add(5 * time.Minute)
 	o.restart()
 	o.expect(0, "DELETE a-0", "POST a-2", "DELETE b-0", "POST b-3", delayOfA2, delayOfB3)
 
@@ -71,7 +71,7 @@ func TestAZoneThatIsAStepBehindLeavesADrainingDataPartitionAlone(t *testing.T) {
 	o.read(asks(4))
 	require.Contains(t, o.reconcile(), "DELETE b-3")
 	require.Empty(t, o.prepared)
-	require.Zero(t, o.view.Ledger)
+	require.Zero(t, o.in.Snapshot.Ledger)
 }
 
 func TestAWaitAfterTheDelayIsNotedForThoseWhoCannotAskThePods(t *testing.T) {
@@ -87,7 +87,7 @@ func TestAWaitAfterTheDelayIsNotedForThoseWhoCannotAskThePods(t *testing.T) {
 			o := newOperator(t, gt.Given{tc.zone, shrunk}, asks(2))
 			o.prepared["a-2"] = gt.Ago(time.Hour)
 			require.Contains(t, o.reconcile(), "a: PauseBetweenZones statefulset/b")
-			require.Equal(t, tc.private, o.steps[0].Reasons[0].Private)
+			require.Equal(t, tc.private, o.plan.Reasons[0].Private)
 		})
 	}
 }

@@ -22,6 +22,7 @@ import (
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/liveness"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/podclient"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/telemetry"
@@ -60,7 +61,7 @@ func (o *operator) assemble(ctx context.Context) error {
 	}
 	dialer := &kube.Dialer{Config: api, Client: &http.Client{Transport: transport}}
 
-	queue := controller.NewQueue()
+	queue := controller.NewQueue(o.registry)
 	c := &cluster.Cluster{
 		Cache:     cluster.NewCache(queue.Add),
 		Log:       o.log,
@@ -102,7 +103,8 @@ func (o *operator) assemble(ctx context.Context) error {
 	if !o.DryRun {
 		monitor.Probe = liveness.Probe
 	}
-	g := &guard.Guard{Cluster: c, Ledgers: ledgers, Pods: pods, Liveness: monitor, Changed: queue.Add}
+	g := &guard.Guard{Cluster: c, Writer: c, Ledgers: ledgers, Calls: podcall.Engine{Pods: pods}, Liveness: monitor,
+		Changed: queue.Add}
 	if o.UseTracker {
 		g.Tracker = ledgerstore.NewTracker(configMaps, c.Permissions, o.TrackerName)
 	}
@@ -116,7 +118,8 @@ func (o *operator) assemble(ctx context.Context) error {
 		return err
 	}
 	o.controller = controller.New(controller.Options{
-		Queue: queue, Cluster: c, References: o.references, Pods: pods, Health: prometheus, Guard: g,
+		Queue: queue, Cluster: c, References: o.references, Guard: g,
+		Calls:    podcall.Engine{Pods: pods, Health: prometheus},
 		Reporter: reporter, Metrics: controller.NewMetrics(o.registry, o.Kubernetes.MultiNamespace()), Log: o.log,
 		CountVerdict: o.webhooks.Metrics.Count, Replicated: o.LeaderElect, Shadow: o.DryRun,
 		ReadyTimePatchTimeout: o.ReadyTimePatchTimeout,

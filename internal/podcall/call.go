@@ -1,3 +1,6 @@
+// Package podcall is the one engine for calls to pods: preparations, delays, decommissions, hooks and health queries.
+// A planner asks a Scheduler what it needs to know, and gets an answer or a call that is due. An Engine then makes the
+// call. The rules for retries, for concurrent calls and for calls that may arrive late are all here.
 package podcall
 
 import (
@@ -7,7 +10,9 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // CallsAtOnce is how many of a zone's pods are called at the same time.
@@ -23,8 +28,18 @@ var (
 	ErrNotYet = errors.New("not yet")
 )
 
+// Hook names something that Echelon calls until it succeeds: a URL of one pod, or a zone's health
+// query. It is not an admission webhook.
+type Hook struct {
+	// Key is the setting that gives the URL or the query.
+	Key     string
+	Zone    string
+	Ordinal int
+}
+
 // Request identifies a call: what is requested, and of which incarnation of a pod.
 type Request struct {
+	Hook
 	Cancel bool
 	// URL is the URL to call. For a health query it holds the query itself.
 	URL string
@@ -35,13 +50,28 @@ type Request struct {
 	Incarnation string
 }
 
-// RequestTo describes a call to the pod that now has the ordinal.
-func RequestTo(z *group.Zone, ordinal int, url string, cancel bool) Request {
-	request := Request{Cancel: cancel, URL: url}
-	if pod := z.Pod(ordinal); pod != nil {
-		request.Incarnation = string(pod.UID) + strconv.FormatBool(pod.Ready) + strconv.FormatInt(pod.Transition.Unix(), 10)
+// RequestTo describes a call to the pod that now has the ordinal, on the URL that the setting with that key gives.
+func RequestTo(key string, z *group.Zone, ordinal int, url string) Request {
+	return Request{Hook: Hook{key, z.Name, ordinal}, URL: url, Incarnation: IncarnationOf(z.Pod(ordinal))}
+}
+
+// IncarnationOf returns the value of Request.Incarnation for a pod, which is nil if it is missing.
+func IncarnationOf(pod *workload.Pod) string {
+	if pod == nil {
+		return ""
 	}
-	return request
+	return string(pod.UID) + strconv.FormatBool(pod.Ready) + strconv.FormatInt(pod.Transition.Unix(), 10)
+}
+
+// Cancellation returns the request that undoes this one. The pod may also have been called on the former URL.
+func (r Request) Cancellation(former string) Request {
+	r.Cancel, r.Former = true, former
+	return r
+}
+
+// reversible reports whether the hook has a call that undoes another, so that the order of its calls matters.
+func (h Hook) reversible() bool {
+	return h.Key == settings.KeyDelayURL || h.Key == settings.KeyPrepare || h.Key == settings.KeyDecommissionURL
 }
 
 // Call is the last request to one pod on one URL. Only the process that made it knows of it.
@@ -113,10 +143,13 @@ func (c Call) retryDelay() time.Duration {
 	return timing.Backoff(c.Failures, 15*time.Second)
 }
 
-// Of returns the call if it was made for that request, and otherwise the zero Call.
-func (c Call) Of(request Request) Call {
-	if c.Request == request {
-		return c
-	}
-	return Call{}
+// Failed reports whether the last call ended in an error other than "not yet".
+func (c Call) Failed() bool { return c.Err != nil && !errors.Is(c.Err, ErrNotYet) }
+
+// unreachableCalls is how many failed calls in a row show that a URL will never work. They take about three minutes.
+const unreachableCalls = 16
+
+// FailsPermanently reports whether the pod has answered with an error, or has been unreachable for a long time.
+func (c Call) FailsPermanently() bool {
+	return c.Failed() && (errors.Is(c.Err, ErrReplied) || c.Failures >= unreachableCalls)
 }

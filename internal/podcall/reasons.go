@@ -1,8 +1,6 @@
 package podcall
 
 import (
-	"errors"
-
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/reason"
 )
@@ -16,7 +14,7 @@ func (a Answer) Reason(code reason.Code, z *group.Zone, ordinal int, what string
 		why.Message += ": " + a.Err.Error()
 		why.Private = true
 	}
-	if a.Err != nil && !errors.Is(a.Err, ErrNotYet) {
+	if a.Failed() {
 		why.Code = reason.HookFailed
 	}
 	return why

@@ -1,6 +1,8 @@
 package podcall
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/group"
@@ -8,81 +10,107 @@ import (
 	"echelon.dev/echelon/internal/timing"
 )
 
-// Hook names something that Echelon calls until it succeeds: a URL of one pod, or a zone's health
-// query. It is not an admission webhook.
-type Hook struct {
-	// Key is the setting that gives the URL or the query.
-	Key     string
-	Zone    string
-	Ordinal int
-}
-
-// HookRequest is a call to make now.
-type HookRequest struct {
-	Hook
-	Request
-}
-
 // Calls holds the last call to each hook.
 type Calls map[Hook]Call
 
 // AnswerLifetime is how long a successful answer stays valid. It has to outlast the slowest call of a wave.
 const AnswerLifetime = 30 * time.Second
 
-// Scheduler turns what a planner needs to know into the calls that are due.
+// Scheduler turns what a planner needs to know into the calls that are due. It does no I/O, and does not change the
+// Calls that it reads.
 type Scheduler struct {
-	Calls Calls
-	Now   time.Time
+	// Due holds the calls to make now.
+	Due []Request
+	// Wake is when the plan has to be made again even if nothing changes, or zero.
+	Wake time.Time
 
-	Due []HookRequest
-	// Wake is when the next call is due, or zero.
-	Wake    time.Time
-	pending int
-	needed  map[Hook]bool
+	calls Calls
+	now   time.Time
+	// asked holds the hooks that the plan needs, and whether a call to each is due.
+	asked map[Hook]bool
+	busy  map[lane]int
 }
+
+// lane is the calls that count towards one limit of CallsAtOnce. Cancellations have their own, so that pods that hang
+// on one kind of call do not block the other.
+type lane struct {
+	key, zone string
+	cancel    bool
+}
+
+func (r Request) lane() lane { return lane{r.Key, r.Zone, r.Cancel} }
 
 // NewScheduler returns a scheduler for one plan.
 func NewScheduler(calls Calls, now time.Time) *Scheduler {
-	s := &Scheduler{Calls: calls, Now: now, needed: map[Hook]bool{}}
+	s := &Scheduler{calls: calls, now: now, asked: map[Hook]bool{}, busy: map[lane]int{}}
 	for _, call := range calls {
 		if call.Pending {
-			s.pending++
+			s.busy[call.lane()]++
 		}
 	}
 	return s
 }
 
-// Answer is the outcome of calling a hook. If neither Yes nor Err is set, the call has no outcome yet.
+// WakeAt asks for the plan to be made again at that time, unless it has passed.
+func (s *Scheduler) WakeAt(t time.Time) { s.Wake = timing.Next(s.now, s.Wake, t) }
+
+// Answer is what is known of a request. If neither Succeeded nor Err is set, it has no outcome yet.
 type Answer struct {
 	Succeeded bool
-	Err       error
-	// Failures counts the calls in a row that have failed.
-	Failures int
+	// Call is the last call that was made for the request, or the zero Call.
+	Call
 }
 
-// Ask answers Yes only if a call made at or after since has succeeded. Otherwise it schedules the next call.
-func (s *Scheduler) Ask(hook Hook, request Request, since time.Time) Answer {
-	call, alreadyNeeded := s.Calls[hook], s.needed[hook]
-	s.needed[hook] = true
-	done, at := call.Next(request, since, s.Now)
-	switch {
-	case at.After(s.Now):
-		s.Wake = timing.Earliest(s.Wake, at)
-	case !at.IsZero() && !alreadyNeeded && s.pending+len(s.Due) < CallsAtOnce:
-		s.Due = append(s.Due, HookRequest{hook, request})
+// Last returns the last call that was made for the request, or the zero Call.
+func (s *Scheduler) Last(request Request) Call {
+	if call := s.calls[request.Hook]; call.Request == request {
+		return call
 	}
-	return Answer{Succeeded: done, Err: call.Of(request).Err, Failures: call.Of(request).Failures}
+	return Call{}
 }
 
-// Obsolete reports whether a call can be forgotten. An answer that this plan did not need
-// must not be used by a later plan.
-func (s *Scheduler) Obsolete(hook Hook, call Call) bool {
-	mayStillArrive := hook.Key == settings.KeyDecommissionURL &&
-		s.Now.Before(timing.Latest(call.inFlightUntil, call.oppositeInFlightUntil))
-	return !s.needed[hook] && !call.Pending && !mayStillArrive
+// Ask succeeds only if a call made at or after since has succeeded. Otherwise it schedules the next call.
+func (s *Scheduler) Ask(request Request, since time.Time) Answer {
+	return s.AskAfterChange(request, since, time.Time{})
 }
 
-// Pod is Ask for one of a pod's hook URLs. It accepts an answer that is up to AnswerLifetime old.
-func (s *Scheduler) Pod(key string, z *group.Zone, ordinal int, url string) Answer {
-	return s.Ask(Hook{key, z.Name, ordinal}, RequestTo(z, ordinal, url, false), s.Now.Add(-AnswerLifetime))
+// AskAfterChange is like Ask, but repeats a call from before the given change at once, without a backoff.
+func (s *Scheduler) AskAfterChange(request Request, since, change time.Time) Answer {
+	call, due := s.calls[request.Hook], s.asked[request.Hook]
+	done, at := call.Next(request, since, s.now)
+	switch {
+	case at.After(s.now) && !call.Asked.Before(change):
+		s.WakeAt(at)
+	case !at.IsZero() && !due && s.busy[request.lane()] < CallsAtOnce:
+		s.Due = append(s.Due, request)
+		s.busy[request.lane()]++
+		due = true
+	}
+	s.asked[request.Hook] = due
+	return Answer{done, s.Last(request)}
+}
+
+// AskPod is Ask for one of a pod's hook URLs. It accepts an answer that is up to AnswerLifetime old.
+func (s *Scheduler) AskPod(key string, z *group.Zone, ordinal int, url string) Answer {
+	return s.Ask(RequestTo(key, z, ordinal, url), s.now.Add(-AnswerLifetime))
+}
+
+// Take removes the calls to one setting's URL from those that are due, and returns them.
+func (s *Scheduler) Take(key string) []Request {
+	taken := slices.DeleteFunc(slices.Clone(s.Due), func(r Request) bool { return r.Key != key })
+	s.Due = slices.DeleteFunc(s.Due, func(r Request) bool { return r.Key == key })
+	return taken
+}
+
+// Forget removes the calls that the plan did not need, since a later plan must not use their answers. It keeps a call
+// that may still arrive. It also keeps a pod's last call on the delayed-downscale URL for as long as the pod is wanted,
+// because every pod is told there whether it stays.
+func (s *Scheduler) Forget(calls Calls, snap *group.Snapshot) {
+	maps.DeleteFunc(calls, func(hook Hook, call Call) bool {
+		_, needed := s.asked[hook]
+		mayArrive := hook.reversible() && s.now.Before(timing.Latest(call.inFlightUntil, call.oppositeInFlightUntil))
+		z := snap.Zone(hook.Zone)
+		told := hook.Key == settings.KeyDelayURL && z != nil && z.Wants(hook.Ordinal)
+		return !needed && !call.Pending && !mayArrive && !told
+	})
 }

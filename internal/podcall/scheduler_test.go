@@ -13,8 +13,11 @@ import (
 )
 
 func TestWhenACallIsDue(t *testing.T) {
-	z := gt.Zone("a", 3).Build()
-	post, cancel := podcall.RequestTo(z, 0, gt.HookURL, false), podcall.RequestTo(z, 0, gt.HookURL, true)
+	postTo := func(zone gt.ZoneBuilder) podcall.Request {
+		return podcall.RequestTo(settings.KeyDelayURL, zone.Build(), 0, gt.HookURL)
+	}
+	post := postTo(gt.Zone("a", 3))
+	cancel := post.Cancellation("")
 	after := func(last podcall.Call, request podcall.Request, outcomes ...error) podcall.Call {
 		for _, outcome := range outcomes {
 			last = gt.Call(last, request, time.Time{}, outcome, gt.Now)
@@ -34,12 +37,10 @@ func TestWhenACallIsDue(t *testing.T) {
 		"a successful call is done":             {call: answered, request: post, since: gt.Now, done: true},
 		"a success that is too old is repeated": {call: answered, request: post, since: gt.In(1), at: gt.Now},
 		"a success is repeated after the pod was replaced": {
-			call: answered, request: podcall.RequestTo(gt.Zone("a", 3).Pod(0, gt.Replaced).Build(), 0, gt.HookURL, false),
-			at: gt.Now,
+			call: answered, request: postTo(gt.Zone("a", 3).Pod(0, gt.Replaced)), at: gt.Now,
 		},
 		"a success is repeated after the pod restarted": {
-			call: answered, request: podcall.RequestTo(gt.Zone("a", 3).Pod(0, gt.ReadyFor(0)).Build(), 0, gt.HookURL, false),
-			at: gt.Now,
+			call: answered, request: postTo(gt.Zone("a", 3).Pod(0, gt.ReadyFor(0))), at: gt.Now,
 		},
 		"no call is made while one is in flight": {call: after(none, post, gt.ErrHangs), request: cancel},
 		"failures back off": {
@@ -75,9 +76,10 @@ func TestWhenACallIsDue(t *testing.T) {
 
 func TestNoMoreThan32CallsAreInFlight(t *testing.T) {
 	z := gt.Zone("a", 50).Build()
-	scheduler := podcall.NewScheduler(podcall.Calls{{Zone: "b"}: {Pending: true}}, gt.Now)
+	pending := podcall.RequestTo(settings.KeyBeforeRestartURL, z, 50, gt.HookURL)
+	scheduler := podcall.NewScheduler(podcall.Calls{pending.Hook: podcall.Call{}.Begin(pending, gt.Now)}, gt.Now)
 	for ordinal := range 100 {
-		require.Zero(t, scheduler.Pod(settings.KeyBeforeRestartURL, z, ordinal/2, gt.HookURL))
+		require.Zero(t, scheduler.AskPod(settings.KeyBeforeRestartURL, z, ordinal/2, gt.HookURL))
 	}
 	require.Len(t, scheduler.Due, 31)
 	require.Equal(t, 30, scheduler.Due[30].Ordinal, "a pod is called once, however often a plan asks")
@@ -86,10 +88,14 @@ func TestNoMoreThan32CallsAreInFlight(t *testing.T) {
 func TestASuccessIsKeptOnlyWhilePlansNeedIt(t *testing.T) {
 	var caller gt.Caller
 	ask := func(s *podcall.Scheduler) {
-		s.Pod(settings.KeyBeforeRestartURL, gt.Zone("a", 3).Build(), 0, gt.HookURL)
+		s.AskPod(settings.KeyBeforeRestartURL, gt.Zone("a", 3).Build(), 0, gt.HookURL)
 	}
 	calls := func(after time.Duration, plan func(*podcall.Scheduler)) int {
-		caller.Plan(gt.In(after), plan)
+		caller.Plan(gt.Given{gt.Zone("a", 3)}.Snapshot(), gt.In(after), func(last podcall.Calls) *podcall.Scheduler {
+			scheduler := podcall.NewScheduler(last, gt.In(after))
+			plan(scheduler)
+			return scheduler
+		})
 		return len(caller.Made)
 	}
 	require.Equal(t, 1, calls(0, ask))
@@ -106,7 +112,8 @@ func TestOnlyAnInvalidOrMissingAnswerIsAFault(t *testing.T) {
 		gt.ErrBroken:        reason.HookFailed,
 		podcall.ErrNoAnswer: reason.HookFailed,
 	} {
-		why := podcall.Answer{Err: err}.Reason(reason.BeforeRestart, gt.Zone("a", 3).Build(), 1, "is asked")
+		answer := podcall.Answer{Call: podcall.Call{Err: err}}
+		why := answer.Reason(reason.BeforeRestart, gt.Zone("a", 3).Build(), 1, "is asked")
 		require.Equal(t, string(want)+" pod/a-1", gt.Brief(why))
 	}
 }

@@ -186,8 +186,11 @@ var codeInfos = map[Code]codeInfo{
 // Codes lists every code.
 func Codes() []Code { return slices.Sorted(maps.Keys(codeInfos)) }
 
-// Warning reports whether the code stands for a fault.
-func (c Code) Warning() bool { return codeInfos[c].is(fault) }
+// Fault reports whether the code stands for something that a person may have to fix.
+func (c Code) Fault() bool { return codeInfos[c].is(fault) }
+
+// Warning reports whether an Event with this code is a warning.
+func (c Code) Warning() bool { return c.Fault() }
 
 // Provisional reports whether the code is all that a planner can say before a call or a write has been tried.
 func (c Code) Provisional() bool { return codeInfos[c].is(provisional) }

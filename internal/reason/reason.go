@@ -1,8 +1,10 @@
+// Package reason says why a zone changes or waits. Events, logs, metrics, denials and the status all show reasons.
 package reason
 
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -34,6 +36,14 @@ func New(code Code, zone, object, format string, args ...any) *Reason {
 		Code: code, Zone: zone, Object: object, Message: fmt.Sprintf(format, args...),
 		Private: codeInfos[code].is(private),
 	}
+}
+
+// Pod returns the name of the pod that blocks, or "" if the reason is about another kind of object.
+func (r *Reason) Pod() string {
+	if name, isPod := strings.CutPrefix(r.Object, "pod/"); isPod {
+		return name
+	}
+	return ""
 }
 
 // Ending sets the time at which the wait ends.

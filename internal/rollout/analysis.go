@@ -119,7 +119,7 @@ func (pl *planner) soak(z *group.Zone, rel *ledger.Release) bool {
 		rel.HealthySince = time.Time{}
 		pl.explain(outage.Reason(reason.ZoneRecovering, z.Name,
 			fmt.Sprintf("revision %s has to prove itself on all of %s", z.UpdateRevision, z.Name)))
-		pl.wakeAt(outage.Until)
+		pl.Calls.WakeAt(outage.Until)
 		return false
 	}
 	for _, pod := range z.Pods {
@@ -136,7 +136,7 @@ func (pl *planner) soak(z *group.Zone, rel *ledger.Release) bool {
 		}
 		health = pl.askHealth(z, since)
 		*rel = withHealthAnswer(*rel, health)
-		pl.wakeAt(pl.Hooks.Calls[healthHook(z)].Asked.Add(every + time.Millisecond))
+		pl.Calls.WakeAt(health.Asked.Add(every + time.Millisecond))
 	}
 	switch {
 	case health.Err != nil || (rel.HealthySince.IsZero() && !health.Succeeded):
@@ -157,10 +157,6 @@ func (pl *planner) soak(z *group.Zone, rel *ledger.Release) bool {
 	return false
 }
 
-func healthHook(z *group.Zone) podcall.Hook {
-	return podcall.Hook{Key: settings.KeyHealthQuery, Zone: z.Name}
-}
-
 // askHealth asks the health query, and accepts no answer from before the zone's last pod became available. The
 // count of available pods alone would miss a pod that went down and came back between two plans, while the query
 // was running.
@@ -174,7 +170,8 @@ func (pl *planner) askHealth(z *group.Zone, since time.Time) podcall.Answer {
 		}
 	}
 	incarnation := fmt.Sprint(z.UpdateRevision, " ", available, " ", lastReady.Unix())
-	return pl.Hooks.Ask(healthHook(z), podcall.Request{URL: z.HealthQuery, Incarnation: incarnation}, since)
+	return pl.Calls.Ask(podcall.Request{Hook: podcall.Hook{Key: settings.KeyHealthQuery, Zone: z.Name},
+		URL: z.HealthQuery, Incarnation: incarnation}, since)
 }
 
 func withHealthAnswer(rel ledger.Release, health podcall.Answer) ledger.Release {
@@ -221,7 +218,7 @@ func (pl *planner) allowedByHealth(z *group.Zone, wave []*workload.Pod) []*workl
 	return nil
 }
 
-// awaitsAbsentZone makes a zone wait for the analysis of a departed zone that precedes it, and reports whether it
+// awaitsAbsentZone makes a zone wait for the analysis of an absent zone that precedes it, and reports whether it
 // waits. A soak that has begun always runs to its end. The rest of an analysis cannot continue without the
 // StatefulSet, so it lasts for as long as the group counts the deleted zone.
 func (pl *planner) awaitsAbsentZone(z *group.Zone) bool {

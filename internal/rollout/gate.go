@@ -26,7 +26,7 @@ func (pl *planner) blockAtGate(gate reason.Code, why *reason.Reason, asking bool
 	}
 	pl.blocked = pl.blocked || !asking
 	pl.explain(why)
-	pl.wakeAt(why.Until)
+	pl.Calls.WakeAt(why.Until)
 }
 
 // mayStart applies the gates that do not depend on the wave.
@@ -77,7 +77,7 @@ func (pl *planner) awaitOrder(z *group.Zone, wave []*workload.Pod) []*workload.P
 	earlier := pl.Snapshot.Zones[i].Name
 	pl.explain(reason.New(reason.AwaitingOrder, z.Name, workload.Object(earlier),
 		"%s starts in a moment, unless a further change reaches %s, which rolls before it", z.Name, earlier))
-	pl.wakeAt(until)
+	pl.Calls.WakeAt(until)
 	pl.blocked = false // A later zone's gate must not keep WaitingSince from being set.
 	return nil
 }
@@ -161,7 +161,7 @@ func (pl *planner) safeToStop(z *group.Zone, wave []*workload.Pod) (safe []*work
 	var why *reason.Reason
 	asking := false
 	for _, pod := range wave[:min(len(wave), podcall.CallsAtOnce)] {
-		answer := pl.Hooks.Pod(settings.KeyBeforeRestartURL, z, pod.Ordinal, z.BeforeRestartURL)
+		answer := pl.Calls.AskPod(settings.KeyBeforeRestartURL, z, pod.Ordinal, z.BeforeRestartURL)
 		if answer.Succeeded {
 			safe = append(safe, pod)
 			continue
@@ -190,7 +190,7 @@ func (pl *planner) checkCatchUps() {
 			if !pod.Up() || !availability.CatchingUp(pod) || z.AfterRestartURL == "" {
 				continue
 			}
-			if answer := pl.Hooks.Pod(settings.KeyAfterRestartURL, z, pod.Ordinal, z.AfterRestartURL); answer.Succeeded {
+			if answer := pl.Calls.AskPod(settings.KeyAfterRestartURL, z, pod.Ordinal, z.AfterRestartURL); answer.Succeeded {
 				ledgersync.CaughtUp(pl.Snapshot, pod)
 			} else if !explained {
 				explained = true

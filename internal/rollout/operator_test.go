@@ -7,12 +7,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
-	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
 	gt "echelon.dev/echelon/test/grouptest"
@@ -51,17 +51,18 @@ func (o *operator) reconcile() (actions []string) {
 	snap := o.in.Snapshot
 	ledgersync.Prune(snap, o.in.Now)
 	var promoted *reason.Reason
-	calls := o.Plan(o.in.Now, func(hooks *podcall.Scheduler) {
+	o.wake = o.Plan(snap, o.in.Now, func(last podcall.Calls) *podcall.Scheduler {
 		before := *snap
-		o.in.Hooks = hooks
+		o.in.LastCalls = last
 		o.plan = rollout.Next(o.in)
 		require.True(o.t, snap.SameLedgers(&before), "planning changes nothing")
-		o.plan.Record(o.in)
+		require.NoError(o.t, o.plan.Record(snap, o.in.Now))
+		budget.Claim(snap, o.plan.Wave, o.in.Now)
 		if o.plan.Promoted != nil {
 			promoted = o.plan.Promoted
 		}
+		return o.plan.Calls
 	})
-	o.wake = timing.Earliest(calls, o.plan.Wake)
 	actions = o.Made
 	if promoted != nil {
 		actions = append(actions, promoted.Message)
@@ -84,7 +85,7 @@ func (o *operator) reconcile() (actions []string) {
 }
 
 func (o *operator) wave() (pods []*workload.Pod) {
-	for _, restart := range o.plan.Restart {
+	for _, restart := range o.plan.Wave {
 		pods = append(pods, restart.Pod)
 	}
 	return pods

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -16,7 +15,6 @@ import (
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
-	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -32,15 +30,15 @@ type Input struct {
 	RetryAt time.Time
 	// DownscaleTargets holds the target of each zone that has to shrink, by the zone's name.
 	DownscaleTargets map[string]int
-	// Hooks collects the calls to restart hooks and health queries. It may be nil.
-	Hooks *podcall.Scheduler
-	Now   time.Time
+	// LastCalls holds the last calls to restart hooks and health queries.
+	LastCalls podcall.Calls
+	Now       time.Time
 }
 
 // Plan is what a group's rollout does next.
 type Plan struct {
-	// Restart is the wave to delete now.
-	Restart []Restart
+	// Wave holds the pods to restart now.
+	Wave []group.Disruption
 	// Complete lists the zones whose currentRevision can be advanced.
 	Complete []*group.Zone
 	// Waiting means that pods need a restart, and that something temporary is delaying it.
@@ -55,21 +53,14 @@ type Plan struct {
 	progress *group.Snapshot
 
 	Reasons []*reason.Reason
-	// Wake is when the plan changes even if nothing else does, or zero.
-	Wake time.Time
-}
-
-// Restart is a pod to delete.
-type Restart struct {
-	Zone *group.Zone
-	Pod  *workload.Pod
+	// Calls holds the calls that are due, and when to plan again.
+	Calls *podcall.Scheduler
+	// Unrollable means that a zone has an update strategy under which Echelon does not roll the group.
+	Unrollable bool
 }
 
 // Next plans a group's rollout.
 func Next(in Input) Plan {
-	if in.Hooks == nil {
-		in.Hooks = podcall.NewScheduler(nil, in.Now)
-	}
 	pl := run(in)
 	if request, found := newestPromoteRequest(pl.Snapshot, in.Now); found {
 		promoted := pl.promote(request)
@@ -81,7 +72,7 @@ func Next(in Input) Plan {
 
 func run(in Input) *planner {
 	in.Snapshot = new(*in.Snapshot)
-	pl := &planner{Input: in, Plan: Plan{progress: in.Snapshot}}
+	pl := &planner{Input: in, Plan: Plan{progress: in.Snapshot, Calls: podcall.NewScheduler(in.LastCalls, in.Now)}}
 	pl.skipLastCopies()
 	pl.checkCatchUps()
 	if !in.Snapshot.Ungrouped && pl.rollable() {
@@ -106,7 +97,7 @@ type planner struct {
 	blocked bool
 	// analyzing means that a zone's new revision has yet to pass its analysis.
 	analyzing bool
-	// absentAnalysis is the departed zone whose analysis is the gate, if there is one.
+	// absentAnalysis is the absent zone whose analysis is the gate, if there is one.
 	absentAnalysis *group.Zone
 }
 
@@ -120,16 +111,17 @@ func (pl *planner) rollable() bool {
 				pl.Snapshot.Name, z.Name)
 			why.Advisory = !waiting // The group may exist only for scaling.
 			pl.explain(why)
+			pl.Unrollable = true
 		}
 	}
-	return !slices.ContainsFunc(pl.Snapshot.Zones, func(z *group.Zone) bool { return !z.OnDelete })
+	return !pl.Unrollable
 }
 
 func (pl *planner) plan() {
 	toRoll := pl.classifyZones()
 	pl.Complete = slices.DeleteFunc(pl.Complete, func(z *group.Zone) bool {
 		outage := budget.AvailabilityOf(pl.Snapshot, ledger.Restart, pl.Now).Zone(z)
-		pl.wakeAt(outage.Until)
+		pl.Calls.WakeAt(outage.Until)
 		if outage.Count > 0 && len(toRoll) == 0 {
 			pl.explain(outage.Reason(reason.ZoneRecovering, z.Name, "the rollout ends when "+z.Name+" is available"))
 		}
@@ -138,19 +130,17 @@ func (pl *planner) plan() {
 	if len(toRoll) == 0 {
 		return
 	}
-	refusals := []*reason.Reason{
+	refusal := cmp.Or(
 		budget.DenyIfLedgerUnusable(pl.Snapshot, toRoll[0].Name),
 		budget.DenyIfBudgetsUnreadable(pl.Snapshot, toRoll[0].Name),
 		pl.denyIfStatusStale(toRoll[0]),
-	}
-	for _, refusal := range refusals {
-		if refusal != nil {
-			pl.explain(refusal)
-			return
-		}
+	)
+	if refusal != nil {
+		pl.explain(refusal)
+		return
 	}
 	if pl.Now.Before(pl.RetryAt) {
-		pl.wakeAt(pl.RetryAt)
+		pl.Calls.WakeAt(pl.RetryAt)
 		return
 	}
 	pl.loadAvailability()
@@ -165,8 +155,8 @@ func (pl *planner) plan() {
 	default:
 		pl.replaceUnrecoverable(toRoll, down)
 	}
-	pl.wakeAt(pl.availability.NextChange())
-	pl.Waiting = len(pl.Restart) == 0 && !pl.blocked
+	pl.Calls.WakeAt(pl.availability.NextChange())
+	pl.Waiting = len(pl.Wave) == 0 && !pl.blocked
 	if pl.Waiting {
 		pl.reserve(toRoll, down)
 	}
@@ -239,9 +229,9 @@ func (pl *planner) replaceUnrecoverable(toRoll, down []*group.Zone) {
 		pl.markClaimedDown(z, func(*workload.Pod) bool { return true })
 	}
 	for _, z := range toRoll {
-		pl.replaceDown(z, func(pod *workload.Pod) bool { return unrecoverable(z, pod) })
+		pl.replaceDown(z, func(pod *workload.Pod) bool { return z.NeedsUpdate(pod) && unrecoverable(z, pod) })
 	}
-	if outage, found := pl.availability.Elsewhere(toRoll[0], down); found && len(pl.Restart) == 0 {
+	if outage, found := pl.availability.Elsewhere(toRoll[0], down); found && len(pl.Wave) == 0 {
 		pl.explain(outage.Reason(reason.OtherZoneDown, toRoll[0].Name,
 			fmt.Sprintf("the rollout waits for %s to be fully available", outage.Zone)))
 	}
@@ -249,14 +239,8 @@ func (pl *planner) replaceUnrecoverable(toRoll, down []*group.Zone) {
 
 // explain adds a reason to the plan. It leaves out an ordinary wait for a pod that a gate has already named.
 func (pl *planner) explain(why *reason.Reason) {
-	samePod := func(r *reason.Reason) bool { return r.Object == why.Object && strings.HasPrefix(r.Object, "pod/") }
-	if why.Code.Warning() || !slices.ContainsFunc(pl.Reasons, samePod) {
+	samePod := func(r *reason.Reason) bool { return r.Pod() != "" && r.Pod() == why.Pod() }
+	if why.Code.Fault() || !slices.ContainsFunc(pl.Reasons, samePod) {
 		pl.Reasons = append(pl.Reasons, why)
-	}
-}
-
-func (pl *planner) wakeAt(t time.Time) {
-	if t.After(pl.Now) {
-		pl.Wake = timing.Earliest(pl.Wake, t)
 	}
 }

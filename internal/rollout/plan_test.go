@@ -27,7 +27,7 @@ func TestWhichZoneRolls(t *testing.T) {
 		"a group without outdated pods is left alone": {
 			gt.Given{gt.Zone("a", 3), gt.Zone("b", 3).Missing(0)}, nil},
 		"a set without a group never rolls": {
-			gt.Given{a.Solo()}, nil},
+			gt.Given{a.Ungrouped()}, nil},
 		"the first zone by name rolls first": {
 			gt.Given{released("z9", 1), released("z10", 1)}, []string{"restart z10-0"}},
 		"the next zone rolls once the first is fully available": {
@@ -115,7 +115,7 @@ func TestTheSizeOfAWave(t *testing.T) {
 		"a pod within the cross-zone eviction delay is skipped": {
 			gt.Given{wide, other.Pod(1, gt.ReadyFor(time.Minute)), delayedBudget}, []string{"restart a-0 a-2"}},
 		"a budget reaches other groups": {
-			gt.Given{a, other.Solo().Missing(0), gt.ZoneBudget(1)}, []string{"a: OtherZoneDown pod/b-0"}},
+			gt.Given{a, other.Ungrouped().Missing(0), gt.ZoneBudget(1)}, []string{"a: OtherZoneDown pod/b-0"}},
 		"a budget of only one StatefulSet blocks the rollout": {
 			gt.Given{a, gt.ZoneBudget(1)}, []string{"a: InvalidBudget ZoneAwarePodDisruptionBudget zpdb1"}},
 	}.run(t)
@@ -216,7 +216,7 @@ func TestNoWaveTakesASecondZoneDownAndNoWaitLacksAReason(t *testing.T) {
 				return pod.Up() && !slices.Contains(wave, pod) && (!claimed[pod.Name] || pod.UID != gt.UID(pod.Name))
 			}))
 		}
-		for _, restart := range o.plan.Restart {
+		for _, restart := range o.plan.Wave {
 			z, pod := restart.Zone, restart.Pod
 			require.True(t, pod.Revision == gt.Old && !pod.Terminating && !z.Paused &&
 				(pod.Ordinal >= z.RolloutPartition.Value || pod.Failing()), actions)

@@ -3,65 +3,61 @@ package rollout
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
-	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 )
 
-// Request decides which of the pods that a person asks to restart may restart now, within the rollout's own limits,
-// and claims them. The refusal is that of the first pod that has to wait. The pods have to come from the view.
+// Request plans the restart of pods that a person asks for, within the rollout's own limits. It returns those that may
+// restart now, and the refusal of the first pod that has to wait. The pods have to come from the snapshot.
 //
-// It records the claims as evictions. The elected replica withdraws a restart's claim that its plan does not want,
+// The restarts are claimed as evictions. The elected replica withdraws a restart's claim that its plan does not want,
 // and its own waves ignore such claims. An eviction's claim counts for everyone, and expires if its delete is never
 // sent.
-func Request(snap *group.Snapshot, pods []*workload.Pod, now time.Time) (wave []*workload.Pod, refusal *reason.Reason) {
-	pl := planner{Input: Input{Snapshot: snap, Now: now}}
+func Request(
+	snap *group.Snapshot, pods []*workload.Pod, now time.Time,
+) (wave []group.Disruption, refusal *reason.Reason) {
+	pl := planner{Input: Input{Snapshot: snap, Now: now}, Plan: Plan{Calls: podcall.NewScheduler(nil, now)}}
 	pl.loadAvailability()
 	for _, z := range snap.Zones {
 		pl.markClaimedDown(z, func(*workload.Pod) bool { return true })
+		pl.replaceDown(z, func(pod *workload.Pod) bool { return slices.Contains(pods, pod) })
 	}
 	for _, pod := range pods {
 		z, _ := snap.Find(pod.Name)
-		if why := pl.denyRestart(z, pod); why == nil {
+		why := pl.denyRestart(z, pod)
+		if why == nil {
 			pl.availability.MarkDown(z, pod)
-			wave = append(wave, pod)
-		} else if refusal == nil {
-			refusal = why
+			wave = append(wave, group.Disruption{Zone: z, Pod: pod, Action: group.Delete, Cause: ledger.Eviction})
 		}
-	}
-	if len(wave) > 0 {
-		budget.Claim(snap, ledger.Eviction, now, wave...)
+		refusal = cmp.Or(refusal, why)
 	}
 	return wave, refusal
 }
 
 func (pl *planner) denyRestart(z *group.Zone, pod *workload.Pod) *reason.Reason {
 	refusal := cmp.Or(budget.DenyIfLedgerUnusable(pl.Snapshot, z.Name), pl.availability.DenyIfDecommissioning(z, pod))
-	if refusal != nil {
-		return refusal
-	}
 	elsewhere, otherDown := pl.availability.Elsewhere(z, pl.Snapshot.Counted())
-	here, limit := pl.availability.Zone(z), z.MaxUnavailable.Of(z.Replicas)
-	reservation := pl.Snapshot.ActiveReservation(pl.Now)
-	switch {
-	case !pod.Ready && (!otherDown || unrecoverable(z, pod)):
-		return nil // As in a rollout, a pod that is already down needs no free slot.
+	replaceable := slices.ContainsFunc(pl.Wave, func(d group.Disruption) bool { return d.Pod == pod })
+	switch reservation := pl.Snapshot.ActiveReservation(pl.Now); {
+	case refusal != nil:
+		return refusal
+	case replaceable && (!otherDown || unrecoverable(z, pod)):
+		return nil
 	case otherDown:
 		return elsewhere.Reason(reason.OtherZoneDown, z.Name,
 			fmt.Sprintf("one zone may be down at a time, and %s has %s down",
 				elsewhere.Zone, display.Count(elsewhere.Count, "pod")))
-	case here.Count >= limit:
-		return here.Reason(reason.ZoneRecovering, z.Name, fmt.Sprintf("%s allows %s down, and %s has %d down",
-			settings.KeyMaxUnavailable, display.Count(limit, "pod"), z.Name, here.Count))
-	case reservation.For != "":
+	case reservation.For != "" && !pl.availability.AtLimit(z, pod):
 		return reason.New(reason.GivingWay, z.Name, workload.Object(reservation.Zone),
 			"the %s that has been waiting in %s goes first", reservation.For, reservation.Zone).Ending(reservation.Until)
 	}
-	return pl.availability.Admit(z, pod).Refusal
+	return cmp.Or(pl.availability.DenyIfAtLimit(z, pod), pl.availability.Admit(z, pod).Refusal)
 }

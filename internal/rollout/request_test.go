@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/rollout"
 	"echelon.dev/echelon/internal/workload"
@@ -51,10 +53,12 @@ func TestARequestKeepsToTheRolloutsLimits(t *testing.T) {
 				asked = append(asked, pod)
 			}
 			wave, refusal := rollout.Request(snap, asked, gt.Now)
+			budget.Claim(snap, wave, gt.Now)
 			var names []string
-			for _, pod := range wave {
-				names = append(names, pod.Name)
-				require.Contains(t, snap.Ledger.Claims, gt.Claim(ledger.Eviction, pod.Name, 0))
+			for _, restart := range wave {
+				names = append(names, restart.Pod.Name)
+				require.Equal(t, group.Delete, restart.Action)
+				require.Contains(t, snap.Ledger.Claims, gt.Claim(ledger.Eviction, restart.Pod.Name, 0))
 			}
 			require.Equal(t, test.wave, strings.Join(names, " "))
 			require.Equal(t, test.refusal, gt.Brief(refusal))

@@ -38,7 +38,7 @@ func (pl *planner) yield(z *group.Zone) *reason.Reason {
 	if !pl.Now.Before(until) {
 		return nil
 	}
-	pl.wakeAt(until)
+	pl.Calls.WakeAt(until)
 	return reason.New(reason.GivingWay, z.Name, workload.Object(reservation.Zone),
 		"the rollout leaves room for an eviction in %s that has been waiting", reservation.Zone)
 }
@@ -46,8 +46,8 @@ func (pl *planner) yield(z *group.Zone) *reason.Reason {
 // reserve reserves the next disruption if evictions or downscales took pods down while the rollout waited.
 func (pl *planner) reserve(toRoll, down []*group.Zone) {
 	since := pl.WaitingSince
-	misconfigured := slices.ContainsFunc(pl.Reasons, func(r *reason.Reason) bool { return r.Code.Warning() })
-	if since.IsZero() || misconfigured || pl.Snapshot.ActiveReservation(pl.Now).For != "" {
+	needsAPerson := slices.ContainsFunc(pl.Reasons, func(r *reason.Reason) bool { return r.Code.Fault() })
+	if since.IsZero() || needsAPerson || pl.Snapshot.ActiveReservation(pl.Now).For != "" {
 		return
 	}
 	for _, z := range down {

@@ -29,7 +29,7 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 	pl.markClaimedDown(z, func(pod *workload.Pod) bool {
 		return !advance || !z.NeedsUpdate(pod) || pl.availability.Down(z, pod) || !slices.Contains(candidates, pod)
 	})
-	pl.replaceDown(z, func(*workload.Pod) bool { return true })
+	pl.replaceDown(z, z.NeedsUpdate)
 	var refusal *reason.Reason
 	if advance && len(candidates) > 0 {
 		if !pl.mayStart(z) {
@@ -40,7 +40,7 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 			var wave []*workload.Pod
 			wave, refusal = pl.choose(z, candidates)
 			for _, pod := range pl.awaitOrder(z, pl.safeToStop(z, pl.allowedByHealth(z, wave))) {
-				pl.Restart = append(pl.Restart, Restart{z, pod})
+				pl.restart(z, pod)
 				pl.Verdicts = append(pl.Verdicts, pl.admitted[pod])
 			}
 			if len(wave) > 0 {
@@ -55,7 +55,7 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 	if outage := pl.availability.Zone(z); refusal == nil && outage.Count > 0 {
 		refusal = outage.Reason(reason.ZoneRecovering, z.Name, "the rollout waits for "+z.Name+" to recover")
 	}
-	if len(pl.Restart) == 0 && refusal != nil {
+	if len(pl.Wave) == 0 && refusal != nil {
 		pl.explain(refusal)
 	}
 }
@@ -73,10 +73,10 @@ func (pl *planner) choose(z *group.Zone, candidates []*workload.Pod) (wave []*wo
 		return 2
 	}
 	slices.SortStableFunc(candidates, func(a, b *workload.Pod) int { return rank(a) - rank(b) })
-	size, limit := pl.batchSize(z), z.MaxUnavailable.Of(z.Replicas)
+	size := pl.batchSize(z)
 	pl.admitted = map[*workload.Pod]budget.Verdict{}
 	for _, pod := range candidates {
-		if len(wave) < size && pl.availability.Zone(z).Count < limit {
+		if len(wave) < size && !pl.availability.AtLimit(z, pod) {
 			switch verdict := pl.admit(z, pod); {
 			case verdict.Refusal == nil:
 				wave = append(wave, pod)
@@ -110,25 +110,25 @@ func (pl *planner) markClaimedDown(z *group.Zone, match func(*workload.Pod) bool
 	}
 }
 
-// replaceDown restarts outdated pods that are not Ready or have not caught up. They are already down and need no
+// replaceDown restarts the chosen pods that are not Ready or have not caught up. They are already down and need no
 // free slot, but at most max-unavailable of them are being replaced at any time.
-func (pl *planner) replaceDown(z *group.Zone, eligible func(*workload.Pod) bool) {
+func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
 	serves := func(pod *workload.Pod) bool { return pod.Ready && !pl.availability.KnownCatchingUp(pod) }
 	var replacing, starting, overdue int
 	for _, pod := range z.WantedPods() {
 		switch waitEnd := pod.Created.Add(quorumWait); {
 		case pod.Terminating:
 			replacing++
-		case z.Outdated(pod) || serves(pod):
+		case z.Outdated(pod) || serves(pod) || chosen(pod):
 		case pl.Now.Before(waitEnd):
 			starting++
-			pl.wakeAt(waitEnd)
+			pl.Calls.WakeAt(waitEnd)
 		default:
 			overdue++
 		}
 	}
 	for i, pod := range z.WantedPods() {
-		if serves(pod) || pod.Terminating || !z.NeedsUpdate(pod) || !eligible(pod) ||
+		if serves(pod) || pod.Terminating || !chosen(pod) ||
 			pl.availability.DenyIfDecommissioning(z, pod) != nil {
 			continue
 		}
@@ -138,39 +138,34 @@ func (pl *planner) replaceDown(z *group.Zone, eligible func(*workload.Pod) bool)
 			busy += overdue
 		}
 		if busy < z.MaxUnavailable.Of(z.Replicas) {
-			pl.Restart = append(pl.Restart, Restart{z, pod})
+			pl.restart(z, pod)
 			replacing++
 		}
 	}
 }
 
-// Record stores the gates' progress, claims the wave, and withdraws what the plan no longer wants.
-func (plan Plan) Record(in Input) {
-	snap, now := in.Snapshot, in.Now
+func (pl *planner) restart(z *group.Zone, pod *workload.Pod) {
+	pl.Wave = append(pl.Wave, group.Disruption{Zone: z, Pod: pod, Action: group.Delete, Cause: ledger.Restart})
+}
+
+// Record stores the gates' progress, and withdraws the claims and the reservation that the plan no longer wants. It has
+// to get the snapshot that the plan was made from.
+func (plan Plan) Record(snap *group.Snapshot, now time.Time) error {
 	snap.Ledger, snap.Shared = plan.progress.Ledger, plan.progress.Shared
-	pods := make([]*workload.Pod, len(plan.Restart))
-	for i, restart := range plan.Restart {
-		pods[i] = restart.Pod
-	}
 	snap.EditLedgers(func(l *ledger.Ledger) {
-		l.Drop(func(claim ledger.Claim) bool {
+		l.DropClaims(func(claim ledger.Claim) bool {
 			_, pod := snap.Find(claim.Pod)
 			return claim.Cause == ledger.Restart && !now.Before(claim.ExpiresAt()) && pod != nil && !pod.Terminating
 		})
 	})
 	switch reservation := snap.ActiveReservation(now); {
-	case len(pods) > 0:
-		budget.Claim(snap, ledger.Restart, now, pods...)
-		if !slices.ContainsFunc(pods, (*workload.Pod).Up) {
-			break
-		}
+	case slices.ContainsFunc(plan.Wave, func(d group.Disruption) bool { return d.Pod.Up() }):
 		snap.Ledger.Promotion.Open = nil
-		if reservation.For == ledger.Eviction {
-			snap.Reserve(ledger.Reservation{})
-		}
+		snap.Reserve(ledger.Reservation{})
 	case plan.Reserve.For != "":
 		snap.Reserve(plan.Reserve)
 	case reservation.For == ledger.Restart && snap.Zone(reservation.Zone) != nil && !plan.Waiting:
 		snap.Reserve(ledger.Reservation{})
 	}
+	return nil
 }

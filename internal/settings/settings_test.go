@@ -266,7 +266,7 @@ func TestSettingsThatAreMisplacedMisspeltOrInConflict(t *testing.T) {
 			plain.Label(settings.KeyPaused, "true"), settings.KeyPaused, rollout, "move it to metadata.annotations",
 		},
 		"the group as an annotation": {
-			plain.Solo().Annotate(settings.KeyGroup, "db"), settings.KeyGroup, scaling, "move it to metadata.labels",
+			plain.Ungrouped().Annotate(settings.KeyGroup, "db"), settings.KeyGroup, scaling, "move it to metadata.labels",
 		},
 		"a guard in capitals": {
 			plain.Label(settings.KeyPrepare, "True"), settings.KeyPrepare, scaling | downscale, `write "true" in lower case`,
@@ -343,7 +343,7 @@ func TestSettingsThatAreMisplacedMisspeltOrInConflict(t *testing.T) {
 			plain.Annotate(settings.KeyMinReplicas, "1"), settings.KeyMinReplicas, nothing, "has no effect",
 		},
 		"a gate without a group": {
-			plain.Solo().Annotate(settings.KeySoak, "1h"), settings.KeySoak, nothing, "add the label rollout-group",
+			plain.Ungrouped().Annotate(settings.KeySoak, "1h"), settings.KeySoak, nothing, "add the label rollout-group",
 		},
 
 		"a delay without a Service": {
@@ -366,7 +366,7 @@ func TestSettingsThatAreMisplacedMisspeltOrInConflict(t *testing.T) {
 func TestOtherPeoplesKeysAreLeftAlone(t *testing.T) {
 	for _, key := range []string{"name", "zone", "group", "rollout", "app.kubernetes.io/name", "example.com/rollout-group",
 		"autoscaling.knative.dev/min-replicas", "grafana.com/dashboards", "argoproj.io/rollout-paused"} {
-		require.Empty(t, settingsOf(plain.Solo().Label(key, "true").Annotate(key, "true")).Problems, key)
+		require.Empty(t, settingsOf(plain.Ungrouped().Label(key, "true").Annotate(key, "true")).Problems, key)
 	}
 	require.Empty(t, settingsOf(plain.Annotate(settings.KeyGroup, "db")).Problems,
 		"a copy beside the real setting is harmless")

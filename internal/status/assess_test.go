@@ -232,7 +232,7 @@ func TestTheBoardsMetrics(t *testing.T) {
 	registry.MustRegister(board)
 	grouped := st.Snapshot(group.Reading{Err: errors.New("absent")},
 		gt.Zone("a", 2).Mirroring("db").MaxUnavailable("x").Annotate(settings.KeyWriteBack, "x").Pod(0, gt.NotReady))
-	sameName := st.Snapshot(st.Asks(3), gt.Zone("db", 1).Solo().Mirroring("db"))
+	sameName := st.Snapshot(st.Asks(3), gt.Zone("db", 1).Ungrouped().Mirroring("db"))
 	for _, in := range []status.Input{grouped, sameName} {
 		board.Post(in, in.Explain(gt.Now))
 	}

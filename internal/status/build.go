@@ -45,7 +45,7 @@ func (in Input) Build(reasons []*reason.Reason, now time.Time) Group {
 		Last: snap.Ledger.Last, Promotion: snap.Ledger.Promotion}
 	byPriority := func(a, b *reason.Reason) int { return cmp.Compare(priority(b), priority(a)) }
 	for _, r := range slices.SortedStableFunc(slices.Values(reasons), byPriority) {
-		why := Reason{Code: r.Code, Fault: r.Code.Warning(), Zone: r.Zone, Object: r.Object,
+		why := Reason{Code: r.Code, Fault: r.Code.Fault(), Zone: r.Zone, Object: r.Object,
 			Message: r.Message, Since: r.Since, Next: r.Code.Next()}
 		if !r.Advisory { // The Until of an advisory reason only says how long to show it.
 			why.Until = r.Until
@@ -93,7 +93,7 @@ func priority(r *reason.Reason) int {
 	switch {
 	case r.Code == reason.Stalled:
 		return 4
-	case r.Code.Warning() && !r.Advisory:
+	case r.Code.Fault() && !r.Advisory:
 		return 3
 	case r.Code == reason.DrainWaiting:
 		return 2
@@ -112,7 +112,7 @@ func (in Input) State(reasons []*reason.Reason) State {
 	switch {
 	case has(func(r *reason.Reason) bool { return r.Code == reason.Stalled }):
 		return Stalled
-	case has(func(r *reason.Reason) bool { return r.Code.Warning() && !r.Advisory }):
+	case has(func(r *reason.Reason) bool { return r.Code.Fault() && !r.Advisory }):
 		return Blocked
 	case anyZone(func(z *group.Zone) bool { return z.Paused && z.HasAnalysis() && z.Rolling() }) &&
 		!has(func(r *reason.Reason) bool { return r.Code != reason.RolloutPaused && !r.Advisory }):

@@ -2,7 +2,6 @@ package status
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -50,22 +49,21 @@ func (in Input) Explain(now time.Time) []*reason.Reason {
 	ledgersync.Prune(&snap, now)
 	in.Snapshot = &snap
 	reasons := Problems(&snap)
-	for _, step := range mirror.Plan(mirror.Input{Snapshot: &snap, Readings: in.Readings, Now: now}) {
-		reasons = append(reasons, step.Reasons...)
-		if step.Replicas != step.Zone.Replicas {
-			reasons = append(reasons, reason.New(reason.StepDue, step.Zone.Name, "spec.replicas",
-				"%s is due to be scaled from %d to %d, as %s asks for %d",
-				step.Zone.Name, step.Zone.Replicas, step.Replicas, step.Target.Source, step.Target.Replicas))
-		}
+	scaling := mirror.Next(mirror.Input{Snapshot: &snap, Readings: in.Readings, Now: now})
+	reasons = append(reasons, scaling.Reasons...)
+	for _, step := range slices.Concat(scaling.Upscales, scaling.Downscales) {
+		reasons = append(reasons, reason.New(reason.StepDue, step.Zone.Name, "spec.replicas",
+			"%s is due to be scaled from %d to %d, as %s asks for %d",
+			step.Zone.Name, step.Zone.Replicas, step.To, step.Target.Source, step.Target.Replicas))
 	}
 	plan := rollout.Next(rollout.Input{Snapshot: &snap, DownscaleTargets: mirror.DownscaleTargets(&snap, in.Readings),
 		Now: now})
 	reasons = append(reasons, plan.Reasons...)
-	if len(plan.Restart) > 0 {
-		z, first := plan.Restart[0].Zone, plan.Restart[0].Pod
+	if len(plan.Wave) > 0 {
+		z, first := plan.Wave[0].Zone, plan.Wave[0].Pod
 		reasons = append(reasons, reason.New(reason.StepDue, z.Name, "pod/"+first.Name,
 			"a restart of %s for revision %s is due, starting with %s",
-			display.Count(len(plan.Restart), "pod"), z.UpdateRevision, first.Name))
+			display.Count(len(plan.Wave), "pod"), z.UpdateRevision, first.Name))
 	}
 	for _, note := range snap.Ledger.Notes {
 		// What the operator has found out replaces the planners' reasons for what it has yet to ask or try.
@@ -120,7 +118,7 @@ func (in Input) NextStall(reasons []*reason.Reason) (first *reason.Reason, at ti
 		if z == nil || since.IsZero() || r.Advisory || !r.Code.Stalls() {
 			continue
 		}
-		isAboutPod := func(c ledger.CatchUp) bool { return r.Object == "pod/"+c.Pod }
+		isAboutPod := func(c ledger.CatchUp) bool { return r.Pod() == c.Pod }
 		inProgress := rolling || r.Code.Gate() || scalingUp(z) || in.target(z).Replicas > z.Replicas
 		if r.Code == reason.InvalidSetting {
 			inProgress = z.BlockingProblem(settings.BlocksWaves|settings.BlocksRollout) != nil &&
@@ -141,9 +139,8 @@ func outdated(z *group.Zone) bool { return slices.ContainsFunc(z.WantedPods(), z
 // blockedSince returns when a reason began to block progress, or zero for a wait with a known end. A new pod that keeps
 // crashing has blocked the rollout since it was created, although it is Ready for a while each time.
 func (in Input) blockedSince(r *reason.Reason) time.Time {
-	name, isPod := strings.CutPrefix(r.Object, "pod/")
-	z, pod := in.Snapshot.Find(name)
-	if isPod && pod != nil && pod.Flapping() && !z.Outdated(pod) && z.CurrentRevision != z.UpdateRevision &&
+	z, pod := in.Snapshot.Find(r.Pod())
+	if pod != nil && pod.Flapping() && !z.Outdated(pod) && z.CurrentRevision != z.UpdateRevision &&
 		(!pod.Ready || r.Until.Equal(pod.Transition.Add(z.MinReady))) {
 		return pod.Created
 	}
@@ -172,7 +169,7 @@ func (in Input) podsDown(planned []*reason.Reason, now time.Time) (reasons []*re
 		if outage.Count == 0 || (z.Deleting && z.Absence == "") || (z.AllReady() && outage.Cause == "") {
 			continue
 		}
-		if !slices.ContainsFunc(planned, func(r *reason.Reason) bool { return r.Object == "pod/"+outage.Pod }) {
+		if !slices.ContainsFunc(planned, func(r *reason.Reason) bool { return r.Pod() == outage.Pod }) {
 			code := reason.PodsNotReady
 			// No planner waits for the last pods of a rollout, but if they fail, the new revision is still to blame.
 			if outage.Failing && z.Absence == "" && !in.Snapshot.Ungrouped &&
@@ -198,7 +195,7 @@ func (in Input) drain(now time.Time) []*reason.Reason {
 	why := reason.New(reason.DrainWaiting, z.Name, refusal.Object, "the eviction of pod %s keeps being refused: %s",
 		pod.Name, refusal.Message)
 	why.Since, why.Until = drain.Since, refusal.Until
-	if refusal.Code.Warning() {
+	if refusal.Code.Fault() {
 		why.Code = refusal.Code
 	}
 	return []*reason.Reason{why}

@@ -77,7 +77,7 @@ func NewReporter(log *slog.Logger, events Events) *Reporter {
 // Announce reports a change that was made.
 func (r *Reporter) Announce(w *workload.Workload, why *reason.Reason) {
 	level := slog.LevelInfo
-	if why.Code.Warning() {
+	if why.Code.Fault() {
 		level = slog.LevelWarn
 	}
 	attrs := []slog.Attr{slog.String("reason", string(why.Code)), slog.String("namespace", w.Namespace),

@@ -1,3 +1,4 @@
+// Package timing holds the arithmetic on times that planners and retries share.
 package timing
 
 import (
@@ -23,4 +24,12 @@ func Latest(a, b time.Time) time.Time {
 // Backoff is the delay after a number of consecutive failures. It starts at 1 s and doubles up to the limit.
 func Backoff(failures int, limit time.Duration) time.Duration {
 	return min(time.Second<<min(max(failures, 1)-1, 16), limit)
+}
+
+// Next returns the earlier of two wake-up times. It ignores the candidate unless that lies after now.
+func Next(now, wake, candidate time.Time) time.Time {
+	if candidate.After(now) {
+		return Earliest(wake, candidate)
+	}
+	return wake
 }

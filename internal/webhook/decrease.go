@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/display"
-	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
@@ -118,5 +118,5 @@ func (d *decrease) deny(format string, args ...any) *Response {
 // conflict denies the request with a 409, as the API server would, so that the client reads the object again and
 // retries.
 func (d *decrease) conflict() *Response {
-	return deny(http.StatusConflict, "%s is not allowed: %s", d, guard.Changed(d.Name).Advice())
+	return deny(http.StatusConflict, "%s is not allowed: %s", d, budget.Changed(d.Name).Advice())
 }

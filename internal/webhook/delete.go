@@ -67,30 +67,28 @@ func (h *Webhooks) guardDeletes(ctx context.Context, r *Request) *Response {
 }
 
 func (h *Webhooks) guardDelete(ctx context.Context, r *Request, pod *metav1.PartialObjectMetadata) budget.Verdict {
-	err := h.awaitCache(ctx)
-	name := workload.NameOf(pod.Name)
-	w, owner := h.Cluster.Workload(r.Namespace, name), workload.OwnerOf(pod)
-	if err == nil && (w == nil || w.UID != owner) {
-		w, err = h.Cluster.GetWorkload(ctx, r.Namespace, name)
+	if err := h.awaitCache(ctx); err != nil {
+		return budget.Unchecked(pod.Name, err)
 	}
-	switch {
+	if workload.IsOrphan(pod) {
+		return h.guardOrphan(ctx, r, pod)
+	}
+	switch w, err := h.ownerOf(ctx, r.Namespace, pod.Name, workload.OwnerOf(pod)); {
 	case err != nil:
 		return budget.Unchecked(pod.Name, err)
-	case owner == "":
-		return h.guardOrphan(ctx, r, pod, w)
-	case w == nil || w.Deleting || w.UID != owner:
+	case w == nil || w.Deleting:
 		return budget.NotInScope // The pod is being deleted along with its StatefulSet.
+	default:
+		return h.Guard.Delete(ctx, group.KeyOf(w), pod.Name, pod.UID, dryRun(r))
 	}
-	return h.Guard.Delete(ctx, group.KeyOf(w), pod.Name, pod.UID, dryRun(r))
 }
 
-// guardOrphan decides on the deletion of a pod without an owner, in a group that still counts the pod's zone. set is
-// the StatefulSet that the pod's name points to, or nil.
-func (h *Webhooks) guardOrphan(
-	ctx context.Context, r *Request, pod *metav1.PartialObjectMetadata, w *workload.Workload,
-) budget.Verdict {
+// guardOrphan decides on the deletion of a pod without an owner, in a group that still counts the pod's zone.
+func (h *Webhooks) guardOrphan(ctx context.Context, r *Request, pod *metav1.PartialObjectMetadata) budget.Verdict {
 	labelled := &workload.Pod{Namespace: r.Namespace, Name: pod.Name, Labels: workload.LabelsOf(pod.Labels)}
-	switch {
+	switch w, err := h.Cluster.GetWorkload(ctx, r.Namespace, workload.NameOf(pod.Name)); {
+	case err != nil:
+		return budget.Unchecked(pod.Name, err)
 	case !budget.GuardsDelete(h.Cluster.Budgets(r.Namespace), labelled, time.Now()):
 		return budget.NotInScope
 	case w != nil && w.Selector.Selects(labelled.Labels):

@@ -80,15 +80,12 @@ func (h *Webhooks) prepare(ctx context.Context, r *Request) *Response {
 	}
 	err := h.awaitCache(ctx)
 	if err == nil {
-		_, err = h.Guard.Downscale(ctx, guard.DownscaleRequest{
+		err = h.Guard.AdmitDownscale(ctx, guard.DownscaleRequest{
 			Key: group.KeyOf(old), Zone: r.Name, UID: d.old.UID, From: d.from,
 			Downscale: budget.Downscale{To: max(d.to, 0), Shift: d.shift},
 			DryRun:    dryRun(r) || d.to < 0 || d.next.Spec.Ordinals.Start < 0,
-			Check: func(_ *group.Snapshot, live *group.Zone, _ []int, _ time.Time) *reason.Reason {
-				if !live.SameSpec(old) {
-					return guard.Changed(r.Name)
-				}
-				return nil
+			StillValid: func(_ *group.Snapshot, live *group.Zone, _ []int, _ time.Time) bool {
+				return live.SameSpec(old)
 			},
 		})
 	}

@@ -3,9 +3,7 @@ package webhook
 import (
 	"context"
 	"encoding/json"
-	"maps"
 	"net/http"
-	"sync"
 	"time"
 
 	policyv1 "k8s.io/api/policy/v1"
@@ -13,7 +11,6 @@ import (
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
-	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
 )
@@ -24,7 +21,7 @@ func (h *Webhooks) podEviction(ctx context.Context, r *Request) *Response {
 	var eviction policyv1.Eviction
 	if r.Operation != "CREATE" || r.SubResource != "eviction" || r.Name == "" || r.Namespace == "" ||
 		(len(r.Object.Raw) > 0 && json.Unmarshal(r.Object.Raw, &eviction) != nil) {
-		h.Metrics.Count(budget.Verdict{Label: "invalid-request", Status: http.StatusBadRequest})
+		h.Metrics.Count(budget.InvalidRequest)
 		return deny(http.StatusBadRequest, "this webhook takes only CREATE of pods/eviction, "+
 			"with a pod's name and namespace; correct its rules")
 	}
@@ -37,9 +34,9 @@ func (h *Webhooks) answer(action, namespace, pod string, verdict budget.Verdict)
 	h.Metrics.Count(verdict)
 	switch {
 	case verdict.Refusal != nil:
-		return deny(verdict.Status, "%s of pod %s is not allowed: %s",
+		return deny(verdict.Status(), "%s of pod %s is not allowed: %s",
 			action, display.Printable(namespace+"/"+pod), verdict.Refusal.Advice())
-	case verdict.Label == budget.NotRunning.Label:
+	case verdict.Is(budget.NotRunning):
 		return allow("the pod is not running, so no zone-aware budget applies")
 	case verdict == budget.NotInZone:
 		return allow("a " + zpdb.Kind + " selects this pod, but applies only to the pods of StatefulSets")
@@ -56,24 +53,26 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 	if err := h.awaitCache(ctx); err != nil {
 		return budget.Unchecked(name, err)
 	}
-	setName := workload.NameOf(name)
-	pod, w := h.Cluster.Pod(namespace, name), h.Cluster.Workload(namespace, setName)
-	if pod == nil || w == nil || w.UID != pod.Owner {
+	pod := h.Cluster.Pod(namespace, name)
+	var w *workload.Workload
+	if pod != nil {
+		w = h.Cluster.Owner(namespace, name, pod.Owner)
+	}
+	if w == nil {
 		budgets := h.Cluster.Budgets(namespace)
 		if len(budgets.Budgets) == 0 && budgets.BudgetsErr == nil {
 			return budget.NotInScope
 		}
-		var err error
-		pod, err = h.Cluster.GetPod(ctx, namespace, name)
-		if pod != nil && pod.Owner != "" {
-			w, err = h.Cluster.GetWorkload(ctx, namespace, setName)
+		pod, err := h.Cluster.GetPod(ctx, namespace, name)
+		if pod != nil {
+			w, err = h.ownerOf(ctx, namespace, name, pod.Owner)
 		}
 		switch {
 		case err != nil:
 			return budget.Unchecked(name, err)
 		case pod == nil:
-			return budget.Absent
-		case w == nil || w.UID != pod.Owner:
+			return budget.NotFound
+		case w == nil:
 			return budget.Evict(budgets, nil, pod, time.Now())
 		}
 	}
@@ -86,48 +85,4 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 		}
 	}
 	return verdict
-}
-
-// drainDetector distinguishes a drain, which keeps retrying the same pod, from a single denied eviction, which must
-// cost no request to the API server.
-type drainDetector struct {
-	mu      sync.Mutex
-	waiting map[podID]drain
-	noted   map[group.Key]time.Time
-	swept   time.Time
-}
-
-type podID struct{ namespace, name string }
-
-type drain struct{ since, last time.Time }
-
-// minDrainDuration is how long a pod must have been refused to count as being drained. It is just under the 5 s after
-// which kubectl drain retries.
-const minDrainDuration = 4 * time.Second
-
-// refused records a denied eviction. It returns since when the pod has been refused, and whether that is due to be
-// noted in the group's ledger.
-func (d *drainDetector) refused(key group.Key, pod string, now time.Time) (since time.Time, due bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	expired := func(last time.Time) bool { return now.Sub(last) > ledger.ClaimLifetime }
-	if d.waiting == nil {
-		d.waiting, d.noted = map[podID]drain{}, map[group.Key]time.Time{}
-	}
-	if expired(d.swept) {
-		d.swept = now
-		maps.DeleteFunc(d.waiting, func(_ podID, w drain) bool { return expired(w.last) })
-		maps.DeleteFunc(d.noted, func(_ group.Key, at time.Time) bool { return expired(at) })
-	}
-	id := podID{key.Namespace, pod}
-	since = d.waiting[id].since
-	if expired(d.waiting[id].last) {
-		since = now
-	}
-	d.waiting[id] = drain{since, now}
-	due = now.Sub(since) >= minDrainDuration && now.Sub(d.noted[key]) >= time.Second
-	if due {
-		d.noted[key] = now
-	}
-	return since, due
 }

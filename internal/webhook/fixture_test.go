@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/group"
@@ -22,6 +23,7 @@ import (
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/workload/statefulset"
@@ -35,6 +37,7 @@ var (
 
 // fixture is the webhooks in front of one group that never changes, with ledgers in memory.
 type fixture struct {
+	podcall.Pods // The webhooks call only Prepare and Cancel.
 	*Webhooks
 	view     *group.Snapshot
 	registry *prometheus.Registry
@@ -60,7 +63,7 @@ func newFixture(given gt.Given) *fixture {
 	fx.Webhooks = &Webhooks{
 		Cluster: fx, Workloads: statefulset.Adapter{}, Parents: fx, References: fx, Metrics: NewMetrics(fx.registry),
 		Log: quiet, Namespaces: []string{gt.Namespace}, Synced: synced,
-		Guard: &guard.Guard{Cluster: fx, Ledgers: ledgers, Pods: fx, Changed: func(group.Key) {}},
+		Guard: &guard.Guard{Cluster: fx, Ledgers: ledgers, Calls: podcall.Engine{Pods: fx}, Changed: func(group.Key) {}},
 	}
 	return fx
 }
@@ -91,6 +94,13 @@ func (fx *fixture) Adoptable(context.Context, string, string, string) ([]int, er
 func (fx *fixture) Workload(_, name string) *workload.Workload {
 	if z := fx.view.Zone(name); z != nil {
 		return z.Workload
+	}
+	return nil
+}
+
+func (fx *fixture) Owner(namespace, pod string, owner types.UID) *workload.Workload {
+	if w := fx.Workload(namespace, workload.NameOf(pod)); w != nil && w.UID == owner {
+		return w
 	}
 	return nil
 }

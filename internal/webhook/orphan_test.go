@@ -56,10 +56,11 @@ func TestADeleteOfAnOrphanWaitsForOtherZonesUntilItsZoneIsForgotten(t *testing.T
 	c.Apply(other.Missing(1))
 	require.Regexp(t, "^denied 429: .*pod b-1 is missing", fx.deleteOrphan(t, 0))
 
-	require.NoError(t,
-		fx.Guard.Amend(t.Context(), fx.view.Key, func(snap *group.Snapshot) {
-			require.True(t, ledgersync.ForgetZone(snap, "a"))
-		}))
+	_, err := fx.Guard.Amend(t.Context(), fx.view.Key, func(snap *group.Snapshot, _ time.Time) error {
+		require.True(t, ledgersync.ForgetZone(snap, "a"))
+		return nil
+	})
+	require.NoError(t, err)
 	require.Regexp(t, allowed, fx.deleteOrphan(t, 0))
 }
 

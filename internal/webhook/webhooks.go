@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/discovery"
@@ -27,6 +28,7 @@ import (
 // Cluster is the cache, together with the reads that bypass it.
 type Cluster interface {
 	Workload(namespace, name string) *workload.Workload
+	Owner(namespace, pod string, owner types.UID) *workload.Workload
 	Pod(namespace, name string) *workload.Pod
 	Budgets(namespace string) *group.Snapshot
 	Selected(pod *workload.Pod) []group.Key
@@ -140,6 +142,20 @@ func (h *Webhooks) awaitCache(ctx context.Context) error {
 	}
 }
 
+// ownerOf returns the workload that owns a pod, given the UID in the pod's owner reference, or nil if there is none. It
+// asks the API server if the cache does not have it.
+func (h *Webhooks) ownerOf(ctx context.Context, namespace, pod string, owner types.UID) (*workload.Workload, error) {
+	w := h.Cluster.Owner(namespace, pod, owner)
+	if w != nil || owner == "" {
+		return w, nil
+	}
+	w, err := h.Cluster.GetWorkload(ctx, namespace, workload.NameOf(pod))
+	if w == nil || w.UID != owner {
+		return nil, err
+	}
+	return w, nil
+}
+
 func dryRun(r *Request) bool { return r.DryRun != nil && *r.DryRun }
 
 func validateBudget(_ context.Context, r *Request) *Response {
@@ -177,5 +193,5 @@ func NewMetrics(registerer prometheus.Registerer) *Metrics {
 
 // Count counts one verdict.
 func (m *Metrics) Count(verdict budget.Verdict) {
-	m.verdicts.WithLabelValues(verdict.Label, strconv.Itoa(verdict.Status)).Inc()
+	m.verdicts.WithLabelValues(verdict.Label(), strconv.Itoa(verdict.Status())).Inc()
 }

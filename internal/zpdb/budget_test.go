@@ -52,7 +52,7 @@ func FuzzBudget(f *testing.F) {
 		snap.Budgets = []*zpdb.Budget{decoded}
 		z, pod := snap.Find("a-0")
 		verdict := budget.Evict(&snap, z, pod, gt.Now)
-		require.Equal(t, verdict.Refusal == nil, verdict.Status == 200)
+		require.Equal(t, verdict.Refusal == nil, verdict.Status() == 200)
 		require.Equal(t, len(snap.Covering(pod)) == 0, verdict == budget.NotInScope)
 	})
 }

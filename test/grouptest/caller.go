@@ -2,16 +2,16 @@ package grouptest
 
 import (
 	"errors"
-	"maps"
 	"path"
 	"strconv"
 	"time"
 
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/settings"
 )
 
-// Outcomes of a call, besides those that group names.
+// Outcomes of a call, besides those that podcall names.
 var (
 	// ErrBroken is an answer that is neither yes nor "not yet".
 	ErrBroken = errors.New("status 500")
@@ -28,25 +28,24 @@ type Caller struct {
 	Replies Replies
 	// Made names the calls of the last Plan.
 	Made  []string
-	calls podcall.Calls
+	Calls podcall.Calls
 }
 
 // Plan runs a planner until it asks for no more calls. It returns when the next one is due, or zero.
-func (c *Caller) Plan(now time.Time, plan func(*podcall.Scheduler)) time.Time {
+func (c *Caller) Plan(snap *group.Snapshot, now time.Time, plan func(last podcall.Calls) *podcall.Scheduler) time.Time {
 	c.Made = nil
-	if c.calls == nil {
-		c.calls = podcall.Calls{}
+	if c.Calls == nil {
+		c.Calls = podcall.Calls{}
 	}
 	for {
-		scheduler := podcall.NewScheduler(c.calls, now)
-		plan(scheduler)
-		maps.DeleteFunc(c.calls, scheduler.Obsolete)
+		scheduler := plan(c.Calls)
+		scheduler.Forget(c.Calls, snap)
 		if len(scheduler.Due) == 0 {
 			return scheduler.Wake
 		}
-		for _, hook := range scheduler.Due {
-			c.Made = append(c.Made, nameOf(hook))
-			c.calls[hook.Hook] = Call(c.calls[hook.Hook], hook.Request, time.Time{}, c.Replies[nameOf(hook)], now)
+		for _, request := range scheduler.Due {
+			c.Made = append(c.Made, nameOf(request))
+			c.Calls[request.Hook] = Call(c.Calls[request.Hook], request, time.Time{}, c.Replies[nameOf(request)], now)
 		}
 	}
 }
@@ -60,7 +59,7 @@ func Call(last podcall.Call, request podcall.Request, since time.Time, outcome e
 	return call.End(since, outcome, now)
 }
 
-func nameOf(hook podcall.HookRequest) string {
+func nameOf(hook podcall.Request) string {
 	name := path.Base(hook.Key) + " " + hook.Zone
 	if hook.Key != settings.KeyHealthQuery {
 		name += "-" + strconv.Itoa(hook.Ordinal)

@@ -86,8 +86,8 @@ func (b ZoneBuilder) Annotate(key, value string) ZoneBuilder {
 	return b.Edit(func(s *appsv1.StatefulSet) { s.Annotations[key] = value })
 }
 
-// Solo takes the StatefulSet out of its group.
-func (b ZoneBuilder) Solo() ZoneBuilder {
+// Ungrouped takes the StatefulSet out of its group.
+func (b ZoneBuilder) Ungrouped() ZoneBuilder {
 	return b.Edit(func(s *appsv1.StatefulSet) { delete(s.Labels, settings.KeyGroup) })
 }
 

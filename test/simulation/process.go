@@ -16,6 +16,7 @@ import (
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/liveness"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/podclient"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/status"
@@ -99,6 +100,7 @@ func (proc *process) assemble() {
 
 	ledgers := ledgerstore.NewStore(configMaps, c.Permissions, w.replicas == 1)
 	ledgers.Restores = true
+	calls := podcall.Engine{Pods: pods, Health: monitoring{proc}}
 	proc.leases = liveness.NewLeases(proc.cache.WakeNodes)
 	monitor := &liveness.Monitor{
 		Leases: proc.leases, Probe: proc.probe, Renewal: proc.renewal,
@@ -106,7 +108,8 @@ func (proc *process) assemble() {
 		Go: func(work func(context.Context)) { proc.spawn(func() { work(proc.lifetime) }) },
 	}
 	g := &guard.Guard{
-		Cluster: c, Ledgers: ledgers, Pods: pods, Liveness: monitor, Changed: proc.queue.Add, Pacer: &pacer{proc: proc},
+		Cluster: c, Writer: c, Ledgers: ledgers, Calls: calls, Liveness: monitor, Changed: proc.queue.Add,
+		Pacer: &pacer{proc: proc},
 	}
 	proc.guard = g
 	if w.tracker {
@@ -116,7 +119,7 @@ func (proc *process) assemble() {
 	case LiveConfirmation:
 		g.Cluster = unconfirmed{c}
 	case Undo:
-		g.Pods = neverUndone{pods}
+		g.Calls.Pods = neverUndone{pods}
 	case ZoneList:
 		g.Cluster = unlisted{c}
 	case LivenessCheck:
@@ -131,8 +134,7 @@ func (proc *process) assemble() {
 		Namespaces: []string{namespace}, Synced: synced,
 	}).Routes()
 	proc.controller = controller.New(controller.Options{
-		Queue: proc.queue, Cluster: c, References: proc.references, Pods: pods,
-		Health: monitoring{proc}, Guard: g,
+		Queue: proc.queue, Cluster: c, References: proc.references, Calls: calls, Guard: g,
 		Reporter: status.NewReporter(silent, noEvents{}), Metrics: controllerMetrics, Log: silent,
 		CountVerdict: webhookMetrics.Count, Replicated: w.replicas > 1,
 		ReadyTimePatchTimeout: 5 * time.Second, Go: proc.spawn,

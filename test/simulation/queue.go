@@ -4,16 +4,19 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/client-go/util/workqueue"
+
 	"echelon.dev/echelon/internal/controller"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/timing"
 )
 
-// queue behaves as client-go's delaying work queue does, except that the scheduler says when a reconcile begins.
+// queue behaves as client-go's rate-limiting work queue does, except that the scheduler says when a reconcile begins.
 type queue struct {
 	controller.Queue // nil: the controller calls only the methods below
 	proc             *process
 	ready            chan group.Key
+	backoff          workqueue.TypedRateLimiter[group.Key]
 
 	mu     sync.Mutex
 	groups map[group.Key]*queued
@@ -26,7 +29,8 @@ type queued struct {
 }
 
 func newQueue(proc *process) *queue {
-	return &queue{proc: proc, ready: make(chan group.Key, 2*maxZones), groups: map[group.Key]*queued{}}
+	return &queue{proc: proc, ready: make(chan group.Key, 2*maxZones), groups: map[group.Key]*queued{},
+		backoff: controller.NewBackoff()}
 }
 
 func (q *queue) edit(key group.Key, edit func(*queued)) {
@@ -79,6 +83,10 @@ func (q *queue) AddAfter(key group.Key, d time.Duration) {
 		}
 	})
 }
+
+func (q *queue) AddRateLimited(key group.Key) { q.AddAfter(key, q.backoff.When(key)) }
+
+func (q *queue) Forget(key group.Key) { q.backoff.Forget(key) }
 
 func (q *queue) ring(key group.Key, at time.Time) {
 	var due bool

@@ -53,7 +53,7 @@ func TestStatus(t *testing.T) {
 		b.Following("db-zone-a").Annotate(settings.KeyAwaitLeader, "true"),
 		st.Noted(40*time.Minute, reason.New(reason.PodsNotReady, "db-zone-a", "pod/db-zone-a-200", "")))
 	quota.Reasons[0].Event = "FailedCreate at 2026-03-04T11:58:00Z: exceeded quota: small"
-	partial := reportOf(st.Assess(group.Reading{}, gt.Zone("cache", 1).Solo().Mirroring("db")))
+	partial := reportOf(st.Assess(group.Reading{}, gt.Zone("cache", 1).Ungrouped().Mirroring("db")))
 	partial.Warnings = []string{"You lack a right."}
 	canary := func(z gt.ZoneBuilder) gt.ZoneBuilder {
 		return z.Released().MaxUnavailable("50").Annotate(settings.KeyBatches, "1,25%").Annotate(settings.KeySoak, "1h").

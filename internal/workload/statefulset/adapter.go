@@ -38,13 +38,9 @@ func (Adapter) Trim(object runtime.Object) *workload.Workload {
 	return workload.FromStatefulSet(object.(*appsv1.StatefulSet)) //nolint:forcetypeassert // Source delivers only these
 }
 
-// Source lists and watches a namespace, or all of them for "". Its List honours the caller's label selector.
+// Source lists and watches a namespace, or all of them for "".
 func (a Adapter) Source(namespace string) kube.Source {
-	source := kube.From(a.API.StatefulSets(namespace), "")
-	source.List = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return a.API.StatefulSets(namespace).List(ctx, options)
-	}
-	return source
+	return kube.From(a.API.StatefulSets(namespace), "")
 }
 
 // Get reads one object, which Trim can convert.

@@ -1,4 +1,4 @@
-package budget_test
+package ledgersync_test
 
 import (
 	"testing"
@@ -86,14 +86,14 @@ func TestAStoredIntentStartsThePauseNoEarlierThanItsWrite(t *testing.T) {
 	} {
 		snap := gt.Given{a.Paced("1h").Resized(2), gt.Intended("a", 3, 2, age)}.Snapshot()
 		ledgersync.Prune(snap, gt.Now)
-		require.Equal(t, ledger.Record{LastDownscale: want, Unpublished: true}, snap.Ledger.Zones["a"])
+		require.Equal(t, ledger.Record{Pause: ledger.Pause{LastDownscale: want, Unpublished: true}}, snap.Ledger.Zones["a"])
 	}
 }
 
 func TestAnIntentOnAnEarlierStatefulSetEndsAndStartsThePause(t *testing.T) {
 	snap := gt.Given{a.Resized(2).Recreated(), gt.Intended("a", 3, 2, 0)}.Snapshot()
 	ledgersync.Prune(snap, gt.Now)
-	want := ledger.Ledger{Zones: map[string]ledger.Record{"a": {LastDownscale: gt.Now}}}
+	want := ledger.Ledger{Zones: map[string]ledger.Record{"a": {Pause: ledger.Pause{LastDownscale: gt.Now}}}}
 	require.Equal(t, want, gt.Unlisted(snap.Ledger), "the StatefulSet that could tell whether the write landed is gone")
 }
 
@@ -104,7 +104,8 @@ func TestARefusalFromTheCacheDependsOnNothingThatMayBeOver(t *testing.T) {
 	}.Snapshot()
 	ledgersync.DropExpiredClaims(snap, gt.Now)
 	ledgersync.DropUntimedEntries(snap)
-	require.Equal(t, ledger.Ledger{Claims: []ledger.Claim{gt.Claim(ledger.Restart, "a-1", time.Second)}},
+	require.Equal(t, ledger.Ledger{Disruptions: ledger.Disruptions{Claims: []ledger.Claim{gt.Claim(ledger.Restart,
+		"a-1", time.Second)}}},
 		gt.Unlisted(snap.Ledger))
 }
 

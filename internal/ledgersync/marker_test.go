@@ -1,4 +1,4 @@
-package budget_test
+package ledgersync_test
 
 import (
 	"testing"
@@ -148,7 +148,11 @@ func TestAHoldKeepsEveryPodUpUntilItEnds(t *testing.T) {
 			}
 			require.Equal(t, gt.In(time.Second), ledgersync.NextExpiry(snap, gt.Now))
 			ledgersync.Prune(snap, gt.In(time.Second))
-			require.Equal(t, allowed, describe(evict(snap, "a-0")))
+			verdict := evict(snap, "a-0")
+			require.Nil(t, verdict.Refusal)
+			require.Equal(t, "allowed", verdict.Label())
+			require.Equal(t, 200, verdict.Status())
+			require.True(t, verdict.Claim)
 		})
 	}
 }
@@ -197,7 +201,8 @@ func TestWhenAMarkerIsWritten(t *testing.T) {
 func TestClaimsAreTakenOverFromALedgerThatNoLongerListsTheZone(t *testing.T) {
 	claims := []ledger.Claim{gt.Claim(ledger.Eviction, "a-0", 0)}
 	snap := gt.Given{a.RecordedIn("earlier", sequence(1))}.Snapshot()
-	ledgersync.Recover(snap, map[group.Key]ledger.Ledger{earlier: {Claims: claims}}, gt.Now)
+	ledgersync.Recover(snap, map[group.Key]ledger.Ledger{earlier: {Disruptions: ledger.Disruptions{Claims: claims}}},
+		gt.Now)
 	require.Equal(t, claims, snap.Ledger.Claims)
 }
 

@@ -3,16 +3,16 @@ package guard
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/settings"
 )
 
-// Undone is the outcome of Undo.
+// Undone is the outcome of CancelPreparations.
 type Undone struct {
 	// Ordinals are the pods that are back in service.
 	Ordinals []int
@@ -40,45 +40,34 @@ func (g *Guard) CancelPreparations(ctx context.Context, key group.Key, zone stri
 	if err != nil || prepared.IsZero() {
 		return Undone{}, err
 	}
-	if err := CheckClaimAge(began); err != nil {
+	if err := ledger.CheckAge(began); err != nil {
 		return Undone{}, err
 	}
 
-	callCtx, cancel := context.WithDeadline(ctx, Deadline(began))
-	defer cancel()
 	url := cmp.Or(z.PrepareURL, prepared.URL)
-	failures := callAll(prepared.Ordinals, false, func(ordinal int) error {
-		if former := prepared.OtherURL(url); former != "" {
-			// The error is ignored, because the annotation may have been changed because this URL never worked.
-			_ = g.Pods.Cancel(callCtx, z.Workload, ordinal, former)
-		}
-		return g.Pods.Cancel(callCtx, z.Workload, ordinal, url)
-	})
-	done := prepared.Without(func(ordinal int) bool {
-		return slices.ContainsFunc(failures, func(f failure) bool { return f.ordinal == ordinal })
-	})
-
+	request := podcall.Request{Hook: podcall.Hook{Key: settings.KeyPrepare}, URL: url}.Cancellation(prepared.OtherURL(url))
+	failures := g.Calls.SendAll(ctx, z.Workload, request, prepared.Ordinals, began)
+	done := prepared.Without(func(ordinal int) bool { return failures[ordinal] != nil })
 	undone := Undone{Ordinals: done.Ordinals}
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	err = g.Amend(ctx, key, func(snap *group.Snapshot) {
-		snap.Ledger.Edit(zone, func(r *ledger.Record) {
-			if !r.CancellingUntil.Equal(began.Add(ledger.ClaimLifetime)) {
-				return // UndoUntil has passed, and the pods may have been prepared again
-			}
-			if began.Before(r.Unanswered) {
-				undone.Again = r.Unanswered
-			} else {
-				r.Shutdown = r.Shutdown.Without(done.Lists)
-			}
-			// A cancellation that timed out may still arrive, and must not reach a pod that was prepared again.
-			if !unanswered(failures) {
-				r.CancellingUntil = time.Time{}
-			}
-		})
+	err = g.AmendRecord(ctx, z, func(r *ledger.Record) {
+		if !r.CancellingUntil.Equal(began.Add(ledger.ClaimLifetime)) {
+			return // CancellingUntil has passed, and the pods may have been prepared again
+		}
+		if began.Before(r.Unanswered) {
+			undone.Again = r.Unanswered
+		} else {
+			r.Shutdown = r.Shutdown.Without(done.Lists)
+		}
+		// A cancellation that timed out may still arrive, and must not reach a pod that was prepared again.
+		if !failures.MayStillArrive() {
+			r.CancellingUntil = time.Time{}
+		}
 	})
 	if err == nil && len(failures) > 0 {
-		err = podcall.CancelFailure(z, failures[0].ordinal, failures[0].err)
+		ordinal, failure := failures.Highest()
+		return undone, podcall.CancelFailure(z, ordinal, failure)
 	}
 	return undone, err
 }
