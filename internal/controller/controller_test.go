@@ -62,6 +62,7 @@ func newWorld(t *testing.T, zones ...gt.ZoneBuilder) *fakeWorld {
 	gt.StartClock()
 	registry := prometheus.NewRegistry()
 	queue, log := controller.NewQueue(registry), slog.New(slog.DiscardHandler)
+	t.Cleanup(func() { gt.Advance(time.Minute) }) // Requests that are under way have to end.
 	t.Cleanup(queue.ShutDown)
 	w := &fakeWorld{
 		Cluster: ct.New(queue.Add, zones...), registry: registry, asked: 3,

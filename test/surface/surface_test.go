@@ -23,7 +23,8 @@ import (
 	"echelon.dev/echelon/test/surface"
 )
 
-// The labels and annotations are pinned in internal/group, and the metrics in test/e2e.
+// The labels and annotations are pinned in internal/settings, the queue's metrics in internal/controller, and the other
+// metrics in test/e2e.
 
 func TestTheOperatorsFlagsAndTheirDefaultsStay(t *testing.T) {
 	var usage strings.Builder

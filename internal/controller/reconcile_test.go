@@ -1,0 +1,99 @@
+package controller_test
+
+import (
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	ct "echelon.dev/echelon/test/clustertest"
+	gt "echelon.dev/echelon/test/grouptest"
+)
+
+// ask changes the count of every reference, and queues the group as the reference's watch would.
+func (w *fakeWorld) ask(replicas int) {
+	w.change(func() { w.asked = replicas })
+	w.controller.Queue.Add(ct.Key(gt.Group))
+}
+
+func TestOrdinalsThatAppearInARelistAreNotAssumedToBeEmpty(t *testing.T) {
+	zone := gt.Zone("a", 3).Preparing()
+	for name, tc := range map[string]struct {
+		relists int
+		tracked bool
+	}{
+		"a watch saw the upscale":    {0, true},
+		"a relist found the upscale": {1, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := startElected(t, "", []gt.ZoneBuilder{zone})
+				w.change(func() { w.relists = tc.relists })
+				w.Apply(zone.Resized(4).Missing(3))
+				gt.Advance(time.Second)
+				require.Equal(t, tc.tracked, !w.Ledger(t, ct.Key(gt.Group)).Zones["a"].Growth.IsZero())
+			})
+		})
+	}
+}
+
+func TestWithoutItsLedgerAGroupIsScaledUpAndNoPodIsTakenDown(t *testing.T) {
+	for name, tc := range map[string]struct {
+		zone   gt.ZoneBuilder
+		action string
+		goesOn bool
+	}{
+		"an upscale goes on":  {gt.Zone("a", 2).Mirroring("fleet"), "scale a", true},
+		"a downscale waits":   {gt.Zone("a", 4).Mirroring("fleet"), "scale a", false},
+		"a preparation waits": {gt.Zone("a", 4).Mirroring("fleet").Preparing(), "prepare a-3", false},
+		"a delay waits":       {gt.Zone("a", 4).Mirroring("fleet").Delayed("1h"), "delay a", false},
+		"a restart waits":     {gt.Zone("a", 3).Released(), "delete a-0", false},
+	} {
+		for _, failure := range []string{"read ledger", "write ledger"} {
+			t.Run(name+" after a failure to "+failure, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					w := newWorld(t, tc.zone)
+					w.failing[failure] = gt.ErrBroken
+					w.start(t)
+					gt.Advance(time.Minute)
+					require.Equal(t, tc.goesOn, slices.Contains(w.history(), tc.action))
+					require.NotEmpty(t, w.reasons(gt.Group))
+					require.Less(t, len(w.sent(failure)), 30, "the request is retried with a backoff")
+
+					w.change(func() { clear(w.failing) })
+					gt.Advance(time.Minute)
+					require.Contains(t, w.history(), tc.action)
+				})
+			})
+		}
+	}
+}
+
+func TestARunningDownscaleIsAbortedOnlyIfItWouldRemoveTooManyPods(t *testing.T) {
+	for name, tc := range map[string]struct {
+		asked, replicas int
+		cancelled       bool
+	}{
+		"the reference stays":       {3, 3, false},
+		"the reference rises again": {4, 4, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := newWorld(t, gt.Zone("a", 4).Mirroring("fleet").Preparing())
+				w.slow["prepare a-3"] = 4 * time.Second
+				w.start(t)
+				require.Len(t, w.sent("prepare a-3"), 1)
+				w.ask(tc.asked)
+				gt.Advance(time.Second)
+				require.Equal(t, tc.cancelled, len(w.sent("cancel a-3")) > 0, "an abort does not wait for the pod")
+
+				gt.Advance(time.Minute)
+				require.Equal(t, tc.replicas, w.Workload(gt.Namespace, "a").Replicas)
+				require.Equal(t, tc.cancelled, slices.Contains(w.history(), "PreparationCancelled a"))
+				require.Empty(t, w.Ledger(t, ct.Key(gt.Group)).Zones["a"].Intents)
+			})
+		})
+	}
+}
