@@ -117,3 +117,28 @@ func TestOnlyAnInvalidOrMissingAnswerIsAFault(t *testing.T) {
 		require.Equal(t, string(want)+" pod/a-1", gt.Brief(why))
 	}
 }
+
+func TestCallsThatHangBlockOnlyThoseOfTheSameZoneSettingAndDirection(t *testing.T) {
+	a, b := gt.Zone("a", 50).Build(), gt.Zone("b", 50).Build()
+	hanging := podcall.Calls{}
+	for ordinal := range podcall.CallsAtOnce {
+		request := podcall.RequestTo(settings.KeyDelayURL, a, ordinal, gt.DelayURL)
+		hanging[request.Hook] = podcall.Call{}.Begin(request, gt.Now)
+	}
+	next := podcall.RequestTo(settings.KeyDelayURL, a, 40, gt.DelayURL)
+	for name, tc := range map[string]struct {
+		request podcall.Request
+		due     int
+	}{
+		"another pod waits":         {next, 0},
+		"a cancellation is made":    {next.Cancellation(""), 1},
+		"another zone is called":    {podcall.RequestTo(settings.KeyDelayURL, b, 40, gt.DelayURL), 1},
+		"another setting is called": {podcall.RequestTo(settings.KeyDecommissionURL, a, 40, gt.HookURL), 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scheduler := podcall.NewScheduler(hanging, gt.Now)
+			scheduler.Ask(tc.request, gt.Now)
+			require.Len(t, scheduler.Due, tc.due)
+		})
+	}
+}

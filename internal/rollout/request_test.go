@@ -42,6 +42,8 @@ func TestARequestKeepsToTheRolloutsLimits(t *testing.T) {
 			"Decommissioning pod/a-2"},
 		"a pod that is down needs no slot": {
 			gt.Given{a.Pod(1, gt.NotReady), b}, "a-0 a-1", "a-1", "ZoneRecovering pod/a-1"},
+		"pods that are down are replaced up to max-unavailable": {
+			gt.Given{a.Pods(gt.NotReady).MaxUnavailable("2"), b}, "a-0 a-1 a-2", "a-0 a-1", "ZoneRecovering pod/a-0"},
 		"with two zones down, only unrecoverable pods restart": {
 			gt.Given{a.Pod(0, gt.NotReady), b.Pod(0, gt.Pending)}, "a-0 b-0", "b-0", "OtherZoneDown pod/b-0"},
 	} {
