@@ -154,7 +154,9 @@ func (rec *reconciliation) background(work func()) {
 		defer mem.term.work.Done()
 		c.containPanic(key, mem, func() {
 			work()
-			c.Queue.Add(key)
+			if !mem.discarded.Load() { // After a panic, the group waits for its backoff.
+				c.Queue.Add(key)
+			}
 		})
 	})
 }
