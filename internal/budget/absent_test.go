@@ -13,8 +13,6 @@ import (
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
-const day = 24 * time.Hour
-
 var orphans = c.Pods(gt.Orphaned)
 
 func TestEvictionsWhileAZoneIsAbsent(t *testing.T) {
@@ -79,7 +77,7 @@ func TestDownscalesWhileAZoneIsAbsent(t *testing.T) {
 
 func TestAnOrphanThatIsDeletedHasToCatchUp(t *testing.T) {
 	snap := gt.Given{a, orphans.Annotate(settings.KeyAfterRestartURL, gt.HookURL).Deleted(0)}.Snapshot()
-	_, pod := snap.FindCounted("c-0")
+	_, pod := snap.FindRelevant("c-0")
 	claim(snap, pod.Name)
 	require.Equal(t, []ledger.CatchUp{{Pod: "c-0", Replaces: pod.UID}}, snap.Ledger.CatchUps)
 }

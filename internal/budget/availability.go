@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"maps"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -12,13 +13,15 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
-// Availability says which pods of a view count as down, for one kind of disruption.
+// Availability says which pods of a snapshot count as down, for one kind of disruption.
 type Availability struct {
-	view  *group.Snapshot
+	snap  *group.Snapshot
 	now   time.Time
 	cause ledger.Cause
 
 	claims map[types.UID]ledger.Claim
+	// targets holds the count that each zone is going down to. Only a downscale looks at it.
+	targets map[string]int
 	// These two maps are keyed by pod name. The first holds the pods that are being decommissioned. The second holds, for
 	// each name that has to catch up, the UID of the one pod that does not have to.
 	decommissioning map[string]bool
@@ -31,14 +34,20 @@ type Availability struct {
 // the caller may want to finish or withdraw them, and calls MarkDown for those that it keeps.
 func AvailabilityOf(snap *group.Snapshot, cause ledger.Cause, now time.Time) *Availability {
 	a := &Availability{
-		view: snap, now: now, cause: cause,
+		snap: snap, now: now, cause: cause,
 		claims:          map[types.UID]ledger.Claim{},
 		decommissioning: map[string]bool{},
 		catchUps:        map[string]types.UID{},
 		outages:         map[*group.Zone]Outage{},
 		partitions:      map[partitionsKey]map[string]copies{},
 	}
+	if cause == ledger.Downscale {
+		a.targets = map[string]int{}
+	}
 	for _, l := range snap.Ledgers() {
+		if cause == ledger.Downscale {
+			maps.Copy(a.targets, l.Targets)
+		}
 		for _, d := range l.Decommissions() {
 			a.decommissioning[d.Pod] = true
 		}
@@ -58,7 +67,7 @@ func AvailabilityOf(snap *group.Snapshot, cause ledger.Cause, now time.Time) *Av
 			}
 		}
 	}
-	for _, z := range snap.Counted() {
+	for _, z := range snap.Members() {
 		for _, intent := range pendingIntents(snap, z) {
 			for _, pod := range z.PodsRemovedBy(intent.Kept(z.Ordinals)) {
 				a.claims[pod.UID] = ledger.Claim{Cause: ledger.Downscale, At: intent.At}
@@ -88,7 +97,7 @@ func (a *Availability) Decommissioning(pod *workload.Pod) bool { return a.decomm
 
 // DenyIfDecommissioning refuses to interrupt a pod that is being decommissioned, unless the pod cannot run.
 func (a *Availability) DenyIfDecommissioning(z *group.Zone, pod *workload.Pod) *reason.Reason {
-	if !a.Decommissioning(pod) || pod.Failing() {
+	if !a.Decommissioning(pod) || pod.CannotRecover() {
 		return nil
 	}
 	return reason.New(reason.Decommissioning, z.Name, "pod/"+pod.Name,
@@ -115,8 +124,13 @@ func (a *Availability) Down(z *group.Zone, pod *workload.Pod) bool {
 
 // Inspect says why a pod counts as down, if it does.
 func (a *Availability) Inspect(z *group.Zone, pod *workload.Pod) (Outage, bool) {
+	leaves, leavesFrom := a.leavesAnyway(z, pod)
+	if leaves {
+		return Outage{}, false
+	}
 	o, down := a.inspectPod(z, pod)
-	if node, dead := a.view.Liveness.Dead[pod.Node]; dead {
+	o.Until = timing.Earliest(o.Until, leavesFrom)
+	if node, dead := a.snap.Liveness.Dead[pod.Node]; dead {
 		state := "on node " + pod.Node + ", which " + node.Evidence
 		if !pod.Up() {
 			state = pod.State() + " " + state
@@ -191,34 +205,24 @@ func (a *Availability) count(z *group.Zone, except *workload.Pod) (outage Outage
 			outage = outage.plus(o)
 		}
 	}
-	for _, o := range leftBehind(z) {
+	for _, o := range leftBehind(z, a.Staying(z)) {
 		outage = outage.plus(o)
 	}
-	if n := z.Missing(); n > 0 {
+	if n := z.MissingOf(a.Staying(z)); n > 0 {
 		outage = outage.plus(missing(z, z.Pods.FirstMissing(z.Ordinals), n))
 	}
 	return outage
-}
-
-// Elsewhere returns the outage of the first of the zones, other than z, that has one.
-func (a *Availability) Elsewhere(z *group.Zone, zones []*group.Zone) (Outage, bool) {
-	for _, other := range zones {
-		if other != z && a.Zone(other).Count > 0 {
-			return a.Zone(other), true
-		}
-	}
-	return Outage{}, false
 }
 
 // NextChange is when time alone next changes the count: a pod has been Ready
 // for long enough, or a claim expires. It is zero if that never happens.
 func (a *Availability) NextChange() (next time.Time) {
 	consider := func(t time.Time) { next = timing.Next(a.now, next, t) }
-	for _, z := range a.view.EveryZone() {
+	for _, z := range a.snap.RelevantZones() {
 		for _, pod := range z.Pods {
 			o, _ := a.Inspect(z, pod)
 			consider(o.Until)
-			for _, b := range a.view.Budgets {
+			for _, b := range a.snap.Budgets {
 				if b.CrossZoneDelay > 0 && pod.Up() {
 					consider(readySince(pod).Add(b.CrossZoneDelay))
 				}

@@ -20,6 +20,11 @@ func Claim(snap *group.Snapshot, disruptions []group.Disruption, now time.Time) 
 	}
 	snap.TakingDown = slices.Concat(snap.TakingDown, pods)
 	snap.EditLedgers(func(l *ledger.Ledger) {
+		for _, earlier := range l.Claims {
+			if earlier.Cause == ledger.Eviction && disruptions[0].Action == group.Admit && earlier.UID == pods[0].UID {
+				l.NoteFutile(earlier)
+			}
+		}
 		l.Claim(cause, now, pods...)
 		for _, d := range disruptions {
 			if hasToCatchUp(snap, d.Zone) {
@@ -30,7 +35,7 @@ func Claim(snap *group.Snapshot, disruptions []group.Disruption, now time.Time) 
 			l.Reservation = ledger.Reservation{}
 		}
 		if slices.ContainsFunc(pods, func(pod *workload.Pod) bool { return pod.Name == l.Drain.Pod }) {
-			l.Drain = ledger.Drain{}
+			l.Drain = ledger.NodeDrain{}
 		}
 	})
 }

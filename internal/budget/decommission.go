@@ -7,7 +7,9 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Decommissioning reports whether the pod is being decommissioned, and that has not been cancelled.
@@ -21,21 +23,28 @@ func MayDecommission(snap *group.Snapshot, z *group.Zone, now time.Time) *reason
 	top := z.Highest()
 	for _, l := range snap.Ledgers() {
 		if d := l.Decommission; d.Pod != "" && d.Pod != z.PodName(top) {
-			return reason.New(reason.OtherZoneScalingDown, z.Name, "pod/"+d.Pod,
+			code := reason.OtherZoneScalingDown
+			if workload.NameOf(d.Pod) == z.Name {
+				code = reason.Decommissioning
+			}
+			return reason.New(code, z.Name, "pod/"+d.Pod,
 				"one pod is decommissioned at a time, and %s goes first", d.Pod)
 		}
 	}
-	if _, refusal := MayScaleDown(snap, z, Downscale{To: z.Replicas - 1, Paced: true}, now); refusal != nil {
+	if _, refusal := MayScaleDown(snap, z, Downscale{To: z.Replicas - 1, ObeysZonePause: true}, now); refusal != nil {
 		return refusal
 	}
-	if refusal := cmp.Or(denyIfOtherZonesBusy(snap, z, now), denyIfReserved(snap, z, now)); refusal != nil {
-		return refusal
-	}
-	availability := AvailabilityOf(snap, ledger.Downscale, now)
 	pod := z.Pod(top)
 	if pod == nil || pod.Terminating {
-		return availability.Zone(z).Reason(reason.ZoneRecovering, z.Name,
+		outage := AvailabilityOf(snap, ledger.Eviction, now).Zone(z)
+		why := outage.Reason(reason.ZoneRecovering, z.Name,
 			fmt.Sprintf("pod %s has to run to hand its data off", z.PodName(top)))
+		return podcall.WithWayOut(why, z, top)
 	}
-	return cmp.Or(availability.DenyIfAtLimit(z, pod), availability.Admit(z, pod).Refusal)
+	if !pod.Ready {
+		return nil // It is already down, so its decommission costs no availability.
+	}
+	availability := AvailabilityOf(snap, ledger.Downscale, now)
+	return cmp.Or(denyIfOtherZonesBusy(snap, z, z.Replicas-1, now), denyIfReserved(snap, z, now),
+		availability.DenyIfAtLimit(z, pod), availability.Admit(z, pod).Refusal)
 }

@@ -52,7 +52,7 @@ func TestOnlyTheDecommissionedPodLeavesWhileAnotherZoneIsDown(t *testing.T) {
 	leaving := a.Preparing().Annotate(settings.KeyDecommissionURL, gt.HookURL)
 	snap := gt.Given{leaving, b.Missing(0), gt.Decommissioning("a-2")}.Snapshot()
 	for to, want := range map[int]string{2: "", 1: "OtherZoneDown pod/b-0"} {
-		_, refusal := budget.MayScaleDown(snap, snap.Zone("a"), budget.Downscale{To: to, Paced: true}, gt.Now)
+		_, refusal := budget.MayScaleDown(snap, snap.Zone("a"), budget.Downscale{To: to, ObeysZonePause: true}, gt.Now)
 		require.Equal(t, want, gt.Brief(refusal))
 	}
 }

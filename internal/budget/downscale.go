@@ -1,7 +1,6 @@
 package budget
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -18,16 +17,16 @@ type Downscale struct {
 	To int
 	// Shift is how far the same write moves spec.ordinals.start.
 	Shift int
-	// Paced applies the pause between zones even without the prepare-downscale
-	// label, and the zone's own pause as well as the other zones'. Echelon's
-	// own downscales are paced; a person's are not.
-	Paced bool
+	// ObeysZonePause applies the pause between zones even without the prepare-downscale
+	// label, and the zone's own pause as well as the other zones'. That is so for
+	// Echelon's own downscales, except that of a follower zone with a forced count. It is not so for a person's.
+	ObeysZonePause bool
 }
 
 // Kept is the ordinals that the zone has after the write.
 func (d Downscale) Kept(z *group.Zone) workload.Ordinals { return z.Moved(d.To, d.Shift) }
 
-// DenyIfProtected refuses if the labels of a set allow no decrease at all.
+// DenyIfProtected refuses if the labels of a StatefulSet allow no decrease at all.
 func DenyIfProtected(name string, s *settings.Settings) *reason.Reason {
 	if s.NoDownscale {
 		return reason.New(reason.DownscaleForbidden, name, settings.KeyNoDownscale,
@@ -48,7 +47,7 @@ func Leaving(snap *group.Snapshot, z *group.Zone, downscale Downscale) ([]int, *
 	if problem := z.BlockingProblem(settings.BlocksDownscale); problem != nil {
 		return nil, problem.Reason(z.Name)
 	}
-	if refusal := DenyIfLedgerUnusable(snap, z.Name); refusal != nil {
+	if refusal := DenyIfFrozen(snap, z.Name); refusal != nil {
 		return nil, refusal
 	}
 	leaving, ok := StartedOutside(snap, z, downscale.Kept(z))
@@ -75,15 +74,15 @@ func MayScaleDown(snap *group.Snapshot, z *group.Zone, downscale Downscale, now 
 	if top := z.Highest(); Decommissioning(snap, z, top) && slices.Equal(leaving, []int{top}) {
 		return leaving, nil // the pod has counted as down since its decommission began
 	}
-	for _, other := range slices.Concat(snap.Counted(), snap.Forgotten) {
-		if other != z && (downscale.Paced || z.Prepare) {
-			if refusal := denyIfTooSoonAfter(snap, z, other, downscale.Paced, now); refusal != nil {
+	for _, other := range slices.Concat(snap.Members(), snap.Forgotten) {
+		if other != z && (downscale.ObeysZonePause || z.Prepare) {
+			if refusal := denyIfTooSoonAfter(snap, z, other, downscale.ObeysZonePause, now); refusal != nil {
 				return nil, refusal
 			}
 		}
 	}
-	if z.Prepare {
-		if refusal := denyIfOtherZonesBusy(snap, z, now); refusal != nil {
+	if z.Prepare && removesServingPod(z, downscale.Kept(z)) {
+		if refusal := denyIfOtherZonesBusy(snap, z, downscale.To, now); refusal != nil {
 			return nil, refusal
 		}
 		// A write whose intent was recorded before the reservation was made has to pass the admission webhook too.
@@ -116,19 +115,23 @@ func Cancelling(z *group.Zone) *reason.Reason {
 
 // denyIfOtherZonesBusy refuses unless the rest of the group, and the zones that share a budget with z, are fully
 // available. It also refuses while another zone of the group has pods that need an update.
-func denyIfOtherZonesBusy(snap *group.Snapshot, z *group.Zone, now time.Time) *reason.Reason {
-	peers := slices.DeleteFunc(snap.EveryZone(), func(other *group.Zone) bool {
-		return !slices.Contains(snap.Counted(), other) &&
+func denyIfOtherZonesBusy(snap *group.Snapshot, z *group.Zone, to int, now time.Time) *reason.Reason {
+	peers := slices.DeleteFunc(snap.RelevantZones(), func(other *group.Zone) bool {
+		return !slices.Contains(snap.Members(), other) &&
 			!slices.ContainsFunc(snap.Budgets, func(b *zpdb.Budget) bool {
 				return b.Covers(z.Workload) && b.Covers(other.Workload)
 			})
 	})
-	if outage, down := AvailabilityOf(snap, ledger.Downscale, now).Elsewhere(z, peers); down {
-		return outage.Reason(reason.OtherZoneDown, z.Name,
-			fmt.Sprintf("one zone may be down at a time, and %s is not fully available", outage.Zone))
+	availability := AvailabilityOf(snap, ledger.Downscale, now)
+	availability.expectFollowers(z, to)
+	if refusal := availability.DenyIfOtherZoneDown(z, peers, OneZoneAtATime); refusal != nil {
+		return refusal
+	}
+	if slices.ContainsFunc(peers, availability.holdsUpRestarts) {
+		return nil // A rollout would wait for this downscale.
 	}
 	for _, other := range snap.Zones {
-		if other != z && other.Rolling() {
+		if other != z && other.NeedsRollout() {
 			return reason.New(reason.OtherZoneRolling, z.Name, workload.Object(other.Name),
 				"%s has pods on an old revision, and its rollout has to finish first", other.Name)
 		}

@@ -129,7 +129,8 @@ func TestWhenAZoneMayShrink(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			for paced, want := range map[bool]string{false: tc.person, true: tc.echelon} {
 				snap := tc.given.Snapshot()
-				leaving, refusal := budget.MayScaleDown(snap, snap.Zone("a"), budget.Downscale{To: 1, Paced: paced}, gt.Now)
+				leaving, refusal := budget.MayScaleDown(snap, snap.Zone("a"), budget.Downscale{To: 1, ObeysZonePause: paced},
+					gt.Now)
 				require.Equal(t, want, gt.Brief(refusal), "paced: %t", paced)
 				if want == "" {
 					require.Equal(t, []int{1, 2}, leaving)

@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -46,10 +47,14 @@ func Evict(snap *group.Snapshot, z *group.Zone, pod *workload.Pod, now time.Time
 	if !verdict.Claim {
 		return verdict
 	}
-	if refusal := DenyIfLedgerUnusable(snap, z.Name); refusal != nil {
+	if pod.CannotRecover() {
+		verdict.Claim = snap.LedgerErr == nil
+		return verdict
+	}
+	if refusal := DenyIfFrozen(snap, z.Name); refusal != nil {
 		return Undecided(refusal)
 	}
-	if refusal := denyIfReserved(snap, z, now); refusal != nil && pod.Up() {
+	if refusal := cmp.Or(denyIfReserved(snap, z, now), denyIfFutile(snap, z, pod, now)); refusal != nil && pod.Up() {
 		return RetryLater(refusal)
 	}
 	return verdict
@@ -76,35 +81,3 @@ func GuardsDelete(snap *group.Snapshot, pod *workload.Pod, now time.Time) bool {
 // claimAllowsDeleteFor is how long a claim lets a delete through. It is short, so that the claim outlasts the API
 // server's time limit on that delete.
 const claimAllowsDeleteFor = 6 * time.Second
-
-func denyIfReserved(snap *group.Snapshot, z *group.Zone, now time.Time) *reason.Reason {
-	reservation := snap.ActiveReservation(now)
-	if reservation.For != ledger.Restart {
-		return nil
-	}
-	return reason.New(reason.GivingWay, z.Name, workload.Object(reservation.Zone),
-		"the rollout of %s has been waiting and restarts its next pods first", reservation.Zone).Ending(reservation.Until)
-}
-
-// DrainReservation is how long a rollout leaves room for an eviction that it has been blocking. It covers several of
-// the retries that kubectl drain makes every 5 s.
-const DrainReservation = 20 * time.Second
-
-// NoteDrain records that the eviction of a pod keeps being refused, and reserves the next disruption for it if a
-// rollout is running. The record and the reservation are each renewed once half of their time has passed.
-func NoteDrain(snap *group.Snapshot, pod string, since, now time.Time) {
-	z, _ := snap.Find(pod)
-	if z == nil || snap.LedgerErr != nil {
-		return
-	}
-	if snap.Ledger.Drain.Until.Sub(now) <= DrainReservation {
-		snap.Ledger.Drain = ledger.Drain{Pod: pod, Since: since, Until: now.Add(2 * DrainReservation)}
-	}
-	reservation := snap.ActiveReservation(now)
-	rolling := slices.ContainsFunc(snap.EveryZone(), func(z *group.Zone) bool {
-		return z.OnDelete && !z.Paused && z.Rolling()
-	})
-	if rolling && reservation.For != ledger.Restart && reservation.Until.Sub(now) <= DrainReservation/2 {
-		snap.Reserve(ledger.Reservation{For: ledger.Eviction, Zone: z.Name, Until: now.Add(DrainReservation)})
-	}
-}

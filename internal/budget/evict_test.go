@@ -33,7 +33,7 @@ func evict(snap *group.Snapshot, name string) budget.Verdict {
 
 // claim records an eviction that was admitted.
 func claim(snap *group.Snapshot, name string) {
-	budget.Claim(snap, budget.Admitted(snap.FindCounted(name)), gt.Now)
+	budget.Claim(snap, budget.Admitted(snap.FindRelevant(name)), gt.Now)
 }
 
 // evictions asks for the eviction of a-0 in each row.
@@ -307,12 +307,12 @@ func TestADrainReservesTheNextDisruptionDuringARollout(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			snap := tc.given.Snapshot()
-			budget.NoteDrain(snap, "a-0", gt.Ago(time.Minute), gt.Now)
+			budget.NoteDrain(snap, budget.NodeDrain{Pod: "a-0", Since: gt.Ago(time.Minute)}, gt.Now)
 			require.Equal(t, tc.want, snap.ActiveReservation(gt.Now))
 			require.Equal(t, "a-0", snap.Ledger.Drain.Pod)
 
 			noted := *snap
-			budget.NoteDrain(snap, "a-0", gt.Ago(time.Minute), gt.In(time.Second/2))
+			budget.NoteDrain(snap, budget.NodeDrain{Pod: "a-0", Since: gt.Ago(time.Minute)}, gt.In(time.Second/2))
 			require.True(t, snap.SameLedgers(&noted), "a retry costs no write")
 
 			claim(snap, "a-0")

@@ -36,9 +36,9 @@ func denyIfOnHold(snap *group.Snapshot, zone string) *reason.Reason {
 
 const blockedPrefix = "no pod is restarted, evicted or removed, because "
 
-// DenyIfLedgerUnusable refuses a disruption of the zone while a ledger cannot be used, may lack claims, or counts a pod
-// as down that the view does not have.
-func DenyIfLedgerUnusable(snap *group.Snapshot, zone string) *reason.Reason {
+// DenyIfFrozen refuses a disruption of the zone while a ledger cannot be used, may lack claims, or counts a pod
+// as down that the snapshot does not have.
+func DenyIfFrozen(snap *group.Snapshot, zone string) *reason.Reason {
 	if snap.LedgerErr != nil {
 		return reason.New(reason.LedgerUnusable, zone, "ledger", blockedPrefix+"%v", snap.LedgerErr)
 	}

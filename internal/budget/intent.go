@@ -39,7 +39,7 @@ func RecordIntent(snap *group.Snapshot, id string, z *group.Zone, downscale Down
 		rec.DropIntent(id)
 		rec.Intents = append(rec.Intents, ledger.Intent{
 			ID: id, UID: z.UID, Generation: z.Generation, From: z.Replicas, To: downscale.To, Shift: downscale.Shift,
-			At: now, Harmless: len(leaving) == 0,
+			At: now, Harmless: len(leaving) == 0, Prepared: prepares(snap, z, downscale, leaving),
 		})
 		if z.Prepare {
 			rec.Shutdown = rec.Shutdown.With(z.PrepareURL, leaving)
@@ -58,7 +58,14 @@ func RecordIntent(snap *group.Snapshot, id string, z *group.Zone, downscale Down
 func PreparedWithoutIntent(snap *group.Snapshot, z *group.Zone) ledger.Prepared {
 	record := snap.Ledger.Zones[z.Name]
 	return record.Shutdown.Without(func(ordinal int) bool {
-		return !z.Wants(ordinal) ||
+		return !z.Wants(ordinal) || snap.IsForgotten(z, ordinal) ||
 			slices.ContainsFunc(record.Intents, func(i ledger.Intent) bool { return !i.Kept(z.Ordinals).Wants(ordinal) })
 	})
+}
+
+// prepares reports whether a downscale prepares every pod that it removes. Only Echelon's own downscales, which are the
+// paced ones, serve a delay or a decommission.
+func prepares(snap *group.Snapshot, z *group.Zone, downscale Downscale, leaving []int) bool {
+	return len(leaving) == z.Replicas-downscale.To && len(snap.Ledger.Zones[z.Name].ForgottenPods) == 0 &&
+		(z.Prepare || (downscale.ObeysZonePause && (z.Delay > 0 || z.DecommissionURL != "")))
 }

@@ -7,6 +7,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Outage is how much of a zone is down, with one example.
@@ -70,10 +71,10 @@ func missing(z *group.Zone, first, count int) Outage {
 	return Outage{Zone: z.Name, Count: count, Pod: z.PodName(first), State: "missing"}.withAbsence(z)
 }
 
-// leftBehind returns the pods of an earlier StatefulSet that the zone does not ask for, and that are about to go.
-func leftBehind(z *group.Zone) (outages []Outage) {
+// leftBehind returns the pods of an earlier StatefulSet that are not among those that stay, and that are about to go.
+func leftBehind(z *group.Zone, staying workload.Ordinals) (outages []Outage) {
 	for _, pod := range z.Unowned {
-		if !z.Wants(pod.Ordinal) && (pod.Owner != "" || z.Selector.Selects(pod.Labels)) {
+		if !staying.Wants(pod.Ordinal) && (pod.Owner != "" || z.Selector.Selects(pod.Labels)) {
 			outages = append(outages, Outage{Zone: z.Name, Count: 1, Pod: pod.Name, State: "being removed"})
 		}
 	}

@@ -15,8 +15,8 @@ import (
 
 // copies is a data partition's pods in the zones other than one.
 type copies struct {
-	up   int
-	down []Outage
+	available int
+	down      []Outage
 }
 
 func (a *Availability) admitToPartition(
@@ -38,11 +38,11 @@ func (a *Availability) admitToPartition(
 
 // LastCopy reports whether a pod serves a data partition of which no other zone has a copy that is up.
 func (a *Availability) LastCopy(z *group.Zone, pod *workload.Pod) bool {
-	b, _ := budgetFor(a.view, z.Name, pod)
+	b, _ := budgetFor(a.snap, z.Name, pod)
 	if b == nil || !b.ByPartition() || !pod.Up() || !z.Wants(pod.Ordinal) {
 		return false
 	}
-	return a.byPartition(b, a.view.CoveredBy(b), z)[b.PartitionOf(pod.Name)].up == 0
+	return a.byPartition(b, a.snap.CoveredBy(b), z)[b.PartitionOf(pod.Name)].available == 0
 }
 
 type partitionsKey struct {
@@ -62,7 +62,7 @@ func (a *Availability) byPartition(b *zpdb.Budget, zones []*group.Zone, z *group
 		if down {
 			known.down = append(known.down, o)
 		} else {
-			known.up++
+			known.available++
 		}
 		all[partition] = known
 	}
@@ -81,10 +81,10 @@ func (a *Availability) byPartition(b *zpdb.Budget, zones []*group.Zone, z *group
 			}
 			add(pod.Name, o, down)
 		}
-		for _, o := range leftBehind(other) {
+		for _, o := range leftBehind(other, a.Staying(other)) {
 			add(o.Pod, o, true)
 		}
-		for ordinal := range other.All {
+		for ordinal := range a.Staying(other).All {
 			if other.Pod(ordinal) == nil {
 				add(other.PodName(ordinal), missing(other, ordinal, 1), true)
 			}

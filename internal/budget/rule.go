@@ -1,5 +1,5 @@
-// Package budget decides whether a pod may go down now. Every restart, eviction and downscale must be approved
-// by this package. It does no I/O.
+// Package budget decides whether a pod that serves may go down now, and the package guard commits that decision. It
+// does no I/O.
 package budget
 
 import (
@@ -16,7 +16,7 @@ import (
 
 // Admit applies the budget that selects a pod, if one does.
 func (a *Availability) Admit(z *group.Zone, pod *workload.Pod) Verdict {
-	b, verdict := budgetFor(a.view, z.Name, pod)
+	b, verdict := budgetFor(a.snap, z.Name, pod)
 	if b == nil {
 		return verdict
 	}
@@ -26,6 +26,8 @@ func (a *Availability) Admit(z *group.Zone, pod *workload.Pod) Verdict {
 	}
 	allowance := b.Allowance(z.Workload)
 	switch {
+	case allowance > 0 && a.cause == ledger.Eviction && pod.CannotRecover():
+		return Allowed
 	case allowance > 0:
 	case a.cause == ledger.Eviction:
 		refusal := reason.New(reason.BudgetZero, z.Name, b.String(),
@@ -36,7 +38,7 @@ func (a *Availability) Admit(z *group.Zone, pod *workload.Pod) Verdict {
 	default:
 		allowance = z.MaxUnavailable.Of(z.Replicas)
 	}
-	zones := a.view.CoveredBy(b)
+	zones := a.snap.CoveredBy(b)
 	switch {
 	case len(zones) < 2:
 		return misconfigured(tooFewZones,
@@ -81,10 +83,8 @@ func DenyIfBudgetsUnreadable(snap *group.Snapshot, zone string) *reason.Reason {
 func (a *Availability) admitToZone(
 	b *zpdb.Budget, allowance int, zones []*group.Zone, z *group.Zone, pod *workload.Pod,
 ) Verdict {
-	if outage, down := a.Elsewhere(z, zones); down {
-		return RetryLater(outage.Reason(reason.OtherZoneDown, z.Name,
-			fmt.Sprintf("%s lets one zone be down at a time, and %s has %s down",
-				b, outage.Zone, display.Count(outage.Count, "pod"))))
+	if refusal := a.DenyIfOtherZoneDown(z, zones, b.String()+" lets one zone be down at a time"); refusal != nil {
+		return RetryLater(refusal)
 	}
 	if outage := a.outageWithout(z, pod); outage.Count >= allowance {
 		return RetryLater(outage.Reason(reason.BudgetExhausted, z.Name,
@@ -108,4 +108,22 @@ func (a *Availability) DenyIfAtLimit(z *group.Zone, pod *workload.Pod) *reason.R
 	outage := a.outageWithout(z, pod)
 	return outage.Reason(reason.ZoneRecovering, z.Name, fmt.Sprintf("%s allows %s down, and %s has %d down",
 		settings.KeyMaxUnavailable, display.Count(z.MaxUnavailable.Of(z.Replicas), "pod"), z.Name, outage.Count))
+}
+
+// OneZoneAtATime states the rule of DenyIfOtherZoneDown where no budget sets it.
+const OneZoneAtATime = "one zone may be down at a time"
+
+// DenyIfOtherZoneDown is the rule of one zone at a time. Each caller says which zones hold copies of the same data: a
+// budget's for an eviction, the group's for a restart, and both for a downscale. The message starts with rule.
+func (a *Availability) DenyIfOtherZoneDown(z *group.Zone, zones []*group.Zone, rule string) *reason.Reason {
+	for _, other := range zones {
+		if other == z {
+			continue
+		}
+		if outage := a.Zone(other); outage.Count > 0 {
+			return outage.Reason(reason.OtherZoneDown, z.Name, fmt.Sprintf("%s, and %s has %s down",
+				rule, outage.Zone, display.Count(outage.Count, "pod")))
+		}
+	}
+	return nil
 }

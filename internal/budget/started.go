@@ -9,7 +9,7 @@ import (
 )
 
 // StartedOutside returns the zone's ordinals that are not among those kept and that may hold data, in ascending order.
-// It returns false if there are more than group.MaxReplicas.
+// It leaves out those that a person has given up. It returns false if there are more than settings.MaxReplicas.
 func StartedOutside(snap *group.Snapshot, z *group.Zone, kept workload.Ordinals) (all []int, ok bool) {
 	for _, part := range z.RemovedBy(kept) {
 		started, ok := started(snap, z, part)
@@ -18,7 +18,7 @@ func StartedOutside(snap *group.Snapshot, z *group.Zone, kept workload.Ordinals)
 			return nil, false
 		}
 	}
-	return all, true
+	return slices.DeleteFunc(all, func(ordinal int) bool { return snap.IsForgotten(z, ordinal) }), true
 }
 
 // started returns the ordinals of a span that may have run. It includes an ordinal that only a follower zone has run,
@@ -28,6 +28,14 @@ func started(snap *group.Snapshot, z *group.Zone, span workload.Span) ([]int, bo
 	if !ok || len(started) >= span.Len() {
 		return started, ok
 	}
+	followed, ok := startedInFollowers(snap, z, span)
+	started = append(started, followed...)
+	slices.Sort(started)
+	return slices.Compact(started), ok
+}
+
+// startedInFollowers returns the ordinals of a span that a follower zone may have run, in no order.
+func startedInFollowers(snap *group.Snapshot, z *group.Zone, span workload.Span) (started []int, ok bool) {
 	for _, follower := range snap.Followers(z) {
 		same := workload.Span{First: follower.Counterpart(z.Ordinals, span.First),
 			End: follower.Counterpart(z.Ordinals, span.End)}
@@ -44,6 +52,5 @@ func started(snap *group.Snapshot, z *group.Zone, span workload.Span) ([]int, bo
 			started = append(started, z.Counterpart(follower.Ordinals, ordinal))
 		}
 	}
-	slices.Sort(started)
-	return slices.Compact(started), true
+	return started, true
 }

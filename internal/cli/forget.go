@@ -107,7 +107,7 @@ func (s *session) absentZones(ctx context.Context) (*clusterState, map[string][]
 	}
 	absent := map[string][]group.Key{}
 	for _, key := range keys {
-		for _, z := range state.guard.Peek(key).AllAbsent() {
+		for _, z := range state.guard.Peek(key).RelevantAbsent() {
 			absent[z.Name] = append(absent[z.Name], key)
 		}
 	}

@@ -157,8 +157,8 @@ func (a *app) restartWave(
 	}
 	var replaced []*workload.Pod
 	plan := func(snap *group.Snapshot, now time.Time) (wave []group.Disruption, _ error) {
-		if warnings := state.sortedWarnings(); len(warnings) > 0 {
-			return nil, fmt.Errorf("no pod is restarted without its budget. %s", strings.Join(warnings, " "))
+		if err := state.requireBudget(); err != nil {
+			return nil, err
 		}
 		remaining, replaced = nil, nil
 		for _, pod := range requested {
@@ -171,8 +171,9 @@ func (a *app) restartWave(
 		wave, refusal = rollout.Request(snap, remaining, now)
 		return wave, nil
 	}
+	state.guard.Writer = claimedOnly{state.cluster, state}
 	_, sent, err := state.guard.Disrupt(ctx, guard.Transaction{Key: key}, plan)
-	if err != nil {
+	if err = cmp.Or(state.requireBudget(), err); err != nil {
 		return nil, nil, err
 	}
 	for _, pod := range replaced {
@@ -187,4 +188,25 @@ func (a *app) restartWave(
 		remaining = slices.DeleteFunc(remaining, func(pod *workload.Pod) bool { return pod == d.Pod })
 	}
 	return remaining, refusal, err
+}
+
+// requireBudget returns an error if the user may not read the budgets, or may not read or write the ledger.
+func (state *clusterState) requireBudget() error {
+	if warnings := state.sortedWarnings(); len(warnings) > 0 {
+		return fmt.Errorf("no pod is restarted without its budget. %s", strings.Join(warnings, " "))
+	}
+	return nil
+}
+
+// claimedOnly deletes no pod whose claim could be kept only in this process, because the user may not write the ledger.
+type claimedOnly struct {
+	guard.Writer
+	state *clusterState
+}
+
+func (c claimedOnly) DeletePod(ctx context.Context, pod *workload.Pod) error {
+	if err := c.state.requireBudget(); err != nil {
+		return err
+	}
+	return c.Writer.DeletePod(ctx, pod)
 }

@@ -109,7 +109,7 @@ func (state *clusterState) readGroups(ctx context.Context, keys ...group.Key) er
 	if err := inParallel(ctx, keys, state.guard.Reread); err != nil {
 		return err
 	}
-	absent := func(key group.Key) []*group.Zone { return state.guard.Peek(key).AllAbsent() }
+	absent := func(key group.Key) []*group.Zone { return state.guard.Peek(key).RelevantAbsent() }
 	if err := inParallel(ctx, state.podQueries(keys, absent), state.readPods); err != nil {
 		return err
 	}

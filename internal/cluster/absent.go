@@ -72,7 +72,7 @@ func (idx *Index) absentZone(namespace string, m ledger.Member) *group.Zone {
 
 // addAbsentSharers keeps the share of a deleted zone, so that the others do not grow while it is being recreated.
 func addAbsentSharers(snap *group.Snapshot) {
-	for _, z := range snap.AllAbsent() {
+	for _, z := range snap.RelevantAbsent() {
 		ref := z.Mirror.Canonical()
 		if sharers := snap.Sharers[ref]; z.Absence == ledger.Deleted && z.Shares() && len(sharers) > 0 {
 			snap.Sharers[ref] = slices.SortedFunc(slices.Values(append(sharers, z.Workload)), byWorkloadName)

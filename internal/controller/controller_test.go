@@ -180,11 +180,11 @@ func (w *fakeWorld) history() []string {
 	return slices.Concat(w.actions, w.events)
 }
 
-// reasons returns the codes that the board shows for a group.
-func (w *fakeWorld) reasons(name string) (codes []reason.Code) {
+// reasons returns the codes that the board shows for the group under test.
+func (w *fakeWorld) reasons() (codes []reason.Code) {
 	for _, g := range w.controller.Board().Report(time.Now()).Groups {
 		for _, why := range g.Reasons {
-			if g.Name == name {
+			if g.Name == gt.Group {
 				codes = append(codes, why.Code)
 			}
 		}
@@ -294,7 +294,7 @@ func TestAPanicStaysInItsGroupAndItsWorkIsTriedAgain(t *testing.T) {
 				require.Less(t, w.fix(), 20, "the work is retried with a backoff")
 				gt.Advance(time.Minute)
 				require.Contains(t, w.history(), tc.bug)
-				require.NotContains(t, w.reasons(gt.Group), reason.InternalError)
+				require.NotContains(t, w.reasons(), reason.InternalError)
 			})
 		})
 	}
@@ -303,7 +303,7 @@ func TestAPanicStaysInItsGroupAndItsWorkIsTriedAgain(t *testing.T) {
 func TestAPanicInAReconcileShowsInTheGroupsStatus(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := startElected(t, "follow db", []gt.ZoneBuilder{gt.Zone("a", 3)})
-		require.Equal(t, []reason.Code{reason.InternalError}, w.reasons(gt.Group))
+		require.Equal(t, []reason.Code{reason.InternalError}, w.reasons())
 	})
 }
 
@@ -336,7 +336,7 @@ func TestARolloutGoesOnByItselfADayAfterAZoneWasDeleted(t *testing.T) {
 		})
 		require.NoError(t, err)
 		gt.Advance(time.Minute - time.Second)
-		require.Contains(t, w.reasons(gt.Group), reason.ZoneAbsent)
+		require.Contains(t, w.reasons(), reason.ZoneAbsent)
 		require.NotContains(t, w.history(), "delete a-0")
 		gt.Advance(2 * time.Second)
 		require.Contains(t, w.history(), "delete a-0")

@@ -94,7 +94,7 @@ func (rec *reconciliation) cancelPreparations() {
 			mem.mu.Lock()
 			defer mem.mu.Unlock()
 			j.end(err, z.Name, "putting pods back in service", 2*ledger.ClaimLifetime)
-			if err == nil && len(undone.Ordinals) == 0 {
+			if err == nil && len(undone.Ordinals) == 0 && undone.Again.IsZero() {
 				undone.Again = time.Now().Add(time.Second) // the cache is behind
 			}
 			j.retryAt = timing.Latest(j.retryAt, undone.Again)

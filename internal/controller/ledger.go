@@ -41,7 +41,7 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 	_ = observe(&expected, time.Now())
 	// During a rollout the write can wait, because the next wave's write drops the claims of the previous wave.
 	canWait := reflect.DeepEqual(expected.Ledger.Zones, rec.snap.Ledger.Zones) &&
-		(!mem.term.elected || slices.ContainsFunc(rec.snap.Zones, (*group.Zone).Rolling))
+		(!mem.term.elected || slices.ContainsFunc(rec.snap.Zones, (*group.Zone).NeedsRollout))
 	apartFromMembers := expected
 	apartFromMembers.Ledger.Members = rec.snap.Ledger.Members
 	upToDate := !lacksRecords && (canWait || apartFromMembers.SameLedgers(rec.snap))

@@ -71,7 +71,7 @@ func (rec *reconciliation) rereadInterval() time.Duration {
 	anyZone := func(match func(*group.Zone) bool) bool { return slices.ContainsFunc(snap.Zones, match) }
 	hasHookInProgress := func(l *ledger.Ledger) bool { return len(l.CatchUps) > 0 || l.Decommission.Pod != "" }
 	switch {
-	case len(snap.AllAbsent()) > 0:
+	case len(snap.RelevantAbsent()) > 0:
 		return absentZoneRereadInterval
 	case snap.LedgerErr != nil || anyZone(func(z *group.Zone) bool { return snap.Tracker[z.Name].Err != nil }):
 		return kube.RecheckInterval

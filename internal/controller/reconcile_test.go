@@ -59,7 +59,7 @@ func TestWithoutItsLedgerAGroupIsScaledUpAndNoPodIsTakenDown(t *testing.T) {
 					w.start(t)
 					gt.Advance(time.Minute)
 					require.Equal(t, tc.goesOn, slices.Contains(w.history(), tc.action))
-					require.NotEmpty(t, w.reasons(gt.Group))
+					require.NotEmpty(t, w.reasons())
 					require.Less(t, len(w.sent(failure)), 30, "the request is retried with a backoff")
 
 					w.change(func() { clear(w.failing) })

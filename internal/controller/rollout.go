@@ -79,7 +79,7 @@ func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) 
 	} else {
 		state.waitingSince = time.Time{}
 	}
-	if !slices.ContainsFunc(rec.snap.Zones, (*group.Zone).Rolling) {
+	if !plan.Leftovers && !slices.ContainsFunc(rec.snap.Zones, (*group.Zone).NeedsRollout) {
 		state.restart = job{}
 	}
 	rec.explain(state.restart.reason)
@@ -90,12 +90,16 @@ func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) 
 // reportWave records and announces the outcome of a wave's deletes.
 func (rec *reconciliation) reportWave(wave []guard.Sent) {
 	var err error
-	deleted := map[string][]string{}
+	deleted, removed := map[string][]string{}, map[string][]string{}
 	for _, d := range wave {
-		if d.Err == nil {
-			deleted[d.Zone.Name] = append(deleted[d.Zone.Name], d.Pod.Name)
-		} else if !errors.Is(d.Err, workload.ErrChanged) { // A pod that has changed is already gone.
+		switch name := d.Zone.Name; {
+		case errors.Is(d.Err, workload.ErrChanged): // The pod is already gone.
+		case d.Err != nil:
 			err = cmp.Or(err, d.Err)
+		case d.Zone.Wants(d.Pod.Ordinal):
+			deleted[name] = append(deleted[name], d.Pod.Name)
+		default:
+			removed[name] = append(removed[name], d.Pod.Name)
 		}
 	}
 	state := &rec.mem.rollout
@@ -105,6 +109,11 @@ func (rec *reconciliation) reportWave(wave []guard.Sent) {
 		rec.Queue.Add(rec.snap.Key)
 	}
 	for _, z := range rec.snap.Zones {
+		if names := removed[z.Name]; len(names) > 0 {
+			rec.Reporter.Announce(z.Workload, reason.New(reason.PodsRemoved, z.Name, "pod/"+names[0],
+				"deleting %s that a downscale left behind, because Kubernetes waits for a lower pod that is down: %s",
+				display.Count(len(names), "pod"), display.Truncate(strings.Join(names, ", "))))
+		}
 		if names := deleted[z.Name]; len(names) > 0 {
 			rec.announce(z, reason.New(reason.PodsRestarted, z.Name, "pod/"+names[0],
 				"restarting %s for revision %s: %s",

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/podcall"
@@ -62,12 +63,29 @@ func (rec *reconciliation) applyScaling(ctx context.Context, plan mirror.Plan) {
 		rec.recordDecommission(ctx, change)
 	}
 	for _, change := range plan.Cleanups {
-		if _, err := rec.Guard.Amend(ctx, rec.snap.Key, change.Record); err != nil {
-			rec.fail(change.Zone.Name, "updating the ledger", err)
+		rec.amend(ctx, change.Zone, change.Record)
+	}
+	for _, forget := range plan.Forgets {
+		if z := forget.Zone; rec.amend(ctx, z, forget.Record) {
+			rec.Reporter.Announce(z.Workload, reason.New(reason.PodForgotten, z.Name, "pod/"+z.PodName(forget.Ordinals[0]),
+				"%s gave up %s, which may now leave without preparation", forget.By, z.DescribePods(forget.Ordinals)))
 		}
-		rec.wakeAt(time.Now().Add(time.Second))
+	}
+	if plan.Targets != nil {
+		rec.amend(ctx, rec.snap.Zones[0], plan.Targets.Record)
 	}
 	rec.startCalls(plan.Calls.Due, rec.mem.scaleCalls, rec.whileSameDecommission(rec.snap.Key, plan))
+}
+
+// amend stores a change that takes no pod down, and reports whether that succeeded.
+func (rec *reconciliation) amend(ctx context.Context, z *group.Zone, change group.Change) bool {
+	_, err := rec.Guard.Amend(ctx, rec.snap.Key, change)
+	if err != nil {
+		rec.fail(z.Name, "updating the ledger", err)
+	}
+	// If the ledger had the change already, nothing else queues the group.
+	rec.wakeAt(time.Now().Add(time.Second))
+	return err == nil
 }
 
 func (rec *reconciliation) scaleUp(ctx context.Context, step mirror.Scale) {
@@ -129,8 +147,8 @@ func (rec *reconciliation) recordDelayRound(ctx context.Context, round mirror.De
 	case err != nil:
 		rec.fail(z.Name, "updating the ledger", err)
 		return round.Calls(rec.snap, false)
-	case len(round.Cancelled) > 0:
-		rec.Reporter.Announce(z.Workload, cancelledReason(z, round.Cancelled))
+	case len(round.BackInService()) > 0:
+		rec.Reporter.Announce(z.Workload, cancelledReason(z, round.BackInService()))
 	}
 	return round.Calls(stored, true)
 }
@@ -147,7 +165,7 @@ func (rec *reconciliation) recordDecommission(ctx context.Context, change mirror
 	}
 	if err != nil {
 		rec.wakeAt(time.Now().Add(time.Second))
-	} else if change.Kind == mirror.End {
+	} else if change.Kind == mirror.End && change.Refusal == nil {
 		rec.Reporter.Announce(z.Workload, cancelledReason(z, []int{workload.OrdinalOf(change.Before.Pod)}))
 	}
 	rec.mem.mu.Lock()

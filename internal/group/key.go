@@ -13,10 +13,10 @@ type Key struct {
 
 func (k Key) String() string { return k.Namespace + "/" + k.Name }
 
-// KeyOf names the set's group.
+// KeyOf names the workload's group.
 func KeyOf(w *workload.Workload) Key { return KeyIn(w, w.Group) }
 
-// KeyIn names the group that the set is in with that value of rollout-group.
+// KeyIn names the group that the workload is in with that value of rollout-group.
 func KeyIn(w *workload.Workload, group string) Key {
 	if group == "" {
 		return Key{Namespace: w.Namespace, Name: w.Name, Ungrouped: true}

@@ -28,12 +28,13 @@ func (snap *Snapshot) SetDecommission(d ledger.Decommission) {
 	snap.Ledger.DropDecommissions(func(ledger.Decommission) bool { return false }) // activates a queued one if none is active
 }
 
-// SameLedgers reports whether two views of a group hold the same in their ledgers.
+// SameLedgers reports whether two snapshots of a group hold the same in their ledgers.
 func (snap *Snapshot) SameLedgers(other *Snapshot) bool {
 	return reflect.DeepEqual(&snap.Ledger, &other.Ledger) &&
 		(len(snap.Shared)+len(other.Shared) == 0 || reflect.DeepEqual(snap.Shared, other.Shared))
 }
 
+// LastDownscale is the latest downscale of a zone that its annotation, the zone tracker or the ledger knows of.
 func (snap *Snapshot) LastDownscale(z *Zone) time.Time {
 	return timing.Latest(timing.Latest(z.LastDownscale, snap.Tracker[z.Name].At), snap.Ledger.Zones[z.Name].LastDownscale)
 }
@@ -50,12 +51,13 @@ func (snap *Snapshot) Ledgers() []*ledger.Ledger {
 	return all
 }
 
-// EditLedgers changes every ledger. Copies of the view are not affected.
+// EditLedgers changes every ledger. Copies of the snapshot are not affected.
 func (snap *Snapshot) EditLedgers(edit func(*ledger.Ledger)) {
 	edit(&snap.Ledger)
 	snap.EditShared(func(_ string, l *ledger.Ledger) { edit(l) })
 }
 
+// EditShared changes the ledger of each budget that spans groups. Copies of the snapshot are not affected.
 func (snap *Snapshot) EditShared(edit func(budget string, l *ledger.Ledger)) {
 	if len(snap.Shared) == 0 {
 		return
@@ -80,4 +82,9 @@ func (snap *Snapshot) ActiveReservation(now time.Time) ledger.Reservation {
 // Reserve sets the reservation; the zero Reservation ends it.
 func (snap *Snapshot) Reserve(reservation ledger.Reservation) {
 	snap.EditLedgers(func(l *ledger.Ledger) { l.Reservation = reservation })
+}
+
+// IsForgotten reports whether a person has given up the pod with that ordinal, and it has not been Ready since.
+func (snap *Snapshot) IsForgotten(z *Zone, ordinal int) bool {
+	return snap.Ledger.Zones[z.Name].ForgottenPods[ordinal].AppliesTo(z.AnyPod(ordinal))
 }

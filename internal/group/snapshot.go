@@ -79,9 +79,9 @@ func (snap *Snapshot) Covering(pod *workload.Pod) (budgets []*zpdb.Budget) {
 // Find returns a pod of the group's present zones with its zone, or nils.
 func (snap *Snapshot) Find(pod string) (*Zone, *workload.Pod) { return Find(snap.Zones, pod) }
 
-// FindCounted is like Find, but also searches the absent zones and the zones that share a budget with the group.
-func (snap *Snapshot) FindCounted(pod string) (*Zone, *workload.Pod) {
-	return Find(snap.EveryZone(), pod)
+// FindRelevant is like Find, but also searches the absent zones and the zones that share a budget with the group.
+func (snap *Snapshot) FindRelevant(pod string) (*Zone, *workload.Pod) {
+	return Find(snap.RelevantZones(), pod)
 }
 
 // Find returns the zone that a pod is named after, and the pod if that zone owns it.
@@ -110,17 +110,17 @@ func ZoneNamed(zones []*Zone, name string) *Zone {
 	return nil
 }
 
-// EveryZone returns the zones that count. One that has gone to another group under the same budget is there twice.
-func (snap *Snapshot) EveryZone() []*Zone {
+// RelevantZones returns the zones that count. One that has gone to another group under the same budget is there twice.
+func (snap *Snapshot) RelevantZones() []*Zone {
 	return slices.Concat(snap.Zones, snap.Absent, snap.Outside)
 }
 
-// Listed returns every zone of the view, the forgotten ones included.
-func (snap *Snapshot) Listed() []*Zone { return append(snap.EveryZone(), snap.Forgotten...) }
+// Listed returns every zone of the snapshot, the forgotten ones included.
+func (snap *Snapshot) Listed() []*Zone { return append(snap.RelevantZones(), snap.Forgotten...) }
 
 // CoveredBy returns each zone that a budget selects, once.
 func (snap *Snapshot) CoveredBy(b *zpdb.Budget) (zones []*Zone) {
-	for _, z := range snap.EveryZone() {
+	for _, z := range snap.RelevantZones() {
 		if b.Covers(z.Workload) && ZoneNamed(zones, z.Name) == nil {
 			zones = append(zones, z)
 		}
@@ -128,22 +128,22 @@ func (snap *Snapshot) CoveredBy(b *zpdb.Budget) (zones []*Zone) {
 	return zones
 }
 
-// AbsentZones returns the zones that the ledger lists and that have left the group or its budgets.
-func (snap *Snapshot) AbsentZones() []*Zone {
+// AbsentOrForgotten returns the zones that the ledger lists and that have left the group or its budgets.
+func (snap *Snapshot) AbsentOrForgotten() []*Zone {
 	outside := slices.DeleteFunc(slices.Clone(snap.Outside), func(z *Zone) bool { return z.Absence == "" })
 	return slices.Concat(snap.Absent, snap.Forgotten, outside)
 }
 
-// AllAbsent returns the absent zones that count, including those that share a budget with the group.
-func (snap *Snapshot) AllAbsent() []*Zone {
-	return slices.DeleteFunc(snap.EveryZone(), func(z *Zone) bool { return z.Absence == "" })
+// RelevantAbsent returns the absent zones that count, including those that share a budget with the group.
+func (snap *Snapshot) RelevantAbsent() []*Zone {
+	return slices.DeleteFunc(snap.RelevantZones(), func(z *Zone) bool { return z.Absence == "" })
 }
 
 // Followers returns the zones that take their count from a zone, directly or through others.
 func (snap *Snapshot) Followers(leader *Zone) []*Zone {
 	chain := []*Zone{leader}
 	for i := 0; i < len(chain); i++ {
-		for _, z := range snap.EveryZone() {
+		for _, z := range snap.RelevantZones() {
 			if z.Follows(chain[i].Name) && ZoneNamed(chain, z.Name) == nil {
 				chain = append(chain, z)
 			}
@@ -155,5 +155,5 @@ func (snap *Snapshot) Followers(leader *Zone) []*Zone {
 // Zone returns the present zone of that name, or nil.
 func (snap *Snapshot) Zone(name string) *Zone { return ZoneNamed(snap.Zones, name) }
 
-// Counted returns the zones that are in the group, followed by the absent zones.
-func (snap *Snapshot) Counted() []*Zone { return slices.Concat(snap.Zones, snap.Absent) }
+// Members returns the zones that are in the group, followed by the absent zones.
+func (snap *Snapshot) Members() []*Zone { return slices.Concat(snap.Zones, snap.Absent) }

@@ -21,7 +21,7 @@ type Zone struct {
 	// while the StatefulSet is recreated.
 	Unowned workload.Pods
 
-	// Absence is set for an absent zone. The Set of such a zone is made from the ledger's entry.
+	// Absence is set for an absent zone. The Workload of such a zone is made from the ledger's entry.
 	Absence ledger.Absence
 	// Former is the group in which this process last saw the StatefulSet, if that was a different group.
 	Former Key
@@ -92,7 +92,12 @@ func (z *Zone) FirstExisted() time.Time {
 func (z *Zone) WantedPods() []*workload.Pod { return z.Pods.In(z.Span()) }
 
 // Missing counts the pods that spec.replicas asks for and that do not exist.
-func (z *Zone) Missing() int { return z.Replicas - len(z.WantedPods()) }
+func (z *Zone) Missing() int { return z.MissingOf(z.Ordinals) }
+
+// MissingOf counts the ordinals that have no pod.
+func (z *Zone) MissingOf(ordinals workload.Ordinals) int {
+	return ordinals.Replicas - len(z.Pods.In(ordinals.Span()))
+}
 
 // WantedReady reports whether every pod that spec.replicas asks for exists, is Ready and is not terminating.
 func (z *Zone) WantedReady() bool {
@@ -116,17 +121,17 @@ func (z *Zone) GoesLast(pod *workload.Pod) bool {
 }
 
 // NeedsUpdate reports whether a rollout has to restart the pod. Inside the rollout partition, it restarts only a pod
-// that cannot start, or one that is not Ready and runs a later revision than status.currentRevision.
+// that cannot start, or one that is not Ready and is on an unfinished revision.
 func (z *Zone) NeedsUpdate(pod *workload.Pod) bool {
 	if !z.Wants(pod.Ordinal) || !z.Outdated(pod) || slices.Contains(z.Skipped, pod.Ordinal) {
 		return false
 	}
 	return !z.InRolloutPartition().Wants(pod.Ordinal) ||
-		(!pod.Ready && (pod.Revision != z.CurrentRevision || pod.Failing()))
+		(!pod.Ready && (z.OnUnfinishedRevision(pod) || pod.CannotRecover()))
 }
 
-// Rolling reports whether any pod of the zone needs an update.
-func (z *Zone) Rolling() bool { return slices.ContainsFunc(z.Pods, z.NeedsUpdate) }
+// NeedsRollout reports whether any pod of the zone needs an update.
+func (z *Zone) NeedsRollout() bool { return slices.ContainsFunc(z.Pods, z.NeedsUpdate) }
 
 // DescribeAbsence says what has happened to an absent zone, and how a person makes the group stop counting it.
 func (z *Zone) DescribeAbsence() string {
@@ -136,3 +141,6 @@ func (z *Zone) DescribeAbsence() string {
 	}
 	return fmt.Sprintf("StatefulSet %s %s (kubectl echelon forget zone/%[1]s stops counting it)", z.Name, what)
 }
+
+// OnUnfinishedRevision reports whether the pod runs a revision whose rollout has not completed in the zone.
+func (z *Zone) OnUnfinishedRevision(pod *workload.Pod) bool { return pod.Revision != z.CurrentRevision }

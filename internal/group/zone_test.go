@@ -70,7 +70,7 @@ func TestWhichPodsNeedAnUpdate(t *testing.T) {
 				}
 			}
 			require.Equal(t, tc.want, needUpdate)
-			require.Equal(t, len(needUpdate) > 0, z.Rolling())
+			require.Equal(t, len(needUpdate) > 0, z.NeedsRollout())
 		})
 	}
 }

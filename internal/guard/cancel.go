@@ -3,6 +3,8 @@ package guard
 import (
 	"cmp"
 	"context"
+	"errors"
+	"maps"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -46,24 +48,22 @@ func (g *Guard) CancelPreparations(ctx context.Context, key group.Key, zone stri
 
 	url := cmp.Or(z.PrepareURL, prepared.URL)
 	request := podcall.Request{Hook: podcall.Hook{Key: settings.KeyPrepare}, URL: url}.Cancellation(prepared.OtherURL(url))
-	failures := g.Calls.SendAll(ctx, z.Workload, request, prepared.Ordinals, began)
-	done := prepared.Without(func(ordinal int) bool { return failures[ordinal] != nil })
-	undone := Undone{Ordinals: done.Ordinals}
+	failures := g.Calls.SendAll(ctx, z.Workload, request, prepared.Ordinals, began, func(int, error) bool { return false })
+	undone := Undone{Ordinals: prepared.Without(func(ordinal int) bool { return failures[ordinal] != nil }).Ordinals}
+	refusals := maps.Clone(failures)
+	maps.DeleteFunc(failures, func(_ int, err error) bool { return errors.Is(err, podcall.ErrCannotUndo) })
+	answered := prepared.Without(func(ordinal int) bool { return failures[ordinal] != nil })
+
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	err = g.AmendRecord(ctx, z, func(r *ledger.Record) {
-		if !r.CancellingUntil.Equal(began.Add(ledger.ClaimLifetime)) {
-			return // CancellingUntil has passed, and the pods may have been prepared again
+	_, err = g.Amend(ctx, key, func(snap *group.Snapshot, now time.Time) error {
+		for _, ordinal := range answered.Ordinals {
+			snap.Ledger.NoteCancellation(z.Pod(ordinal), refusals[ordinal], now)
 		}
-		if began.Before(r.Unanswered) {
-			undone.Again = r.Unanswered
-		} else {
-			r.Shutdown = r.Shutdown.Without(done.Lists)
-		}
-		// A cancellation that timed out may still arrive, and must not reach a pod that was prepared again.
-		if !failures.MayStillArrive() {
-			r.CancellingUntil = time.Time{}
-		}
+		snap.Ledger.Edit(zone, func(r *ledger.Record) {
+			undone.Again = r.EndCancellation(began, answered, failures.MayStillArrive())
+		})
+		return nil
 	})
 	if err == nil && len(failures) > 0 {
 		ordinal, failure := failures.Highest()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -40,10 +41,13 @@ type DownscaleRequest struct {
 type permit struct {
 	DownscaleRequest
 	id string
-	// live is the zone that the intent was recorded on.
+	// snap and live are the snapshot and the zone that the intent was recorded on.
+	snap      *group.Snapshot
 	live      *group.Zone
 	leaving   []int
 	claimedAt time.Time
+	// callMayArrive means that a call that prepares a pod has timed out.
+	callMayArrive bool
 }
 
 // AdmitDownscale records someone else's downscale in the ledger, and then prepares the leaving pods. A refusal is a
@@ -73,12 +77,28 @@ func (g *Guard) prepare(ctx context.Context, p *permit) error {
 	if err := g.refresh(ctx, p); err != nil {
 		return err
 	}
+	// The pods that are down go first. They are the likeliest to fail, and the others are then not prepared in vain.
+	up := func(ordinal int) bool { return p.live.Pod(ordinal) != nil && p.live.Pod(ordinal).Up() }
+	down := slices.DeleteFunc(slices.Clone(p.leaving), up)
+	rest := slices.DeleteFunc(slices.Clone(p.leaving), func(ordinal int) bool { return !up(ordinal) })
+	if err := g.preparePods(ctx, p, down); err != nil {
+		return err
+	}
+	return g.preparePods(ctx, p, rest)
+}
+
+// preparePods calls pods on the prepare-downscale URL. It abandons the permit if one fails that has to be prepared.
+func (g *Guard) preparePods(ctx context.Context, p *permit, ordinals []int) error {
+	excused := func(ordinal int, err error) bool { return budget.MayLeaveUnprepared(p.snap, p.live, ordinal, err) }
 	request := podcall.Request{Hook: podcall.Hook{Key: settings.KeyPrepare}, URL: p.live.PrepareURL}
-	failures := g.Calls.SendAll(ctx, p.live.Workload, request, p.leaving, p.claimedAt)
+	failures := g.Calls.SendAll(ctx, p.live.Workload, request, ordinals, p.claimedAt,
+		func(ordinal int, err error) bool { return !excused(ordinal, err) })
+	p.callMayArrive = p.callMayArrive || failures.MayStillArrive()
+	maps.DeleteFunc(failures, excused)
 	if len(failures) == 0 {
 		return nil
 	}
-	g.abandon(ctx, p, failures.MayStillArrive())
+	g.abandon(ctx, p)
 	ordinal, err := failures.Highest()
 	return podcall.PrepareFailure(p.live, ordinal, err)
 }
@@ -92,7 +112,7 @@ func (g *Guard) write(ctx context.Context, p *permit) error {
 	defer cancel()
 	err := g.Writer.SetReplicas(writeCtx, p.live.Workload, p.To, false)
 	if refused(err) && !errors.Is(err, workload.ErrLate) {
-		g.abandon(ctx, p, false)
+		g.abandon(ctx, p)
 	}
 	return err
 }
@@ -121,7 +141,7 @@ func (g *Guard) claim(ctx context.Context, p *permit, renewal bool) error {
 			return budget.Changed(z.Name)
 		}
 		budget.RecordIntent(snap, p.id, z, p.Downscale, leaving, now)
-		p.live, p.leaving, p.claimedAt = z, leaving, now
+		p.snap, p.live, p.leaving, p.claimedAt = snap, z, leaving, now
 		return nil
 	}
 	_, err := g.Transact(ctx, Transaction{Key: p.Key, DryRun: p.DryRun, Tracked: true, Decide: decide})
@@ -135,20 +155,20 @@ func (g *Guard) refresh(ctx context.Context, p *permit) error {
 		err = g.claim(ctx, p, true)
 	}
 	if err = cmp.Or(err, ledger.CheckAge(p.claimedAt)); err != nil {
-		g.abandon(ctx, p, false)
+		g.abandon(ctx, p)
 	}
 	return err
 }
 
 // abandon withdraws a permit whose write is certain not to be stored, so that its pods are put back in service without
 // waiting for the intent to expire.
-func (g *Guard) abandon(ctx context.Context, p *permit, callMayArrive bool) {
+func (g *Guard) abandon(ctx context.Context, p *permit) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	// If this fails, the intent expires by itself.
 	_ = g.AmendRecord(ctx, p.live, func(rec *ledger.Record) {
 		rec.DropIntent(p.id)
-		if callMayArrive {
+		if p.callMayArrive {
 			rec.Unanswered = time.Now().Add(ledger.ClaimLifetime)
 		}
 	})

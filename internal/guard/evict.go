@@ -57,7 +57,7 @@ func (g *Guard) evictFromCache(key group.Key, podName string) error {
 	case verdict == budget.NotInScope:
 	case refusal == nil, refusal.Code == reason.GivingWay:
 		return nil // only the stored ledger shows whether a reservation has ended early
-	case !trusted && (len(snap.AllAbsent()) > 0 || refusal.Code == reason.LastCopy ||
+	case !trusted && (len(snap.RelevantAbsent()) > 0 || refusal.Code == reason.LastCopy ||
 		refusal.Code == reason.InvalidBudget):
 		return nil // these refusals depend on the list of zones, which may be out of date in the cached ledger
 	}
@@ -91,7 +91,7 @@ func findOwned(snap *group.Snapshot, podName string) (*group.Zone, error) {
 
 // findOrphaned returns the deleted zone that a pod was in.
 func findOrphaned(snap *group.Snapshot, podName string) (*group.Zone, error) {
-	z, _ := snap.FindCounted(podName)
+	z, _ := snap.FindRelevant(podName)
 	switch {
 	case z == nil:
 		return nil, decided{budget.NotInScope}
@@ -132,15 +132,15 @@ func (g *Guard) admit(
 }
 
 // NoteDrain records in the ledger that the eviction of a pod keeps being refused, unless that is recorded already.
-func (g *Guard) NoteDrain(ctx context.Context, key group.Key, podName string, since time.Time) error {
+func (g *Guard) NoteDrain(ctx context.Context, key group.Key, drain budget.NodeDrain) error {
 	cached := g.Peek(key)
 	noted := *cached
-	budget.NoteDrain(&noted, podName, since, time.Now())
+	budget.NoteDrain(&noted, drain, time.Now())
 	if noted.SameLedgers(cached) {
 		return nil
 	}
 	_, err := g.Amend(ctx, key, func(snap *group.Snapshot, now time.Time) error {
-		budget.NoteDrain(snap, podName, since, now)
+		budget.NoteDrain(snap, drain, now)
 		return nil
 	})
 	return err

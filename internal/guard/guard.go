@@ -25,7 +25,7 @@ type Cluster interface {
 
 // Liveness finds the pods that are reported as Ready although their node is dead.
 type Liveness interface {
-	// Observe adds to a view what is known already.
+	// Observe adds to a snapshot what is known already.
 	Observe(snap *group.Snapshot)
 	// Verify checks the pods that a decision needs to stay up. If it reports false, the decision has to be made again.
 	Verify(ctx context.Context, snap *group.Snapshot) (bool, error)
@@ -80,7 +80,7 @@ type Guard struct {
 	ledgersReadAt sync.Map
 }
 
-// ledgerIDs lists a view's ledgers in the order in which every replica locks and writes them.
+// ledgerIDs lists a snapshot's ledgers in the order in which every replica locks and writes them.
 func ledgerIDs(snap *group.Snapshot) (ids []ledgerstore.ID) {
 	for _, name := range snap.Spanning() {
 		ids = append(ids, ledgerstore.OfBudget(snap.Namespace, name))
@@ -88,7 +88,7 @@ func ledgerIDs(snap *group.Snapshot) (ids []ledgerstore.ID) {
 	return append(ids, ledgerstore.OfGroup(snap.Key))
 }
 
-// attachLedgers puts ledgers into a view. They must be in the order of ledgerIDs.
+// attachLedgers puts ledgers into a snapshot. They must be in the order of ledgerIDs.
 func attachLedgers(snap *group.Snapshot, copies []ledgerstore.Copy) {
 	snap.Shared = map[string]ledger.Ledger{}
 	for i, name := range snap.Spanning() {

@@ -19,16 +19,16 @@ type Transaction struct {
 	Key group.Key
 	// Precheck may refuse from the cache, once the transaction holds the locks of its ledgers. Optional.
 	Precheck func() error
-	// Decide gets a view that was confirmed against the API server and pruned, and edits its ledgers.
+	// Decide gets a snapshot that was confirmed against the API server and pruned, and edits its ledgers.
 	// It may run several times. If it returns an error, nothing is stored.
 	Decide group.Change
 	// DryRun stores nothing.
 	DryRun bool
-	// Tracked makes the view include the zone tracker.
+	// Tracked makes the snapshot include the zone tracker.
 	Tracked bool
 }
 
-// Transact runs a transaction, retries it after a conflict, and returns the view that it stored.
+// Transact runs a transaction, retries it after a conflict, and returns the snapshot that it stored.
 func (g *Guard) Transact(ctx context.Context, tx Transaction) (snap *group.Snapshot, err error) {
 	ids, former := ledgerIDs(g.cached(tx.Key)), formerLedgers{}
 	err = g.retry(ctx, func() (err error) {
@@ -160,7 +160,7 @@ func (g *Guard) AmendRecord(ctx context.Context, z *group.Zone, edit func(*ledge
 
 func (g *Guard) store(ctx context.Context, snap *group.Snapshot, copies []ledgerstore.Copy) error {
 	ledgersync.NoteProgress(snap)
-	// The view may have forgotten the zone that makes a budget span groups, so the ledgers to write are taken from
+	// The snapshot may have forgotten the zone that makes a budget span groups, so the ledgers to write are taken from
 	// those that were read.
 	shared := map[ledgerstore.ID]ledger.Ledger{}
 	for name, l := range snap.Shared {

@@ -17,9 +17,10 @@ const ClaimLifetime = 45 * time.Second
 // Disruptions is the section that counts pods as down before they look down. It is edited by budget, and by the
 // rollout planner, which withdraws its own claims and reservations.
 type Disruptions struct {
-	Claims      []Claim     `json:"claims,omitempty"`
-	CatchUps    []CatchUp   `json:"catchUps,omitempty"`
-	Reservation Reservation `json:"turn,omitzero"`
+	Claims      []Claim          `json:"claims,omitempty"`
+	CatchUps    []CatchUp        `json:"catchUps,omitempty"`
+	Reservation Reservation      `json:"turn,omitzero"`
+	Futile      []FutileEviction `json:"futile,omitempty"`
 }
 
 // Cause is why a pod is taken down.
@@ -48,8 +49,10 @@ func (c Claim) Done(current *workload.Pod) bool { return current == nil || curre
 
 // Reservation reserves the next disruption for a rollout or a drain that other disruptions keep overtaking.
 type Reservation struct {
-	For   Cause     `json:"for"`
-	Zone  string    `json:"zone"`
+	For  Cause  `json:"for"`
+	Zone string `json:"zone"`
+	// Pod is the pod that a drain is waiting for.
+	Pod   string    `json:"pod,omitempty"`
 	Until time.Time `json:"until"`
 }
 
@@ -114,3 +117,30 @@ type CatchUp struct {
 	// Replaces is the UID of the one pod of that name whose hook does not have to answer.
 	Replaces types.UID `json:"replaces"`
 }
+
+// FutileEviction is a pod that is still there although Echelon admitted its eviction. Kubernetes refuses such an
+// eviction after the webhook, for example under a PodDisruptionBudget, so its claim holds the budget for nothing.
+type FutileEviction struct {
+	Pod string    `json:"pod"`
+	UID types.UID `json:"uid"`
+	// Until is when the entry is dropped.
+	Until time.Time `json:"until"`
+	// YieldsUntil is the time until which the eviction is refused, because something else needs the budget.
+	YieldsUntil time.Time `json:"yieldsUntil,omitzero"`
+}
+
+// futileFor is how long a pod stays listed as a FutileEviction after its last claim.
+const futileFor = time.Hour
+
+// NoteFutile lists the pod of an eviction's claim that has had no effect. Copies of the ledger are not affected.
+func (l *Ledger) NoteFutile(claim Claim) {
+	entry := FutileEviction{Pod: claim.Pod, UID: claim.UID, Until: claim.At.Add(futileFor).UTC()}
+	if i := slices.IndexFunc(l.Futile, func(f FutileEviction) bool { return f.UID == claim.UID }); i >= 0 {
+		entry.YieldsUntil = l.Futile[i].YieldsUntil
+	}
+	l.DropFutile(func(f FutileEviction) bool { return f.UID == claim.UID })
+	l.Futile = append(l.Futile, entry)
+}
+
+// DropFutile removes the futile evictions for which drop is true. Copies of the ledger are not affected.
+func (l *Ledger) DropFutile(drop func(FutileEviction) bool) { l.Futile = without(l.Futile, drop) }

@@ -16,8 +16,10 @@ type Ledger struct {
 	Membership
 	Disruptions
 	Decommissioning
-	// Promotion is edited by the rollout planner.
+	Scaling
+	// Promotion and Recovery are edited by the rollout planner.
 	Promotion Promotion         `json:"promotion,omitzero"`
+	Recovery  Recovery          `json:"recovery,omitzero"`
 	Zones     map[string]Record `json:"zones,omitempty"`
 	Display
 }
@@ -27,6 +29,10 @@ type Record struct {
 	Pause
 	Removal
 	Delay
+	// ForgottenPods is edited by the mirror planner. It holds the pods that a person has given up, by ordinal.
+	ForgottenPods map[int]Forgotten `json:"forgottenPods,omitempty"`
+	// LeftPrepared is edited by the mirror planner.
+	LeftPrepared LeftPrepared `json:"leftPrepared,omitzero"`
 	// Growth and Cleanup are edited by the mirror planner, and Release by the rollout planner.
 	Growth  workload.Growth `json:"growth,omitzero"`
 	Cleanup Cleanup         `json:"cleanup,omitzero"`
@@ -36,7 +42,8 @@ type Record struct {
 // IsEmpty reports whether the record holds nothing.
 func (rec Record) IsEmpty() bool {
 	return rec.LastDownscale.IsZero() && len(rec.Intents) == 0 && rec.Delayed.IsZero() && rec.Shutdown.IsZero() &&
-		rec.CancellingUntil.IsZero() && rec.Growth.IsZero() && rec.Cleanup == Cleanup{} && rec.Release == Release{}
+		rec.CancellingUntil.IsZero() && rec.Growth.IsZero() && rec.Cleanup == Cleanup{} && rec.Release == Release{} &&
+		len(rec.ForgottenPods) == 0 && rec.LeftPrepared == LeftPrepared{}
 }
 
 // Edit changes a zone's record. Copies of the ledger are not affected, as long

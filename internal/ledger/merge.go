@@ -31,7 +31,7 @@ func (l Ledger) Merge(older Ledger) Ledger {
 	}
 	for zone := range newer.Zones {
 		// An ordinal that one copy lists as never started may have run by the time the other was written.
-		l.Edit(zone, func(rec *Record) { rec.Growth = workload.Growth{} })
+		l.Edit(zone, func(rec *Record) { rec.Growth, rec.LeftPrepared = workload.Growth{}, LeftPrepared{} })
 	}
 	for zone, record := range older.Zones {
 		l.Edit(zone, func(rec *Record) { *rec = rec.Merge(record) })

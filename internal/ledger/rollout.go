@@ -16,9 +16,9 @@ type Release struct {
 	Previous string `json:"previous,omitempty"`
 	// Revision is the revision under analysis. The fields below are about it.
 	Revision string `json:"revision,omitempty"`
-	// Failed is the revision, this one or an earlier one, under which the health query last failed. It is
+	// UnhealthyRevision is the revision, this one or an earlier one, under which the health query last failed. It is
 	// cleared when the query passes.
-	Failed string `json:"failed,omitempty"`
+	UnhealthyRevision string `json:"failed,omitempty"`
 	// ReplacingFailedRevision means that the health query was already failing on the pods of an earlier analysis
 	// before any pod had this revision.
 	ReplacingFailedRevision bool `json:"mending,omitempty"`
@@ -38,4 +38,10 @@ type Promotion struct {
 	// Open holds the gates that stay open for the next wave of Revision.
 	Open     []reason.Code `json:"open,omitempty"`
 	Revision string        `json:"revision,omitempty"`
+}
+
+// Recovery is the zone whose pods were replaced last while several zones were down.
+type Recovery struct {
+	Zone  string    `json:"zone"`
+	Until time.Time `json:"until"`
 }

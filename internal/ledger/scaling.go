@@ -12,6 +12,52 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
+// Scaling is the section on downscales that are still to come. It is edited by the mirror planner.
+type Scaling struct {
+	// Targets holds the count that a zone is going down to, while one of the pods that are to leave is not Ready. The
+	// webhooks and other groups learn from it that such a pod holds up no downscale.
+	Targets map[string]int `json:"targets,omitempty"`
+}
+
+// EditTargets changes the targets. Copies of the ledger are not affected.
+func (s *Scaling) EditTargets(edit func(targets map[string]int)) { s.Targets = edited(s.Targets, edit) }
+
+// edited returns a changed copy of a map. An empty result is nil, as it is when it is read back.
+func edited[K comparable, V any](old map[K]V, edit func(map[K]V)) map[K]V {
+	next := make(map[K]V, len(old))
+	maps.Copy(next, old)
+	edit(next)
+	if len(next) == 0 {
+		return nil
+	}
+	return next
+}
+
+// Forgotten says who gave a pod up, and when. The pod may then leave without its preparation.
+type Forgotten struct {
+	By string    `json:"by"`
+	At time.Time `json:"at"`
+}
+
+// AppliesTo reports whether the pod, which is nil if it is missing, is still given up. One that has been Ready is not.
+func (f Forgotten) AppliesTo(pod *workload.Pod) bool {
+	return !f.At.IsZero() && (pod == nil || !pod.ReadyAfter(f.At))
+}
+
+// EditForgottenPods changes the forgotten pods. Copies of the record are not affected.
+func (rec *Record) EditForgottenPods(edit func(map[int]Forgotten)) {
+	rec.ForgottenPods = edited(rec.ForgottenPods, edit)
+}
+
+// LeftPrepared is the ordinals whose pods were prepared when they left, and that have not been Ready since. Their
+// volumes may still exist, but hold nothing that has to be handed over.
+type LeftPrepared struct {
+	Workload types.UID `json:"set"`
+	// Generation is the workload's generation when this was last known to be right.
+	Generation int64         `json:"generation"`
+	Ordinals   workload.Span `json:"ordinals"`
+}
+
 // Pause is the section of a record from which the pause between zones is counted. Whoever notices a downscale edits it.
 type Pause struct {
 	LastDownscale time.Time `json:"lastDownscale,omitzero"`
@@ -62,7 +108,9 @@ type Intent struct {
 	At         time.Time `json:"at"`
 	// Shift is how far the write moves spec.ordinals.start.
 	Shift int `json:"shift,omitempty"`
-	// Harmless means that the write removes only pods that never started.
+	// Prepared means that every pod that the write removes is prepared for that, or has never been Ready.
+	Prepared bool `json:"prepared,omitempty"`
+	// Harmless means that the write removes only pods that never started or were forgotten.
 	Harmless bool `json:"harmless,omitempty"`
 }
 
@@ -131,6 +179,23 @@ func (rec *Record) Downscaled(w *workload.Workload, at time.Time) {
 // Published records that the downscale at that time has reached the annotation or the zone tracker.
 func (p *Pause) Published(at time.Time) { p.Unpublished = p.Unpublished && !p.LastDownscale.Equal(at) }
 
+// EndCancellation records the answers to the calls that began to cancel preparations at that time. It returns when to
+// repeat them because a call that prepares a pod may still be in flight, or zero.
+func (r *Removal) EndCancellation(began time.Time, answered Prepared, callMayArrive bool) (again time.Time) {
+	if !r.CancellingUntil.Equal(began.Add(ClaimLifetime)) {
+		return time.Time{} // CancellingUntil has passed, and the pods may have been prepared again.
+	}
+	// A cancellation that timed out may still arrive, and must not reach a pod that was prepared again.
+	if !callMayArrive {
+		r.CancellingUntil = time.Time{}
+	}
+	if began.Before(r.Unanswered) {
+		return r.Unanswered
+	}
+	r.Shutdown = r.Shutdown.Without(answered.Lists)
+	return time.Time{}
+}
+
 // DropIntent removes an intent. Copies of the record are not affected.
 func (r *Removal) DropIntent(id string) {
 	r.Intents = without(r.Intents, func(intent Intent) bool { return intent.ID == id })
@@ -138,11 +203,9 @@ func (r *Removal) DropIntent(id string) {
 
 // Unlist takes the pods for which drop is true off the lists of the delayed-downscale URL.
 func (rec *Record) Unlist(drop func(ordinal int) bool) {
-	rec.FirstAnswers = maps.Clone(rec.FirstAnswers)
-	maps.DeleteFunc(rec.FirstAnswers, func(ordinal int, _ FirstAnswer) bool { return drop(ordinal) })
-	if len(rec.FirstAnswers) == 0 {
-		rec.FirstAnswers = nil
-	}
+	rec.FirstAnswers = edited(rec.FirstAnswers, func(answers map[int]FirstAnswer) {
+		maps.DeleteFunc(answers, func(ordinal int, _ FirstAnswer) bool { return drop(ordinal) })
+	})
 	rec.Delayed = rec.Delayed.Without(drop)
 	rec.Cancelling = rec.Cancelling.Without(drop)
 	if rec.Delayed.IsZero() {

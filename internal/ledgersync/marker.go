@@ -125,7 +125,7 @@ func rebuild(snap *group.Snapshot, z *group.Zone, now time.Time) {
 		}
 	}
 	snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
-		rec.Growth = workload.Growth{}
+		rec.Growth, rec.LeftPrepared = workload.Growth{}, ledger.LeftPrepared{}
 		if z.PrepareURL != "" {
 			// The calls that cancel this preparation wait until the hold ends, because a write that
 			// removes the pods may still be stored.

@@ -63,7 +63,7 @@ func TestWhenALedgerLacksAZonesRecord(t *testing.T) {
 	}
 }
 
-// joined returns the view of a group that has taken over zone a from an earlier group.
+// joined returns the snapshot of a group that has taken over zone a from an earlier group.
 func joined(former gt.Given, others ...gt.Part) *group.Snapshot {
 	snap := gt.Given{a.RecordedIn(earlier.Name, sequence(1)), gt.Given(others)}.Snapshot()
 	formerLedger := gt.Given{a.InGroup(earlier.Name), former, gt.Listed}.Snapshot().Ledger
@@ -230,7 +230,7 @@ func TestARebuildAssumesWhatALostLedgerMayHaveHeld(t *testing.T) {
 func TestAGroupTakesNoPodDownUntilAMovedZonesMarkerNamesIt(t *testing.T) {
 	snap := gt.Given{a.RecordedIn("earlier", sequence(1)), durable}.Snapshot()
 	ledgersync.Recover(snap, map[group.Key]ledger.Ledger{earlier: pruned(a).Ledger}, gt.Now)
-	require.Equal(t, reason.ZoneJoined, budget.DenyIfLedgerUnusable(snap, "a").Code)
+	require.Equal(t, reason.ZoneJoined, budget.DenyIfFrozen(snap, "a").Code)
 	snap.Zone("a").Marker, _ = snap.PendingMarker(snap.Zone("a"))
-	require.Nil(t, budget.DenyIfLedgerUnusable(snap, "a"))
+	require.Nil(t, budget.DenyIfFrozen(snap, "a"))
 }

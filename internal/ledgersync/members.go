@@ -36,10 +36,10 @@ func syncMembers(snap *group.Snapshot, readAt time.Time) {
 			listPresent(snap, z, true)
 		}
 	}
-	for _, z := range snap.AbsentZones() {
+	for _, z := range snap.AbsentOrForgotten() {
 		listAbsent(snap, z, readAt)
 	}
-	for _, z := range snap.AbsentZones() {
+	for _, z := range snap.AbsentOrForgotten() {
 		if abandoned || mayForget(snap, z, readAt) {
 			ForgetZone(snap, z.Name)
 		}
@@ -150,7 +150,7 @@ func mayForget(snap *group.Snapshot, z *group.Zone, readAt time.Time) bool {
 func ForgetZone(snap *group.Snapshot, name string) bool {
 	named := func(z *group.Zone) bool { return z.Name == name && z.Absence != "" }
 	m, listed := snap.Ledger.Member(name)
-	if !listed || !slices.ContainsFunc(snap.EveryZone(), named) {
+	if !listed || !slices.ContainsFunc(snap.RelevantZones(), named) {
 		return false
 	}
 	m.Forgotten = true
@@ -214,7 +214,7 @@ func ForgetsAt(snap *group.Snapshot, z *group.Zone) time.Time {
 
 // Absences returns a reason for each zone that Absent returns.
 func Absences(snap *group.Snapshot) (reasons []*reason.Reason) {
-	for _, z := range snap.AllAbsent() {
+	for _, z := range snap.RelevantAbsent() {
 		m, _ := snap.Ledger.Member(z.Name)
 		why := reason.New(reason.ZoneAbsent, z.Name, workload.Object(z.Name),
 			"%s, and counts by its pods against its size of %d until %s",

@@ -104,7 +104,7 @@ func TestHowLongAnAbsentZoneCounts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			snap := pruned(tc.given)
-			z, _ := snap.FindCounted("c-0")
+			z, _ := snap.FindRelevant("c-0")
 			require.Equal(t, tc.counts, z != nil)
 			member, isListed := snap.Ledger.Member("c")
 			require.Equal(t, tc.counts, isListed && !member.Forgotten)

@@ -3,6 +3,7 @@
 package ledgersync
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -13,41 +14,94 @@ import (
 )
 
 // Prune drops the ledger entries that the zones show to be over. The result may be stored only if the zones
-// were read from the API server after the ledgers, and after readAt. On a cached view, the result only tells
+// were read from the API server after the ledgers, and after readAt. On a cached snapshot, the result only tells
 // whether such a read is worth making.
 func Prune(snap *group.Snapshot, readAt time.Time) {
 	zones := snap.Listed()
 	snap.EditLedgers(func(l *ledger.Ledger) {
-		l.DropClaims(func(c ledger.Claim) bool {
-			expired := !readAt.Before(c.ExpiresAt())
-			z, pod := group.FindAny(zones, c.Pod)
-			if z == nil {
-				return expired
-			}
-			return c.Done(pod) || (expired && (c.Cause != ledger.Restart || z.Absence != ""))
-		})
+		pruneClaims(l, zones, readAt)
+		pruneScaling(l, zones)
 		if !readAt.Before(l.Hold.Until) {
 			l.Hold = ledger.Hold{}
 		}
 		pruneCatchUps(l, zones)
-		l.DropDecommissions(func(d ledger.Decommission) bool { return removed(zones, d.Pod) })
+		l.DropDecommissions(func(d ledger.Decommission) bool { return removed(zones, d.Pod) || givenUp(snap, d.Pod) })
 		if !readAt.Before(l.Reservation.Until) {
 			l.Reservation = ledger.Reservation{}
 		}
+		if !readAt.Before(l.Recovery.Until) {
+			l.Recovery = ledger.Recovery{}
+		}
 		if !readAt.Before(l.Drain.Until) {
-			l.Drain = ledger.Drain{}
+			l.Drain = ledger.NodeDrain{}
 		}
 	})
 	// The records are pruned first, because a downscale that they show starts a pause between zones, for
 	// which its zone has to stay listed.
 	pruneRecords(snap, readAt)
-	departed := len(snap.Absent) + len(snap.Forgotten)
+	absent := len(snap.Absent) + len(snap.Forgotten)
 	syncMembers(snap, readAt)
-	if len(snap.Absent)+len(snap.Forgotten) < departed {
+	if len(snap.Absent)+len(snap.Forgotten) < absent {
 		pruneRecords(snap, readAt)
 	}
 	pruneOrphans(snap, readAt)
 	shareDecommission(snap, readAt)
+}
+
+func pruneClaims(l *ledger.Ledger, zones []*group.Zone, readAt time.Time) {
+	for _, c := range l.Claims {
+		if c.Cause == ledger.Eviction && !readAt.Before(c.ExpiresAt()) {
+			l.NoteFutile(c) // If the eviction has taken effect, the entry is dropped again below.
+		}
+	}
+	l.DropFutile(func(f ledger.FutileEviction) bool {
+		_, pod := group.FindAny(zones, f.Pod)
+		return pod == nil || pod.UID != f.UID || pod.Terminating || !readAt.Before(f.Until)
+	})
+	l.DropClaims(func(c ledger.Claim) bool {
+		expired := !readAt.Before(c.ExpiresAt())
+		z, pod := group.FindAny(zones, c.Pod)
+		if z == nil {
+			return expired
+		}
+		return c.Done(pod) || (expired && (c.Cause != ledger.Restart || z.Absence != ""))
+	})
+}
+
+// pruneScaling drops the targets that have been reached, and the warnings about pods that have been replaced.
+func pruneScaling(l *ledger.Ledger, zones []*group.Zone) {
+	if len(l.Targets) > 0 {
+		l.EditTargets(func(targets map[string]int) {
+			maps.DeleteFunc(targets, func(name string, target int) bool {
+				z := group.ZoneNamed(zones, name)
+				return z == nil || z.Absence != "" || z.Replicas <= target
+			})
+		})
+	}
+	l.DropStillPrepared(func(p ledger.StillPrepared) bool {
+		z, pod := group.FindAny(zones, p.Pod)
+		return pod == nil || pod.UID != p.UID || !z.Wants(pod.Ordinal)
+	})
+}
+
+// givenUp reports whether a person has forgotten the pod, and its zone no longer asks for it. On a lost node, the pod's
+// object may stay for good.
+func givenUp(snap *group.Snapshot, pod string) bool {
+	z, _ := snap.Find(pod)
+	return z != nil && !z.Wants(workload.OrdinalOf(pod)) && snap.IsForgotten(z, workload.OrdinalOf(pod))
+}
+
+// leftPrepared adds the ordinals that an intent's write has removed, if it is certain that the write was stored.
+func leftPrepared(left ledger.LeftPrepared, intent ledger.Intent, z *group.Zone) ledger.LeftPrepared {
+	stored := z.UID == intent.UID && z.Generation == intent.Generation+1 && z.Replicas == intent.To
+	if !stored || !intent.Prepared || intent.Shift != 0 || (len(z.ClaimTemplates) == 0 && !z.OtherStorage) {
+		return left
+	}
+	removed := z.Resized(intent.From).AddedSince(z.Ordinals, 0)
+	if left.Workload == z.UID && left.Generation >= intent.Generation {
+		removed = removed.Joined(left.Ordinals)
+	}
+	return ledger.LeftPrepared{Workload: z.UID, Generation: z.Generation, Ordinals: removed}
 }
 
 func pruneRecords(snap *group.Snapshot, readAt time.Time) {
@@ -92,6 +146,9 @@ func pruneRecord(rec *ledger.Record, z *group.Zone, readAt, arrived time.Time) {
 			// A slow list request can show a write that was stored long after the list was requested.
 			rec.Downscaled(z.Workload, timing.Earliest(arrived, intent.ExpiresAt()))
 		}
+		if z != nil {
+			rec.LeftPrepared = leftPrepared(rec.LeftPrepared, intent, z)
+		}
 		// Whoever recorded the intent may still be calling the pods.
 		rec.Unanswered = timing.Latest(rec.Unanswered, intent.ExpiresAt())
 	}
@@ -102,6 +159,7 @@ func pruneRecord(rec *ledger.Record, z *group.Zone, readAt, arrived time.Time) {
 	if z == nil {
 		rec.LastDownscale, rec.Unpublished, rec.Growth = time.Time{}, false, workload.Growth{}
 		rec.Cleanup, rec.Release = ledger.Cleanup{}, ledger.Release{}
+		rec.ForgottenPods, rec.LeftPrepared = nil, ledger.LeftPrepared{}
 		return
 	}
 	if z.Absence != "" {
@@ -113,6 +171,13 @@ func pruneRecord(rec *ledger.Record, z *group.Zone, readAt, arrived time.Time) {
 		rec.Unanswered = time.Time{}
 	}
 	rec.Unlist(gone)
+	if len(rec.ForgottenPods) > 0 {
+		rec.EditForgottenPods(func(pods map[int]ledger.Forgotten) {
+			maps.DeleteFunc(pods, func(ordinal int, f ledger.Forgotten) bool {
+				return gone(ordinal) || !f.AppliesTo(z.AnyPod(ordinal))
+			})
+		})
+	}
 }
 
 // DropExpiredClaims drops the claims that are past their lifetime. A refusal that comes
@@ -137,7 +202,7 @@ func NextExpiry(snap *group.Snapshot, now time.Time) (next time.Time) {
 	for _, node := range snap.Liveness.Dead {
 		consider(node.Until)
 	}
-	for _, z := range snap.AbsentZones() {
+	for _, z := range snap.AbsentOrForgotten() {
 		m, _ := snap.Ledger.Member(z.Name)
 		consider(ForgetsAt(snap, z))
 		consider(waitsEndAt(snap, z))
@@ -147,6 +212,10 @@ func NextExpiry(snap *group.Snapshot, now time.Time) (next time.Time) {
 		consider(l.Hold.Until)
 		consider(l.Reservation.Until)
 		consider(l.Drain.Until)
+		consider(l.Recovery.Until)
+		for _, futile := range l.Futile {
+			consider(futile.Until)
+		}
 		for _, claim := range l.Claims {
 			consider(claim.ExpiresAt())
 		}

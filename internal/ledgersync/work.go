@@ -68,7 +68,7 @@ func CaughtUp(snap *group.Snapshot, pod *workload.Pod) {
 				l.CatchUps[i].Replaces = pod.UID
 			}
 		}
-		pruneCatchUps(l, snap.EveryZone())
+		pruneCatchUps(l, snap.RelevantZones())
 	})
 }
 

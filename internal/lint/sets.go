@@ -51,7 +51,7 @@ func (l *Linter) checkSetAlone(set located[statefulSet]) {
 func (l *Linter) checkReplicas(set located[statefulSet]) {
 	s := set.object
 	source := replicasSource(s.raw.ObjectMeta, s.raw.Spec.Replicas)
-	if source != "" && s.Managed() && s.Owner != settings.Enforce {
+	if source != "" && s.Managed() && s.ReplicasPolicy != settings.Enforce {
 		l.report(Warning, CheckReplicas, set.Origin, "spec.replicas is set %s, so each apply undoes what %s asks for; "+
 			"remove the field, or set the annotation %s to %s", source, s.scaledBy(), settings.KeyOwner, settings.Enforce)
 	}

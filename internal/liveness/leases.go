@@ -143,7 +143,7 @@ func (l *Leases) record(lease Lease, heard, now time.Time) bool {
 }
 
 // sweep returns the nodes that have turned silent. It runs only when another node renews its Lease, so a watch that
-// is cut off does not make it report every node.
+// is cut off does not queue the group of every node. Observe still counts those nodes as silent.
 func (l *Leases) sweep(now time.Time) (silent []string) {
 	if now.Sub(l.swept) < time.Second {
 		return nil

@@ -130,12 +130,13 @@ func waitForLastStep(snap *group.Snapshot, z *group.Zone, to int, now time.Time)
 		return reason.New(reason.StepSettling, z.Name, "pod/"+podName,
 			"%s=%s allows the next step once the last step has finished, and pod %s is %s", key, limit, podName, state)
 	}
-	staying, availability := z.Resized(min(to, z.Replicas)), budget.AvailabilityOf(snap, ledger.Downscale, now)
+	availability := budget.AvailabilityOf(snap, ledger.Downscale, now)
+	staying := z.Resized(min(to, availability.Staying(z).Replicas))
 	for _, pod := range z.Pods {
 		switch outage, down := availability.Inspect(z, pod); {
-		case !z.Wants(pod.Ordinal):
-			return wait(pod.Name, "being removed")
-		case staying.Wants(pod.Ordinal) && down && (to < z.Replicas || !pod.Up()):
+		case !z.Wants(pod.Ordinal) && down:
+			return wait(pod.Name, "being removed").Ending(outage.Until)
+		case z.Resized(min(to, z.Replicas)).Wants(pod.Ordinal) && down && (to < z.Replicas || !pod.Up()):
 			return wait(pod.Name, outage.State).Ending(outage.Until)
 		}
 	}

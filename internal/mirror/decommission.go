@@ -22,6 +22,8 @@ type DecommissionChange struct {
 	Kind ChangeKind
 	// Before is the record that the change was planned on.
 	Before ledger.Decommission
+	// Refusal is set for an End if the pod did not confirm that it is back in service.
+	Refusal error
 	// Reading has to be set to a new reading of the zone's reference before a Begin is recorded.
 	Reading group.Reading
 }
@@ -69,9 +71,17 @@ func (pl *planner) advanceDecommission() bool {
 			pl.changeDecommission(UpdateURL)
 		}
 	}
+	fresh := !answer.Pending && pl.Now.Sub(answer.Asked) < podcall.AnswerLifetime
+	if fresh && budget.MayLeaveUnprepared(pl.Snapshot, z, top, answer.Err) {
+		pl.unanswered[top] = answer.Err
+		return true
+	}
 	if !answer.Succeeded {
 		why := answer.Reason(reason.Decommissioning, z, top, "is being decommissioned")
 		why.Since = since
+		if answer.Errored() {
+			why = podcall.WithWayOut(why, z, top)
+		}
 		pl.waitsFor(why)
 	}
 	return answer.Succeeded
@@ -124,12 +134,14 @@ func (pl *planner) cancelDecommission(staying int) {
 		request := podcall.RequestTo(settings.KeyDecommissionURL, z, ordinal, cmp.Or(z.DecommissionURL, d.URL))
 		answer := pl.askDecommissionHook(request.Cancellation(d.OtherURL(request.URL)))
 		// Removing the annotation is the way out when a pod will never agree.
-		if answer.Succeeded || (z.DecommissionURL == "" && answer.FailsPermanently()) {
-			pl.changeDecommission(End)
+		givenUp := pl.Snapshot.IsForgotten(z, ordinal) && answer.Errored()
+		if answer.Succeeded || givenUp || (z.DecommissionURL == "" && answer.FailsPermanently()) {
+			end := DecommissionChange{Zone: z, Kind: End, Before: d, Refusal: answer.Err}
+			pl.plan.Decommissions = append(pl.plan.Decommissions, end)
 			return
 		}
-		if answer.Failed() {
-			pl.explain(podcall.CancelFailure(z, ordinal, answer.Err))
+		if answer.Errored() {
+			pl.explain(podcall.WithWayOut(podcall.CancelFailure(z, ordinal, answer.Err), z, ordinal))
 			return
 		}
 	}
@@ -164,6 +176,7 @@ func (c DecommissionChange) Record(snap *group.Snapshot, now time.Time) error {
 		}
 		d.Cancelling, d.Since = true, now.UTC()
 	case End:
+		snap.Ledger.NoteCancellation(z.PodNamed(d.Pod), c.Refusal, now)
 		d = ledger.Decommission{}
 	}
 	if c.Before.Cancelling {

@@ -50,20 +50,20 @@ func (pl *planner) lastPreparation(ordinal int) podcall.Call {
 //
 // A pod that leaves in a later step is not told that it stays. It may share a data partition
 // with a pod of a zone that is a step ahead, and its DELETE would end that partition's drain.
-func (pl *planner) cancelDelays(final, afterStep int) {
+func (pl *planner) cancelDelays(final int) {
 	z, listed, explained := pl.z, pl.record.Delayed, false
 	for _, ordinal := range listed.Ordinals {
 		since, cancelling := pl.epoch(), pl.record.Cancelling.Lists(ordinal)
 		if !cancelling {
 			since = pl.Now // Another process may have prepared the pod since this process last called it.
 		}
-		needed := cancelling || z.Resized(final).Wants(ordinal) || pl.blocksStep(ordinal, afterStep)
+		needed := cancelling || z.Resized(final).Wants(ordinal)
 		// A write that removes the pod may still be applied, and must not find the pod back in service.
-		if !needed || !z.Wants(ordinal) || budget.Removing(pl.Snapshot, z, ordinal) {
+		if !needed || !z.Wants(ordinal) || pl.Snapshot.IsForgotten(z, ordinal) || budget.Removing(pl.Snapshot, z, ordinal) {
 			continue
 		}
 		if answer := pl.ask(pl.cancellation(ordinal), since); answer.Succeeded {
-			pl.round.Cancelled = append(pl.round.Cancelled, ordinal)
+			pl.round.answered = append(pl.round.answered, cancelled{ordinal, answer.Err})
 		} else if answer.Err != nil && !explained {
 			explained = true
 			pl.explain(podcall.CancelFailure(z, ordinal, answer.Err))
@@ -78,14 +78,7 @@ func (pl *planner) cancelDelays(final, afterStep int) {
 
 // isRunning does not require Ready, since a pod may fail its readiness probe just because it is draining.
 func isRunning(pod *workload.Pod) bool {
-	return pod.Phase == corev1.PodRunning && !pod.Terminating && !pod.Failing()
-}
-
-// blocksStep reports whether the current step is waiting for this pod to be Ready. A pod that is draining may never
-// become Ready.
-func (pl *planner) blocksStep(ordinal, afterStep int) bool {
-	pod := pl.z.Pod(ordinal)
-	return pl.z.Resized(afterStep).Wants(ordinal) && pod != nil && isRunning(pod) && !pod.Ready
+	return pod.Phase == corev1.PodRunning && !pod.Terminating && !pod.CannotRecover()
 }
 
 // delay prepares the leaving pods. It returns the count that is left when the
@@ -102,6 +95,7 @@ func (pl *planner) delay(leaving []int, to int) int {
 			pl.round.list = append(pl.round.list, ordinal)
 		}
 		switch answer := pl.ask(pl.preparation(ordinal), pl.epoch()); {
+		case pl.excused(ordinal):
 		case answer.Err != nil && failed == nil:
 			failed = podcall.PrepareFailure(z, ordinal, answer.Err)
 		case answer.Since.IsZero() && unanswered == nil:
@@ -113,6 +107,7 @@ func (pl *planner) delay(leaving []int, to int) int {
 		return z.Replicas
 	}
 
+	leaving = slices.DeleteFunc(slices.Clone(leaving), pl.excused)
 	pl.reportImpossibleTimestamps(leaving)
 	for _, ordinal := range leaving {
 		pl.round.ends = timing.Latest(pl.round.ends, pl.delayEnd(ordinal))
@@ -125,6 +120,11 @@ func (pl *planner) delay(leaving []int, to int) int {
 			"%s", pl.describeDelay(leaving, top)).Ending(pl.delayEnd(top)))
 	}
 	return to
+}
+
+// excused reports whether a pod may leave without a delay, because it is out of reach and has never served.
+func (pl *planner) excused(ordinal int) bool {
+	return budget.MayLeaveUnprepared(pl.Snapshot, pl.z, ordinal, pl.lastPreparation(ordinal).Err)
 }
 
 func (pl *planner) describeDelay(leaving []int, top int) string {
@@ -186,7 +186,7 @@ func (pl *planner) reportImpossibleTimestamps(leaving []int) {
 	}
 	pod := pl.z.PodName(impossible[len(impossible)-1])
 	why := reason.New(reason.TimestampInvalid, pl.z.Name, "pod/"+pod,
-		"pod %s answers with a timestamp from before %s existed, so its delay counts from Echelon's first call; "+
+		"pod %s answers with a timestamp from before %s existed, so its delay counts from its first answer; "+
 			"it has to give Unix seconds", pod, pl.z.Name)
 	why.Advisory = true
 	pl.explain(why)
@@ -200,7 +200,13 @@ func (pl *planner) recheck(leaving []int, to int) bool {
 	answered := true
 	for _, ordinal := range leaving {
 		if !pl.z.Resized(to).Wants(ordinal) {
-			answered = pl.ask(pl.preparation(ordinal), pl.memory.recheck).Succeeded && answered
+			answer := pl.plan.Calls.AskAfterChange(pl.preparation(ordinal), pl.memory.recheck,
+				timing.Latest(pl.epoch(), pl.memory.recheck))
+			stillUnreachable := pl.excused(ordinal) && !answer.Pending && !answer.Asked.Before(pl.memory.recheck)
+			answered = answered && (answer.Succeeded || stillUnreachable)
+			if stillUnreachable {
+				pl.unanswered[ordinal] = answer.Err
+			}
 		}
 	}
 	return answered

@@ -16,17 +16,33 @@ import (
 // DelayRound is the calls that are due on a zone's delayed-downscale URL, with what the ledger has to record of them.
 type DelayRound struct {
 	Zone *group.Zone
-	// Cancelled lists the pods that are back in service, and that the ledger need not list any more.
-	Cancelled []int
 	// NeedsLedger means that Record has to be stored before the calls are made.
 	NeedsLedger bool
 
-	url   string
-	calls []podcall.Request
+	// answered holds the pods whose cancellation is over, and that the ledger need not list any more.
+	answered []cancelled
+	url      string
+	calls    []podcall.Request
 	// list holds the pods that the ledger has to list before they are prepared.
 	list         []int
 	ends         time.Time
 	firstAnswers map[int]ledger.FirstAnswer
+}
+
+// cancelled is a pod's final answer to a cancellation. The refusal is nil if the pod is back in service.
+type cancelled struct {
+	ordinal int
+	refusal error
+}
+
+// BackInService lists the pods that have confirmed a cancellation, in ascending order.
+func (round DelayRound) BackInService() (ordinals []int) {
+	for _, answer := range round.answered {
+		if answer.refusal == nil {
+			ordinals = append(ordinals, answer.ordinal)
+		}
+	}
+	return ordinals
 }
 
 func (pl *planner) finishDelayRound() {
@@ -34,7 +50,7 @@ func (pl *planner) finishDelayRound() {
 	round.calls = pl.plan.Calls.Take(settings.KeyDelayURL)
 	// Every cancellation needs a fresh read of the ledger: another process may be removing a pod that this process
 	// believes to be staying.
-	round.NeedsLedger = len(round.list)+len(round.Cancelled)+len(round.firstAnswers) > 0 ||
+	round.NeedsLedger = len(round.list)+len(round.answered)+len(round.firstAnswers) > 0 ||
 		(!round.ends.IsZero() && !round.ends.Equal(pl.record.DelayEnds)) ||
 		slices.ContainsFunc(round.calls, func(call podcall.Request) bool { return call.Cancel })
 	if round.NeedsLedger || len(round.calls) > 0 {
@@ -51,7 +67,11 @@ func (round DelayRound) Record(snap *group.Snapshot, now time.Time) error {
 	if snap.Ledger.HasLeft(z.Name) || snap.LacksRecord(z) {
 		return ErrZoneLeft
 	}
-	calls := round.Calls(snap, true)
+	calls, over := round.Calls(snap, true), map[int]bool{}
+	for _, answer := range round.answered {
+		over[answer.ordinal] = true
+		snap.Ledger.NoteCancellation(z.Pod(answer.ordinal), answer.refusal, now)
+	}
 	snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
 		unlisted := func(ordinal int) bool { return !rec.Delayed.ListsOn(round.url, ordinal) }
 		if slices.ContainsFunc(round.list, unlisted) {
@@ -69,7 +89,7 @@ func (round DelayRound) Record(snap *group.Snapshot, now time.Time) error {
 		maps.Copy(answers, round.firstAnswers)
 		rec.FirstAnswers = answers
 		rec.Unlist(func(ordinal int) bool {
-			return slices.Contains(round.Cancelled, ordinal) || !rec.Delayed.Lists(ordinal)
+			return over[ordinal] || !rec.Delayed.Lists(ordinal)
 		})
 	})
 	return nil

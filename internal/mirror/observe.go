@@ -52,7 +52,7 @@ func Observe(snap *group.Snapshot, before map[string]Observation, now time.Time)
 		member, _ := snap.Ledger.Member(z.Name)
 		snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
 			if paced && !rec.LastDownscale.After(last.Since) {
-				if leaving, few := budget.StartedOutside(snap, last.Zone, z.Ordinals); len(leaving) > 0 || !few {
+				if leaving, withinLimit := budget.StartedOutside(snap, last.Zone, z.Ordinals); len(leaving) > 0 || !withinLimit {
 					rec.Downscaled(z.Workload, now)
 				}
 			}
@@ -62,6 +62,7 @@ func Observe(snap *group.Snapshot, before map[string]Observation, now time.Time)
 			} else {
 				rec.Growth = workload.Growth{}
 			}
+			rec.LeftPrepared = observeLeftPrepared(*rec, z, last.Stale)
 		})
 		if z.Generation > last.Zone.Generation {
 			last.Since = now
@@ -94,8 +95,8 @@ func withoutFollowed(growth workload.Growth, z *group.Zone, snap *group.Snapshot
 	for _, follower := range snap.Followers(z) {
 		for _, pod := range follower.Pods {
 			ordinal := z.Counterpart(follower.Ordinals, pod.Ordinal)
-			// If the leader zone's own pod has run, its status already shows that.
-			if own := z.Pod(ordinal); pod.Ran && (own == nil || !own.Ran) {
+			// If the leader zone's own pod has been Ready, its status already shows that.
+			if own := z.Pod(ordinal); pod.Ran && (own == nil || own.NeverReady()) {
 				growth = growth.Without(ordinal)
 			}
 		}
@@ -103,12 +104,12 @@ func withoutFollowed(growth workload.Growth, z *group.Zone, snap *group.Snapshot
 	return growth
 }
 
-// observeGrowth updates the record of the ordinals that upscales have added and whose pods have never started.
+// observeGrowth updates the record of the ordinals that upscales have added and whose pods have never been Ready.
 func observeGrowth(old workload.Growth, z *group.Zone, last Observation, formerEnd int) workload.Growth {
 	next := old.Observe(z.Workload, z.Pods, z.AddedSince(last.Zone.Ordinals, formerEnd), !last.Stale)
-	// The status of a pod shows that it has run, so removing it from the record is not worth a write.
+	// The status of a pod shows that it has been Ready, so removing it from the record is not worth a write.
 	same := !next.IsZero() && next.Workload == old.Workload && next.Version == old.Version &&
-		reflect.DeepEqual(next.NotYetCreated, old.NotYetCreated)
+		reflect.DeepEqual(next.NotYetCreated, old.NotYetCreated) && reflect.DeepEqual(next.Replaced, old.Replaced)
 	for ordinal, uid := range next.Pods {
 		same = same && old.Pods[ordinal] == uid
 	}
@@ -116,4 +117,23 @@ func observeGrowth(old workload.Growth, z *group.Zone, last Observation, formerE
 		return old
 	}
 	return next
+}
+
+// observeLeftPrepared drops the ordinals that may have been Ready again since they left.
+func observeLeftPrepared(rec ledger.Record, z *group.Zone, stale bool) ledger.LeftPrepared {
+	left := rec.LeftPrepared
+	if left.Workload != z.UID || (stale && left.Generation != z.Generation) {
+		return ledger.LeftPrepared{}
+	}
+	started, withinLimit := rec.Growth.Started(z.Workload, z.Pods, left.Ordinals)
+	for _, ordinal := range started {
+		if _, never := rec.Growth.NeverReady(z.Workload, z.Pods, ordinal); !never {
+			left.Ordinals = left.Ordinals.Above(ordinal)
+		}
+	}
+	if !withinLimit || left.Ordinals.Len() <= 0 {
+		return ledger.LeftPrepared{}
+	}
+	left.Generation = max(left.Generation, z.Generation)
+	return left
 }

@@ -21,8 +21,8 @@ type WriteDecision struct {
 	Warning string
 }
 
-// Owned reports whether Echelon checks other clients' writes of the StatefulSet's replicas.
-func Owned(s *settings.Settings) bool {
+// ChecksWrites reports whether Echelon checks other clients' writes of the StatefulSet's replicas.
+func ChecksWrites(s *settings.Settings) bool {
 	return s.MeantToBeManaged() || skippedByDecrease(s) != ""
 }
 
@@ -41,8 +41,8 @@ func skippedByDecrease(s *settings.Settings) string {
 // Write is someone else's write of a zone's replicas, of its first ordinal, or of both.
 type Write struct {
 	budget.Downscale
-	// HoldsData means that the write removes a pod that may have run.
-	HoldsData bool
+	// RemovesStartedPod means that the write removes a pod that may have run.
+	RemovesStartedPod bool
 }
 
 // DecideWrite decides whether someone else's write may change the zone's replicas, and which warning it gets.
@@ -61,7 +61,7 @@ func DecideWrite(snap *group.Snapshot, z *group.Zone, target Target, write Write
 		change = fmt.Sprintf("going to %d from the ordinal %d", write.To, write.Kept(z).Start)
 		admitted += fmt.Sprintf(" from the ordinal %d", write.Kept(z).Start)
 	}
-	if z.Owner == settings.Enforce || (z.Owner == "" && harmful) {
+	if z.ReplicasPolicy == settings.Enforce || (z.ReplicasPolicy == "" && harmful) {
 		return WriteDecision{Keep: true, Warning: fmt.Sprintf("Echelon keeps %s at %s: %s %s; %s",
 			z.Name, display.Count(z.Replicas, "replica"), change, cause, advice)}
 	}
@@ -75,11 +75,11 @@ func objection(
 ) (cause string, harmful bool) {
 	removes := z.LosesPodsTo(write.Kept(z))
 	switch {
-	case write.HoldsData && skippedByDecrease(&z.Settings) != "":
+	case write.RemovesStartedPod && skippedByDecrease(&z.Settings) != "":
 		return "would skip " + skippedByDecrease(&z.Settings), true
 	case budget.DenyIfInterruptingDecommission(snap, z, write.Downscale) != nil:
 		return "would interrupt the decommission of a pod", true
-	case !z.MeantToBeManaged() || (!target.Known && !removes && z.Owner != settings.Enforce):
+	case !z.MeantToBeManaged() || (!target.Known && !removes && z.ReplicasPolicy != settings.Enforce):
 		return "", false
 	case !target.Known:
 		return "cannot be checked against a target, which is unknown", removes
@@ -104,7 +104,7 @@ func reasonToWait(snap *group.Snapshot, z *group.Zone, target Target, write Writ
 	case z == nil:
 	case write.To > z.Replicas:
 		return cmp.Or(waitForLeaderZone(z, target), waitForLastStep(snap, z, write.To, now))
-	case write.HoldsData:
+	case write.RemovesStartedPod:
 		_, refusal := budget.MayScaleDown(snap, z, target.Downscale(write.To), now)
 		return cmp.Or(waitForLastStep(snap, z, write.To, now), refusal)
 	}
@@ -118,10 +118,13 @@ func Contested(z *group.Zone, before int, target Target) *reason.Reason {
 		!target.Known || target.Replicas == z.Replicas {
 		return nil
 	}
+	fix := "stop it from writing that field"
+	if z.ReplicasPolicy != settings.Enforce {
+		fix += ", or set the annotation " + settings.KeyOwner + " to " + string(settings.Enforce)
+	}
 	why := reason.New(reason.ReplicasContested, z.Name, "spec.replicas",
-		"the field manager %q set spec.replicas from %d to %d, while %s asks for %d; "+
-			"stop it from writing that field, or set the annotation %s to %s",
-		display.Truncate(z.ScaledBy), before, z.Replicas, target.Source, target.Replicas, settings.KeyOwner, settings.Enforce)
+		"the field manager %q set spec.replicas from %d to %d, while %s asks for %d; %s",
+		display.Truncate(z.ScaledBy), before, z.Replicas, target.Source, target.Replicas, fix)
 	why.Advisory = true
 	return why
 }

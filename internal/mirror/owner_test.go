@@ -20,8 +20,8 @@ func targetOf(zone gt.ZoneBuilder, reading group.Reading) (*group.Zone, mirror.T
 	return snap.Zones[0], target
 }
 
-func write(to int, holdsData bool) mirror.Write {
-	return mirror.Write{Downscale: budget.Downscale{To: to}, HoldsData: holdsData}
+func write(to int, removesStartedPod bool) mirror.Write {
+	return mirror.Write{Downscale: budget.Downscale{To: to}, RemovesStartedPod: removesStartedPod}
 }
 
 func TestSomeoneElsesWriteOfReplicas(t *testing.T) {
@@ -94,7 +94,7 @@ func TestSomeoneElsesWriteOfReplicas(t *testing.T) {
 			require.Equal(t, tc.want == kept, decision.Keep)
 			require.Equal(t, tc.want == passes, decision.Warning == "")
 			require.Contains(t, decision.Warning, tc.says)
-			require.True(t, tc.want == passes || mirror.Owned(&z.Settings))
+			require.True(t, tc.want == passes || mirror.ChecksWrites(&z.Settings))
 		})
 	}
 }
@@ -162,7 +162,7 @@ func TestSomeoneElsesMoveOfTheFirstOrdinal(t *testing.T) {
 			z, target := targetOf(tc.zone, asks(3))
 			removes := len(z.PodsRemovedBy(tc.move.Kept(z))) > 0
 			decision := mirror.DecideWrite(gt.Given{tc.zone}.Snapshot(), z, target,
-				mirror.Write{Downscale: tc.move, HoldsData: removes}, gt.Now)
+				mirror.Write{Downscale: tc.move, RemovesStartedPod: removes}, gt.Now)
 			require.Equal(t, tc.kept, decision.Keep)
 			require.Equal(t, tc.warned, decision.Warning != "")
 		})

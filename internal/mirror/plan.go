@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podcall"
@@ -50,6 +51,9 @@ type Plan struct {
 	Delays        []DelayRound
 	Decommissions []DecommissionChange
 	Cleanups      []CleanupChange
+	Forgets       []Forget
+	// Targets is nil unless the ledger has to list other targets, or has to make room for a downscale.
+	Targets *TargetsChange
 	// Calls holds the calls to decommission and after-upscale URLs that are due, and when to plan again.
 	Calls *podcall.Scheduler
 	// Pausing means that a zone waits for the pause between zones.
@@ -59,6 +63,8 @@ type Plan struct {
 
 	// decommission is the ledger's decommission when the plan was made.
 	decommission ledger.Decommission
+	// needsRoom means that a downscale may be waiting for an eviction that Kubernetes keeps refusing.
+	needsRoom bool
 }
 
 // Next plans a group's scaling.
@@ -74,6 +80,7 @@ func Next(in Input) Plan {
 		pl.planZone()
 		targets[z.Name] = pl.target
 	}
+	plan.addTargets(in, targets)
 	plan.addCleanups(in.Snapshot, targets)
 	return *plan
 }
@@ -92,6 +99,8 @@ type planner struct {
 	delayOver bool
 	// rechecking means that the pods are being called for the last time before their removal.
 	rechecking bool
+	// unanswered holds the error of each leaving pod that is out of reach, and may leave all the same.
+	unanswered map[int]error
 }
 
 func (pl *planner) planZone() {
@@ -99,6 +108,8 @@ func (pl *planner) planZone() {
 	var faults []*reason.Reason
 	pl.target, faults = TargetOf(pl.Snapshot, z, pl.Readings[z.Name])
 	pl.recall()
+	pl.forgetPods()
+	pl.unanswered = map[int]error{}
 	firstReason := len(plan.Reasons)
 	plan.Reasons = append(plan.Reasons, faults...)
 	pl.round = DelayRound{Zone: z, url: cmp.Or(z.DelayURL, pl.record.Delayed.URL)}
@@ -126,7 +137,7 @@ func (pl *planner) planZone() {
 // keepInService puts the pods that stay back in service. The zone will end up with final replicas, and will have
 // afterStep replicas when the current step is done.
 func (pl *planner) keepInService(final, afterStep int) {
-	pl.cancelDelays(final, afterStep)
+	pl.cancelDelays(final)
 	pl.cancelDecommission(afterStep)
 }
 
@@ -148,5 +159,6 @@ func (pl *planner) waitsFor(why *reason.Reason) bool {
 	pl.explain(wait)
 	pl.plan.Calls.WakeAt(why.Until)
 	pl.plan.Pausing = pl.plan.Pausing || why.Code == reason.PauseBetweenZones
+	pl.plan.needsRoom = pl.plan.needsRoom || budget.WaitsForFutileEviction(pl.Snapshot, why, pl.Now)
 	return true
 }

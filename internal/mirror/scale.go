@@ -19,6 +19,8 @@ type Scale struct {
 
 	// leaving lists the ordinals that the step removes and that may hold data.
 	leaving []int
+	// unanswered holds the error of each of them that leaves without an answer to its preparation.
+	unanswered map[int]error
 	// The last two fields are what the ledger held when the downscale was planned.
 	listedAt     time.Time
 	decommission ledger.Decommission
@@ -31,6 +33,11 @@ func (s Scale) StillValid(
 ) bool {
 	if target, _ := TargetOf(snap, z, reading); !z.SameSpec(s.Zone.Workload) || !target.Known || target.Replicas > s.To {
 		return false
+	}
+	for ordinal, err := range s.unanswered {
+		if !budget.MayLeaveUnprepared(snap, z, ordinal, err) {
+			return false
+		}
 	}
 	if len(leaving) > 0 && (waitForLastStep(snap, z, s.To, now) != nil ||
 		(z.DecommissionURL != "" && !s.decommissionStillValid(snap, z, leaving))) {
@@ -71,7 +78,8 @@ func (pl *planner) scaleDown() {
 		pl.cannotScaleDown(refusal, to)
 		return
 	}
-	// Pods that never started are removed first, in a step of their own, since there is nothing to wait for.
+	// Pods that never started or were forgotten are removed first, in a step of their own, since there is nothing to wait
+	// for.
 	started := target
 	if len(leaving) > 0 {
 		started = z.CountKeeping(slices.Max(leaving))
@@ -105,7 +113,7 @@ func (pl *planner) scaleDown() {
 func (pl *planner) addDownscale(to int, leaving []int) {
 	pl.plan.Downscales = append(pl.plan.Downscales, Scale{
 		Zone: pl.z, Target: pl.target, To: to,
-		leaving: leaving, listedAt: pl.record.ListedAt, decommission: pl.plan.decommission,
+		leaving: leaving, unanswered: pl.unanswered, listedAt: pl.record.ListedAt, decommission: pl.plan.decommission,
 	})
 }
 
@@ -130,7 +138,7 @@ func (pl *planner) denyDownscale(to int) *reason.Reason {
 	for _, other := range pl.Snapshot.Zones {
 		planned := slices.ContainsFunc(pl.plan.Downscales, func(s Scale) bool { return s.Zone == other })
 		if (planned || pl.Attempts[other.Name].Running) && z.DecommissionURL == "" &&
-			budget.WaitsForDownscaleOf(z, other, downscale.Paced) {
+			budget.WaitsForDownscaleOf(z, other, downscale.ObeysZonePause) {
 			return budget.ScalingDown(z, other)
 		}
 	}

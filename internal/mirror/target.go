@@ -20,13 +20,15 @@ type Target struct {
 	Known    bool
 	Replicas int
 	// Source says what asks for this count. It is empty for a zone that people scale themselves.
-	Source string
-	Leader *group.Zone // set if the count is copied from a leader zone
-	paced  bool        // whether the pause between zones applies
+	Source         string
+	Leader         *group.Zone // set if the count is copied from a leader zone
+	obeysZonePause bool        // whether the pause between zones applies
 }
 
 // Downscale describes a step towards the target.
-func (t Target) Downscale(to int) budget.Downscale { return budget.Downscale{To: to, Paced: t.paced} }
+func (t Target) Downscale(to int) budget.Downscale {
+	return budget.Downscale{To: to, ObeysZonePause: t.obeysZonePause}
+}
 
 // ExplainWait returns a copy of the reason whose message starts with the current count and the target.
 func (t Target) ExplainWait(z *group.Zone, why *reason.Reason) *reason.Reason {
@@ -62,7 +64,8 @@ func TargetOf(snap *group.Snapshot, z *group.Zone, reading group.Reading) (Targe
 		target = Target{}
 	}
 	if z.Force != nil {
-		target = Target{Known: true, Replicas: *z.Force, Source: "the annotation " + settings.KeyForce, paced: z.Leader == ""}
+		target = Target{Known: true, Replicas: *z.Force, Source: "the annotation " + settings.KeyForce,
+			obeysZonePause: z.Leader == ""}
 	}
 	var reasons []*reason.Reason
 	if fault != nil {
@@ -99,7 +102,7 @@ func referenceTarget(snap *group.Snapshot, z *group.Zone, reading group.Reading)
 	if z.Share > 0 {
 		source = "its share of " + source
 	}
-	return Target{Known: reading.Known, Replicas: applyRatio(part, z.Ratio), Source: source, paced: true}, nil
+	return Target{Known: reading.Known, Replicas: applyRatio(part, z.Ratio), Source: source, obeysZonePause: true}, nil
 }
 
 func applyBounds(z *group.Zone, t Target) Target {
@@ -119,7 +122,7 @@ func leaderTarget(snap *group.Snapshot, z *group.Zone) (Target, *reason.Reason) 
 	leader := snap.Zone(z.Leader)
 	if leader != nil {
 		return Target{
-			Known: true, Replicas: leader.Replicas, Source: "the leader " + leader.Name, Leader: leader, paced: true,
+			Known: true, Replicas: leader.Replicas, Source: "the leader " + leader.Name, Leader: leader, obeysZonePause: true,
 		}, nil
 	}
 	if snap.Ungrouped {

@@ -87,7 +87,8 @@ func (o *operator) assemble(ctx context.Context) error {
 
 	configMaps := func(namespace string) ledgerstore.ConfigMaps { return c.Core.ConfigMaps(namespace) }
 	toPods := clientMetrics.Pods(o.tracing.Transport(podTransport()))
-	pods := podclient.New(toPods, o.Kubernetes.ClusterDomain, o.PodTimeout)
+	pods := podclient.New(toPods, o.Kubernetes.ClusterDomain, o.PodTimeout).
+		AlsoByIP(c.Locate, clientMetrics.Pods(o.tracing.Transport(podclient.DirectTransport())))
 	ledgers := ledgerstore.NewStore(configMaps, c.Permissions, !o.LeaderElect)
 	ledgers.Restores = !o.DryRun
 	var events status.Events = o.events

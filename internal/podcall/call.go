@@ -26,7 +26,20 @@ var (
 	ErrReplied = errors.New("replied")
 	// ErrNotYet marks a valid answer that is not a success: the pod is still working, or the health query fails.
 	ErrNotYet = errors.New("not yet")
+	// ErrCannotUndo marks a pod's final answer that it does not undo preparations. The call is not repeated.
+	ErrCannotUndo = errors.New("it cannot undo a preparation")
 )
+
+// Unreachable is the error of a call that a pod answered neither by name nor at its IP.
+type Unreachable struct {
+	Err error
+	// OldestVolume is the earliest time from which the pod's volumes may hold data. It is zero if the pod has none.
+	OldestVolume time.Time
+}
+
+func (u *Unreachable) Error() string { return u.Err.Error() }
+
+func (u *Unreachable) Unwrap() error { return u.Err }
 
 // Hook names something that Echelon calls until it succeeds: a URL of one pod, or a zone's health
 // query. It is not an admission webhook.
@@ -117,8 +130,8 @@ func (c Call) End(since time.Time, err error, now time.Time) Call {
 	return c
 }
 
-// Next reports whether the request has succeeded in a call made at or after since. If it has not, Next returns when to
-// make the call, or the zero time while a call is in flight.
+// Next reports whether the request has succeeded, or was refused for good, in a call made at or after since. If it has
+// not, Next returns when to make the call, or the zero time while a call is in flight.
 func (c Call) Next(request Request, since, now time.Time) (done bool, at time.Time) {
 	switch {
 	case c.Pending:
@@ -126,7 +139,7 @@ func (c Call) Next(request Request, since, now time.Time) (done bool, at time.Ti
 		return false, time.Time{}
 	case c.Request != request || c.Asked.IsZero():
 		return false, now
-	case c.Err != nil:
+	case c.Err != nil && !errors.Is(c.Err, ErrCannotUndo):
 		return false, c.Ended.Add(c.retryDelay())
 	case c.Asked.Before(since):
 		return false, now
@@ -143,13 +156,13 @@ func (c Call) retryDelay() time.Duration {
 	return timing.Backoff(c.Failures, 15*time.Second)
 }
 
-// Failed reports whether the last call ended in an error other than "not yet".
-func (c Call) Failed() bool { return c.Err != nil && !errors.Is(c.Err, ErrNotYet) }
+// Errored reports whether the last call ended in an error other than "not yet".
+func (c Call) Errored() bool { return c.Err != nil && !errors.Is(c.Err, ErrNotYet) }
 
 // unreachableCalls is how many failed calls in a row show that a URL will never work. They take about three minutes.
 const unreachableCalls = 16
 
 // FailsPermanently reports whether the pod has answered with an error, or has been unreachable for a long time.
 func (c Call) FailsPermanently() bool {
-	return c.Failed() && (errors.Is(c.Err, ErrReplied) || c.Failures >= unreachableCalls)
+	return c.Errored() && (errors.Is(c.Err, ErrReplied) || c.Failures >= unreachableCalls)
 }

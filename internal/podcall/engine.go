@@ -89,10 +89,11 @@ func (f Failures) MayStillArrive() bool {
 }
 
 // SendAll makes the same request of several pods under a claim, from the highest ordinal down. It starts no further
-// preparation after one has failed. It always waits for the calls that have started, so that a later cancellation
-// cannot overtake them.
+// call after a failure for which stops is true. It always waits for the calls that have started, so that a later
+// cancellation cannot overtake them.
 func (e Engine) SendAll(
 	ctx context.Context, w *workload.Workload, r Request, ordinals []int, claimedAt time.Time,
+	stops func(ordinal int, err error) bool,
 ) Failures {
 	ctx, cancel := ledger.WithDeadline(ctx, claimedAt)
 	defer cancel()
@@ -102,7 +103,7 @@ func (e Engine) SendAll(
 	calls.SetLimit(CallsAtOnce)
 	failures := Failures{}
 	for _, ordinal := range slices.Backward(ordinals) {
-		if failed.Load() && !r.Cancel {
+		if failed.Load() {
 			break
 		}
 		request := r
@@ -116,7 +117,7 @@ func (e Engine) SendAll(
 			defer mu.Unlock()
 			if err != nil {
 				failures[ordinal] = err
-				failed.Store(true)
+				failed.Store(failed.Load() || stops(ordinal, err))
 			}
 			return nil
 		})

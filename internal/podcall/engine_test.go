@@ -153,7 +153,8 @@ func TestSendAllStopsAfterAFailedPreparationButNotAfterAFailedCancellation(t *te
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				pods, began := &fakePods{replies: tc.replies}, time.Now()
-				require.Equal(t, tc.failures, pods.engine().SendAll(t.Context(), zone.Workload, tc.request, ordinals, began))
+				require.Equal(t, tc.failures, pods.engine().SendAll(t.Context(), zone.Workload, tc.request, ordinals, began),
+					func(int, error) bool { return !request.Cancel })
 				require.Equal(t, tc.takes, time.Since(began))
 				if tc.stops {
 					// One more call may already have been waiting for a slot.

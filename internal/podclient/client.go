@@ -28,11 +28,14 @@ const (
 	maxRedirects = 5
 )
 
-// Client calls pods by their DNS names.
+// Client calls pods by their DNS names, and pods that are not Ready also at their IP.
 type Client struct {
 	http    *http.Client
 	domain  string
 	timeout time.Duration
+	// locate and direct are for pods that cannot be reached by name. They are nil unless AlsoByIP was called.
+	locate Locate
+	direct *http.Client
 }
 
 // New makes a Client. The timeout covers one call, its reply included.
@@ -79,22 +82,24 @@ func (c *Client) Prepare(ctx context.Context, w *workload.Workload, ordinal int,
 	return c.call(ctx, http.MethodPost, w, ordinal, address, checkStatus)
 }
 
-// Cancel undoes Delay or Prepare. If the pod says that it cannot cancel (409) or does not support it (404, 405,
-// 501), that answer is final and counts as done.
+// Cancel undoes Delay or Prepare. A 404 means that there is nothing to undo. A 405 or a 501 gives a
+// podcall.ErrCannotUndo, since asking again cannot help. Any other failure, such as a 409, may pass.
 func (c *Client) Cancel(ctx context.Context, w *workload.Workload, ordinal int, address string) error {
 	return c.call(ctx, http.MethodDelete, w, ordinal, address, func(reply *http.Response) error {
 		switch reply.StatusCode {
-		case http.StatusConflict, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
+		case http.StatusNotFound:
 			return nil
+		case http.StatusMethodNotAllowed, http.StatusNotImplemented:
+			return fmt.Errorf("%w, %w", podcall.ErrCannotUndo, statusError(reply))
 		}
 		return checkStatus(reply)
 	})
 }
 
-// Ask calls a hook on a pod, or cancels it. Only 200 counts as a yes to a POST, since a wrong yes can lose data. A
-// status that means "try later" gives a group.ErrNotYet.
+// Ask calls a hook on a pod, or cancels it. Only 200 and 204 count as a yes to a POST, since a wrong yes can lose data.
+// A status that means "try later" gives a group.ErrNotYet.
 func (c *Client) Ask(ctx context.Context, w *workload.Workload, ordinal int, address string, cancel bool) error {
-	method, yes := http.MethodPost, []int{http.StatusOK}
+	method, yes := http.MethodPost, []int{http.StatusOK, http.StatusNoContent}
 	if cancel {
 		method, yes = http.MethodDelete, []int{http.StatusOK, http.StatusNoContent, http.StatusNotFound}
 	}
@@ -105,7 +110,7 @@ func (c *Client) Ask(ctx context.Context, w *workload.Workload, ordinal int, add
 		case status == http.StatusAccepted, !cancel && slices.Contains(tryLaterStatuses, status):
 			return fmt.Errorf("%w, %w", podcall.ErrNotYet, statusError(reply))
 		case status/100 == 2:
-			return fmt.Errorf("%w; want 200 for done or 202 for not yet", statusError(reply))
+			return fmt.Errorf("%w; want 200 or 204 for done or 202 for not yet", statusError(reply))
 		}
 		return statusError(reply)
 	})
@@ -128,7 +133,14 @@ func (c *Client) call(
 	}
 	limited, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	err = c.send(limited, method, target, w.Namespace, read)
+	send := func(ctx context.Context, client *http.Client) (answered bool, err error) {
+		return c.send(ctx, client, method, target, w.Namespace, read)
+	}
+	answered, err := send(limited, c.http)
+	var unreachable *podcall.Unreachable
+	if !answered && c.locate != nil {
+		unreachable, err = c.tryByIP(ctx, limited, w, ordinal, send, err)
+	}
 	transportErr, noReply := errors.AsType[*url.Error](err)
 	if noReply {
 		err = transportErr.Err
@@ -145,7 +157,12 @@ func (c *Client) call(
 	}
 	// The error reaches the status page, and the rest of the URL can hold a secret.
 	shown := url.URL{Scheme: target.Scheme, Host: target.Host, Path: target.Path}
-	return fmt.Errorf("%s %s: %w", method, display.Printable(shown.String()), err)
+	err = fmt.Errorf("%s %s: %w", method, display.Printable(shown.String()), err)
+	if unreachable != nil {
+		unreachable.Err = err
+		return unreachable
+	}
+	return err
 }
 
 // replyError marks an error as a group.ErrReplied, and leaves its text as it is.
@@ -153,21 +170,23 @@ type replyError struct{ error }
 
 func (r replyError) Unwrap() []error { return []error{r.error, podcall.ErrReplied} }
 
+// send makes one request, and reports whether the answer came from the pod. A 502 or a 504 comes from a proxy.
 func (c *Client) send(
-	ctx context.Context, method string, target *url.URL, namespace string, read func(*http.Response) error,
-) error {
+	ctx context.Context, client *http.Client, method string, target *url.URL, namespace string,
+	read func(*http.Response) error,
+) (answered bool, err error) {
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), http.NoBody)
 	if err != nil {
-		return err
+		return true, err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("X-Cluster", namespace)
-	reply, err := c.http.Do(request)
+	reply, err := client.Do(request)
 	if err != nil {
-		return err
+		return reply != nil, err // There is a reply if a redirect was refused.
 	}
 	defer func() { _ = reply.Body.Close() }()
-	return read(reply)
+	return reply.StatusCode != http.StatusBadGateway && reply.StatusCode != http.StatusGatewayTimeout, read(reply)
 }
 
 // podURL returns the URL to call. It keeps the address's scheme, port, path and query. The host is always the

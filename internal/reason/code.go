@@ -16,6 +16,8 @@ const (
 	PodsRestarted        Code = "PodsRestarted"
 	RolloutComplete      Code = "RolloutComplete"
 	Promoted             Code = "Promoted"
+	PodForgotten         Code = "PodForgotten"
+	PodsRemoved          Code = "PodsRemoved"
 )
 
 // These codes report a wait, which usually ends by itself.
@@ -60,6 +62,7 @@ const (
 	ReplicasContested   Code = "ReplicasContested"
 	PrepareFailed       Code = "PrepareFailed"
 	CancelFailed        Code = "CancelFailed"
+	StillPrepared       Code = "StillPrepared"
 	HookFailed          Code = "HookFailed"
 	DownscaleForbidden  Code = "DownscaleForbidden"
 	TooManyReplicas     Code = "TooManyReplicas"
@@ -87,6 +90,7 @@ const (
 	provisional
 	gate
 	stalls
+	final
 )
 
 type codeInfo struct {
@@ -100,14 +104,14 @@ type codeInfo struct {
 func (info codeInfo) is(t trait) bool { return info.traits&t != 0 }
 
 const (
-	retryWhenReady = "try again when that pod is Ready"
-	retryLater     = "try again later"
-	retryThen      = "try again then"
+	retryWhenUp = "try again when that pod no longer counts as down"
+	retryLater  = "try again later"
+	retryThen   = "try again then"
 
 	justWait   = "Nothing; this ends by itself."
 	fixAsTold  = "Make the change that the message names."
-	inspectPod = "Nothing if the pod is starting or stopping. Otherwise run kubectl describe on it; " +
-		"if it is missing, describe its StatefulSet, whose Events name any quota or policy in the way."
+	inspectPod = "Nothing if the pod is starting or stopping. Otherwise run kubectl describe on it, and fix it or the " +
+		"pod template; if it is missing, describe its StatefulSet, whose Events name any quota or policy in the way."
 	checkOperator = "Nothing for a few seconds. If it lasts, check that the operator runs, and not with -dry-run; " +
 		"kubectl echelon lint finds missing permissions."
 	waitOrPromote = "Wait, or run kubectl echelon promote to pass this gate once."
@@ -115,6 +119,7 @@ const (
 
 var codeInfos = map[Code]codeInfo{
 	ScaledUp: {}, ScaledDown: {}, PreparationCancelled: {}, PodsRestarted: {}, RolloutComplete: {}, Promoted: {},
+	PodForgotten: {}, PodsRemoved: {},
 
 	StepDue:       {provisional | stalls, "", checkOperator},
 	PodsNotReady:  {stalls, "", inspectPod},
@@ -125,13 +130,13 @@ var codeInfos = map[Code]codeInfo{
 	StepSettling:         {stalls, "", inspectPod},
 	PauseBetweenZones:    {0, retryThen, justWait},
 	OtherZoneScalingDown: {0, retryLater, justWait},
-	OtherZoneDown:        {stalls, retryWhenReady, inspectPod},
+	OtherZoneDown:        {stalls, retryWhenUp, inspectPod},
 	OtherZoneRolling:     {0, retryThen, "Let that rollout finish, and resume it if it is paused."},
 	CancellationRunning:  {0, retryLater, justWait},
 	Decommissioning:      {provisional, retryLater, "Nothing; to cancel it, raise the count again."},
 	CleaningUp:           {provisional, "", justWait},
-	ZoneRecovering:       {stalls, retryWhenReady, inspectPod},
-	BudgetExhausted:      {stalls, retryWhenReady, inspectPod},
+	ZoneRecovering:       {stalls, retryWhenUp, inspectPod},
+	BudgetExhausted:      {stalls, retryWhenUp, inspectPod},
 	StatusStale:          {stalls, "", "Nothing for a few seconds. If it lasts, check kube-controller-manager."},
 	AwaitingOrder:        {provisional | stalls, "", checkOperator},
 	RolloutPaused:        {0, "", "Run kubectl echelon resume on the zone."},
@@ -150,16 +155,18 @@ var codeInfos = map[Code]codeInfo{
 	ZoneJoined:    {0, retryLater, justWait},
 	LedgerRebuilt: {0, retryLater, justWait},
 
-	InvalidSetting:      {fault | stalls, "", fixAsTold},
+	InvalidSetting:      {fault | stalls | final, "", fixAsTold},
 	ReferenceUnreadable: {fault, "", fixAsTold},
 	WriteBackFailed:     {fault | private, "", fixAsTold},
 	ReplicasContested:   {fault | private, "", fixAsTold},
 	PrepareFailed: {fault | private, "check that pod and try again",
 		"Read the pod's log, and check the URL's port and path."},
+	StillPrepared: {fault, "", "Undo the preparation in the application, or restart the pod. " +
+		"This reason ends when the pod is replaced."},
 	CancelFailed:       {fault | private, "", "Read the pod's log; it may be taking no traffic."},
 	HookFailed:         {fault | private | stalls, "", "Read the pod's log, and check the URL's port and path."},
-	DownscaleForbidden: {fault, "", fixAsTold},
-	TooManyReplicas:    {fault, "", fixAsTold},
+	DownscaleForbidden: {fault | final, "", fixAsTold},
+	TooManyReplicas:    {fault | final, "", fixAsTold},
 	LedgerUnusable:     {fault | stalls, "", fixAsTold},
 	RequestFailed: {fault | private | stalls, "try again",
 		"Check the API server, and any policy or permission that the message names."},
@@ -200,6 +207,9 @@ func (c Code) Gate() bool { return codeInfos[c].is(gate) }
 
 // Stalls reports whether time spent with the code counts against the progress deadline.
 func (c Code) Stalls() bool { return codeInfos[c].is(stalls) }
+
+// Final reports whether a refusal with this code lasts until the request or the object is changed.
+func (c Code) Final() bool { return codeInfos[c].is(final) }
 
 // Next says what the person on call should do.
 func (c Code) Next() string { return codeInfos[c].next }

@@ -1,7 +1,6 @@
 package rollout
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -27,12 +26,12 @@ func (pl *planner) analyze(z *group.Zone) (running bool) {
 	rel := pl.release(z)
 	switch {
 	case z.BlockingProblem(settings.BlocksWaves) != nil || !z.StatusCurrent || z.Deleting || pl.Snapshot.LedgerErr != nil:
-		return z.HasAnalysis() && rel.Stable != z.UpdateRevision && !z.Rolling()
+		return z.HasAnalysis() && rel.Stable != z.UpdateRevision && !z.NeedsRollout()
 	case !z.HasAnalysis() || z.UpdateRevision == "":
 		rel = ledger.Release{}
 	case rel.Stable == z.UpdateRevision:
 		rel = ledger.Release{Workload: z.UID, Stable: rel.Stable, Previous: rel.Previous}
-	case z.Rolling():
+	case z.NeedsRollout():
 		rel.HealthySince, rel.Passed = time.Time{}, false
 	case countUpdated(z) == 0 && z.Missing() == 0:
 		rel.HealthySince = time.Time{} // With no pod to analyze, the revision neither waits nor passes.
@@ -59,7 +58,8 @@ func (pl *planner) release(z *group.Zone) ledger.Release {
 			rel = markStable(rel) // A rollout partition kept it from becoming stable earlier.
 		}
 		rel = ledger.Release{
-			Workload: z.UID, Stable: rel.Stable, Previous: rel.Previous, Revision: z.UpdateRevision, Failed: rel.Failed,
+			Workload: z.UID, Stable: rel.Stable, Previous: rel.Previous, Revision: z.UpdateRevision,
+			UnhealthyRevision: rel.UnhealthyRevision,
 		}
 	}
 	return rel
@@ -77,7 +77,7 @@ func (pl *planner) firstStable(z *group.Zone) string {
 	}
 	member, listed := pl.Snapshot.Ledger.Member(z.Name)
 	recreated := listed && member.Created.Before(z.Created)
-	if recreated && slices.ContainsFunc(pl.Snapshot.Zones, (*group.Zone).Rolling) {
+	if recreated && slices.ContainsFunc(pl.Snapshot.Zones, (*group.Zone).NeedsRollout) {
 		return "" // The zone may have come back on the revision that is being rolled out.
 	}
 	return z.CurrentRevision
@@ -176,9 +176,9 @@ func (pl *planner) askHealth(z *group.Zone, since time.Time) podcall.Answer {
 
 func withHealthAnswer(rel ledger.Release, health podcall.Answer) ledger.Release {
 	if health.Succeeded {
-		rel.Failed = ""
+		rel.UnhealthyRevision = ""
 	} else if errors.Is(health.Err, podcall.ErrNotYet) {
-		rel.Failed = rel.Revision
+		rel.UnhealthyRevision = rel.Revision
 	}
 	return rel
 }
@@ -203,7 +203,7 @@ func (pl *planner) allowedByHealth(z *group.Zone, wave []*workload.Pod) []*workl
 		return unproven
 	}
 	health := pl.askHealth(z, pl.Now.Add(-podcall.AnswerLifetime))
-	inherited := countUpdated(z) == 0 || (rel.Failed != "" && rel.Failed != rel.Revision)
+	inherited := countUpdated(z) == 0 || (rel.UnhealthyRevision != "" && rel.UnhealthyRevision != rel.Revision)
 	if errors.Is(health.Err, podcall.ErrNotYet) && len(unproven) > 0 && inherited {
 		// The query fails because of pods that an earlier analysis left behind, and can pass only once they are replaced.
 		rel.ReplacingFailedRevision = true
@@ -224,7 +224,7 @@ func (pl *planner) allowedByHealth(z *group.Zone, wave []*workload.Pod) []*workl
 func (pl *planner) awaitsAbsentZone(z *group.Zone) bool {
 	for _, earlier := range slices.Concat(pl.Snapshot.Absent, pl.Snapshot.Forgotten) {
 		rel := pl.Snapshot.Ledger.Zones[earlier.Name].Release
-		rollsLater := cmp.Or(cmp.Compare(earlier.Order, z.Order), cmp.Compare(earlier.Name, z.Name)) > 0
+		rollsLater := compareOrder(earlier, z) > 0
 		if rel.Revision == "" || rel.Passed || rollsLater {
 			continue
 		}

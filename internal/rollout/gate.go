@@ -49,16 +49,15 @@ func (pl *planner) mayStart(z *group.Zone) bool {
 	return true
 }
 
-// precedes reports whether a zone has to roll before another: it has a lower order, or it has the same order, an
-// earlier name, and an analysis or batches.
-func precedes(earlier, z *group.Zone) bool {
-	return earlier.Order < z.Order ||
-		(earlier.Order == z.Order && earlier.Name < z.Name && (earlier.HasAnalysis() || len(earlier.Batches) > 0))
+// mustFinishBefore reports whether a zone has to roll before another: it has a lower order, or it has the same order,
+// an earlier name, and an analysis or batches.
+func mustFinishBefore(earlier, z *group.Zone) bool {
+	return compareOrder(earlier, z) < 0 && (earlier.Order < z.Order || earlier.HasAnalysis() || len(earlier.Batches) > 0)
 }
 
 // overtakes reports whether rolling the zone would get ahead of one that precedes it.
 func overtakes(z *group.Zone, toRoll []*group.Zone) bool {
-	return slices.ContainsFunc(toRoll, func(earlier *group.Zone) bool { return precedes(earlier, z) })
+	return slices.ContainsFunc(toRoll, func(earlier *group.Zone) bool { return mustFinishBefore(earlier, z) })
 }
 
 // deployTime is the longest expected time between the StatefulSet updates of one deploy.
@@ -68,7 +67,7 @@ const deployTime = 3 * time.Second
 // precedes it. It returns the pods that may restart now.
 func (pl *planner) awaitOrder(z *group.Zone, wave []*workload.Pod) []*workload.Pod {
 	i := slices.IndexFunc(pl.Snapshot.Zones, func(earlier *group.Zone) bool {
-		return precedes(earlier, z) && !earlier.Rolling() && !slices.Contains(pl.Complete, earlier)
+		return mustFinishBefore(earlier, z) && !earlier.NeedsRollout() && !slices.Contains(pl.Complete, earlier)
 	})
 	until := cmp.Or(pl.WaitingSince, pl.Now).Add(deployTime)
 	if len(wave) == 0 || i < 0 || countUpdated(z) > 0 || !pl.Now.Before(until) {

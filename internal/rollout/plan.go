@@ -3,7 +3,6 @@ package rollout
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -49,12 +48,16 @@ type Plan struct {
 	Verdicts []budget.Verdict
 	// Promoted describes the effect of a person's request to promote, if this plan handles one.
 	Promoted *reason.Reason
-	// progress is a copy of the view whose ledgers hold the gates' new state.
+	// progress is a copy of the snapshot whose ledgers hold the gates' new state.
 	progress *group.Snapshot
 
 	Reasons []*reason.Reason
 	// Calls holds the calls that are due, and when to plan again.
 	Calls *podcall.Scheduler
+	// Leftovers means that a downscale has left pods behind that Echelon has to delete.
+	Leftovers bool
+	// needsRoom means that evictions that Kubernetes keeps refusing have to wait for the rollout.
+	needsRoom bool
 	// Unrollable means that a zone has an update strategy under which Echelon does not roll the group.
 	Unrollable bool
 }
@@ -78,6 +81,8 @@ func run(in Input) *planner {
 	if !in.Snapshot.Ungrouped && pl.rollable() {
 		pl.plan()
 	}
+	pl.askForRoom()
+	pl.removeLeftovers()
 	return pl
 }
 
@@ -102,7 +107,7 @@ type planner struct {
 }
 
 func (pl *planner) rollable() bool {
-	waiting := slices.ContainsFunc(pl.Snapshot.Zones, func(z *group.Zone) bool { return z.OnDelete && z.Rolling() })
+	waiting := slices.ContainsFunc(pl.Snapshot.Zones, func(z *group.Zone) bool { return z.OnDelete && z.NeedsRollout() })
 	for _, z := range pl.Snapshot.Zones {
 		if !z.OnDelete {
 			why := reason.New(reason.NotOnDelete, z.Name, "spec.updateStrategy",
@@ -131,7 +136,7 @@ func (pl *planner) plan() {
 		return
 	}
 	refusal := cmp.Or(
-		budget.DenyIfLedgerUnusable(pl.Snapshot, toRoll[0].Name),
+		budget.DenyIfFrozen(pl.Snapshot, toRoll[0].Name),
 		budget.DenyIfBudgetsUnreadable(pl.Snapshot, toRoll[0].Name),
 		pl.denyIfStatusStale(toRoll[0]),
 	)
@@ -144,7 +149,7 @@ func (pl *planner) plan() {
 		return
 	}
 	pl.loadAvailability()
-	down := slices.DeleteFunc(pl.Snapshot.Counted(), func(z *group.Zone) bool {
+	down := slices.DeleteFunc(pl.Snapshot.Members(), func(z *group.Zone) bool {
 		return pl.availability.Zone(z).Count == 0 && !slices.ContainsFunc(z.Pods, pl.isClaimed)
 	})
 	switch {
@@ -162,18 +167,21 @@ func (pl *planner) plan() {
 	}
 }
 
-// InOrder returns the zones in the order in which they roll. They have to be given in name order.
+// InOrder returns the zones in the order in which they roll.
 func InOrder(zones []*group.Zone) []*group.Zone {
-	return slices.SortedStableFunc(slices.Values(zones), func(a, b *group.Zone) int {
-		return cmp.Compare(a.Order, b.Order)
-	})
+	return slices.SortedFunc(slices.Values(zones), compareOrder)
+}
+
+// compareOrder sorts zones by rollout-order, and then by name.
+func compareOrder(a, b *group.Zone) int {
+	return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.Name, b.Name))
 }
 
 // classifyZones records the zones that are complete, and returns those that need to roll, in order.
 func (pl *planner) classifyZones() (toRoll []*group.Zone) {
 	for _, z := range InOrder(pl.Snapshot.Zones) {
 		analyzing := pl.analyze(z)
-		if paused(z) && z.HasAnalysis() && z.Rolling() && !reverting(pl.release(z)) && len(toRoll) == 0 {
+		if paused(z) && z.HasAnalysis() && z.NeedsRollout() && !reverting(pl.release(z)) && len(toRoll) == 0 {
 			pl.analyzing = true // Pausing a zone's rollout does not skip any of its gates.
 		}
 		switch {
@@ -181,7 +189,7 @@ func (pl *planner) classifyZones() (toRoll []*group.Zone) {
 		case analyzing:
 			// A later zone's analysis does not block an earlier zone, which in that case has a newer revision to roll.
 			pl.analyzing = pl.analyzing || len(toRoll) == 0
-		case !z.Rolling():
+		case !z.NeedsRollout():
 			allUpdated := z.AllReady() && !slices.ContainsFunc(z.Pods, z.Outdated)
 			if allUpdated && z.StatusCurrent && !paused(z) && z.CurrentRevision != z.UpdateRevision {
 				pl.Complete = append(pl.Complete, z)
@@ -221,21 +229,6 @@ func (pl *planner) loadAvailability() {
 }
 
 func (pl *planner) isClaimed(pod *workload.Pod) bool { return pl.claimed[pod.UID] }
-
-// replaceUnrecoverable handles a group in which no zone may roll. Pods that are up stay up, but pods that cannot
-// come up on their revision are replaced.
-func (pl *planner) replaceUnrecoverable(toRoll, down []*group.Zone) {
-	for _, z := range down {
-		pl.markClaimedDown(z, func(*workload.Pod) bool { return true })
-	}
-	for _, z := range toRoll {
-		pl.replaceDown(z, func(pod *workload.Pod) bool { return z.NeedsUpdate(pod) && unrecoverable(z, pod) })
-	}
-	if outage, found := pl.availability.Elsewhere(toRoll[0], down); found && len(pl.Wave) == 0 {
-		pl.explain(outage.Reason(reason.OtherZoneDown, toRoll[0].Name,
-			fmt.Sprintf("the rollout waits for %s to be fully available", outage.Zone)))
-	}
-}
 
 // explain adds a reason to the plan. It leaves out an ordinary wait for a pod that a gate has already named.
 func (pl *planner) explain(why *reason.Reason) {

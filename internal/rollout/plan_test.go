@@ -228,7 +228,7 @@ func TestNoWaveTakesASecondZoneDownAndNoWaitLacksAReason(t *testing.T) {
 				}
 			}
 		}
-		if slices.ContainsFunc(o.in.Snapshot.Zones, (*group.Zone).Rolling) {
+		if slices.ContainsFunc(o.in.Snapshot.Zones, (*group.Zone).NeedsRollout) {
 			require.True(t, len(wave) > 0 || len(o.plan.Reasons) > 0, actions)
 		}
 	}

@@ -12,14 +12,11 @@ import (
 	"echelon.dev/echelon/internal/settings"
 )
 
-// PromoteLifetime is how long a request to promote stays valid, so that one left in a manifest passes no later gate.
-const PromoteLifetime = 10 * time.Minute
-
 // newestPromoteRequest returns the newest request to promote that the ledger has not recorded yet.
 func newestPromoteRequest(snap *group.Snapshot, now time.Time) (newest settings.Promote, found bool) {
 	newest.At = snap.Ledger.Promotion.At
 	for _, z := range snap.Zones {
-		if z.Promote.At.After(newest.At) && now.Sub(z.Promote.At).Abs() < PromoteLifetime {
+		if z.Promote.At.After(newest.At) && now.Sub(z.Promote.At).Abs() < settings.RequestLifetime {
 			newest, found = z.Promote, true
 		}
 	}
@@ -45,7 +42,7 @@ func (pl *planner) promote(request settings.Promote) *reason.Reason {
 		}
 	case pl.absentAnalysis != nil:
 		pl.Snapshot.Ledger.Edit(pl.absentAnalysis.Name, func(rec *ledger.Record) { rec.Release.Passed = true })
-	case !z.Rolling():
+	case !z.NeedsRollout():
 		rel := pl.release(z)
 		rel.Passed = true
 		pl.setRelease(z, rel)

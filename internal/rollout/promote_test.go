@@ -9,7 +9,6 @@ import (
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
-	"echelon.dev/echelon/internal/rollout"
 	"echelon.dev/echelon/internal/settings"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -83,7 +82,7 @@ func TestAPromotionPassesNothingButAGate(t *testing.T) {
 
 func TestARequestLeftInAManifestPassesNoGate(t *testing.T) {
 	scenarios{
-		"an old request":            {gt.Given{promoted(outsideWindow, gt.Ago(rollout.PromoteLifetime))}, []string{outside}},
+		"an old request":            {gt.Given{promoted(outsideWindow, gt.Ago(settings.RequestLifetime))}, []string{outside}},
 		"a request from the future": {gt.Given{promoted(outsideWindow, gt.In(time.Hour))}, []string{outside}},
 	}.run(t)
 }

@@ -2,12 +2,10 @@ package rollout
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
-	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podcall"
@@ -18,8 +16,8 @@ import (
 // Request plans the restart of pods that a person asks for, within the rollout's own limits. It returns those that may
 // restart now, and the refusal of the first pod that has to wait. The pods have to come from the snapshot.
 //
-// The restarts are claimed as evictions. The elected replica withdraws a restart's claim that its plan does not want,
-// and its own waves ignore such claims. An eviction's claim counts for everyone, and expires if its delete is never
+// The restarts are claimed as evictions. The elected replica takes every restart's claim for its own, and its
+// waves ignore them. An eviction's claim counts for everyone, and expires if its delete is never
 // sent.
 func Request(
 	snap *group.Snapshot, pods []*workload.Pod, now time.Time,
@@ -43,18 +41,16 @@ func Request(
 }
 
 func (pl *planner) denyRestart(z *group.Zone, pod *workload.Pod) *reason.Reason {
-	refusal := cmp.Or(budget.DenyIfLedgerUnusable(pl.Snapshot, z.Name), pl.availability.DenyIfDecommissioning(z, pod))
-	elsewhere, otherDown := pl.availability.Elsewhere(z, pl.Snapshot.Counted())
+	refusal := cmp.Or(budget.DenyIfFrozen(pl.Snapshot, z.Name), pl.availability.DenyIfDecommissioning(z, pod))
+	otherDown := pl.availability.DenyIfOtherZoneDown(z, pl.Snapshot.Members(), budget.OneZoneAtATime)
 	replaceable := slices.ContainsFunc(pl.Wave, func(d group.Disruption) bool { return d.Pod == pod })
 	switch reservation := pl.Snapshot.ActiveReservation(pl.Now); {
 	case refusal != nil:
 		return refusal
-	case replaceable && (!otherDown || unrecoverable(z, pod)):
+	case replaceable && (otherDown == nil || unrecoverable(z, pod)):
 		return nil
-	case otherDown:
-		return elsewhere.Reason(reason.OtherZoneDown, z.Name,
-			fmt.Sprintf("one zone may be down at a time, and %s has %s down",
-				elsewhere.Zone, display.Count(elsewhere.Count, "pod")))
+	case otherDown != nil:
+		return otherDown
 	case reservation.For != "" && !pl.availability.AtLimit(z, pod):
 		return reason.New(reason.GivingWay, z.Name, workload.Object(reservation.Zone),
 			"the %s that has been waiting in %s goes first", reservation.For, reservation.Zone).Ending(reservation.Until)

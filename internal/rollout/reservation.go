@@ -19,8 +19,8 @@ import (
 // example because a pod elsewhere never comes back.
 const reservationLifetime = 5 * time.Minute
 
-// yield makes the rollout wait for a node drain that has a reservation. The wait is counted from when the last pod
-// became available.
+// yield makes the rollout wait for a node drain that has a reservation. If the drain's next attempt will be admitted,
+// the rollout waits for that attempt. Otherwise it waits only while pods keep becoming available.
 func (pl *planner) yield(z *group.Zone) *reason.Reason {
 	reservation := pl.Snapshot.ActiveReservation(pl.Now)
 	if reservation.For != ledger.Eviction {
@@ -35,6 +35,10 @@ func (pl *planner) yield(z *group.Zone) *reason.Reason {
 		}
 	}
 	until := timing.Earliest(reservation.Until, lastAvailable.Add(budget.DrainReservation))
+	if drained, pod := pl.Snapshot.FindRelevant(reservation.Pod); pod != nil && !pod.Terminating &&
+		budget.Evict(pl.Snapshot, drained, pod, pl.Now).Refusal == nil {
+		until = reservation.Until
+	}
 	if !pl.Now.Before(until) {
 		return nil
 	}
@@ -46,8 +50,7 @@ func (pl *planner) yield(z *group.Zone) *reason.Reason {
 // reserve reserves the next disruption if evictions or downscales took pods down while the rollout waited.
 func (pl *planner) reserve(toRoll, down []*group.Zone) {
 	since := pl.WaitingSince
-	needsAPerson := slices.ContainsFunc(pl.Reasons, func(r *reason.Reason) bool { return r.Code.Fault() })
-	if since.IsZero() || needsAPerson || pl.Snapshot.ActiveReservation(pl.Now).For != "" {
+	if since.IsZero() || pl.needsAPerson() || pl.Snapshot.ActiveReservation(pl.Now).For != "" {
 		return
 	}
 	for _, z := range down {
@@ -78,5 +81,18 @@ func (pl *planner) reserve(toRoll, down []*group.Zone) {
 	}
 	if overtaken {
 		pl.Reserve = ledger.Reservation{For: ledger.Restart, Zone: toRoll[0].Name, Until: pl.Now.Add(reservationLifetime)}
+	}
+}
+
+func (pl *planner) needsAPerson() bool {
+	return slices.ContainsFunc(pl.Reasons, func(r *reason.Reason) bool { return r.Code.Fault() })
+}
+
+// askForRoom keeps evictions that Kubernetes refuses from taking the budget while the rollout goes on by itself.
+func (pl *planner) askForRoom() {
+	underWay := pl.Waiting || len(pl.Wave) > 0 || (pl.analyzing && pl.gate == reason.Soaking)
+	pl.needsRoom = underWay && !pl.needsAPerson() && budget.HasFutileEviction(pl.Snapshot)
+	if pl.needsRoom {
+		pl.Calls.WakeAt(pl.Now.Add(budget.AskAgainWithin / 2))
 	}
 }

@@ -4,23 +4,12 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/workload"
 )
-
-// quorumWait is how long a replacement that is not Ready keeps the other unrecoverable pods of its zone from being
-// replaced. The wait is limited because the replacement may need those pods to become Ready itself.
-const quorumWait = 2 * time.Minute
-
-// unrecoverable reports whether a pod that is not Ready is unlikely to recover on its revision.
-func unrecoverable(z *group.Zone, pod *workload.Pod) bool {
-	return pod.Phase == corev1.PodPending || pod.Failing() || pod.Revision != z.CurrentRevision
-}
 
 // roll picks the next wave in the zone that rolls now. Unless advance is set, it only replaces pods that are down.
 func (pl *planner) roll(z *group.Zone, advance bool) {
@@ -30,6 +19,9 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 		return !advance || !z.NeedsUpdate(pod) || pl.availability.Down(z, pod) || !slices.Contains(candidates, pod)
 	})
 	pl.replaceDown(z, z.NeedsUpdate)
+	if len(pl.Snapshot.Members()) == 1 && len(candidates) == 0 && len(pl.Wave) == 0 {
+		pl.replaceLongDown([]*group.Zone{z}) // No other zone is up that could help a replacement to become Ready.
+	}
 	var refusal *reason.Reason
 	if advance && len(candidates) > 0 {
 		if !pl.mayStart(z) {
@@ -110,45 +102,11 @@ func (pl *planner) markClaimedDown(z *group.Zone, match func(*workload.Pod) bool
 	}
 }
 
-// replaceDown restarts the chosen pods that are not Ready or have not caught up. They are already down and need no
-// free slot, but at most max-unavailable of them are being replaced at any time.
-func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
-	serves := func(pod *workload.Pod) bool { return pod.Ready && !pl.availability.KnownCatchingUp(pod) }
-	var replacing, starting, overdue int
-	for _, pod := range z.WantedPods() {
-		switch waitEnd := pod.Created.Add(quorumWait); {
-		case pod.Terminating:
-			replacing++
-		case z.Outdated(pod) || serves(pod) || chosen(pod):
-		case pl.Now.Before(waitEnd):
-			starting++
-			pl.Calls.WakeAt(waitEnd)
-		default:
-			overdue++
-		}
-	}
-	for i, pod := range z.WantedPods() {
-		if serves(pod) || pod.Terminating || !chosen(pod) ||
-			pl.availability.DenyIfDecommissioning(z, pod) != nil {
-			continue
-		}
-		// Missing pods above this one do not count: with OrderedReady they wait for it.
-		busy := replacing + starting + (z.Position(pod.Ordinal) - i)
-		if !unrecoverable(z, pod) {
-			busy += overdue
-		}
-		if busy < z.MaxUnavailable.Of(z.Replicas) {
-			pl.restart(z, pod)
-			replacing++
-		}
-	}
-}
-
 func (pl *planner) restart(z *group.Zone, pod *workload.Pod) {
 	pl.Wave = append(pl.Wave, group.Disruption{Zone: z, Pod: pod, Action: group.Delete, Cause: ledger.Restart})
 }
 
-// Record stores the gates' progress, and withdraws the claims and the reservation that the plan no longer wants. It has
+// Record stores the gates' progress, drops the expired claims of restarts, and updates the reservation. It has
 // to get the snapshot that the plan was made from.
 func (plan Plan) Record(snap *group.Snapshot, now time.Time) error {
 	snap.Ledger, snap.Shared = plan.progress.Ledger, plan.progress.Shared
@@ -158,6 +116,9 @@ func (plan Plan) Record(snap *group.Snapshot, now time.Time) error {
 			return claim.Cause == ledger.Restart && !now.Before(claim.ExpiresAt()) && pod != nil && !pod.Terminating
 		})
 	})
+	if plan.needsRoom {
+		budget.AskForRoom(snap, 0, now)
+	}
 	switch reservation := snap.ActiveReservation(now); {
 	case slices.ContainsFunc(plan.Wave, func(d group.Disruption) bool { return d.Pod.Up() }):
 		snap.Ledger.Promotion.Open = nil

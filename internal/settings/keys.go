@@ -46,6 +46,7 @@ const (
 	KeyProgressDeadline = "echelon.dev/progress-deadline"
 	KeyPromote          = "echelon.dev/promote"
 
+	KeyForget      = "echelon.dev/forget"
 	KeyVerifyPeers = "echelon.dev/verify-peers"
 
 	// KeyMarker is not a setting. It has its own prefix, so that older releases do not report it as an unknown key.
@@ -138,6 +139,7 @@ var known = map[string]setting{
 	KeyProgressDeadline: {annotation, BlocksNothing},
 	KeyPromote:          {annotation, BlocksNothing},
 
+	KeyForget:      {annotation, BlocksNothing},
 	KeyVerifyPeers: {annotation, BlocksNothing},
 
 	KeyNoDelete:     {label, BlocksNothing},

@@ -39,6 +39,7 @@ type Settings struct {
 	ProgressDeadline time.Duration
 	// SkipProbes means that verify-peers is off.
 	SkipProbes bool
+	Forget     Forget
 
 	Problems []Problem
 }
@@ -124,6 +125,7 @@ func Parse(labels, annotations map[string]string) Settings {
 		Sizing:           r.sizing(),
 		Pacing:           r.pacing(),
 		ProgressDeadline: parse(r, KeyProgressDeadline, 30*time.Minute, parsePositiveDuration),
+		Forget:           parse(r, KeyForget, Forget{}, parseForget),
 		SkipProbes:       !parse(r, KeyVerifyPeers, true, parseSwitch),
 	}
 	s.Delay, s.DelayURL = r.delay()

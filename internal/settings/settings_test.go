@@ -85,8 +85,8 @@ func TestEachKeyChangesItsOwnSetting(t *testing.T) {
 		{plain.Following("b"), "echelon.dev/max-replicas", "9", func(s *S) { s.Max = new(9) }},
 		{mirroring, "echelon.dev/max-upscale-step", "200%", func(s *S) { s.UpStep = percent(200) }},
 		{mirroring, "echelon.dev/max-downscale-step", "2", func(s *S) { s.DownStep = pods(2) }},
-		{mirroring, "echelon.dev/replicas-owner", "warn", func(s *S) { s.Owner = settings.Warn }},
-		{mirroring, "echelon.dev/replicas-owner", "Enforce", func(s *S) { s.Owner = settings.Enforce }},
+		{mirroring, "echelon.dev/replicas-owner", "warn", func(s *S) { s.ReplicasPolicy = settings.Warn }},
+		{mirroring, "echelon.dev/replicas-owner", "Enforce", func(s *S) { s.ReplicasPolicy = settings.Enforce }},
 		{plain, "echelon.dev/decommission-url", gt.HookURL, func(s *S) { s.DecommissionURL = gt.HookURL }},
 		{plain, "echelon.dev/after-upscale-url", gt.HookURL, func(s *S) { s.AfterUpscaleURL = gt.HookURL }},
 		{
@@ -239,7 +239,7 @@ func TestABadValueFallsBackToTheSafeChoice(t *testing.T) {
 	require.Equal(t, settings.Amount{Value: 1}, settingsOf(plain.MaxUnavailable("all")).MaxUnavailable)
 	require.False(t, settingsOf(mirroring.Annotate(settings.KeyWriteBack, "yes")).WriteBack)
 	require.False(t, settingsOf(mirroring.Label(settings.KeyWriteBack, "false")).WriteBack)
-	require.Equal(t, settings.Enforce, settingsOf(mirroring.Annotate(settings.KeyOwner, "strict")).Owner)
+	require.Equal(t, settings.Enforce, settingsOf(mirroring.Annotate(settings.KeyOwner, "strict")).ReplicasPolicy)
 	require.Zero(t, settingsOf(mirroring.Annotate(settings.KeyMirrorAPIVersion, "a/b/c")).Mirror)
 	for value, guards := range map[string]bool{
 		"true": true, "True": true, "please": true, "": false, "false": false, "No": false,

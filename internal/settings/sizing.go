@@ -14,18 +14,19 @@ type Sizing struct {
 	Min, Max     *int
 	// UpStep and DownStep are zero for no limit.
 	UpStep, DownStep Amount
-	Owner            Owner
+	ReplicasPolicy   ReplicasPolicy
 
 	DecommissionURL, AfterUpscaleURL string
 }
 
-// Owner says what happens to a write of replicas that the plan does not allow. If it is empty, the write is accepted.
-type Owner string
+// ReplicasPolicy says what happens to a write of replicas that the plan does not allow. If it is empty, a write that
+// would remove pods harmfully is treated as under Enforce, and any other as under Warn.
+type ReplicasPolicy string
 
 // The values of replicas-owner.
 const (
-	Warn    Owner = "warn"
-	Enforce Owner = "enforce"
+	Warn    ReplicasPolicy = "warn"
+	Enforce ReplicasPolicy = "enforce"
 )
 
 // Decimal counts millionths, so that 0.1 times 30 is exactly 3.
@@ -48,8 +49,8 @@ func parseDecimal(text string) (Decimal, error) {
 	return 0, errors.New("is not a number above 0 and up to 1000; write one such as 2 or 0.5, with a point and no unit")
 }
 
-func parseOwner(text string) (Owner, error) {
-	if owner := Owner(strings.ToLower(text)); owner == Warn || owner == Enforce {
+func parseOwner(text string) (ReplicasPolicy, error) {
+	if owner := ReplicasPolicy(strings.ToLower(text)); owner == Warn || owner == Enforce {
 		return owner, nil
 	}
 	return "", errors.New(`is unknown; write "warn" or "enforce" (enforce applies until then)`)
@@ -63,12 +64,12 @@ func (r *reader) sizing() Sizing {
 		Max:             parse(r, KeyMaxReplicas, nil, parseReplicas),
 		UpStep:          parse(r, KeyUpStep, Amount{}, amountIn(1, 1000)),
 		DownStep:        parse(r, KeyDownStep, Amount{}, amountIn(1, 100)),
-		Owner:           parse(r, KeyOwner, "", parseOwner),
+		ReplicasPolicy:  parse(r, KeyOwner, "", parseOwner),
 		DecommissionURL: parse(r, KeyDecommissionURL, "", parseURL),
 		AfterUpscaleURL: parse(r, KeyAfterUpscaleURL, "", parseURL),
 	}
 	if r.broken(KeyOwner) {
-		s.Owner = Enforce
+		s.ReplicasPolicy = Enforce
 	}
 	if s.Min != nil && s.Max != nil && *s.Min > *s.Max {
 		r.reject(KeyMinReplicas, BlocksScaling,

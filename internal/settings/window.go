@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 	"time"
-	_ "time/tzdata"
+	_ "time/tzdata" // The image has no database of time zones.
 
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/timing"

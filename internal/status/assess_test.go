@@ -51,7 +51,7 @@ func TestStateAndReasons(t *testing.T) {
 	}
 	drain := func(left time.Duration) gt.Part {
 		return gt.Ledger(func(l *ledger.Ledger) {
-			l.Drain = ledger.Drain{Pod: "a-0", Since: gt.Ago(time.Minute), Until: gt.In(left)}
+			l.Drain = ledger.NodeDrain{Pod: "a-0", Since: gt.Ago(time.Minute), Until: gt.In(left)}
 		})
 	}
 	for name, test := range map[string]struct {

@@ -114,7 +114,7 @@ func (in Input) State(reasons []*reason.Reason) State {
 		return Stalled
 	case has(func(r *reason.Reason) bool { return r.Code.Fault() && !r.Advisory }):
 		return Blocked
-	case anyZone(func(z *group.Zone) bool { return z.Paused && z.HasAnalysis() && z.Rolling() }) &&
+	case anyZone(func(z *group.Zone) bool { return z.Paused && z.HasAnalysis() && z.NeedsRollout() }) &&
 		!has(func(r *reason.Reason) bool { return r.Code != reason.RolloutPaused && !r.Advisory }):
 		return Paused // The zones that wait for the paused zone's analysis are held too.
 	case in.rolling() || has(func(r *reason.Reason) bool { return r.Code.Gate() }):
@@ -123,7 +123,7 @@ func (in Input) State(reasons []*reason.Reason) State {
 		return Scaling
 	case has(func(r *reason.Reason) bool { return r.Code == reason.ZoneRecovering }):
 		return Rolling // An analysis is waiting for Ready pods to become available.
-	case !in.Snapshot.Ungrouped && anyZone((*group.Zone).Rolling):
+	case !in.Snapshot.Ungrouped && anyZone((*group.Zone).NeedsRollout):
 		return Paused
 	case anyZone(func(z *group.Zone) bool { return !z.AllReady() }) ||
 		has(func(r *reason.Reason) bool { return r.Code == reason.PodUnreachable }):
@@ -136,7 +136,7 @@ func (in Input) State(reasons []*reason.Reason) State {
 // zone whose new template the StatefulSet controller has not seen yet.
 func (in Input) rolling() bool {
 	return !in.Snapshot.Ungrouped && slices.ContainsFunc(in.Snapshot.Zones, func(z *group.Zone) bool {
-		return !z.Paused && (z.Rolling() ||
+		return !z.Paused && (z.NeedsRollout() ||
 			(!z.AllReady() && z.CurrentRevision != z.UpdateRevision) ||
 			(!z.StatusCurrent && z.AllReady()))
 	})

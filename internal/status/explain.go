@@ -14,6 +14,7 @@ import (
 	"echelon.dev/echelon/internal/rollout"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
 )
 
@@ -37,7 +38,13 @@ func Problems(snap *group.Snapshot) (reasons []*reason.Reason) {
 			advise(reason.InvalidSetting, b.String(), ": "+b.Warnings[0])
 		}
 	}
-	if refusal := budget.DenyIfLedgerUnusable(snap, snap.Zones[0].Name); refusal != nil {
+	for _, pod := range snap.Ledger.StillPrepared {
+		why := reason.New(reason.StillPrepared, workload.NameOf(pod.Pod), "pod/"+pod.Pod,
+			"pod %s stays, and may still be prepared for a cancelled downscale: %s", pod.Pod, pod.Answer)
+		why.Since, why.Advisory = pod.Since, true
+		reasons = append(reasons, why)
+	}
+	if refusal := budget.DenyIfFrozen(snap, snap.Zones[0].Name); refusal != nil {
 		reasons = append(reasons, refusal)
 	}
 	return slices.Concat(reasons, ledgersync.Absences(snap), snap.Liveness.Blocked)
@@ -86,6 +93,7 @@ func (in Input) Complete(
 	planned []*reason.Reason, earlier []reason.Reason, defaultSince, now time.Time,
 ) (reasons []*reason.Reason, notes []reason.Reason) {
 	for _, r := range slices.Concat(planned, in.podsDown(planned, now), in.drain(now)) {
+		r = in.atItsCause(r)
 		if slices.ContainsFunc(reasons, r.Same) {
 			continue
 		}
@@ -108,6 +116,17 @@ func (in Input) Complete(
 		reasons = append(reasons, stall)
 	}
 	return reasons, notes
+}
+
+// atItsCause places the fault of a pod in that pod's own zone, and not in the zone that waits for it.
+func (in Input) atItsCause(r *reason.Reason) *reason.Reason {
+	z, _ := in.Snapshot.Find(r.Pod())
+	if z == nil || z.Name == r.Zone || !r.Code.Fault() {
+		return r
+	}
+	moved := *r
+	moved.Zone, moved.Message = z.Name, r.Zone+" is held up: "+r.Message
+	return &moved
 }
 
 // NextStall returns the reason that is first to make a rollout or a scale-up pass its progress deadline, and when.
@@ -164,7 +183,7 @@ func lastProgress(z *group.Zone) (last time.Time) {
 // podsDown names a pod of each zone that is not fully available, unless a planned reason already names it.
 func (in Input) podsDown(planned []*reason.Reason, now time.Time) (reasons []*reason.Reason) {
 	availability := budget.AvailabilityOf(in.Snapshot, ledger.Eviction, now)
-	for _, z := range in.Snapshot.Counted() {
+	for _, z := range in.Snapshot.Members() {
 		outage := availability.Zone(z)
 		if outage.Count == 0 || (z.Deleting && z.Absence == "") || (z.AllReady() && outage.Cause == "") {
 			continue

@@ -34,7 +34,7 @@ func rules(z *group.Zone) (all []string) {
 	count(settings.KeyMaxReplicas, z.Max)
 	add(z.UpStep.Value > 0, settings.KeyUpStep, z.UpStep)
 	add(z.DownStep.Value > 0, settings.KeyDownStep, z.DownStep)
-	add(z.Owner != "", settings.KeyOwner, text(z.Owner))
+	add(z.ReplicasPolicy != "", settings.KeyOwner, text(z.ReplicasPolicy))
 	add(z.Delay > 0, settings.KeyDelay, model.Duration(z.Delay))
 	add(z.ZonePause > 0, settings.KeyZonePause, model.Duration(z.ZonePause))
 	add(z.Prepare, settings.KeyPrepare, text("true"))

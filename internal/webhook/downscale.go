@@ -3,6 +3,7 @@ package webhook
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -92,6 +93,9 @@ func (h *Webhooks) prepare(ctx context.Context, r *Request) *Response {
 	switch refusal, refused := errors.AsType[*reason.Reason](err); {
 	case refused && refusal.Code == reason.ObjectChanged:
 		return d.conflict()
+	case err != nil && dryRun(r) && !h.Shadow && (!refused || !refusal.Code.Final()):
+		// GitOps tools try all of an application's objects as a dry run, and apply none if one of them is refused.
+		return allow(fmt.Sprintf("the %s would have to wait: %v", d, err))
 	case refused:
 		return d.deny("%s", refusal.Advice())
 	case err != nil:

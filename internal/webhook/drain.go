@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
-	"echelon.dev/echelon/internal/ledger"
 )
 
 // drainDetector distinguishes a drain, which keeps retrying the same pod, from a single denied eviction, which must
@@ -26,12 +26,15 @@ type drain struct{ since, last time.Time }
 // which kubectl drain retries.
 const minDrainDuration = 4 * time.Second
 
-// refused records a denied eviction. It returns since when the pod has been refused, and whether that is due to be
+// maxRetryInterval is the longest time between two attempts of one drain. Node autoscalers wait for minutes.
+const maxRetryInterval = 6 * time.Minute
+
+// refused records a denied eviction. It returns the drain that it is part of, and whether that is due to be
 // noted in the group's ledger.
-func (d *drainDetector) refused(key group.Key, pod string, now time.Time) (since time.Time, due bool) {
+func (d *drainDetector) refused(key group.Key, pod string, now time.Time) (_ budget.NodeDrain, due bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	expired := func(last time.Time) bool { return now.Sub(last) > ledger.ClaimLifetime }
+	expired := func(last time.Time) bool { return now.Sub(last) > maxRetryInterval }
 	if d.waiting == nil {
 		d.waiting, d.noted = map[podID]drain{}, map[group.Key]time.Time{}
 	}
@@ -41,14 +44,14 @@ func (d *drainDetector) refused(key group.Key, pod string, now time.Time) (since
 		maps.DeleteFunc(d.noted, func(_ group.Key, at time.Time) bool { return expired(at) })
 	}
 	id := podID{key.Namespace, pod}
-	since = d.waiting[id].since
-	if expired(d.waiting[id].last) {
-		since = now
+	before := d.waiting[id]
+	if expired(before.last) {
+		before = drain{now, now}
 	}
-	d.waiting[id] = drain{since, now}
-	due = now.Sub(since) >= minDrainDuration && now.Sub(d.noted[key]) >= time.Second
+	d.waiting[id] = drain{before.since, now}
+	due = now.Sub(before.since) >= minDrainDuration && now.Sub(d.noted[key]) >= time.Second
 	if due {
 		d.noted[key] = now
 	}
-	return since, due
+	return budget.NodeDrain{Pod: pod, Since: before.since, Interval: now.Sub(before.last)}, due
 }

@@ -46,7 +46,7 @@ func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.W
 	if err != nil {
 		return mirror.WriteDecision{}, (&decrease{Request: r, from: from, to: to}).unreadable(err)
 	}
-	if w == nil || (!mirror.Owned(&w.Settings) && w.Marker.Decommission == "") {
+	if w == nil || (!mirror.ChecksWrites(&w.Settings) && w.Marker.Decommission == "") {
 		return mirror.WriteDecision{}, nil
 	}
 	w = new(*w)
@@ -87,7 +87,7 @@ func (h *Webhooks) workloadBeforeWrite(ctx context.Context, r *Request, decrease
 	}
 	// The write that hands the replicas to Echelon is often the one that takes them out of the manifest.
 	next, _, err := h.Workloads.Decode(r.Namespace, r.Object.Raw)
-	if err == nil && !mirror.Owned(&old.Settings) && next.MeantToBeManaged() {
+	if err == nil && !mirror.ChecksWrites(&old.Settings) && next.MeantToBeManaged() {
 		next.Group = old.Group
 		old.Settings = next.Settings
 	}
@@ -102,11 +102,11 @@ func (h *Webhooks) decideWrite(
 	z := &group.Zone{Workload: w}
 	snap := h.Guard.Peek(group.KeyOf(w))
 	to := write.To
-	holdsData := z.LosesPodsTo(write.Kept(z))
+	removesStartedPod := z.LosesPodsTo(write.Kept(z))
 	if own && budget.HasIntent(snap, z, to) {
 		return mirror.WriteDecision{}, nil
 	}
-	if holdsData {
+	if removesStartedPod {
 		live, err := h.Guard.Transact(ctx, guard.Transaction{
 			Key:    group.KeyOf(w),
 			DryRun: true,
@@ -117,8 +117,8 @@ func (h *Webhooks) decideWrite(
 		}
 		if err == nil && live.Zone(w.Name) != nil {
 			snap, z.Pods = live, live.Zone(w.Name).Pods
-			started, few := budget.StartedOutside(snap, z, write.Kept(z))
-			holdsData = len(started) > 0 || !few
+			started, withinLimit := budget.StartedOutside(snap, z, write.Kept(z))
+			removesStartedPod = len(started) > 0 || !withinLimit
 		}
 	}
 	var reading group.Reading
@@ -126,5 +126,6 @@ func (h *Webhooks) decideWrite(
 		reading = h.References.Confirm(ctx, w.Namespace, w.Mirror)
 	}
 	target, _ := mirror.TargetOf(snap, z, reading)
-	return mirror.DecideWrite(snap, z, target, mirror.Write{Downscale: write, HoldsData: holdsData}, time.Now()), nil
+	return mirror.DecideWrite(snap, z, target, mirror.Write{Downscale: write, RemovesStartedPod: removesStartedPod},
+		time.Now()), nil
 }

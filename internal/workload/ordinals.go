@@ -73,6 +73,9 @@ type Span struct {
 	End   int `json:"end"`
 }
 
+// SpanOf returns the span of one ordinal.
+func SpanOf(ordinal int) Span { return Span{ordinal, ordinal + 1} }
+
 // Has reports whether the ordinal is in the span.
 func (s Span) Has(ordinal int) bool { return s.First <= ordinal && ordinal < s.End }
 
@@ -81,6 +84,17 @@ func (s Span) Len() int { return s.End - s.First }
 
 // Last returns the highest ordinal of the span.
 func (s Span) Last() int { return s.End - 1 }
+
+// Above returns the part of the span that lies above an ordinal.
+func (s Span) Above(ordinal int) Span { return Span{max(s.First, ordinal+1), s.End} }
+
+// Joined returns the span together with another, or by itself if there is a gap between the two.
+func (s Span) Joined(other Span) Span {
+	if other.Len() <= 0 || other.First > s.End || s.First > other.End {
+		return s
+	}
+	return Span{min(s.First, other.First), max(s.End, other.End)}
+}
 
 // Without returns the parts of the span that lie below and above another. It leaves out empty ones.
 func (s Span) Without(other Span) []Span {

@@ -23,6 +23,8 @@ type Pod struct {
 	Labels          Labels
 	Created         time.Time
 	Terminating     bool
+	// GraceEnds is when a terminating pod should be gone.
+	GraceEnds time.Time
 
 	Owner    types.UID // of its StatefulSet; empty if it has none
 	Ordinal  int
@@ -43,6 +45,9 @@ type Pod struct {
 	Started    time.Time // when the kubelet accepted the pod
 	Crashed    time.Time // the last exit of a container that has restarted three times or more
 	Waiting    string    // why a container does not run, such as CrashLoopBackOff
+	// ContainersReady is the kubelet's own verdict. It outlasts Ready on a node that is lost.
+	ContainersReady bool
+	failure         *containerFailure
 
 	HasReadyTime bool      // it carries the ready-time annotation
 	ReadyTime    time.Time // the annotation's value; zero if that is not a timestamp
@@ -59,13 +64,19 @@ func PodOf(pod *corev1.Pod) *Pod {
 		Numbered: CanBeInZone(pod) || pod.Labels[appsv1.StatefulSetPodNameLabel] != "",
 		Node:     unique.Make(pod.Spec.NodeName).Value(), IP: pod.Status.PodIP, probe: probeOf(pod),
 		Revision: unique.Make(pod.Labels[appsv1.StatefulSetRevisionLabel]).Value(),
-		Phase:    pod.Status.Phase,
-		Ran:      pod.Status.Phase != corev1.PodPending,
+		Phase:    pod.Status.Phase, failure: failureOf(pod),
+		Ran: pod.Status.Phase != corev1.PodPending,
+	}
+	if trimmed.Terminating {
+		trimmed.GraceEnds = pod.DeletionTimestamp.Time
 	}
 	if pod.Status.StartTime != nil {
 		trimmed.Started = pod.Status.StartTime.Time
 	}
 	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.ContainersReady {
+			trimmed.ContainersReady = c.Status == corev1.ConditionTrue
+		}
 		if c.Type == corev1.PodReady {
 			trimmed.Ready = c.Status == corev1.ConditionTrue
 			trimmed.Transition = c.LastTransitionTime.Time
@@ -74,7 +85,8 @@ func PodOf(pod *corev1.Pod) *Pod {
 	for _, c := range pod.Status.ContainerStatuses {
 		trimmed.Ran = trimmed.Ran || c.State.Running != nil || c.State.Terminated != nil ||
 			c.LastTerminationState.Terminated != nil || c.RestartCount > 0
-		if last := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated); last != nil && c.RestartCount >= 3 {
+		if last := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated); last != nil &&
+			c.RestartCount >= crashLoopRestarts {
 			trimmed.Crashed = timing.Latest(trimmed.Crashed, last.FinishedAt.Time)
 		}
 	}
@@ -99,18 +111,19 @@ func (pod *Pod) WasReady() bool {
 	return pod.Transition.After(pod.Started.Add(time.Second)) && !pod.Started.IsZero()
 }
 
+// NeverReady reports whether the pod's status shows that it has not been Ready since it was created.
+func (pod *Pod) NeverReady() bool {
+	return !pod.Ran || (!pod.Ready && !pod.Started.IsZero() && !pod.WasReady())
+}
+
+// ReadyAfter reports whether the pod is known to have been Ready at some moment after that time.
+func (pod *Pod) ReadyAfter(t time.Time) bool {
+	return pod.Ready || (pod.WasReady() && pod.Transition.After(t))
+}
+
 // Finished reports whether the pod's containers have ended for good.
 func (pod *Pod) Finished() bool {
 	return pod.Phase == corev1.PodSucceeded || pod.Phase == corev1.PodFailed
-}
-
-// Failing reports whether the pod crash-loops or cannot pull its image.
-func (pod *Pod) Failing() bool {
-	switch pod.Waiting {
-	case "CrashLoopBackOff", "ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull":
-		return true
-	}
-	return false
 }
 
 // Flapping reports whether the pod keeps crashing, and a crash caused its last change of readiness. The kubelet
@@ -126,6 +139,8 @@ func (pod *Pod) State() string {
 		return "terminating"
 	case pod.Ready:
 		return "Ready"
+	case pod.failure != nil:
+		return pod.failure.state
 	case pod.Waiting != "":
 		return "in " + pod.Waiting
 	case pod.Phase != corev1.PodRunning:

@@ -15,6 +15,14 @@ func (w *Workload) Host(ordinal int, clusterDomain string) string {
 	return strings.Join([]string{w.PodName(ordinal), w.Service, w.Namespace, "svc", clusterDomain}, ".")
 }
 
+// ClaimNames names the PersistentVolumeClaims that the templates make for the pod with that ordinal.
+func (w *Workload) ClaimNames(ordinal int) (names []string) {
+	for _, template := range w.ClaimTemplates {
+		names = append(names, template+"-"+w.PodName(ordinal))
+	}
+	return names
+}
+
 // NameOf returns the name of the workload that a pod is named after, or "".
 func NameOf(pod string) string {
 	name, _ := splitPodName(pod)

@@ -3,6 +3,7 @@ package workload
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
 
@@ -64,6 +65,7 @@ func FromStatefulSet(sts *appsv1.StatefulSet) *Workload {
 			Replicas: int(ptr.Deref(sts.Spec.Replicas, 1)),
 		},
 		OnDelete: sts.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType,
+		Ordered:  sts.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement,
 		MinReady: time.Duration(sts.Spec.MinReadySeconds) * time.Second,
 
 		StatusCurrent:   sts.Status.ObservedGeneration >= sts.Generation,
@@ -72,6 +74,12 @@ func FromStatefulSet(sts *appsv1.StatefulSet) *Workload {
 
 		Settings: settings.Parse(sts.Labels, sts.Annotations),
 	}
+	for _, template := range sts.Spec.VolumeClaimTemplates {
+		w.ClaimTemplates = append(w.ClaimTemplates, template.Name)
+	}
+	w.OtherStorage = slices.ContainsFunc(sts.Spec.Template.Spec.Volumes, func(v corev1.Volume) bool {
+		return (v.HostPath != nil || v.PersistentVolumeClaim != nil) && !slices.Contains(w.ClaimTemplates, v.Name)
+	})
 	if w.Service == "" {
 		w.RequireService()
 	}

@@ -30,7 +30,13 @@ type Workload struct {
 	Service  string
 	Ordinals
 	OnDelete bool
-	MinReady time.Duration
+	// Ordered means that Kubernetes removes no pod while one with a lower ordinal is down, as under OrderedReady.
+	Ordered bool
+	// ClaimTemplates names the volumeClaimTemplates. OtherStorage means that the pods also mount a host's directory
+	// or a claim that no template makes.
+	ClaimTemplates []string
+	OtherStorage   bool
+	MinReady       time.Duration
 	// ScaledBy is the field manager that set spec.replicas last. It is kept for a managed set only.
 	ScaledBy string
 
@@ -48,7 +54,7 @@ const FieldManager = "echelon"
 // from, apart from their status.
 func (w *Workload) SameSpec(other *Workload) bool {
 	a, b := w.Settings, other.Settings
-	a.LastDownscale, a.Promote = b.LastDownscale, b.Promote
+	a.LastDownscale, a.Promote, a.Forget = b.LastDownscale, b.Promote, b.Forget
 	return w.UID == other.UID && w.Generation == other.Generation && w.Deleting == other.Deleting &&
 		slices.Equal(w.Labels, other.Labels) && reflect.DeepEqual(a, b)
 }

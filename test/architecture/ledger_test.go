@@ -21,11 +21,6 @@ var editorsOfAll = []string{"ledger", "ledgersync", "ledgerstore"}
 
 // exceptions lists the assignments that a section's comment does not allow, as "file: field".
 var exceptions = []string{
-	// The comment of Display names no package.
-	"internal/budget/claim.go: Drain",
-	"internal/budget/evict.go: Drain",
-	"internal/controller/report.go: Last",
-	"internal/controller/report.go: Notes",
 	// The snapshot has methods that keep these fields the same in a group's ledger and in those that it shares.
 	"internal/group/ledgers.go: Decommission",
 	"internal/group/ledgers.go: Reservation",

@@ -258,7 +258,8 @@ func TestOnlyCreationsOfScaledOrGuardedStatefulSetsReachTheWebhook(t *testing.T)
 
 	for _, key := range []string{settings.KeyMirrorName, settings.KeyMirrorKind, settings.KeyMirrorAPIVersion,
 		settings.KeyLeader,
-		settings.KeyForce, settings.KeyDelay, settings.KeyDelayURL, settings.KeyDecommissionURL, settings.KeyPrepare, settings.KeyNoDownscale} {
+		settings.KeyForce, settings.KeyDelay, settings.KeyDelayURL, settings.KeyDecommissionURL,
+		settings.KeyPrepare, settings.KeyNoDownscale} {
 		require.ErrorContains(t, tryCreate(n, bed.Label(key, "x")), "/admission/prepare-downscale", "the label %s", key)
 		require.ErrorContains(t, tryCreate(n, bed.Annotation(key, "x")), "/admission/prepare-downscale",
 			"the annotation %s", key)

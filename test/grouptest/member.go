@@ -37,7 +37,7 @@ func (b ZoneBuilder) Deleted(ago time.Duration) Part { return b.departed(ledger.
 // Vanished is a listed zone whose StatefulSet went that long ago, and took its pods along.
 func (b ZoneBuilder) Vanished(ago time.Duration) Part {
 	return Given{b.Deleted(ago), Edit(func(snap *group.Snapshot) {
-		z, _ := snap.FindCounted(b.set.Name + "-0")
+		z, _ := snap.FindRelevant(b.set.Name + "-0")
 		z.Pods = nil
 	})}
 }

@@ -17,11 +17,11 @@ import (
 // Part is a zone, a budget or an entry in the ledger.
 type Part interface{ addTo(*group.Snapshot) }
 
-// Given lists the parts of a view. The first zone names the group, and a zone
+// Given lists the parts of a snapshot. The first zone names the group, and a zone
 // comes before the parts that mention it.
 type Given []Part
 
-// View builds the view.
+// Snapshot builds the snapshot.
 func (given Given) Snapshot() *group.Snapshot {
 	snap := &group.Snapshot{}
 	given.addTo(snap)
@@ -52,13 +52,13 @@ func (b ZoneBuilder) addTo(snap *group.Snapshot) {
 	}
 }
 
-// Edit is a Part that changes the view in any way.
+// Edit is a Part that changes the snapshot in any way.
 type Edit func(*group.Snapshot)
 
 func (edit Edit) addTo(snap *group.Snapshot) { edit(snap) }
 
 // Budget adds a ZoneAwarePodDisruptionBudget. Without a selector it selects every zone and pod.
-// The budgets of a view are named zpdb1, zpdb2 and so on.
+// The budgets of a snapshot are named zpdb1, zpdb2 and so on.
 func Budget(spec zpdb.Spec) Part {
 	if spec.Selector == nil {
 		spec.Selector = &zpdb.Selector{MatchLabels: map[string]string{"app": Group}}

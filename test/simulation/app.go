@@ -26,7 +26,7 @@ var errRefused = errors.New("connection refused")
 type app struct {
 	// delayedByFormerLeader means that its delay was started by a replica that had died or lost the lease.
 	delayedByFormerLeader bool
-	// dataSince is when it first ran, or zero.
+	// dataSince is when it was first Ready, or zero.
 	dataSince time.Time
 	// forgot is when a restart last made it lose the fields below.
 	forgot time.Time
@@ -39,9 +39,6 @@ type app struct {
 }
 
 func (w *world) startApp(s *slot) {
-	if s.app.dataSince.IsZero() {
-		s.app.dataSince = w.now
-	}
 	if w.forgetful {
 		s.app = app{dataSince: s.app.dataSince, forgot: w.now, stop: s.app.stop, catchUp: s.app.catchUp}
 	}
@@ -90,6 +87,10 @@ func (w *world) serveApp(s *slot, c *call) reply {
 		if a.delayedSince.IsZero() {
 			w.count(caller, "starts the delay of", s.name)
 			a.delayedSince, a.delayedByFormerLeader = w.now, c.from != w.elected
+			if w.drainsUnready && s.pod.up() {
+				w.tally["turns unready as it drains"]++
+				w.editPod(s, "turns unready as it drains", func(p *pod) { p.ready = false })
+			}
 		} else {
 			w.note(caller, "asks for the delay of", s.name)
 			w.maybeCancelDownscale(s, 5)
@@ -99,6 +100,9 @@ func (w *world) serveApp(s *slot, c *call) reply {
 		if !a.delayedSince.IsZero() {
 			w.tally["cancels the delay of"]++
 			w.noteDetail(caller, "cancels the delay of", s.name, "(sent at "+w.formatTime(c.sent)+")")
+			if w.drainsUnready && !s.pod.ready {
+				w.recover(s.pod, w.spread(time.Second, 10*time.Second))
+			}
 		}
 		a.delayedSince = time.Time{}
 	default:

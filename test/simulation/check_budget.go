@@ -57,6 +57,9 @@ func (w *world) checkBudget(d decision, victims ...*slot) {
 func (w *world) known(d decision, s *slot, rival func(cause) bool) bool {
 	o := s.outage
 	down := s.down
+	if (d.cause == downscale || d.cause == decommission) && w.leavesAnyway(d, s) {
+		return false
+	}
 	if w.noticeable(d, s) && !down {
 		return true
 	}
@@ -64,6 +67,18 @@ func (w *world) known(d decision, s *slot, rival func(cause) bool) bool {
 		down = w.now.Before(s.pod.transition.Add(w.minReady - w.clockError(d.by)))
 	}
 	return down && (o.since.Before(d.began) || (o.cause != external && rival(o.cause)))
+}
+
+// leavesAnyway reports whether a decision may have found a slot not Ready while it was asked to leave. No downscale
+// waits for such a pod.
+func (w *world) leavesAnyway(d decision, s *slot) bool {
+	asked := false
+	for z := s.zone; z != nil && !asked; z = z.leader {
+		asked = z.asked(time.Time{}, func(n int) bool { return n <= s.ordinal })
+	}
+	return s.zone.maybe(d.began, func(spec specState, pods podStates) bool {
+		return (asked || s.ordinal >= spec.replicas) && !pods[s.ordinal].ready
+	})
 }
 
 // clockError is how much too early a replica may think that a wait from a pod's timestamp is over.

@@ -92,6 +92,14 @@ func (t *analysisRecord) prove(r revision) {
 // checkRestart runs just before the operator deletes a pod.
 func (w *world) checkRestart(s *slot, d decision) {
 	z, revision := s.zone, s.pod.revision
+	if z.maybe(d.began, func(spec specState, pods podStates) bool {
+		return s.ordinal >= spec.replicas &&
+			!pods[s.ordinal].up
+	}) {
+		w.tally["deletes a pod that a downscale left behind"]++
+		w.checkBudget(d, s)
+		return
+	}
 	if w.afterRestart && s.pod.created.After(w.began) {
 		// The operator cannot know that a replacement has caught up until it has stored the answer.
 		s.outage.ended = w.now

@@ -35,7 +35,8 @@ func (w *world) checkSteps(r *scaleRequest) {
 	}
 	settled := z.states.ever(began, func(pods podStates) bool {
 		for i, p := range pods {
-			if (i < r.to && !p.up) || (i >= z.set.replicas && p.revision != 0) {
+			leavesAnyway := !p.ready && w.leavesAnyway(decision{began: began}, z.slots[i])
+			if !leavesAnyway && ((i < r.to && !p.up) || (i >= z.set.replicas && p.revision != 0)) {
 				return false
 			}
 		}

@@ -54,6 +54,13 @@ func (w *world) syncPods(z *zone) {
 		if !s.owned() {
 			continue
 		}
+		// Kubernetes removes a pod that is not Ready only if it is the lowest of those.
+		lowerIsDown := slices.ContainsFunc(z.slots[:s.ordinal], func(lower *slot) bool {
+			return lower.owned() && !lower.pod.up()
+		})
+		if w.ordered && !s.pod.ready && lowerIsDown {
+			return
+		}
 		w.terminate(s)
 		if w.ordered {
 			return
@@ -127,7 +134,7 @@ func (w *world) terminate(s *slot) {
 	if s.pod == nil || s.pod.terminating {
 		return
 	}
-	w.editPod(s, "terminates", func(p *pod) { p.terminating = true })
+	w.editPod(s, "terminates", func(p *pod) { p.terminating, p.deleted = true, w.now })
 	w.after(w.usually(w.spread(10*time.Millisecond, 10*time.Second), time.Minute), func() {
 		w.onNode(s.node, func() { w.removePod(s) })
 	})

@@ -37,6 +37,7 @@ type zone struct {
 	index       int
 	mirrors     bool
 	probed      bool // its pods have a readiness probe
+	ordered     bool // podManagementPolicy is OrderedReady
 	leader      *zone
 	minReady    time.Duration
 	// bad marks the neighbour, whose trouble must not affect the other groups. No budget covers it.
@@ -148,6 +149,7 @@ type pod struct {
 	ready       bool
 	transition  time.Time
 	terminating bool
+	deleted     time.Time
 	readyTime   time.Time // the annotation
 
 	trimmed *workload.Pod
@@ -270,6 +272,9 @@ func (w *world) editPod(s *slot, what string, edit func(*pod)) {
 func (w *world) putPod(s *slot, what string, next *pod) {
 	next.version, next.trimmed = w.nextVersion(), nil
 	s.pod = next
+	if next.ready && s.app.dataSince.IsZero() {
+		s.app.dataSince = w.now
+	}
 	for _, proc := range w.processes {
 		proc.watches.pods.send(func() { proc.cache.PutPod(next.trim(proc.skew)) })
 	}

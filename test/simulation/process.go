@@ -96,7 +96,7 @@ func (proc *process) assemble() {
 		Permissions: kube.NewPermissions(nil, silent), Log: silent,
 	}
 	configMaps := func(string) ledgerstore.ConfigMaps { return configMapClient{proc} }
-	pods := podclient.New(podTransport{proc}, "cluster.local", podTimeout)
+	pods := podclient.New(podTransport{proc}, "cluster.local", podTimeout).AlsoByIP(c.Locate, podTransport{proc})
 
 	ledgers := ledgerstore.NewStore(configMaps, c.Permissions, w.replicas == 1)
 	ledgers.Restores = true

@@ -42,8 +42,8 @@ type specState struct {
 }
 
 type podStates [maxPods]struct {
-	revision revision // zero while there is no pod
-	up       bool
+	revision  revision // zero while there is no pod
+	up, ready bool
 }
 
 // maybe reports whether a reader of the zone could have found a match from a time on.
@@ -100,7 +100,7 @@ func (w *world) observeZone(z *zone) {
 	var pods podStates
 	for i, s := range z.slots {
 		if s.pod != nil {
-			pods[i].revision, pods[i].up = s.pod.revision, s.pod.up()
+			pods[i].revision, pods[i].up, pods[i].ready = s.pod.revision, s.pod.up(), s.pod.ready
 		}
 	}
 	spec := specState{z.set.replicas, z.set.status.update, z.set.paused, z.set.gone || z.set.deleting}

@@ -67,6 +67,9 @@ func (s *set) render(skew time.Duration) *appsv1.StatefulSet {
 			UpdateRevision:     s.status.update.String(),
 		},
 	}
+	if z.ordered {
+		sts.Spec.PodManagementPolicy = appsv1.OrderedReadyPodManagement
+	}
 	if s.deleting {
 		sts.DeletionTimestamp = &sts.CreationTimestamp
 	}
@@ -108,7 +111,7 @@ func (pod *pod) metadata() metav1.ObjectMeta {
 		}
 	}
 	if pod.terminating {
-		meta.DeletionTimestamp = new(metav1.NewTime(pod.created))
+		meta.DeletionTimestamp = new(metav1.NewTime(pod.deleted.Add(30 * time.Second)))
 	}
 	return meta
 }
@@ -148,6 +151,9 @@ func (pod *pod) render(skew time.Duration) *corev1.Pod {
 	}
 	object.Status = corev1.PodStatus{
 		Phase: corev1.PodRunning, PodIP: pod.slot.name, Conditions: []corev1.PodCondition{condition},
+	}
+	if pod.phase != pending {
+		object.Status.StartTime = new(seenBy(skew, pod.created))
 	}
 	switch pod.phase {
 	case pending:

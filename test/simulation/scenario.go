@@ -48,6 +48,8 @@ type scenario struct {
 	// forgetful pods lose their preparation when they restart. Others keep it on their volume.
 	forgetful bool
 
+	// drainsUnready makes a pod fail its readiness probe while its delay runs.
+	drainsUnready bool
 	// guardDeletes puts that label on the budget, and no-delete on the StatefulSets.
 	guardDeletes bool
 	sizing
@@ -127,6 +129,7 @@ func drawScenario(d dice) *scenario {
 	}
 	if s.scaling != byHand {
 		s.delay = sometimes(d, 40, shortestDelay, 2*time.Minute)
+		s.drainsUnready = s.delay > 0 && d.chance(25)
 		if d.chance(40) {
 			s.sizing = drawSizing(d, s)
 		}

@@ -12,7 +12,7 @@ type sizing struct {
 	shares, halved           bool // equal values of mirror-share; a mirror-ratio of 0.5
 	minReplicas, maxReplicas int
 	upStep, downStep         int
-	owner                    settings.Owner
+	owner                    settings.ReplicasPolicy
 	decommission, cleanup    bool
 }
 
@@ -91,7 +91,7 @@ func (s *scenario) perRow() int {
 func (w *world) describe(z *zone) {
 	z.selector = map[string]string{"name": z.name}
 	z.minReady = w.minReady
-	z.probed = w.probes
+	z.probed, z.ordered = w.probes, w.ordered
 	z.set.labels = zoneSettings{settings.KeyGroup: z.group}
 	z.set.annotations = zoneSettings{settings.KeyMaxUnavailable: strconv.Itoa(w.maxUnavailable)}
 	labels, annotations := z.set.labels, z.set.annotations

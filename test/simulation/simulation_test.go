@@ -52,6 +52,7 @@ func expected() []string {
 		"freezes", "loses the lease", "pod fails", "releases an image that crashes", "reverts", "is silent through a resync",
 		"deletes, with its pods,", "deletes, without its pods,", "has the replicas of a creation raised",
 		"forgets", "relabels", "mistypes", "removes the setting", "deletes the ledger", "restores the ledger",
+		"turns unready as it drains", "deletes a pod that a downscale left behind",
 		"loses power", "gets no answer to a probe", "stops waiting for the probes of",
 	}
 	for _, fault := range faultsOf[apiWrite] {

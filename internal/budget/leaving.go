@@ -1,0 +1,90 @@
+package budget
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
+)
+
+// This file holds the rules for pods that are to leave and are already down. They serve nothing, so no downscale waits
+// for them to come back. Restarts and evictions still do, until such a pod is gone.
+
+// terminationPatience is how long after its grace period a pod that is still terminating holds up other downscales.
+const terminationPatience = 5 * time.Minute
+
+// Staying returns the zone's ordinals that are not known to be leaving.
+func (a *Availability) Staying(z *group.Zone) workload.Ordinals {
+	if target, known := a.targets[z.Name]; known && target < z.Replicas {
+		return z.Resized(target)
+	}
+	return z.Ordinals
+}
+
+// expectFollowers takes the follower zones of z to be going down to the same count.
+func (a *Availability) expectFollowers(z *group.Zone, to int) {
+	for _, follower := range a.snap.Followers(z) {
+		if _, known := a.targets[follower.Name]; !known && follower.Leader != "" && follower.Force == nil {
+			a.targets[follower.Name] = max(to, ptr.Deref(follower.Min, 0))
+		}
+	}
+}
+
+// leavesAnyway reports whether a downscale may disregard a pod, because it is not Ready and is to leave. It returns
+// when that will be so, if only time is missing. A pod that is terminating may be flushing its data, so it counts until
+// it is overdue or its node is lost.
+func (a *Availability) leavesAnyway(z *group.Zone, pod *workload.Pod) (leaves bool, from time.Time) {
+	if a.cause != ledger.Downscale || pod.Ready {
+		return false, time.Time{}
+	}
+	if a.snap.IsForgotten(z, pod.Ordinal) {
+		return true, time.Time{}
+	}
+	if a.Staying(z).Wants(pod.Ordinal) {
+		return false, time.Time{}
+	}
+	if !pod.Terminating || a.snap.Liveness.Dead[pod.Node].Code == reason.NodeSilent {
+		return true, time.Time{}
+	}
+	from = pod.GraceEnds.Add(terminationPatience)
+	return !a.now.Before(from), from
+}
+
+// holdsUpRestarts reports whether the zone has a pod that holds up restarts, and no downscale.
+func (a *Availability) holdsUpRestarts(z *group.Zone) bool {
+	staying := a.Staying(z)
+	return z.MissingOf(staying) < z.Missing() || slices.ContainsFunc(z.Pods, func(pod *workload.Pod) bool {
+		leaves, _ := a.leavesAnyway(z, pod)
+		return leaves
+	})
+}
+
+// removesServingPod reports whether a write of the kept ordinals removes a pod that is Ready.
+func removesServingPod(z *group.Zone, kept workload.Ordinals) bool {
+	return slices.ContainsFunc(z.PodsRemovedBy(kept), func(pod *workload.Pod) bool { return pod.Ready })
+}
+
+// claimToPod is the longest time from the creation of a claim to that of its first pod for the claim to count as new.
+const claimToPod = 10 * time.Second
+
+// MayLeaveUnprepared reports whether a pod may leave although the call that should prepare it ended in that error. The
+// pod has to be out of reach, and certain to hold nothing that needs a preparation. Without a record, it holds data.
+func MayLeaveUnprepared(snap *group.Snapshot, z *group.Zone, ordinal int, err error) bool {
+	unreachable, is := errors.AsType[*podcall.Unreachable](err)
+	record := snap.Ledger.Zones[z.Name]
+	firstCreated, neverReady := record.Growth.NeverReady(z.Workload, z.Pods, ordinal)
+	if !is || !neverReady {
+		return false
+	}
+	newVolumes := unreachable.OldestVolume.IsZero() || !unreachable.OldestVolume.Before(firstCreated.Add(-claimToPod))
+	leftPrepared := record.LeftPrepared.Workload == z.UID && record.LeftPrepared.Ordinals.Has(ordinal)
+	followed, withinLimit := startedInFollowers(snap, z, workload.SpanOf(ordinal))
+	return (newVolumes || leftPrepared) && withinLimit && len(followed) == 0
+}

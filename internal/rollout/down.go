@@ -1,0 +1,174 @@
+package rollout
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
+)
+
+// This file holds the rules for pods that are already down. Deleting one costs no availability, so it needs no free
+// slot and passes no gate.
+
+const (
+	// quorumWait is how long a replacement that is not Ready keeps other pods that are down from being replaced. The wait
+	// is limited because the replacement may need those pods to become Ready itself.
+	quorumWait = 2 * time.Minute
+	// longDown is how long a pod gets to recover by itself while several zones are down.
+	longDown = time.Minute
+)
+
+// unrecoverable reports whether a pod that is not Ready is unlikely to recover on its revision.
+func unrecoverable(z *group.Zone, pod *workload.Pod) bool {
+	return pod.Phase == corev1.PodPending || pod.CannotRecover() || z.OnUnfinishedRevision(pod)
+}
+
+// leftAlone reports whether a pod that is down must not be replaced: it is on its way out already, or it may be down
+// only because it is draining.
+func (pl *planner) leftAlone(z *group.Zone, pod *workload.Pod) bool {
+	record := pl.Snapshot.Ledger.Zones[z.Name]
+	target, scalesDown := pl.DownscaleTargets[z.Name]
+	prepared := scalesDown && !z.Resized(target).Wants(pod.Ordinal) &&
+		(record.Delayed.Lists(pod.Ordinal) || record.Shutdown.Lists(pod.Ordinal))
+	runs := pod.Phase != corev1.PodPending && !pod.CannotRecover()
+	inWave := slices.ContainsFunc(pl.Wave, func(d group.Disruption) bool { return d.Pod == pod })
+	return pod.Terminating || inWave || (prepared && runs) || pl.availability.DenyIfDecommissioning(z, pod) != nil
+}
+
+// replaceDown restarts the chosen pods that are not Ready or have not caught up. Those that cannot recover go at once.
+// Of the others, at most max-unavailable are being replaced at any time.
+func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
+	serves := func(pod *workload.Pod) bool { return pod.Ready && !pl.availability.KnownCatchingUp(pod) }
+	var replacing, starting, overdue int
+	for _, pod := range z.WantedPods() {
+		switch waitEnd := pod.Created.Add(quorumWait); {
+		case pod.Terminating:
+			replacing++
+		case chosen(pod) && pod.CannotRecover():
+			pl.restart(z, pod)
+			replacing++
+		case z.Outdated(pod) || serves(pod) || chosen(pod):
+		case pl.Now.Before(waitEnd):
+			starting++
+			pl.Calls.WakeAt(waitEnd)
+		default:
+			overdue++
+		}
+	}
+	for i, pod := range z.WantedPods() {
+		if serves(pod) || !chosen(pod) || pl.leftAlone(z, pod) {
+			continue
+		}
+		// Missing pods above this one do not count: with OrderedReady they wait for it.
+		busy := replacing + starting + (z.Position(pod.Ordinal) - i)
+		if !unrecoverable(z, pod) {
+			busy += overdue
+		}
+		if busy < z.MaxUnavailable.Of(z.Replicas) {
+			pl.restart(z, pod)
+			replacing++
+		}
+	}
+}
+
+// replaceUnrecoverable handles a group in which no zone may roll. Pods that are up stay up, but pods that do not come
+// up on their revision are replaced.
+func (pl *planner) replaceUnrecoverable(toRoll, down []*group.Zone) {
+	for _, z := range down {
+		pl.markClaimedDown(z, func(*workload.Pod) bool { return true })
+	}
+	for _, z := range toRoll {
+		pl.replaceDown(z, func(pod *workload.Pod) bool { return z.NeedsUpdate(pod) && unrecoverable(z, pod) })
+	}
+	pl.replaceLongDown(toRoll)
+	refusal := pl.availability.DenyIfOtherZoneDown(toRoll[0], down, "the rollout waits, as "+budget.OneZoneAtATime)
+	if refusal != nil && len(pl.Wave) == 0 {
+		pl.explain(refusal)
+	}
+}
+
+// replaceLongDown replaces the outdated pods that have not been Ready for a while, zone by zone. The next zone goes
+// when the replacements in the last one are Ready, or after quorumWait.
+func (pl *planner) replaceLongDown(toRoll []*group.Zone) {
+	recovery := pl.Snapshot.Ledger.Recovery
+	last := pl.Snapshot.Zone(recovery.Zone)
+	waits := last != nil && pl.Now.Before(recovery.Until) && isBeingReplaced(last)
+	for _, z := range toRoll {
+		if waits && z != last {
+			pl.Calls.WakeAt(recovery.Until)
+			continue
+		}
+		pods := pl.longDownPods(z)
+		for _, pod := range pods {
+			pl.restart(z, pod)
+		}
+		if len(pods) > 0 {
+			pl.Snapshot.Ledger.Recovery = ledger.Recovery{Zone: z.Name, Until: pl.Now.Add(quorumWait).UTC()}
+			return
+		}
+	}
+}
+
+// isBeingReplaced reports whether a zone has a pod that is being deleted, or a replacement that is not Ready yet.
+func isBeingReplaced(z *group.Zone) bool {
+	return z.Missing() > 0 || slices.ContainsFunc(z.WantedPods(), func(pod *workload.Pod) bool {
+		return pod.Terminating || (!pod.Ready && !z.Outdated(pod))
+	})
+}
+
+func (pl *planner) longDownPods(z *group.Zone) (pods []*workload.Pod) {
+	for _, pod := range z.WantedPods() {
+		if pod.Ready || !z.NeedsUpdate(pod) || pl.leftAlone(z, pod) {
+			continue
+		}
+		if due := timing.Latest(pod.Created, pod.Transition).Add(longDown); pl.Now.Before(due) {
+			pl.Calls.WakeAt(due)
+		} else {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// removeLeftovers deletes the pods that a downscale has removed from spec.replicas, that are not Ready, and that
+// Kubernetes will not delete: under OrderedReady it waits for every lower pod to be available first.
+func (pl *planner) removeLeftovers() {
+	for _, z := range pl.Snapshot.Zones {
+		if !z.Ordered || !z.StatusCurrent || z.Deleting || len(z.Pods) == len(z.WantedPods()) ||
+			(pl.Snapshot.Ungrouped && !z.ScaledOrGuarded()) {
+			continue
+		}
+		leftovers := leftoversOf(z)
+		pl.Leftovers = pl.Leftovers || len(leftovers) > 0
+		if len(leftovers) == 0 || budget.DenyIfFrozen(pl.Snapshot, z.Name) != nil {
+			continue
+		}
+		if pl.Now.Before(pl.RetryAt) {
+			pl.Calls.WakeAt(pl.RetryAt)
+			continue
+		}
+		for _, pod := range leftovers {
+			pl.restart(z, pod)
+		}
+	}
+}
+
+func leftoversOf(z *group.Zone) (pods []*workload.Pod) {
+	blocked := !z.WantedReady()
+	for _, pod := range z.Pods {
+		if z.Wants(pod.Ordinal) || pod.Ready {
+			continue
+		}
+		if blocked && !pod.Terminating {
+			pods = append(pods, pod)
+		}
+		blocked = true
+	}
+	return pods
+}
