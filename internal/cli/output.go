@@ -1,14 +1,20 @@
 package cli
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	yamltree "go.yaml.in/yaml/v3"
 	"golang.org/x/term"
 	"sigs.k8s.io/yaml"
 
@@ -46,14 +52,93 @@ func show[T any](a *app, result T, text func(io.Writer, T, view.Style) error) er
 		return text(a.Out, result, a.screen().Style)
 	}
 	data, err := json.MarshalIndent(result, "", "  ")
-	data = append(data, '\n')
-	if err == nil && a.format == asYAML {
-		data, err = yaml.JSONToYAML(data)
+	if err != nil {
+		return err
+	}
+	data = append(jsonString.ReplaceAllFunc(data, truncateJSONString), '\n')
+	if a.format == asYAML {
+		data, err = toYAML(data)
+	} else {
+		data = escapeHidden(data, jsonEscape)
 	}
 	if err == nil {
 		_, err = a.Out.Write(data)
 	}
 	return err
+}
+
+// maxFieldSize is the most bytes of one string that -o prints. Only text that a user put on an object gets near it.
+const maxFieldSize = 8 << 10
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+func truncateJSONString(quoted []byte) []byte {
+	var text string
+	if len(quoted) <= maxFieldSize || json.Unmarshal(quoted, &text) != nil || len(text) <= maxFieldSize {
+		return quoted
+	}
+	short, _ := json.Marshal(strings.ToValidUTF8(text[:maxFieldSize], "") + "...") // A string always encodes.
+	return short
+}
+
+// isHidden reports whether a terminal may act on a character or hide it, as with C1 controls and bidi overrides.
+func isHidden(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }
+
+// escapeHidden escapes the hidden characters of a document, in which they may occur only between double quotes.
+func escapeHidden(document []byte, escape func(rune) string) []byte {
+	escaped := make([]byte, 0, len(document))
+	for _, r := range string(document) {
+		if isHidden(r) {
+			escaped = append(escaped, escape(r)...)
+		} else {
+			escaped = utf8.AppendRune(escaped, r)
+		}
+	}
+	return escaped
+}
+
+func jsonEscape(r rune) string {
+	if utf16.RuneLen(r) == 2 {
+		high, low := utf16.EncodeRune(r)
+		return fmt.Sprintf(`\u%04x\u%04x`, high, low)
+	}
+	return fmt.Sprintf(`\u%04x`, r)
+}
+
+func yamlEscape(r rune) string {
+	if utf16.RuneLen(r) == 2 {
+		return fmt.Sprintf(`\U%08X`, r)
+	}
+	return fmt.Sprintf(`\u%04X`, r)
+}
+
+// toYAML converts JSON. The converter parses it as YAML, which allows no raw control characters, and it writes some
+// hidden characters raw, in strings without quotes.
+func toYAML(data []byte) ([]byte, error) {
+	data, err := yaml.JSONToYAML(escapeHidden(data, yamlEscape))
+	if err != nil || !bytes.ContainsFunc(data, isHidden) {
+		return data, err
+	}
+	var root yamltree.Node
+	if err := yamltree.Unmarshal(data, &root); err != nil {
+		return nil, err
+	}
+	quoteHidden(&root)
+	var quoted bytes.Buffer
+	encoder := yamltree.NewEncoder(&quoted)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	err = errors.Join(encoder.Encode(&root), encoder.Close())
+	return escapeHidden(quoted.Bytes(), yamlEscape), err
+}
+
+func quoteHidden(node *yamltree.Node) {
+	if strings.ContainsFunc(node.Value, isHidden) {
+		node.Style = yamltree.DoubleQuotedStyle
+	}
+	for _, child := range node.Content {
+		quoteHidden(child)
+	}
 }
 
 // screen describes the standard output. Its height is 0 unless it is a terminal that can be redrawn.

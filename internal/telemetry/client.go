@@ -10,6 +10,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"echelon.dev/echelon/internal/display"
 )
 
 // ClusterHeader names the namespace that a request is meant for.
@@ -64,7 +66,7 @@ func (c *Clients) measure(
 	next http.RoundTripper, duration *prometheus.HistogramVec, label func(path string) string,
 ) http.RoundTripper {
 	return Transport(func(request *http.Request) (*http.Response, error) {
-		began, path, status := time.Now(), label(request.URL.Path), "error"
+		began, path, status := time.Now(), display.Printable(label(request.URL.Path)), "error"
 		reply, err := next.RoundTrip(request)
 		if err == nil {
 			status = strconv.Itoa(reply.StatusCode)

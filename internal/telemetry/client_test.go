@@ -98,3 +98,13 @@ func TestCallsToPodsAreMeasured(t *testing.T) {
 	require.Equal(t, []string{`{method="/prepare",protocol="http",request_cluster="prod"} 1`},
 		gt.Series(t, registry, "rollout_operator_client_invalid_cluster_validation_label_requests_total"))
 }
+
+func TestAPathLabelHasNoControlCharactersAndIsShort(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	transport := telemetry.NewClients(registry).Pods(answering(http.StatusOK))
+	require.NoError(t, send(t, transport, http.MethodPost, "/a%0D%C2%9B%E2%80%AE"+strings.Repeat("b", 2000)))
+	families, err := registry.Gather()
+	require.NoError(t, err)
+	path := families[0].GetMetric()[0].GetLabel()[1].GetValue()
+	require.Regexp(t, `^/a\\r\\u009b\\u202eb{200,253}\.\.\.$`, path)
+}
