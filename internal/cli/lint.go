@@ -28,7 +28,7 @@ func (a *app) lint() *cobra.Command {
 		// The shell turns -f *.yaml into one value and many arguments.
 		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			linter := &lint.Linter{Namespace: cmp.Or(*a.kubeconfig.Namespace, "default")}
+			linter := &lint.Linter{Namespace: *a.kubeconfig.Namespace}
 			paths = append(paths, args...)
 			if len(paths) > 0 {
 				err = a.collectFiles(linter, paths)
@@ -38,7 +38,7 @@ func (a *app) lint() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			linter.Account, err = parseAccount(account, linter.Namespace)
+			linter.Account, err = parseAccount(account)
 			if err != nil {
 				return err
 			}
@@ -84,18 +84,18 @@ func (a *app) collectCluster(ctx context.Context, linter *lint.Linter) error {
 		return fmt.Errorf("%w; to check manifests without a cluster, give -f", err)
 	}
 	linter.Namespace = cmp.Or(s.namespace, linter.Namespace)
-	live := &lint.Live{Dynamic: s.dynamic, Reviews: s.authorization, References: s.references}
+	live := &lint.Live{Dynamic: s.dynamic, Core: s.core, Reviews: s.authorization, References: s.references}
 	return linter.ReadCluster(ctx, live, s.namespace)
 }
 
-func parseAccount(text, namespace string) (lint.Account, error) {
+func parseAccount(text string) (lint.Account, error) {
 	if text == "" {
 		return lint.Account{}, nil
 	}
 	isSeparator := func(r rune) bool { return r == ':' || r == '/' }
 	switch parts := strings.FieldsFunc(strings.TrimPrefix(text, "system:serviceaccount:"), isSeparator); len(parts) {
 	case 1:
-		return lint.Account{Namespace: namespace, Name: parts[0]}, nil
+		return lint.Account{Name: parts[0]}, nil
 	case 2:
 		return lint.Account{Namespace: parts[0], Name: parts[1]}, nil
 	}

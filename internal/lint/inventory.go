@@ -7,6 +7,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
@@ -77,8 +78,16 @@ type namespace struct {
 	budgets     named[json.RawMessage]
 	pdbs        named[policyv1.PodDisruptionBudget]
 	autoscalers named[autoscaler] // by kind/name
+	// configMaps holds those among the manifests that are named like a ledger.
+	configMaps named[corev1.ConfigMap]
+	// guarded holds the objects that rely on each guard.
+	guarded map[guard][]Origin
 	// unlisted holds the kinds that could not be read.
 	unlisted map[string]bool
+}
+
+func (n *namespace) hasSet(match func(statefulSet) bool) bool {
+	return slices.ContainsFunc(n.sets.sorted(), func(set located[statefulSet]) bool { return match(set.object) })
 }
 
 // appManifest holds the fields that lint reads from a StatefulSet or a Deployment.
@@ -88,6 +97,11 @@ type appManifest struct {
 		Replicas *int32                 `json:"replicas"`
 		Selector *metav1.LabelSelector  `json:"selector"`
 		Template corev1.PodTemplateSpec `json:"template"`
+
+		ClaimTemplates []metav1.PartialObjectMetadata `json:"volumeClaimTemplates"`
+		ClaimRetention struct {
+			WhenScaled string `json:"whenScaled"`
+		} `json:"persistentVolumeClaimRetentionPolicy"`
 	} `json:"spec"`
 }
 
@@ -144,6 +158,8 @@ var (
 	kindSet          = schema.GroupKind{Group: workload.StatefulSets.Group, Kind: "StatefulSet"}
 	kindDeployment   = schema.GroupKind{Group: workload.StatefulSets.Group, Kind: "Deployment"}
 	kindService      = schema.GroupKind{Kind: "Service"}
+	kindConfigMap    = schema.GroupKind{Kind: "ConfigMap"}
+	kindClaim        = schema.GroupKind{Kind: "PersistentVolumeClaim"}
 	kindNamespace    = schema.GroupKind{Kind: "Namespace"}
 	kindTemplate     = schema.GroupKind{Group: zpdb.Resource.Group, Kind: "ReplicaTemplate"}
 	kindBudget       = schema.GroupKind{Group: zpdb.Resource.Group, Kind: zpdb.Kind}
@@ -166,7 +182,7 @@ func (inv *inventory) namespace(name string) *namespace {
 		inv.namespaces, inv.present = map[string]*namespace{}, map[identity]Origin{}
 	}
 	if inv.namespaces[name] == nil {
-		inv.namespaces[name] = &namespace{name: name, unlisted: map[string]bool{}}
+		inv.namespaces[name] = &namespace{name: name, guarded: map[guard][]Origin{}, unlisted: map[string]bool{}}
 	}
 	return inv.namespaces[name]
 }
@@ -182,6 +198,8 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 	}
 	n := l.namespace(origin.Namespace)
 	l.quoteMetadata(object, origin, "metadata")
+	l.checkKind(object.GroupVersionKind(), origin)
+	n.recordGuards(object, origin)
 	if kind != kindSet {
 		l.checkGuards(object, origin)
 	}
@@ -194,6 +212,10 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 		}
 	case kindService:
 		decodeAndPut(l, &n.services, origin.Name, object, origin)
+	case kindConfigMap:
+		if strings.HasPrefix(origin.Name, "echelon-") {
+			decodeAndPut(l, &n.configMaps, origin.Name, object, origin)
+		}
 	case kindTemplate:
 		decodeAndPut(l, &n.templates, origin.Name, object, origin)
 	case kindBudget:

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"echelon.dev/echelon/internal/display"
 )
 
@@ -43,7 +45,21 @@ const (
 	CheckWebhook     Check = "webhook"
 	CheckZonePause   Check = "zone-pause"
 	CheckOperator    Check = "operator"
+	CheckGroup       Check = "group"
+	CheckName        Check = "name"
+	CheckClaim       Check = "volume-claim"
+	CheckLedger      Check = "ledger"
+	CheckSwitchBack  Check = "switch-back"
 )
+
+// Checks lists every check.
+func Checks() []Check {
+	return []Check{
+		CheckInput, CheckSetting, CheckLeader, CheckStrategy, CheckGate, CheckReference, CheckReplicas, CheckPort,
+		CheckService, CheckAutoscaler, CheckBudget, CheckPDB, CheckPermissions, CheckWebhook, CheckZonePause,
+		CheckOperator, CheckGroup, CheckName, CheckClaim, CheckLedger, CheckSwitchBack,
+	}
+}
 
 // Origin says where an object comes from. Parts that do not apply are empty.
 type Origin struct {
@@ -89,29 +105,51 @@ type Result struct {
 
 // Linter collects objects, and then checks them together.
 type Linter struct {
-	// Namespace is the default for objects that have no namespace.
+	// Namespace is the default for objects that have no namespace. If it is empty, it is inferred from the others.
 	Namespace string
 	// Account is the operator's ServiceAccount. If it is zero, it is taken from the operator's Deployment.
+	// Its namespace defaults to Namespace.
 	Account Account
 
 	inventory
+	// manifests holds what was read from files, until the default namespace is known.
+	manifests []located[*unstructured.Unstructured]
 	live      *Live      // nil for manifests
-	operators []operator // those among the Deployments; empty if Account is set
-	findings  []Finding
-	objects   int
+	operators []operator // those among the Deployments whose flags parse
+	// flagsUnknown is true if the flags of some operator do not parse.
+	flagsUnknown bool
+	// ledgerLabels holds each operator's value of -ledger.labels.
+	ledgerLabels []located[string]
+	findings     []Finding
+	objects      int
 }
 
 // Run checks the objects that were collected.
 func (l *Linter) Run(ctx context.Context) Result {
+	if l.Namespace == "" {
+		l.Namespace = inferNamespace(l.manifests)
+	}
+	if l.Account.Name != "" {
+		l.Account.Namespace = cmp.Or(l.Account.Namespace, l.Namespace)
+	}
+	for _, manifest := range l.manifests {
+		l.add(manifest.object, manifest.Origin)
+	}
+	l.manifests = nil
 	l.findOperators()
 	for _, name := range l.names() {
 		n := l.namespaces[name]
 		l.checkSets(ctx, n)
+		l.checkGroupLabels(n)
+		l.checkClaims(ctx, n)
+		l.checkLedgers(ctx, n)
+		l.checkServed(n)
 		l.checkBudgets(n)
 		l.checkPDBs(n)
 		l.checkAutoscalers(ctx, n)
 		l.checkPermissions(ctx, n)
 		l.checkWebhooks(ctx, n)
+		l.checkGuardsAreEnforced(ctx, n)
 		l.checkPrometheus(n)
 	}
 	l.checkSpread(ctx)

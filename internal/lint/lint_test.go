@@ -124,7 +124,8 @@ func TestChecks(t *testing.T) {
 		"a valid group": {list{mirroringZone, follows("db-b", "db-a"), selected,
 			hpa("rollout-operator.grafana.com/v1", "ReplicaTemplate", "db"), zoneBudget("db", ""),
 			pdb("db", "maxUnavailable: 1"),
-			installation("", `{apiGroups: ["*"], resources: ["*/scale", "*/status"], verbs: [get, patch]}`)}, nil},
+			routing("pod-eviction"), installation("-server-tls.enabled, -webhooks.update-ca-bundle=false",
+				`{apiGroups: ["*"], resources: ["*/scale", "*/status"], verbs: [get, patch]}`)}, nil},
 
 		"a mistyped key": {list{zone{annotations: `rollout-max-unavailabel: "2"`}.String()},
 			list{`error setting StatefulSet/db-a: annotation rollout-max-unavailabel: ` +

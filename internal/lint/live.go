@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/kube"
@@ -21,6 +22,7 @@ import (
 // Live is a cluster, read with the user's permissions.
 type Live struct {
 	Dynamic    dynamic.Interface
+	Core       coreclient.CoreV1Interface
 	Reviews    authorizationclient.AuthorizationV1Interface
 	References *discovery.Inspector
 

@@ -17,11 +17,13 @@ import (
 func OperatorImage(image string) (program, tag string) {
 	named, _, _ := strings.Cut(image, "@")
 	program, tag, _ = strings.Cut(path.Base(named), ":")
-	if program != "echelon" && program != "rollout-operator" {
+	if !isOperatorProgram(program) {
 		return "", ""
 	}
 	return program, tag
 }
+
+func isOperatorProgram(name string) bool { return name == "echelon" || name == "rollout-operator" }
 
 // checkSpread finds an operator that has several replicas and would still go down with a single node.
 func (l *Linter) checkSpread(ctx context.Context) {

@@ -1,18 +1,14 @@
 package lint
 
 import (
-	"cmp"
 	"context"
-	"io"
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"echelon.dev/echelon/internal/certs"
 	"echelon.dev/echelon/internal/config"
-	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/zpdb"
 )
@@ -45,14 +41,8 @@ type requirement struct {
 }
 
 func (l *Linter) checkPermissions(ctx context.Context, n *namespace) {
-	served := slices.ContainsFunc(n.sets.sorted(), func(s located[statefulSet]) bool { return s.object.served() })
-	operators := l.operatorsOf(n)
-	if len(operators) == 0 && served && l.live != nil {
-		l.report(Warning, CheckPermissions, Origin{Namespace: n.name},
-			"found no Deployment of the operator for this namespace, "+
-				"so its permissions were not checked; name its account with --service-account")
-	}
-	for _, o := range operators {
+	served := n.hasSet(statefulSet.served)
+	for _, o := range l.operatorsOf(n) {
 		if !served && o.Namespace != n.name {
 			continue
 		}
@@ -150,10 +140,14 @@ func (l *Linter) requirementsToMirror(ctx context.Context, n *namespace, flags *
 
 func requirementsToWrite(n *namespace, flags *config.Config) []requirement {
 	home, selfSigned := flags.Kubernetes.Home, flags.TLS.Enabled && flags.TLS.SelfSigned
+	scales := n.hasSet(func(s statefulSet) bool { return s.Managed() })
+	rolls := n.hasSet(func(s statefulSet) bool { return s.Group != "" && s.OnDelete })
 	return []requirement{
-		{on("patch", "statefulsets.apps", n.name, ""), Error, "nothing is scaled", true},
-		{on("update", "statefulsets/status.apps", n.name, ""), Error, "no rollout is marked complete", true},
-		{on("delete", "pods", n.name, ""), Error, "nothing is rolled", true},
+		{on("patch", "statefulsets.apps", n.name, ""), Error, "nothing is scaled", scales},
+		{on("patch", "statefulsets.apps", n.name, ""), Warning,
+			"the operator cannot annotate the zones, and does not notice a lost ledger after a restart", !scales},
+		{on("update", "statefulsets/status.apps", n.name, ""), errorIf(rolls), "no rollout is marked complete", true},
+		{on("delete", "pods", n.name, ""), errorIf(rolls), "nothing is rolled", true},
 		{on("get create update", "configmaps", n.name, ""), Error,
 			"nothing is restarted, evicted or scaled down", flags.LeaderElect},
 		{on("get create update", "configmaps", n.name, ""), Warning,
@@ -184,60 +178,10 @@ func (l *Linter) requirementsToInjectCA(flags *config.Config) (all []requirement
 }
 
 // operatorsOf finds the operators that serve a namespace.
-func (l *Linter) operatorsOf(n *namespace) (serving []operator) {
+func (l *Linter) operatorsOf(n *namespace) []operator {
 	if l.Account != (Account{}) {
 		origin := Origin{Namespace: l.Account.Namespace, Kind: "ServiceAccount", Name: l.Account.Name}
 		return []operator{{origin, l.Account, &config.Config{}}}
 	}
-	return slices.DeleteFunc(slices.Clone(l.operators), func(o operator) bool {
-		return !slices.Contains(o.flags.Kubernetes.Namespaces, n.name) && o.flags.Kubernetes.Namespaces[0] != ""
-	})
-}
-
-// findOperators looks for operators among the Deployments, unless the user has named the account.
-func (l *Linter) findOperators() {
-	if l.Account != (Account{}) {
-		return
-	}
-	for _, name := range l.names() {
-		for _, deployment := range l.namespaces[name].deployments.sorted() {
-			l.findOperator(deployment)
-		}
-	}
-}
-
-// findOperator records a Deployment as an operator if it has an operator's image.
-func (l *Linter) findOperator(deployment located[appManifest]) {
-	pod := deployment.object.Spec.Template.Spec
-	for _, container := range pod.Containers {
-		if program, _ := OperatorImage(container.Image); program == "" {
-			continue
-		}
-		flags, err := config.Parse(arguments(container, deployment.Namespace), io.Discard)
-		if err != nil {
-			l.report(Warning, CheckPermissions, deployment.Origin,
-				"its permissions were not checked, because Echelon would refuse its flags: %s", display.Truncate(err.Error()))
-		} else if !flags.Version {
-			flags.Kubernetes.Home = cmp.Or(flags.Kubernetes.Home, deployment.Namespace)
-			account := Account{deployment.Namespace, cmp.Or(pod.ServiceAccountName, "default")}
-			l.operators = append(l.operators, operator{deployment.Origin, account, flags})
-		}
-	}
-}
-
-// arguments returns a container's arguments, and expands the variables whose values the manifest shows.
-func arguments(container corev1.Container, namespace string) []string {
-	var variables []string
-	for _, env := range container.Env {
-		if from := env.ValueFrom; from == nil {
-			variables = append(variables, "$("+env.Name+")", env.Value)
-		} else if from.FieldRef != nil && from.FieldRef.FieldPath == "metadata.namespace" {
-			variables = append(variables, "$("+env.Name+")", namespace)
-		}
-	}
-	args := slices.Concat(container.Command[min(1, len(container.Command)):], container.Args)
-	for i, arg := range args {
-		args[i] = strings.NewReplacer(variables...).Replace(arg)
-	}
-	return args
+	return l.deployedFor(n)
 }

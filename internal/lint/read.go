@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -24,6 +25,10 @@ import (
 const (
 	MaxFileSize  = 32 << 20
 	MaxListDepth = 8
+	// MaxEntries is the number of lines and list items in one document.
+	MaxEntries = 400_000
+	// MaxItems is the number of documents and items of Lists in one file.
+	MaxItems = 50_000
 	// MaxSyntaxErrors is the number of unparsable documents after which the rest of a file is skipped.
 	MaxSyntaxErrors = 20
 )
@@ -55,7 +60,7 @@ func (l *Linter) Read(name string, stream io.Reader) { l.read(name, stream, Erro
 
 // Empty reports whether the input so far had neither an object nor a mistake.
 func (l *Linter) Empty() bool {
-	return l.objects == 0 && !slices.ContainsFunc(l.findings, func(f Finding) bool { return f.Severity == Error })
+	return len(l.manifests) == 0 && !slices.ContainsFunc(l.findings, func(f Finding) bool { return f.Severity == Error })
 }
 
 func (l *Linter) unreadable(file string, err error) {
@@ -88,8 +93,11 @@ func (l *Linter) read(name string, stream io.Reader, nonObjectSeverity Severity)
 			MaxFileSize>>20)
 		return
 	}
+	// YAML also ends a line at a lone CR, which the reader of documents does not.
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	file := &fileReader{Linter: l, nonObjectSeverity: nonObjectSeverity}
 	documents := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
-	for origin, broken := (Origin{File: name, Line: 1}), 0; ; {
+	for origin := (Origin{File: name, Line: 1}); !file.stopped; {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {
 			return
@@ -98,36 +106,57 @@ func (l *Linter) read(name string, stream io.Reader, nonObjectSeverity Severity)
 			l.report(Error, CheckInput, origin, "%s; give --- a line of its own", display.Truncate(err.Error()))
 			return
 		}
-		values, err := decode(document)
-		if err != nil {
-			// Parse the document again at its position in the file, so that the error has the line that an editor shows.
-			_, err = decode(append(bytes.Repeat([]byte("\n"), origin.Line-1), document...))
-			l.report(Error, CheckInput, origin, "is neither YAML nor JSON: %s",
-				display.Truncate(strings.TrimPrefix(err.Error(), "error converting YAML to JSON: yaml: ")))
-			broken++
-			if broken == MaxSyntaxErrors {
-				l.report(Error, CheckInput, origin,
-					"the rest of the file is not read after %d such documents; if it is a template, render it first", broken)
-				return
-			}
-		}
-		for _, value := range values {
-			l.unpack(value, origin, metaOfItems{}, 0, nonObjectSeverity)
-		}
+		file.readDocument(document, origin)
 		origin.Line += bytes.Count(document, []byte("\n")) + 1
 	}
 }
 
-// decode parses a document as kubectl does. JSON objects can follow one another without a separator.
-func decode(document []byte) (values []json.RawMessage, err error) {
-	for decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(document), len(document)); ; {
-		var value json.RawMessage
-		if err := decoder.Decode(&value); errors.Is(err, io.EOF) {
-			return values, nil
-		} else if err != nil {
-			return nil, err
-		}
-		values = append(values, value)
+// fileReader holds how much of its limits a file has used.
+type fileReader struct {
+	*Linter
+	decoder
+	nonObjectSeverity Severity
+	items, broken     int
+	stopped           bool
+}
+
+// stop reports why the rest of the file is not read.
+func (f *fileReader) stop(origin Origin, format string, args ...any) {
+	f.report(Error, CheckInput, origin, format, args...)
+	f.stopped = true
+}
+
+func (f *fileReader) readDocument(document []byte, origin Origin) {
+	if countEntries(document) > MaxEntries {
+		f.stop(origin, "has more than %d lines and list items in one document; separate its objects with ---", MaxEntries)
+		return
+	}
+	values, err := f.decode(document)
+	if limit, exceeded := errors.AsType[limitError](err); exceeded {
+		f.stop(origin, "%s", limit)
+		return
+	}
+	if err != nil {
+		f.reportSyntax(document, origin)
+		return
+	}
+	if len(values) == 0 {
+		values = append(values, nil) // An empty document counts toward MaxItems too.
+	}
+	for _, value := range values {
+		f.unpack(value, origin, metaOfItems{}, 0)
+	}
+}
+
+func (f *fileReader) reportSyntax(document []byte, origin Origin) {
+	// Parse the document again at its position in the file, so that the error has the line that an editor shows.
+	_, err := new(decoder).decode(append(bytes.Repeat([]byte("\n"), origin.Line-1), document...))
+	cause := strings.TrimPrefix(strings.TrimPrefix(fmt.Sprint(err), "error converting YAML to JSON: "), "yaml: ")
+	f.report(Error, CheckInput, origin, "is neither YAML nor JSON: %s%s", display.Truncate(cause), syntaxHint(document))
+	f.broken++
+	if f.broken == MaxSyntaxErrors {
+		f.stop(origin, "the rest of the file is not read after %d such documents; if it is a template, render it first",
+			f.broken)
 	}
 }
 
@@ -135,11 +164,17 @@ func decode(document []byte) (values []json.RawMessage, err error) {
 type metaOfItems struct{ apiVersion, kind string }
 
 // unpack collects an object, or the objects of a List or an array.
-func (l *Linter) unpack(
-	value json.RawMessage, origin Origin, inherited metaOfItems, depth int, nonObjectSeverity Severity,
-) {
+func (f *fileReader) unpack(value json.RawMessage, origin Origin, inherited metaOfItems, depth int) {
+	if f.stopped {
+		return
+	}
+	f.items++
+	if f.items > MaxItems {
+		f.stop(origin, "has more than %d documents and items of Lists; split it, and give each part with -f", MaxItems)
+		return
+	}
 	if depth > MaxListDepth {
-		l.report(Error, CheckInput, origin, "has Lists nested more than %d deep; flatten them", MaxListDepth)
+		f.report(Error, CheckInput, origin, "has Lists nested more than %d deep; flatten them", MaxListDepth)
 		return
 	}
 	var list struct {
@@ -152,14 +187,13 @@ func (l *Linter) unpack(
 		(json.Unmarshal(value, &list) == nil && strings.HasSuffix(list.Kind, "List") &&
 			(list.Kind == "List" || list.Items != nil)) {
 		for _, item := range list.Items {
-			l.unpack(item, origin, metaOfItems{list.APIVersion, strings.TrimSuffix(list.Kind, "List")},
-				depth+1, nonObjectSeverity)
+			f.unpack(item, origin, metaOfItems{list.APIVersion, strings.TrimSuffix(list.Kind, "List")}, depth+1)
 		}
 		return
 	}
 	object := &unstructured.Unstructured{}
 	if err := unmarshal(value, &object.Object); err != nil {
-		l.report(nonObjectSeverity, CheckInput, origin, "is not a Kubernetes object, but a plain value")
+		f.report(f.nonObjectSeverity, CheckInput, origin, "is not a Kubernetes object, but a plain value")
 		return
 	}
 	if object.GetKind() == "" && inherited.kind != "" {
@@ -169,8 +203,8 @@ func (l *Linter) unpack(
 	switch {
 	case len(object.Object) == 0:
 	case object.GetKind() == "":
-		l.report(nonObjectSeverity, CheckInput, origin, "is not a Kubernetes object, because it has no kind")
+		f.report(f.nonObjectSeverity, CheckInput, origin, "is not a Kubernetes object, because it has no kind")
 	default:
-		l.add(object, origin)
+		f.manifests = append(f.manifests, located[*unstructured.Unstructured]{origin, object})
 	}
 }

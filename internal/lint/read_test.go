@@ -33,6 +33,8 @@ func TestEveryFormOfInputGivesTheSameFinding(t *testing.T) {
 	}{
 		"documents":         {plain, 6},
 		"CRLF":              {strings.ReplaceAll(plain, "\n", "\r\n"), 6},
+		"CR":                {strings.ReplaceAll(plain, "\n", "\r"), 6},
+		"aliases":           {strings.Replace(plain, "{name: db}", "{name: &db db, labels: {a: *db}}", 1), 6},
 		"a byte order mark": {"\ufeff" + plain, 6},
 		"UTF-16":            {wide, 6},
 		"empty documents":   {"---\n# Source: x\n---\n\n--- # none\nnull\n---\n{}\n---\n" + plain + "\n---\n", 15},
@@ -49,6 +51,12 @@ func TestEveryFormOfInputGivesTheSameFinding(t *testing.T) {
 				run(t, test.text))
 		})
 	}
+}
+
+// longAliases is an object with aliases of a string of 256 KiB.
+func longAliases(count int) string {
+	return object("v1", "Secret", "s",
+		"a: &a "+strings.Repeat("x", 256<<10)+"\nb: ["+strings.Repeat("*a, ", count)+"]")
 }
 
 func TestBadInputIsNamed(t *testing.T) {
@@ -72,7 +80,25 @@ func TestBadInputIsNamed(t *testing.T) {
 		"deeply nested Lists": {strings.Repeat(`{"kind": "List", "items": [`, 50) + strings.Repeat("]}", 50),
 			list{`nested more than 8 deep`}},
 		"deeply nested arrays":              {strings.Repeat("[", 100_000), list{`is neither YAML nor JSON: .*max depth`}},
-		"aliases that expand exponentially": {bomb, list{`excessive aliasing`}},
+		"aliases that expand exponentially": {bomb, list{`aliases expand the file to more than 32 MiB`}},
+		"many aliases of a long string":     {longAliases(8000), list{`aliases expand the file to more than 32 MiB`}},
+		"aliases that add up over documents": {strings.Repeat(longAliases(40)+"\n---\n", 10),
+			list{`aliases expand the file to more than 32 MiB`}},
+		"an alias inside its anchor": {"a: &a [*a]", list{`aliases expand`}},
+		"a huge array": {"[" + strings.Repeat("1,", 500_000) + "1]",
+			list{`more than 400000 lines and list items`}},
+		"a long array": {"[" + strings.Repeat("{},", MaxItems) + "{}]",
+			list{`more than 50000 documents and items`}},
+		"a Markdown fence": {"```yaml\n" + service, list{`remove the Markdown fence`}},
+		"tabs":             {"metadata:\n\tname: a", list{`indent YAML with spaces`}},
+		"a no-break space": {"kind:\u00a0Service\nmetadata: {}", list{`replace the no-break spaces`}},
+		"a misspelt kind": {strings.Replace(zoneA, "StatefulSet", "Statefulset", 1),
+			list{`error input Statefulset/db-a: .*did you mean StatefulSet\?`}},
+		"an unknown kind":    {object("apps/v1", "Zone", "a", ""), list{`warning input .*"Zone" is not a known kind`}},
+		"a misspelt version": {strings.Replace(service, "v1", "V1", 1), list{`error input .*"V1" is not a version`}},
+		"a kind in the wrong API group": {strings.Replace(zoneA, "apps/v1", "v1", 1),
+			list{`error input .*did you mean "apps"\?`}},
+		"a custom kind with a built-in name": {strings.Replace(zoneA, "apps/v1", "apps.kruise.io/v1", 1), nil},
 	} {
 		t.Run(name, func(t *testing.T) { requireMatching(t, test.want, run(t, test.text)) })
 	}

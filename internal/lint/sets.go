@@ -40,10 +40,22 @@ func (l *Linter) checkSetAlone(set located[statefulSet]) {
 			}
 		}
 	}
+	l.checkName(set)
 	l.checkLedgerMarker(set)
+	l.checkPortableDurations(set)
 	l.checkPorts(set)
 	l.checkGates(set)
 	l.checkReplicas(set)
+}
+
+// checkName finds a name that the API server accepts, and that is too long for the label in which each pod carries its
+// revision: the name, a dash and a hash of up to 10 characters, in the 63 that a label's value may have.
+func (l *Linter) checkName(set located[statefulSet]) {
+	const longest = 52
+	if len(set.Name) > longest {
+		l.report(Error, CheckName, set.Origin, "metadata.name has %d characters, so the label controller-revision-hash is "+
+			"too long, and Kubernetes cannot create the pods; shorten the name to %d", len(set.Name), longest)
+	}
 }
 
 // checkReplicas finds a spec.replicas that each apply would restore. It accepts one if the owner is enforce, which is
@@ -131,6 +143,8 @@ func (l *Linter) checkSets(ctx context.Context, n *namespace) {
 			}
 		}
 		l.checkPauseBetweenZones(n, snap)
+		l.checkPortablePause(n, snap)
+		l.checkRolloutLast(n, snap)
 		for _, z := range snap.Zones {
 			set := n.sets[z.Name]
 			l.checkLeaderZone(n, snap, z)

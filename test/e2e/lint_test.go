@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -63,7 +64,8 @@ func TestLintFollowsANamespaceSelectorOrSaysThatItCannot(t *testing.T) {
 	n := namespace(t)
 	n.Zone("db", "a", 1, bed.Label(settings.KeyNoDownscale, "true"))
 	n.Apply(labelledWebhook)
-	require.Contains(t, plugin(n, cli.ExitYes, "lint"), "[webhook]", "the namespace lacks the label")
+	const unrouted = "no MutatingWebhookConfiguration sends writes"
+	require.Contains(t, plugin(n, cli.ExitYes, "lint"), unrouted, "the namespace lacks the label")
 
 	lintAsReader := func(awaited string) (findings string) {
 		bed.Await(t, "lint says: "+awaited, func() bool {
@@ -83,7 +85,7 @@ func TestLintFollowsANamespaceSelectorOrSaysThatItCannot(t *testing.T) {
 	require.NotContains(t, lintAsReader("not checked against the webhooks' namespaceSelector"), "[webhook]")
 
 	n.Kubectl("label", "namespace", n.Name, "team=db")
-	require.NotContains(t, plugin(n, cli.ExitYes, "lint"), "[webhook]")
+	require.NotContains(t, plugin(n, cli.ExitYes, "lint"), unrouted)
 }
 
 // operatorOnNode is a Deployment that lint takes for the operator. Nothing schedules pods here, so it names their node.
@@ -127,4 +129,82 @@ func TestLintWarnsWhenTheOperatorsReplicasShareANode(t *testing.T) {
 	n.Apply(`{apiVersion: v1, kind: Pod, metadata: {name: elsewhere, labels: {app: echelon}},
   spec: {nodeName: $NS-2, containers: [{name: echelon, image: "echelon:1.2.0"}]}}`)
 	require.NotContains(t, findings(), "[operator]", "a replica runs on the other node")
+}
+
+// teamPolicy refuses the ConfigMaps of the namespace that lack the label team.
+const teamPolicy = `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy,
+  metadata: {name: $NS}, spec: {
+    matchConstraints: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}},
+      resourceRules: [{operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [configmaps]}]},
+    validations: [{expression: "has(object.metadata.labels.team)", message: it needs a team label}]}}`
+
+const teamPolicyBinding = `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding,
+  metadata: {name: $NS}, spec: {policyName: $NS, validationActions: [Deny]}}`
+
+// labellingOperator is a Deployment that lint takes for an operator with labels for its ledgers.
+const labellingOperator = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: echelon},
+  spec: {replicas: 0, selector: {matchLabels: {app: echelon}}, template: {metadata: {labels: {app: echelon}},
+    spec: {containers: [{name: echelon, image: "echelon:1.2.0",
+      args: [-kubernetes.namespace=$NS, "-ledger.labels=tier=1,team=db"]}]}}}}`
+
+// awaitLint runs lint until its findings have the text, and returns them.
+func awaitLint(t *testing.T, n *bed.Namespace, text string, args ...string) (findings string) {
+	t.Helper()
+	bed.Await(t, "lint says: "+text, func() bool {
+		run := startPlugin(n, append([]string{"lint"}, args...)...)
+		run.exit()
+		findings = run.out.String()
+		return strings.Contains(findings, text)
+	})
+	return findings
+}
+
+func TestLintTriesTheLedgersAgainstAPolicy(t *testing.T) {
+	n := namespace(t)
+	n.Zone("db", "a", 1)
+	n.Zone("web", "a", 1)
+	require.NotContains(t, plugin(n, cli.ExitYes, "lint"), "[ledger]")
+	require.NotContains(t, n.Kubectl("get", "configmaps"), "echelon-", "a dry run stores nothing")
+
+	n.Kubectl("create", "configmap", "echelon-web", `--from-literal=ledger.json={"version": 1}`)
+	n.Apply(teamPolicy)
+	n.Apply(teamPolicyBinding)
+	findings := awaitLint(t, n, "error: ConfigMap/echelon-db: the API server refuses to create the ledger of group db")
+	require.Regexp(t, `it needs a team label; .*-ledger.labels=key=value`, findings)
+	require.Contains(t, findings, "warning: ConfigMap/echelon-web: the API server refuses your dry run of an update")
+
+	grantAccount(n, "reader", "list statefulsets", "get configmaps")
+	findings = awaitLint(t, n, "(ConfigMap echelon-db) was not checked: you lack create on configmaps",
+		"--as=system:serviceaccount:"+n.Name+":reader")
+	require.Contains(t, findings, "0 errors")
+
+	n.Apply(labellingOperator)
+	require.NotContains(t, plugin(n, cli.ExitNo, "lint"), "[ledger]")
+}
+
+func TestLintTriesTheLedgersAgainstAQuota(t *testing.T) {
+	n := namespace(t)
+	n.Zone("db", "a", 1)
+	n.Zone("web", "a", 1)
+	n.Zone("cache", "a", 1)
+	n.Kubectl("create", "configmap", "echelon-cache", "--from-literal=size=1")
+	existing := len(strings.Fields(n.Kubectl("get", "configmaps", "--output=name")))
+	n.Kubectl("create", "quota", "small", "--hard=configmaps="+strconv.Itoa(existing+1))
+	findings := awaitLint(t, n, "ResourceQuota/small: it has room for 1 more ConfigMap, and the operator has to create 2")
+	require.Regexp(t, `error: ConfigMap/echelon-cache: .*someone else's`, findings)
+
+	n.Kubectl("create", "configmap", "last")
+	require.Regexp(t, `error: ConfigMap/echelon-db: .*raise the quota`, awaitLint(t, n, "exceeded quota: small"))
+}
+
+func TestLintFindsALiveClaimThatWouldBlockItsOrdinal(t *testing.T) {
+	n := namespace(t)
+	const claimSpec = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}"
+	n.Apply(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {replicas: 0,
+  selector: {matchLabels: {app: db}}, persistentVolumeClaimRetentionPolicy: {whenScaled: Delete},
+  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: db, image: db}]}},
+  volumeClaimTemplates: [{metadata: {name: data}, ` + claimSpec + `}]}}`)
+	n.Apply(`{apiVersion: v1, kind: PersistentVolumeClaim,
+  metadata: {name: data-db-0, labels: {echelon.dev/no-delete: "true"}}, ` + claimSpec + `}`)
+	require.Contains(t, plugin(n, cli.ExitYes, "lint"), "echelon.dev/no-delete is on PersistentVolumeClaim data-db-0")
 }

@@ -248,8 +248,8 @@ func TestLintChecksALiveNamespace(t *testing.T) {
 	n := namespace(t)
 	n.Kubectl("apply", "-f", bed.Path("testdata", "examples", "zones.yaml"),
 		"-f", bed.Path("testdata", "examples", "hpa.yaml"))
-	require.Contains(t, plugin(n, cli.ExitYes, "lint"), "0 errors and 2 warnings",
-		"only that no operator is deployed, and that no webhook takes CREATE")
+	require.Contains(t, plugin(n, cli.ExitYes, "lint"), "0 errors and 3 warnings",
+		"only that no operator is deployed, and that no webhook takes CREATE or evictions")
 
 	n.Kubectl("delete", "service", "ingester")
 	n.Kubectl("patch", "replicatemplate", "ingester", "--type=merge", `--patch={"spec": {"labelSelector": null}}`)
