@@ -25,7 +25,7 @@ func TestWhichZonesNeedAPauseBetweenTheirDownscales(t *testing.T) {
 		"zones with a pause":                 {both(pause+"10m", mirrors+delays+flushes), nil},
 		"zones that say they need none":      {both(pause+"0s", mirrors+delays+flushes), nil},
 		"one zone's pause serves for a pair": {list{withoutPause[0], both(pause+"10m", mirrors+flushes)[1]}, nil},
-		"zones that only have a delay":       {both("", mirrors+delays), nil},
+		"zones that only have a delay":       {both("", mirrors+delays), list{warning}},
 		"zones that are scaled by hand":      {both(prepares, flushes), nil},
 		"a single zone":                      {withoutPause[:1], nil},
 		"a pause between zones given as an annotation": {

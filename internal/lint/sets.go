@@ -156,12 +156,13 @@ func (l *Linter) checkSets(ctx context.Context, n *namespace) {
 }
 
 // checkPauseBetweenZones finds zones that would give up their copies of the same data within seconds of each other.
-// Pods that have to be prepared for shutdown still hold data when they leave, and a delay does not keep the zones
+// Pods that are delayed or prepared for shutdown may hold data when they leave, and a delay does not keep the zones
 // apart, since it runs in all of them at once. Any value of the label, even 0s, shows that someone has decided.
 func (l *Linter) checkPauseBetweenZones(n *namespace, snap *group.Snapshot) {
 	var withoutPause []string
 	for _, z := range snap.Zones {
-		if z.Managed() && z.Prepare && z.Labels.Map()[settings.KeyZonePause] == "" && !z.HasMistakeIn(settings.KeyZonePause) {
+		decided := z.Labels.Map()[settings.KeyZonePause] != "" || z.HasMistakeIn(settings.KeyZonePause)
+		if z.Managed() && (z.Prepare || z.Delay > 0) && !decided {
 			withoutPause = append(withoutPause, z.Name)
 		}
 	}

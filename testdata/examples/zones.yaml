@@ -37,6 +37,7 @@ metadata:
   name: ingester-zone-a
   labels:
     rollout-group: ingester
+    grafana.com/min-time-between-zones-downscale: 0s
   annotations:
     rollout-max-unavailable: "2"
     grafana.com/rollout-mirror-replicas-from-resource-api-version: rollout-operator.grafana.com/v1
@@ -70,6 +71,7 @@ metadata:
   name: ingester-zone-b
   labels:
     rollout-group: ingester
+    grafana.com/min-time-between-zones-downscale: 0s
   annotations:
     rollout-max-unavailable: "2"
     grafana.com/rollout-mirror-replicas-from-resource-api-version: rollout-operator.grafana.com/v1
@@ -103,6 +105,7 @@ metadata:
   name: ingester-zone-c
   labels:
     rollout-group: ingester
+    grafana.com/min-time-between-zones-downscale: 0s
   annotations:
     rollout-max-unavailable: "2"
     grafana.com/rollout-mirror-replicas-from-resource-api-version: rollout-operator.grafana.com/v1
