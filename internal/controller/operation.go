@@ -10,6 +10,8 @@ import (
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/status"
+	"echelon.dev/echelon/internal/timing"
 )
 
 // operation collects the changes that Echelon has made since the group was last in the state Settled.
@@ -19,11 +21,39 @@ type operation struct {
 	zones map[reason.Code]map[string]bool
 }
 
-func (op *operation) add(code reason.Code, zone string) {
+// operationVerbs has the changes that make up an operation.
+var operationVerbs = map[reason.Code]string{
+	reason.ScaledUp:      "scaled up ",
+	reason.ScaledDown:    "scaled down ",
+	reason.PodsRestarted: "rolled out ",
+}
+
+// observe starts the clock when the group begins to scale or to roll out, which can be long before the first change.
+// It stops the clock again if that is called off.
+func (op *operation) observe(state status.State, reasons []*reason.Reason, now time.Time) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
+	if state == status.Scaling || state == status.Rolling {
+		op.began = timing.Earliest(op.began, now)
+	} else if op.zones == nil && (state == status.Settled || state == status.Degraded) {
+		op.began = time.Time{}
+	}
+	for _, r := range reasons {
+		if r.Code == reason.DownscaleDelayed { // The delay may have begun under another elected replica.
+			op.began = timing.Earliest(op.began, r.Since)
+		}
+	}
+}
+
+func (op *operation) add(code reason.Code, zone string) {
+	if operationVerbs[code] == "" {
+		return
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.began = timing.Earliest(op.began, time.Now())
 	if op.zones == nil {
-		op.zones, op.began = map[reason.Code]map[string]bool{}, time.Now()
+		op.zones = map[reason.Code]map[string]bool{}
 	}
 	if op.zones[code] == nil {
 		op.zones[code] = map[string]bool{}
@@ -34,19 +64,14 @@ func (op *operation) add(code reason.Code, zone string) {
 func (op *operation) reset() {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	op.zones = nil
+	op.zones, op.began = nil, time.Time{}
 }
 
 func (op *operation) summary(now time.Time) ledger.Operation {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	var parts []string
-	verbs := map[reason.Code]string{
-		reason.ScaledUp:      "scaled up ",
-		reason.ScaledDown:    "scaled down ",
-		reason.PodsRestarted: "rolled out ",
-	}
-	for code, verb := range verbs {
+	for code, verb := range operationVerbs {
 		if len(op.zones[code]) > 0 {
 			parts = append(parts, verb+display.Truncate(strings.Join(slices.Sorted(maps.Keys(op.zones[code])), ", ")))
 		}

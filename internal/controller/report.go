@@ -36,9 +36,10 @@ func (rec *reconciliation) report(ctx context.Context) {
 	if _, at := input.NextStall(reasons); at.After(now) {
 		rec.wakeAt(at)
 	}
-	settled := input.State(reasons) == status.Settled
+	state := input.State(reasons)
+	mem.operation.observe(state, reasons, now)
 	stalled := slices.ContainsFunc(reasons, func(r *reason.Reason) bool { return r.Code == reason.Stalled })
-	rec.storeNotes(ctx, settled, stalled)
+	rec.storeNotes(ctx, state == status.Settled, stalled)
 	rec.publishStatus(input, reasons)
 }
 

@@ -66,10 +66,10 @@ func (b *Board) Report(now time.Time) Report {
 func NewReport(groups []Group, now time.Time) Report {
 	groups = append([]Group{}, groups...)
 	slices.SortFunc(groups, func(a, b Group) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name),
+		return cmp.Or(compareNames(a.Namespace, b.Namespace), compareNames(a.Name, b.Name),
 			cmp.Compare(a.Zones[0].Name, b.Zones[0].Name))
 	})
-	return Report{Time: now, Groups: groups}
+	return Report{Time: now, ObservedAt: now, Groups: groups}
 }
 
 func describe(name, help string, labels ...string) *prometheus.Desc {

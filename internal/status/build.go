@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -63,8 +64,11 @@ func (in Input) Build(reasons []*reason.Reason, now time.Time) Group {
 	}
 	availability := budget.AvailabilityOf(snap, ledger.Restart, now)
 	for _, z := range snap.Zones {
-		g.Zones = append(g.Zones, in.zone(z, availability))
+		zone := in.zone(z, availability)
+		zone.ShrinksAt = shrinksAt(zone, reasons, now)
+		g.Zones = append(g.Zones, zone)
 	}
+	slices.SortStableFunc(g.Zones, func(a, b Zone) int { return compareNames(a.Name, b.Name) })
 	g.Cause = in.cause(g)
 	return g
 }
@@ -86,7 +90,41 @@ func (in Input) cause(g Group) string {
 	if kept > 0 {
 		summary += fmt.Sprintf("; %s keeps %d on an old revision", settings.KeyPartition, kept)
 	}
+	var holders []string
+	for _, z := range g.Zones {
+		if z.HeldBy != "" && !slices.Contains(holders, z.HeldBy) {
+			holders = append(holders, z.HeldBy)
+			summary += "; " + z.HeldBy + " holds the count"
+		}
+	}
 	return summary
+}
+
+// shrinksAt returns when the timed waits of a zone's downscale are over, or zero if none is running.
+func shrinksAt(z Zone, reasons []*reason.Reason, now time.Time) time.Time {
+	at := z.DelayEnds
+	for _, r := range reasons {
+		if r.Zone == z.Name && r.Code == reason.PauseBetweenZones {
+			at = timing.Latest(at, r.Until)
+		}
+	}
+	if z.Desired == nil || *z.Desired >= z.Replicas || !at.After(now) {
+		return time.Time{}
+	}
+	return at
+}
+
+// heldBy returns the short name of the setting that overrides what the zone's reference or leader zone asks for.
+func heldBy(target mirror.Target) string {
+	switch {
+	case strings.Contains(target.Source, settings.KeyForce):
+		return "force-replicas"
+	case strings.Contains(target.Source, settings.KeyMinReplicas):
+		return "min-replicas"
+	case strings.Contains(target.Source, settings.KeyMaxReplicas):
+		return "max-replicas"
+	}
+	return ""
 }
 
 func priority(r *reason.Reason) int {
@@ -119,6 +157,8 @@ func (in Input) State(reasons []*reason.Reason) State {
 		return Paused // The zones that wait for the paused zone's analysis are held too.
 	case in.rolling() || has(func(r *reason.Reason) bool { return r.Code.Gate() }):
 		return Rolling
+	case anyZone(in.scaling) && anyZone(hasFailingPod):
+		return Degraded // Such a pod is not just starting, even in a zone that is new or growing.
 	case anyZone(in.scaling):
 		return Scaling
 	case has(func(r *reason.Reason) bool { return r.Code == reason.ZoneRecovering }):
@@ -130,6 +170,13 @@ func (in Input) State(reasons []*reason.Reason) State {
 		return Degraded
 	}
 	return Settled
+}
+
+// hasFailingPod also counts a pod that has been started again after a crash and is not Ready yet.
+func hasFailingPod(z *group.Zone) bool {
+	return slices.ContainsFunc(z.WantedPods(), func(pod *workload.Pod) bool {
+		return pod.Failing() || (!pod.Ready && pod.Flapping())
+	})
 }
 
 // rolling reports whether a rollout is in progress. That includes a zone whose last pod has not come back yet, and a
@@ -165,7 +212,7 @@ func (in Input) zone(z *group.Zone, availability *budget.Availability) Zone {
 	zone := Zone{Name: z.Name, Replicas: z.Replicas, Leader: z.Leader, Revision: z.UpdateRevision, Paused: z.Paused,
 		DelayEnds: record.DelayEnds, Rules: rules(z), Pods: []Pod{}}
 	if target := in.target(z); target.Known {
-		zone.Desired = &target.Replicas
+		zone.Desired, zone.HeldBy = &target.Replicas, heldBy(target)
 	}
 	if reading := in.Readings[z.Name]; !z.Mirror.IsZero() {
 		zone.Reference = z.Mirror.String()

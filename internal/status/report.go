@@ -1,6 +1,7 @@
 package status
 
 import (
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/ledger"
@@ -9,10 +10,21 @@ import (
 
 // Report is what the page, the CLI and the metrics show. Its JSON is a public format.
 type Report struct {
-	Time   time.Time `json:"time"`
-	Groups []Group   `json:"groups"`
+	Time time.Time `json:"time"`
+	// ObservedAt is up to when the cluster has been followed. It is absent if the cluster has never been read.
+	ObservedAt time.Time `json:"observedAt,omitzero"`
+	// Stale means that the cluster may have changed since ObservedAt. The first warning says why.
+	Stale  bool    `json:"stale,omitempty"`
+	Groups []Group `json:"groups"`
 	// Warnings say what the report lacks, and why.
 	Warnings []string `json:"warnings,omitempty"`
+}
+
+// AsOf returns the report marked as stale, with a warning that says why.
+func (r Report) AsOf(observedAt time.Time, warning string) Report {
+	r.ObservedAt, r.Stale = observedAt, true
+	r.Warnings = append([]string{warning}, r.Warnings...)
+	return r
 }
 
 // State sums a group up in one word.
@@ -26,7 +38,7 @@ const (
 	Rolling State = "Rolling"
 	// Paused means that only paused zones have outdated pods.
 	Paused State = "Paused"
-	// Degraded means that pods are down while no rollout or scaling is in progress.
+	// Degraded means that pods are failing outside a rollout, or are down while no rollout or scaling is in progress.
 	Degraded State = "Degraded"
 	// Blocked means that there is a fault that a person has to fix.
 	Blocked State = "Blocked"
@@ -57,6 +69,11 @@ type Group struct {
 
 // Quiet reports whether the group is Settled and has no reasons.
 func (g Group) Quiet() bool { return g.State == Settled && len(g.Reasons) == 0 }
+
+// HasFault reports whether one of the group's reasons is a fault, even one that blocks nothing.
+func (g Group) HasFault() bool {
+	return slices.ContainsFunc(g.Reasons, func(r Reason) bool { return r.Fault })
+}
 
 // Totals adds the zones up.
 func (g Group) Totals() (ready, updated, replicas int) {
@@ -92,6 +109,8 @@ type Zone struct {
 	Reference         string `json:"reference,omitempty"`
 	ReferenceReplicas *int   `json:"referenceReplicas,omitempty"`
 	Leader            string `json:"leader,omitempty"`
+	// HeldBy names the setting that decides Desired, if that is force-replicas, min-replicas or max-replicas.
+	HeldBy string `json:"heldBy,omitempty"`
 	// Ready and Updated count only the pods whose ordinals are within Replicas.
 	Ready    int    `json:"ready"`
 	Updated  int    `json:"updated"`
@@ -99,6 +118,8 @@ type Zone struct {
 	Paused   bool   `json:"paused,omitempty"`
 	// DelayEnds is when the last of the leaving pods may be removed.
 	DelayEnds time.Time `json:"delayEnds,omitzero"`
+	// ShrinksAt is the earliest that the zone can be down to Desired, while a delay or a pause between zones runs.
+	ShrinksAt time.Time `json:"shrinksAt,omitzero"`
 	// Rules are the settings that differ from their defaults, as name=value.
 	Rules []string `json:"rules,omitempty"`
 	Pods  []Pod    `json:"pods"`

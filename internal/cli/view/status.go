@@ -56,7 +56,24 @@ var urgency = []status.State{
 }
 
 func byUrgency(a, b status.Group) int {
-	return cmp.Compare(slices.Index(urgency, a.State), slices.Index(urgency, b.State))
+	rank := func(g status.Group) int {
+		if inTrouble(g) {
+			return slices.Index(urgency, g.State)
+		}
+		return len(urgency) + slices.Index(urgency, g.State)
+	}
+	return cmp.Compare(rank(a), rank(b))
+}
+
+func inTrouble(g status.Group) bool { return g.HasFault() || g.State == status.Degraded }
+
+// state paints the group's state. A group with a fault never looks healthy.
+func (out *printer) state(g status.Group) string {
+	tone := stateTones[g.State]
+	if g.HasFault() && tone != Red {
+		tone = Yellow
+	}
+	return out.Paint(tone, string(g.State))
 }
 
 var stateTones = map[status.State]Tone{
@@ -119,16 +136,16 @@ func (out *printer) list(groups []status.Group) {
 		if i == 0 {
 			out.gap()
 		}
-		out.line(pad(title(g), columns), "  ", out.Paint(stateTones[g.State], string(g.State)), "  ", Escape(g.Cause))
+		out.line(pad(title(g), columns), "  ", out.state(g), "  ", Escape(g.Cause))
 	}
 }
 
 func (out *printer) group(g status.Group) {
 	out.gap()
 	if len(g.Reasons) == 0 {
-		out.line(out.Paint(Bold, title(g)), "  ", out.Paint(stateTones[g.State], string(g.State)), "  ", Escape(g.Cause))
+		out.line(out.Paint(Bold, title(g)), "  ", out.state(g), "  ", Escape(g.Cause))
 	} else {
-		out.line(out.Paint(Bold, title(g)), "  ", out.Paint(stateTones[g.State], string(g.State)))
+		out.line(out.Paint(Bold, title(g)), "  ", out.state(g))
 	}
 	out.reasons(g)
 	out.line()

@@ -49,6 +49,16 @@ func (out *printer) tree(zones []status.Zone) {
 
 func rootOf(z status.Zone) string {
 	switch {
+	case z.HeldBy == "" || z.Desired == nil:
+		return sourceOf(z)
+	case z.Reference == "" && z.Leader == "":
+		return fmt.Sprintf("%s holds the count at %d", z.HeldBy, *z.Desired)
+	}
+	return fmt.Sprintf("%s, but %s holds the count at %d", sourceOf(z), z.HeldBy, *z.Desired)
+}
+
+func sourceOf(z status.Zone) string {
+	switch {
 	case z.ReferenceReplicas != nil:
 		return fmt.Sprintf("%s asks for %d", z.Reference, *z.ReferenceReplicas)
 	case z.Reference != "":
@@ -73,8 +83,8 @@ func (out *printer) remarks(z status.Zone) string {
 	if z.Desired != nil && *z.Desired != z.Replicas {
 		remarks = append(remarks, fmt.Sprintf("%d → %d", z.Replicas, *z.Desired))
 	}
-	if z.DelayEnds.After(out.now) {
-		remarks = append(remarks, "in "+formatElapsed(out.now, z.DelayEnds))
+	if z.ShrinksAt.After(out.now) {
+		remarks = append(remarks, "in "+formatElapsed(out.now, z.ShrinksAt)+" or later")
 	}
 	if z.Paused {
 		remarks = append(remarks, "paused")

@@ -75,6 +75,11 @@ func TestStatus(t *testing.T) {
 		"soaking": reportOf(soaking),
 		"kept": reportOf(st.Assess(group.Reading{},
 			st.Span(a.Released().Annotate(settings.KeyPartition, "150"), 150, 200, gt.Updated))),
+		"held": reportOf(
+			st.Assess(st.Asks(0), a.Mirroring("db").Annotate(settings.KeyMinReplicas, "200"),
+				b.Annotate(settings.KeyForce, "200").Annotate(settings.KeyDecommissionURL, gt.HookURL))),
+		"faulty": reportOf(st.Assess(group.Reading{}, a.Released()),
+			st.Assess(group.Reading{}, gt.Zone("typo", 1).Label(settings.KeyGroup, "typo").MaxUnavailable("x"))),
 		"empty":   reportOf(),
 		"partial": partial,
 		"stalled": reportOf(quota),
