@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -35,6 +36,7 @@ type tab struct {
 	ctx     context.Context //nolint:containedctx // chromedp keeps the tab in it
 	address string
 	report  atomic.Pointer[[]byte] // If it is nil, requests for the report fail.
+	frozen  sync.RWMutex           // While it is locked, they hang.
 }
 
 func open(t *testing.T) *tab {
@@ -54,6 +56,8 @@ func open(t *testing.T) *tab {
 	routes := http.NewServeMux()
 	routes.Handle("/", Handler())
 	routes.HandleFunc("/status.json", func(w http.ResponseWriter, _ *http.Request) {
+		browser.frozen.RLock()
+		defer browser.frozen.RUnlock()
 		if report := browser.report.Load(); report != nil {
 			_, _ = w.Write(*report)
 		} else {
@@ -129,6 +133,11 @@ func TestInChromium(t *testing.T) {
 	}{
 		{"the page shows a report and its updates", showsAndUpdatesReport},
 		{"the page is readable in light, in dark and without colour", isReadableInEveryScheme},
+		{"the page says when its report is old", saysWhenTheReportIsOld},
+		{"the page puts trouble first", putsTroubleFirst},
+		{"a group can be found and linked to", findsAndLinksGroups},
+		{"the keyboard reaches every pod, and keeps its focus", worksByKeyboard},
+		{"an older browser gets the page, or a word about itself", worksWithoutRecentBuiltIns},
 		{"text from the cluster stays text", escapesClusterText},
 		{"the page stays usable with 100 groups of 3 x 200 pods", handlesManyGroups},
 	} {
@@ -156,7 +165,7 @@ func showsAndUpdatesReport(browser *tab) {
 	browser.do(chromedp.Click(chromedp.CSS("details.Settled summary")))
 	browser.await(`!document.querySelector("details.Settled .body")`)
 	browser.report.Store(nil)
-	browser.awaitText("The operator does not answer (HTTP 502). This is its report of")
+	browser.awaitText("The operator does not answer (HTTP 502). This is the cluster as it was")
 	require.Equal(browser.t, 3, browser.count("details"))
 
 	report.Groups = slices.DeleteFunc(report.Groups, func(g status.Group) bool { return g.State == status.Blocked })
@@ -195,7 +204,7 @@ func isReadableInEveryScheme(browser *tab) {
 	browser.checkLayout("no-colour", chromedp.FullScreenshot(100))
 
 	browser.emulate("prefers-color-scheme", "light")
-	browser.do(chromedp.EmulateViewport(380, 700))
+	browser.do(chromedp.EmulateViewport(390, 700))
 	browser.checkLayout("phone", chromedp.FullScreenshot(100))
 	browser.do(chromedp.EmulateViewport(1100, 600))
 }
@@ -247,6 +256,7 @@ func handlesManyGroups(browser *tab) {
 func TestHandlerServesOnlyThePage(t *testing.T) {
 	for request, want := range map[string]int{
 		"GET /status": http.StatusOK, "HEAD /status/page.js": http.StatusOK, "POST /status": http.StatusMethodNotAllowed,
+		"GET /": http.StatusFound, "GET /other": http.StatusNotFound,
 		"GET /status/assets/": http.StatusNotFound, "GET /status/page.go": http.StatusNotFound,
 	} {
 		method, path, _ := strings.Cut(request, " ")
