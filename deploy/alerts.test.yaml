@@ -153,3 +153,19 @@ tests:
               summary: e sees an invalid ZoneAwarePodDisruptionBudget.
               runbook: docs/monitoring.md#echelonbudgetinvalid
       - {alertname: EchelonBudgetInvalid, eval_time: 22m}
+
+  - name: one replica that is cut off fires at once, until its contact is back
+    interval: 1m
+    input_series:
+      - {series: 'echelon_api_server_contact_lost{job="e", instance="1"}', values: 0 0 1 1 0}
+      - {series: 'echelon_api_server_contact_lost{job="e", instance="2"}', values: 0x4}
+    alert_rule_test:
+      - {alertname: EchelonAPIServerContactLost, eval_time: 1m}
+      - alertname: EchelonAPIServerContactLost
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: e}
+            exp_annotations:
+              summary: A replica of e is cut off from the API server, so its reports are out of date.
+              runbook: docs/monitoring.md#echelonapiservercontactlost
+      - {alertname: EchelonAPIServerContactLost, eval_time: 4m}

@@ -38,7 +38,7 @@ func loadClientConfig(k *config.Kubernetes) (*rest.Config, error) {
 	api.QPS = -1 // withRateLimit replaces client-go's rate limiter
 	// The API server is near, and compressing lists costs it more than sending them.
 	api.DisableCompression = true
-	return api, nil
+	return api, closeSilentConnections(api)
 }
 
 type laneKey struct{}

@@ -3,7 +3,6 @@ package operator
 
 import (
 	"context"
-	"encoding/json"
 	"log/slog"
 	"net"
 	"net/http"
@@ -36,6 +35,7 @@ type operator struct {
 	log      *slog.Logger
 	registry *prometheus.Registry
 	tracing  *telemetry.Tracing
+	contact  contact
 	parts
 
 	synced chan struct{}
@@ -51,6 +51,8 @@ func Run(stop context.Context, c *config.Config, log *slog.Logger) (err error) {
 		Help:        "1, with the version as a label.",
 		ConstLabels: prometheus.Labels{"version": version.Number()},
 	}).Set(1)
+	o.contact.toleratesForbidden = len(c.Kubernetes.Namespaces) > 1
+	o.exportContact()
 	if o.tracing, err = telemetry.StartTracing(stop); err != nil {
 		return err
 	}
@@ -96,6 +98,10 @@ func (o *operator) serve(startup, lifetime context.Context, services *errgroup.G
 	if err := listen(o.Port, server.Port{Handler: routers.Router(o.plainRoutes()...)}); err != nil {
 		return err
 	}
+	services.Go(func() error {
+		o.logContact(lifetime)
+		return nil
+	})
 	readingLeases, leasesRead := context.WithCancel(lifetime)
 	services.Go(func() error {
 		defer leasesRead()
@@ -106,7 +112,7 @@ func (o *operator) serve(startup, lifetime context.Context, services *errgroup.G
 		// The initial lists are nearly all garbage once trimmed. Without more frequent collections, they would set
 		// the process's peak memory.
 		usualGCPercent := debug.SetGCPercent(30)
-		o.cluster.Watch(lifetime, o.Kubernetes.Namespaces, o.references, o.registry, func() {
+		o.cluster.Watch(withPurpose(lifetime, forCache), o.Kubernetes.Namespaces, o.references, o.registry, func() {
 			debug.SetGCPercent(usualGCPercent)
 			<-readingLeases.Done()
 			close(o.synced)
@@ -125,18 +131,9 @@ func (o *operator) serve(startup, lifetime context.Context, services *errgroup.G
 }
 
 func (o *operator) plainRoutes() []server.Route {
-	report := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		report := o.controller.Report()
-		if o.DryRun {
-			report.Warnings = append(report.Warnings,
-				"The operator runs with -dry-run: it takes none of the steps that are due.")
-		}
-		w.Header().Set("Content-Type", "application/json")
-		w.Header().Set("Cache-Control", "no-store")
-		_ = json.NewEncoder(w).Encode(report)
-	})
 	return append(server.Operations(o.registry, o.ready.Load),
-		server.Route{Path: "/status.json", Handler: report},
+		server.Route{Path: "/", Handler: page.Handler()},
+		server.Route{Path: "/status.json", Handler: http.HandlerFunc(o.serveReport)},
 		server.Route{Path: "/status", Handler: page.Handler()},
 		server.Route{Path: "/status/*", Handler: page.Handler()})
 }
@@ -166,7 +163,7 @@ func (o *operator) work(ctx context.Context) {
 	if o.LeaderElect && !o.DryRun {
 		election.Election{
 			Leases: o.leases, Namespace: o.Kubernetes.Home, Permissions: o.cluster.Permissions, Log: o.log, Lead: lead,
-		}.Run(ctx)
+		}.Run(withPurpose(ctx, forElection))
 	} else {
 		lead(ctx)
 	}

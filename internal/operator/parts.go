@@ -53,7 +53,7 @@ func (o *operator) assemble(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	transport = clientMetrics.API(o.tracing.Transport(transport))
+	transport = clientMetrics.API(o.tracing.Transport(o.contact.follow(transport)))
 	transport = withRateLimit(transport, o.Kubernetes, o.registry)
 	transport = withHeaderAndTimeout(transport, o.Kubernetes)
 	if o.DryRun {

@@ -70,6 +70,15 @@ groups:
           summary: 'No replica of {{ or $labels.job "Echelon" }} leads, so nothing scales or rolls.'
           runbook: docs/monitoring.md#echelonnoleader
 
+      - alert: EchelonAPIServerContactLost
+        # There is no "for", since the operator has already given its watches time to start again.
+        expr: max by (job) (echelon_api_server_contact_lost) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "A replica of {{ $labels.job }} is cut off from the API server, so its reports are out of date."
+          runbook: docs/monitoring.md#echelonapiservercontactlost
+
       - alert: EchelonBudgetInvalid
         expr: sum by (job) (rate(rollout_operator_zpdb_configurations_observed_total{result="invalid"}[5m])) > 0
         for: 10m
