@@ -57,7 +57,9 @@ func (pl *planner) cancelDelays(final int) {
 		if !cancelling {
 			since = pl.Now // Another process may have prepared the pod since this process last called it.
 		}
-		needed := cancelling || z.Resized(final).Wants(ordinal)
+		pod := z.Pod(ordinal)
+		holdsUpCreation := pl.inTheWay.Wants(ordinal) && pod != nil && isRunning(pod) && !pod.Ready
+		needed := cancelling || z.Resized(final).Wants(ordinal) || holdsUpCreation
 		// A write that removes the pod may still be applied, and must not find the pod back in service.
 		if !needed || !z.Wants(ordinal) || pl.Snapshot.IsForgotten(z, ordinal) || budget.Removing(pl.Snapshot, z, ordinal) {
 			continue
@@ -76,6 +78,17 @@ func (pl *planner) cancelDelays(final int) {
 	}
 }
 
+// belowMissing returns the ordinals below the highest leaving pod that is missing and has to be prepared. Under
+// OrderedReady, Kubernetes creates that pod only while all of those are Ready, and a pod that drains may not be.
+func (pl *planner) belowMissing(leaving []int) workload.Ordinals {
+	for _, ordinal := range slices.Backward(leaving) {
+		if pl.z.Ordered && pl.z.Pod(ordinal) == nil && !pl.excused(ordinal) {
+			return pl.z.Resized(pl.z.Position(ordinal))
+		}
+	}
+	return workload.Ordinals{}
+}
+
 // isRunning does not require Ready, since a pod may fail its readiness probe just because it is draining.
 func isRunning(pod *workload.Pod) bool {
 	return pod.Phase == corev1.PodRunning && !pod.Terminating && !pod.CannotRecover()
@@ -90,7 +103,15 @@ func (pl *planner) delay(leaving []int, to int) int {
 		return z.Replicas
 	}
 	var failed, unanswered *reason.Reason
+	preparing := func() *reason.Reason {
+		return reason.New(reason.PreparingPods, z.Name, workload.Object(z.Name), "preparing %s for removal",
+			z.DescribePods(leaving))
+	}
 	for _, ordinal := range slices.Backward(leaving) {
+		if pl.inTheWay.Wants(ordinal) {
+			unanswered = cmp.Or(unanswered, preparing())
+			break
+		}
 		if !pl.record.Delayed.ListsOn(pl.round.url, ordinal) {
 			pl.round.list = append(pl.round.list, ordinal)
 		}
@@ -99,8 +120,7 @@ func (pl *planner) delay(leaving []int, to int) int {
 		case answer.Err != nil && failed == nil:
 			failed = podcall.PrepareFailure(z, ordinal, answer.Err)
 		case answer.Since.IsZero() && unanswered == nil:
-			unanswered = reason.New(reason.PreparingPods, z.Name, workload.Object(z.Name),
-				"preparing %s for removal", z.DescribePods(leaving))
+			unanswered = preparing()
 		}
 	}
 	if pl.waitsFor(cmp.Or(failed, unanswered)) {

@@ -12,6 +12,7 @@ import (
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Input is what a plan is made from. The maps are keyed by zone name.
@@ -99,6 +100,8 @@ type planner struct {
 	delayOver bool
 	// rechecking means that the pods are being called for the last time before their removal.
 	rechecking bool
+	// inTheWay holds the ordinals that have to be Ready before Kubernetes creates a leaving pod that is missing.
+	inTheWay workload.Ordinals
 	// unanswered holds the error of each leaving pod that is out of reach, and may leave all the same.
 	unanswered map[int]error
 }

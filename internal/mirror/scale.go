@@ -85,6 +85,7 @@ func (pl *planner) scaleDown() {
 		started = z.CountKeeping(slices.Max(leaving))
 	}
 	leaving = slices.DeleteFunc(leaving, z.Resized(to).Wants)
+	pl.inTheWay = pl.belowMissing(leaving)
 	pl.keepInService(target, to)
 	if started < z.Replicas {
 		if pl.mayWrite() {

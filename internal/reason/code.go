@@ -160,7 +160,8 @@ var codeInfos = map[Code]codeInfo{
 	WriteBackFailed:     {fault | private, "", fixAsTold},
 	ReplicasContested:   {fault | private, "", fixAsTold},
 	PrepareFailed: {fault | private, "check that pod and try again",
-		"Read the pod's log, and check the URL's port and path."},
+		"If the pod runs, read its log, and check the URL's port and path. Otherwise bring it back, or give it up " +
+			"with kubectl echelon forget."},
 	StillPrepared: {fault, "", "Undo the preparation in the application, or restart the pod. " +
 		"This reason ends when the pod is replaced."},
 	CancelFailed:       {fault | private, "", "Read the pod's log; it may be taking no traffic."},

@@ -48,6 +48,9 @@ func (in Input) Build(reasons []*reason.Reason, now time.Time) Group {
 	for _, r := range slices.SortedStableFunc(slices.Values(reasons), byPriority) {
 		why := Reason{Code: r.Code, Fault: r.Code.Fault(), Zone: r.Zone, Object: r.Object,
 			Message: r.Message, Since: r.Since, Next: r.Code.Next()}
+		if _, pod := snap.Find(r.Pod()); pod != nil && pod.Failing() && r.Code == reason.PodsNotReady {
+			why.Next = reason.PodFailing.Next() // The pod is neither starting nor stopping.
+		}
 		if !r.Advisory { // The Until of an advisory reason only says how long to show it.
 			why.Until = r.Until
 		}
