@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -15,42 +16,91 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/workload"
 )
 
 func (a *app) forget() *cobra.Command {
-	return &cobra.Command{
-		Use:   "forget zone/NAME...",
-		Short: "Stop counting a zone that has left its group for good",
-		Long: `Stop counting a zone that has left its group for good.
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "forget (zone/NAME... | pod/NAME...)",
+		Short: "Stop counting a zone that has left its group for good, or give up a lost pod",
+		Long: `Stop counting a zone that has left its group for good, or give up a lost pod.
 
 A zone whose StatefulSet is deleted or relabelled still counts for up to 24 hours, and holds
-the other zones back while its pods are down. A pause or a soak that it began is still served.`,
-		Example: "  kubectl echelon forget zone/ingester-zone-c",
-		Args:    argCount(1, math.MaxInt, "the names of zones, each as zone/NAME"),
-		ValidArgsFunction: a.completion(func(ctx context.Context, s *session, _ []string, _ string) (names []string) {
-			if _, absent, err := s.absentZones(ctx); err == nil {
-				for name := range absent {
-					names = append(names, "zone/"+name)
-				}
-			}
-			return names
-		}),
+the other zones back while its pods are down. A pause or a soak that it began is still served.
+
+A pod that is to leave holds its zone's downscale back until it has been prepared. Once it is
+forgotten, it leaves without that, and any data that only it holds is lost. The pod has to be
+missing or not Ready. The operator records your name, and the record ends if the pod turns Ready.`,
+		Example: `  kubectl echelon forget zone/ingester-zone-c
+  kubectl echelon forget pod/ingester-zone-a-7`,
+		Args:              argCount(1, math.MaxInt, "the names of zones or of pods, each as zone/NAME or pod/NAME"),
+		ValidArgsFunction: a.completion(absentZonesAndLostPods),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var names []string
-			for _, arg := range joinKind(args) {
-				kind, name, err := splitName(arg)
-				if err != nil {
-					return err
-				}
-				if kind != "" && kind != kindZone {
-					return usage(cmd, fmt.Sprintf("%q is a %s, and forget takes only zones", display.Truncate(arg), kind))
-				}
-				names = append(names, name)
+			zones, pods, err := zonesOrPods(cmd, args)
+			switch {
+			case err != nil:
+				return err
+			case len(pods) > 0:
+				return a.forgetPods(cmd.Context(), pods, timeout)
 			}
-			slices.Sort(names)
-			return a.forgetZones(cmd.Context(), slices.Compact(names))
+			return a.forgetZones(cmd.Context(), zones)
 		},
 	}
+	addTimeout(cmd, &timeout, 30*time.Second)
+	return cmd
+}
+
+// zonesOrPods returns the bare names of zones, or else pods as pod/NAME. A name without a kind is never a pod, so that
+// no data is given up by a slip.
+func zonesOrPods(cmd *cobra.Command, args []string) (zones, pods []string, _ error) {
+	for _, arg := range joinKind(args) {
+		kind, name, err := splitName(arg)
+		switch {
+		case err != nil:
+			return nil, nil, err
+		case kind == kindPod:
+			pods = append(pods, "pod/"+name)
+		case kind == kindZone || kind == "":
+			zones = append(zones, name)
+		default:
+			return nil, nil, usage(cmd,
+				fmt.Sprintf("%q is a %s, and forget takes only zones or pods", display.Truncate(arg), kind))
+		}
+	}
+	if len(zones) > 0 && len(pods) > 0 {
+		return nil, nil, usage(cmd, "forget takes either zones or pods in one command; write each pod as pod/NAME")
+	}
+	slices.Sort(zones)
+	slices.Sort(pods)
+	return slices.Compact(zones), slices.Compact(pods), nil
+}
+
+// absentZonesAndLostPods offers what can be forgotten, of the kind that the first argument has.
+func absentZonesAndLostPods(ctx context.Context, s *session, args []string, _ string) (names []string) {
+	state, absent, err := s.absentZones(ctx)
+	if err != nil {
+		return nil
+	}
+	offer := func(k kind, bare []string) {
+		prefix := string(k) + "/"
+		if len(args) > 0 {
+			word, _, qualified := strings.Cut(args[0], "/")
+			first, known := kinds[strings.ToLower(word)]
+			if cmp.Or(first, kindZone) != k {
+				return
+			}
+			if known && !qualified {
+				prefix = ""
+			}
+		}
+		for _, name := range bare {
+			names = append(names, prefix+name)
+		}
+	}
+	offer(kindZone, slices.Collect(maps.Keys(absent)))
+	offer(kindPod, state.podsThatAreDown())
+	return names
 }
 
 func (a *app) forgetZones(ctx context.Context, names []string) error {
@@ -118,6 +168,9 @@ func (state *clusterState) notAbsent(name string, absent map[string][]group.Key)
 	if w := state.cluster.Workload(state.namespace, name); w != nil {
 		return negativeAnswer(fmt.Sprintf("nothing was forgotten: StatefulSet %s exists, "+
 			"and only a zone that has left its group can be forgotten", name))
+	}
+	if state.cluster.Workload(state.namespace, workload.NameOf(name)) != nil {
+		return fmt.Errorf("%s is named like a pod; to give up a pod and its data, write pod/%[1]s", name)
 	}
 	advice := "kubectl echelon status names those that do, and -n chooses another namespace"
 	if len(absent) > 0 {

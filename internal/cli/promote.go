@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	authenticationv1 "k8s.io/api/authentication/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
@@ -86,44 +84,23 @@ func (state *clusterState) zoneAtGate(ctx context.Context, t target) (*group.Zon
 	return input.Snapshot.Zone(reasons[i].Zone), nil
 }
 
-// promote requests a promotion, and waits until the operator has recorded it in the ledger. It then withdraws the
-// request, so that the request cannot pass a later gate.
+// promote requests a promotion, and returns the operator's record of it.
 func (state *clusterState) promote(
 	ctx context.Context, z *group.Zone, timeout time.Duration,
 ) (ledger.Promotion, error) {
-	review, err := state.authentication.SelfSubjectReviews().Create(ctx,
-		&authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	by, now, err := state.requester(ctx)
 	if err != nil {
-		return ledger.Promotion{}, fmt.Errorf("asking who you are: %w", err)
+		return ledger.Promotion{}, err
 	}
 	last := func() ledger.Promotion { return state.guard.Peek(z.Key()).Ledger.Promotion }
 	// The operator accepts only a request that is newer than the last recorded one, whose clock may have been ahead.
-	request := settings.Promote{
-		By: review.Status.UserInfo.Username,
-		At: timing.Latest(time.Now(), last().At.Add(time.Millisecond)),
+	promote := settings.Promote{By: by, At: timing.Latest(now, last().At.Add(time.Millisecond))}
+	recorded := func(ctx context.Context) (bool, error) {
+		err := state.guard.Reread(ctx, z.Key())
+		return !last().At.Before(promote.At), err
 	}
-	if err := state.annotate(ctx, z, settings.KeyPromote, new(request.String())); err != nil {
-		return ledger.Promotion{}, err
-	}
-	waiting, cancel := withOptionalTimeout(ctx, timeout)
-	defer cancel()
-	for poll := (poller{}); waiting.Err() == nil && last().At.Before(request.At); {
-		poll.sleep(waiting)
-		_ = state.guard.Reread(waiting, z.Key()) // If the failure persists, the final read below reports it.
-	}
-
-	const grace = 10 * time.Second
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), grace)
-	defer cancel()
-	if err := state.annotate(ctx, z, settings.KeyPromote, nil); err != nil {
-		return ledger.Promotion{}, fmt.Errorf("the annotation %s is left behind: %w", settings.KeyPromote, err)
-	}
-	if err := state.guard.Reread(ctx, z.Key()); err != nil {
-		return ledger.Promotion{}, err
-	}
-	if last().At.Before(request.At) {
-		return ledger.Promotion{}, negativeAnswer(fmt.Sprintf("%v; no operator has recorded the promotion, "+
-			"and it is withdrawn; check that Echelon runs, and that your clock is right", context.Cause(waiting)))
-	}
-	return last(), nil
+	err = state.submit(ctx, request{
+		zone: z, key: settings.KeyPromote, value: promote.String(), what: "the promotion", recorded: recorded,
+	}, timeout)
+	return last(), err
 }
