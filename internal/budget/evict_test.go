@@ -289,7 +289,7 @@ func TestWhichDirectDeletesAreGuarded(t *testing.T) {
 }
 
 func TestADrainReservesTheNextDisruptionDuringARollout(t *testing.T) {
-	reserved := ledger.Reservation{For: ledger.Eviction, Zone: "a", Until: gt.In(budget.DrainReservation)}
+	reserved := ledger.Reservation{For: ledger.Eviction, Zone: "a", Pod: "a-0", Until: gt.In(budget.DrainReservation)}
 	for name, tc := range map[string]struct {
 		given gt.Given
 		want  ledger.Reservation

@@ -37,10 +37,17 @@ func TestFormat1IsReadWithoutLoss(t *testing.T) {
 		[]string{"Ledger.Membership.Members", "Ledger.Membership.Hold", "Ledger.Decommissioning.Queued"})
 }
 
-// A new field is added to this file; none is ever changed or removed.
+// No field of a released file is ever changed or removed. The newest file fills every field.
+func TestFormat1WithPodsThatAreDownIsReadWithoutLoss(t *testing.T) {
+	l, _ := golden(t, "ledger-v1-down-pods.json")
+	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "testdata/ledger-v1-down-pods.json has to fill every field")
+	require.Equal(t, map[string]int{"db-a": 4}, l.Targets)
+	require.Equal(t, "admin", l.Zones["db-a"].ForgottenPods[8].By)
+	require.True(t, l.Zones["db-a"].LeftPrepared.Ordinals.Has(11))
+}
+
 func TestFormat1WithTheListOfZonesIsReadWithoutLoss(t *testing.T) {
 	l, edition := golden(t, "ledger-v1-members.json")
-	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "testdata/ledger-v1-members.json has to fill every field")
 	require.EqualValues(t, 412, edition.Serial)
 	require.Equal(t, reason.LedgerRebuilt, l.Hold.Code)
 	member := l.Members[0]

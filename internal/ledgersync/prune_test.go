@@ -37,8 +37,10 @@ func TestWhichLedgerEntriesArePruned(t *testing.T) {
 		"a restart's claim goes when the pod is replaced": {
 			a.Pod(0, gt.Replaced), gt.Claimed(ledger.Restart, "a-0", 0), goes,
 		},
-		"an eviction's claim stays for 45 s":                     {a, gt.Claimed(ledger.Eviction, "a-0", almost), stays},
-		"an eviction's claim goes after 45 s":                    {a, gt.Claimed(ledger.Eviction, "a-0", expired), goes},
+		"an eviction's claim stays for 45 s": {a, gt.Claimed(ledger.Eviction, "a-0", almost), stays},
+		"an eviction's claim goes after 45 s": {
+			a.Pod(0, gt.Terminating), gt.Claimed(ledger.Eviction, "a-0", expired), goes,
+		},
 		"a claim in an unknown zone stays for 45 s":              {a, gt.Claimed(ledger.Restart, "b-0", almost), stays},
 		"a claim in an unknown zone goes when it expires":        {a, gt.Claimed(ledger.Restart, "b-0", expired), goes},
 		"an intent stays while its write can be stored":          {a, gt.Intended("a", 3, 2, almost), stays},

@@ -73,7 +73,7 @@ func TestPodsAreDecommissionedOneAfterTheOther(t *testing.T) {
 	o.expect(time.Minute, decommissionCall, "a to 2")
 
 	o.replace(withDecommission(a).Resized(2).Pod(2, gt.Terminating))
-	o.expect(time.Second, "a: OtherZoneScalingDown pod/a-2")
+	o.expect(time.Second, decommissionWait)
 	o.replace(withDecommission(a).Resized(2).Missing(2))
 	o.expect(time.Second, "decommission-url a-1", "a to 1")
 }

@@ -93,6 +93,12 @@ func (o *operator) reconcile() (actions []string) {
 		for _, change := range o.plan.Cleanups {
 			require.NoError(o.t, change.Record(snap, o.in.Now))
 		}
+		for _, forget := range o.plan.Forgets {
+			require.NoError(o.t, forget.Record(snap, o.in.Now))
+		}
+		if o.plan.Targets != nil {
+			require.NoError(o.t, o.plan.Targets.Record(snap, o.in.Now))
+		}
 		again = len(actions) > logged || !snap.SameLedgers(&before)
 	}
 	for _, z := range snap.Zones {

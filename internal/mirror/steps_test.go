@@ -37,9 +37,8 @@ func TestWhichPodsAreToldThatTheyStayWhileAZoneShrinksInSteps(t *testing.T) {
 			[]string{"DELETE a-0", "DELETE a-1", "POST a-3", delayOfA3}},
 		"a pod that a larger step prepared stays prepared": {
 			gt.Given{zone, prepared}, asks(1), []string{"DELETE a-0", "POST a-3", delayOfA3}},
-		"a prepared pod is put back if it is not Ready, as the step waits for it": {
-			gt.Given{zone.Pod(2, gt.NotReady), prepared}, asks(1),
-			[]string{"DELETE a-0", "DELETE a-2", "POST a-3", delayOfA3}},
+		"a prepared pod that is not Ready stays prepared, as the step does not wait for it": {
+			gt.Given{zone.Pod(2, gt.NotReady), prepared}, asks(1), []string{"DELETE a-0", "POST a-3", delayOfA3}},
 		"a prepared pod is put back when the target includes it": {
 			gt.Given{zone, prepared}, asks(3), []string{"DELETE a-0", "DELETE a-1", "DELETE a-2", "POST a-3", delayOfA3}},
 		"a cancellation that has begun is finished": {

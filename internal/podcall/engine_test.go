@@ -129,6 +129,7 @@ func TestOnlyANotYetFromTheFormerURLCounts(t *testing.T) {
 
 func TestSendAllStopsAfterAFailedPreparationButNotAfterAFailedCancellation(t *testing.T) {
 	ordinals := slices.Collect(workload.Ordinals{Replicas: 100}.All)
+	const excused = 95
 	prepare := requestOn(settings.KeyPrepare)
 	for name, tc := range map[string]struct {
 		request  podcall.Request
@@ -140,6 +141,10 @@ func TestSendAllStopsAfterAFailedPreparationButNotAfterAFailedCancellation(t *te
 		"every pod is prepared, 32 at a time": {prepare, nil, podcall.Failures{}, false, 4 * time.Second},
 		"a failed preparation waits for those that have started": {
 			prepare, gt.Replies{"prepare 90 new": gt.ErrBroken}, podcall.Failures{90: gt.ErrBroken}, true, time.Second,
+		},
+		"a failure that is excused holds up no other": {
+			prepare, gt.Replies{"prepare 95 new": gt.ErrBroken}, podcall.Failures{excused: gt.ErrBroken},
+			false, 4 * time.Second,
 		},
 		"a failed cancellation holds up no other": {
 			prepare.Cancellation(""), gt.Replies{"cancel 90 new": gt.ErrBroken}, podcall.Failures{90: gt.ErrBroken},
@@ -153,8 +158,9 @@ func TestSendAllStopsAfterAFailedPreparationButNotAfterAFailedCancellation(t *te
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				pods, began := &fakePods{replies: tc.replies}, time.Now()
-				require.Equal(t, tc.failures, pods.engine().SendAll(t.Context(), zone.Workload, tc.request, ordinals, began),
-					func(int, error) bool { return !request.Cancel })
+				stops := func(ordinal int, _ error) bool { return !tc.request.Cancel && ordinal != excused }
+				require.Equal(t, tc.failures,
+					pods.engine().SendAll(t.Context(), zone.Workload, tc.request, ordinals, began, stops))
 				require.Equal(t, tc.takes, time.Since(began))
 				if tc.stops {
 					// One more call may already have been waiting for a slot.

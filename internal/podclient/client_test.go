@@ -98,7 +98,7 @@ func TestWhichStatusCountsAsDone(t *testing.T) {
 	for status, want := range map[int]struct{ prepared, cancelled bool }{
 		200: {true, true}, 202: {true, true}, 204: {true, true},
 		304: {}, 400: {}, 500: {}, 503: {},
-		404: {cancelled: true}, 405: {cancelled: true}, 409: {cancelled: true}, 501: {cancelled: true},
+		404: {cancelled: true}, 405: {}, 409: {}, 501: {},
 	} {
 		t.Run(http.StatusText(status), func(t *testing.T) {
 			client, requests := fakePod(answering(status, ""))
@@ -122,7 +122,7 @@ func TestWhatAHooksStatusMeans(t *testing.T) {
 	}
 	for status, want := range map[int]struct{ asked, cancelled string }{
 		200: {yes, yes}, 202: {notYet, notYet}, 201: {fault, fault}, 500: {fault, fault}, 405: {fault, fault},
-		204: {fault, yes}, 404: {fault, yes},
+		204: {yes, yes}, 404: {fault, yes},
 		409: {notYet, fault}, 429: {notYet, fault}, 503: {notYet, fault},
 	} {
 		t.Run(http.StatusText(status), func(t *testing.T) {

@@ -33,7 +33,7 @@ func TestEveryCodeIsSpeltLikeItsConstantAndHasAMeaning(t *testing.T) {
 func TestARefusalSaysWhatToDoNext(t *testing.T) {
 	down := reason.New(reason.OtherZoneDown, "a", "pod/b-0", "pod %s is missing", "b-0")
 	require.EqualError(t, down, "pod b-0 is missing")
-	require.Equal(t, "pod b-0 is missing; try again when that pod is Ready", down.Advice())
+	require.Equal(t, "pod b-0 is missing; try again when that pod no longer counts as down", down.Advice())
 	require.Equal(t, "remove the label", reason.New(reason.DownscaleForbidden, "a", "", "remove the label").Advice())
 
 	require.True(t, down.Same(reason.New(reason.OtherZoneDown, "a", "pod/b-0", "pod b-0 is Pending")))

@@ -48,7 +48,7 @@ func TestWhichZoneRolls(t *testing.T) {
 		"a zone that is down goes first": {
 			gt.Given{a, b.MaxUnavailable("2").Missing(2)}, []string{"restart b-0"}},
 		"no zone rolls while two are down": {
-			gt.Given{a.Pod(0, gt.NotReady), b.Pod(1, gt.NotReady)}, []string{"a: OtherZoneDown pod/b-1"}},
+			gt.Given{a.Pod(0, gt.NotReadyFor(0)), b.Pod(1, gt.NotReadyFor(0))}, []string{"a: OtherZoneDown pod/b-1"}},
 		"a paused zone is skipped": {
 			gt.Given{a.Paused(), b}, []string{"restart b-0", paused}},
 		"a zone with a mistyped rollout-paused is skipped": {
@@ -123,7 +123,7 @@ func TestTheSizeOfAWave(t *testing.T) {
 
 func TestOutdatedPodsThatAreDown(t *testing.T) {
 	fixed := a.Revisions(gt.Old, "v3")
-	notReady := b.Pod(0, gt.NotReady)
+	notReady := b.Pod(0, gt.NotReadyFor(0))
 	scenarios{
 		"a pod that is down goes first and needs no slot": {
 			gt.Given{a.Pod(2, gt.NotReady), b, gt.ZoneBudget(1)}, []string{"restart a-2"}},
@@ -132,15 +132,18 @@ func TestOutdatedPodsThatAreDown(t *testing.T) {
 		"a revert replaces the Pending canary": {
 			gt.Given{gt.Zone("a", 3).Pod(0, gt.Updated, gt.Pending)}, []string{"restart a-0"}},
 		"at most max-unavailable pods are replaced at once": {
-			gt.Given{a.MaxUnavailable("2").Pods(gt.Crashing)}, []string{"restart a-0 a-1"}},
+			gt.Given{a.MaxUnavailable("2").Pods(gt.NotReady), b}, []string{"restart a-0 a-1"}},
 		"a pod that is being replaced counts towards the limit": {
-			gt.Given{a.Pods(gt.Crashing).Pod(0, gt.Terminating)}, []string{"a: PodFailing pod/a-1"}},
+			gt.Given{a.Pods(gt.NotReady).Pod(0, gt.Terminating), b}, []string{"a: ZoneRecovering pod/a-0"}},
 		"a replacement that is starting counts towards the limit": {
-			gt.Given{a.Pod(0, gt.Updated, gt.Starting).Pod(1, gt.Crashing)}, []string{"a: PodFailing pod/a-1"}},
+			gt.Given{a.Pod(0, gt.Updated, gt.Starting).Pod(1, gt.Pending), b}, []string{"a: ZoneRecovering pod/a-0"}},
 		"a replacement that may need a quorum does not count towards the limit": {
-			gt.Given{a.Pod(0, gt.Updated, gt.NotReady).Pod(1, gt.Crashing)}, []string{"restart a-1"}},
-		"missing pods above a crashing pod do not count towards the limit": {
-			gt.Given{a.Pod(0, gt.Crashing).Missing(1, 2)}, []string{"restart a-0"}},
+			gt.Given{a.Pod(0, gt.Updated, gt.NotReady).Pod(1, gt.Pending), b}, []string{"restart a-1"}},
+		"missing pods above a Pending pod do not count towards the limit": {
+			gt.Given{a.Pod(0, gt.Pending).Missing(1, 2), b}, []string{"restart a-0"}},
+
+		"without another zone, every pod that has long been down is replaced": {
+			gt.Given{a.Pods(gt.NotReady).Pod(0, gt.Updated)}, []string{"restart a-1 a-2"}},
 
 		"with two zones down, a crashing pod is replaced": {
 			gt.Given{a.Pod(1, gt.Crashing), notReady}, []string{"restart a-1"}},

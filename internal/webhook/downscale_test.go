@@ -152,7 +152,7 @@ func TestReviewsThatPrepareNoPod(t *testing.T) {
 		},
 		"a dry run": {gt.Given{guardedZone}, with(to2(), dry), allowed},
 		"a dry run while another zone is down": {
-			gt.Given{guardedZone, other.Missing(0)}, with(to2(), dry), "^denied 0: .*pod b-0 is missing; try again",
+			gt.Given{guardedZone, other.Missing(0)}, with(to2(), dry), "^allowed: .*would have to wait: .*pod b-0 is missing",
 		},
 		"a first ordinal below zero": {
 			gt.Given{guardedZone}, moved(t, guardedZone, -1, 3), allowed,

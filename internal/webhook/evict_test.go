@@ -95,20 +95,22 @@ func TestAnEvictionBeforeTheCacheIsFilledIsRetried(t *testing.T) {
 func TestOnlyAnEvictionThatIsRetriedCountsAsADrain(t *testing.T) {
 	var d drainDetector
 	for _, tc := range []struct {
-		pod       string
-		at, since time.Duration // in seconds
-		due       bool
+		pod                 string
+		at, since, interval time.Duration // in seconds
+		due                 bool
 	}{
-		{"a-0", 0, 0, false},
-		{"a-1", 0, 0, false},
-		{"a-0", 5, 0, true},
-		{"a-1", 5, 0, false}, // A drain has just been noted for the group.
-		{"a-2", 10, 10, false},
-		{"a-0", 10, 0, true},
-		{"a-0", 60, 60, false}, // The earlier drain had given up.
+		{"a-0", 0, 0, 0, false},
+		{"a-1", 0, 0, 0, false},
+		{"a-0", 5, 0, 5, true},
+		{"a-1", 5, 0, 5, false}, // A drain has just been noted for the group.
+		{"a-2", 10, 10, 0, false},
+		{"a-0", 10, 0, 5, true},
+		{"a-0", 370, 0, 360, true},  // A node autoscaler may wait for minutes.
+		{"a-0", 731, 731, 0, false}, // The earlier drain had given up.
 	} {
-		since, due := d.refused(group.Key{Name: "db"}, tc.pod, gt.In(tc.at*time.Second))
-		require.Equal(t, gt.In(tc.since*time.Second), since, tc)
+		drain, due := d.refused(group.Key{Name: "db"}, tc.pod, gt.In(tc.at*time.Second))
+		require.Equal(t, gt.In(tc.since*time.Second), drain.Since, tc)
+		require.Equal(t, tc.interval*time.Second, drain.Interval, tc)
 		require.Equal(t, tc.due, due, tc)
 	}
 	require.Len(t, d.waiting, 1, "pods that are no longer asked for are forgotten")

@@ -237,7 +237,7 @@ func TestCanEvictAgreesWithTheAPIServer(t *testing.T) {
 
 	n.SetReady(zones[1].Pod(0), false)
 	bed.Await(t, "the webhook refuses", func() bool { return n.Evict(zones[0].Pod(0), "All") != nil })
-	require.Regexp(t, `^no +\S+/db-zone-a-0 +.*pod db-zone-b-0 is not Ready; try again when that pod is Ready\n$`,
+	require.Regexp(t, `^no +\S+/db-zone-a-0 +.*pod db-zone-b-0 is not Ready; try again when that pod no longer counts`,
 		plugin(n, cli.ExitNo, "can-evict", zones[0].Pod(0)))
 	require.Equal(t, map[string]view.Verdict{"db-zone-b-0": view.Allowed, "db-zone-b-1": view.Refused},
 		verdicts(cli.ExitNo, "pod", zones[1].Pod(0), zones[1].Pod(1)))

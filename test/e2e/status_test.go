@@ -124,14 +124,15 @@ func TestStatusDiagnosesRollouts(t *testing.T) {
 	down[:1].Deploy("app:v2")
 
 	awaitStatus(n, "image",
-		`/image  Blocked\n  Why +.*pod image-zone-a-0 is in CrashLoopBackOff\n +PodFailing in image-zone-a, since 20`,
+		`/image  Blocked\n  Why +.*pod image-zone-a-0 is in CrashLoopBackOff \(container \w+\)\n`+
+			` +PodFailing in image-zone-a, since 20`,
 		`Next +Fix or revert`, `Stalls +in (29|30)m`, `image-zone-a +ready \S+ 1/2 +updated \S+ 1/2`)
 	awaitStatus(n, "paused", `/paused  Paused\n  Why +the pods of paused-zone-b stay on their old revision`,
 		`Next +Run kubectl echelon resume`,
 		`paused-zone-b .* updated \S+ 0/1 +paused`)
 	awaitStatus(n, "down",
-		`Why +the rollout waits for down-zone-b to be fully available: pod down-zone-b-0 is not Ready\n`+
-			` +OtherZoneDown in down-zone-a, since 20`,
+		`Why +the rollout waits, as one zone may be down at a time, and down-zone-b has 1 pod down: `+
+			`pod down-zone-b-0 is not Ready\n +OtherZoneDown in down-zone-a, since 20`,
 		`down-zone-c-0 +not Ready`)
 
 	for series, want := range map[string]float64{
