@@ -28,10 +28,12 @@ func (a *Availability) Staying(z *group.Zone) workload.Ordinals {
 	return z.Ordinals
 }
 
-// expectFollowers takes the follower zones of z to be going down to the same count.
+// expectFollowers takes the follower zones of a zone that people scale to be going down to the same count. For a zone
+// that Echelon scales, the ledger has their targets.
 func (a *Availability) expectFollowers(z *group.Zone, to int) {
 	for _, follower := range a.snap.Followers(z) {
-		if _, known := a.targets[follower.Name]; !known && follower.Leader != "" && follower.Force == nil {
+		if _, known := a.targets[follower.Name]; !known && !z.Managed() && follower.Absence == "" &&
+			follower.Leader != "" && follower.Force == nil {
 			a.targets[follower.Name] = max(to, ptr.Deref(follower.Min, 0))
 		}
 	}

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,7 +34,7 @@ func (c *Cluster) Locate(ctx context.Context, w *workload.Workload, ordinal int)
 }
 
 // claimCreated returns when a PersistentVolumeClaim was created. It returns longAgo if that cannot be read, or if the
-// claim may have come with data: from a snapshot or from another claim.
+// claim may have come with data: from a snapshot, from another claim, or on a volume that was not made for it.
 func (c *Cluster) claimCreated(ctx context.Context, namespace, name string) time.Time {
 	permission := kube.Permission{Verbs: "get", Resource: "persistentvolumeclaims", Namespace: namespace}
 	if c.Permissions.Missing(ctx, permission) {
@@ -45,6 +46,10 @@ func (c *Cluster) claimCreated(ctx context.Context, namespace, name string) time
 			"a new pod that has a volume and never became Ready leaves only after kubectl echelon forget")
 	}
 	if err != nil || claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil {
+		return longAgo
+	}
+	// A provisioner names the volume that it makes after the claim's UID.
+	if claim.Spec.VolumeName != "" && !strings.HasSuffix(claim.Spec.VolumeName, string(claim.UID)) {
 		return longAgo
 	}
 	return claim.CreationTimestamp.Time

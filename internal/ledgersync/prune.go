@@ -55,8 +55,8 @@ func pruneClaims(l *ledger.Ledger, zones []*group.Zone, readAt time.Time) {
 		}
 	}
 	l.DropFutile(func(f ledger.FutileEviction) bool {
-		_, pod := group.FindAny(zones, f.Pod)
-		return pod == nil || pod.UID != f.UID || pod.Terminating || !readAt.Before(f.Until)
+		z, pod := group.FindAny(zones, f.Pod)
+		return pod == nil || z.Absence != "" || pod.UID != f.UID || pod.Terminating || !readAt.Before(f.Until)
 	})
 	l.DropClaims(func(c ledger.Claim) bool {
 		expired := !readAt.Before(c.ExpiresAt())

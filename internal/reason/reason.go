@@ -14,6 +14,8 @@ type Reason struct {
 	// Zone is the StatefulSet that it is about. Object is what blocks it, or what was changed.
 	Zone   string `json:"zone"`
 	Object string `json:"object"`
+	// HeldUp is the zone that waits, if the reason was moved to the zone where the fault lies.
+	HeldUp string `json:"heldUp,omitempty"`
 	// Message holds no countdown, so that it stays the same while the wait lasts.
 	Message string `json:"message"`
 	// Since and Until are when the wait began and ends, where that is known.

@@ -78,7 +78,8 @@ func (in Input) Explain(now time.Time) []*reason.Reason {
 		superseded := note.Code == reason.NodeSilent && snap.Liveness.Leased
 		if note.Private && !expired && !superseded && snap.Zone(note.Zone) != nil {
 			reasons = append(slices.DeleteFunc(reasons, func(r *reason.Reason) bool {
-				return r.Zone == note.Zone && (r.Code == note.Code || (r.Code.Provisional() && !note.Advisory))
+				heldUp := r.Zone == note.Zone || r.Zone == note.HeldUp
+				return (r.Zone == note.Zone && r.Code == note.Code) || (heldUp && r.Code.Provisional() && !note.Advisory)
 			}), new(note))
 		}
 	}
@@ -125,7 +126,7 @@ func (in Input) atItsCause(r *reason.Reason) *reason.Reason {
 		return r
 	}
 	moved := *r
-	moved.Zone, moved.Message = z.Name, r.Zone+" is held up: "+r.Message
+	moved.Zone, moved.HeldUp, moved.Message = z.Name, r.Zone, r.Zone+" is held up: "+r.Message
 	return &moved
 }
 
