@@ -132,8 +132,10 @@ func (a *Availability) Inspect(z *group.Zone, pod *workload.Pod) (Outage, bool) 
 	o.Until = timing.Earliest(o.Until, leavesFrom)
 	if node, dead := a.snap.Liveness.Dead[pod.Node]; dead {
 		state := "on node " + pod.Node + ", which " + node.Evidence
-		if !pod.Up() {
-			state = pod.State() + " " + state
+		if pod.Terminating {
+			state = "terminating " + state
+		} else if !pod.Ready {
+			state = "not Ready " + state
 		}
 		return Outage{
 			Zone: z.Name, Count: 1, Pod: pod.Name, State: state, Since: node.Since, Until: node.Until, Cause: node.Code,

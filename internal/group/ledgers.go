@@ -25,7 +25,8 @@ func (snap *Snapshot) SetDecommission(d ledger.Decommission) {
 			l.Decommission = d
 		}
 	})
-	snap.Ledger.DropDecommissions(func(ledger.Decommission) bool { return false }) // activates a queued one if none is active
+	// This activates a queued decommission if none is active.
+	snap.Ledger.DropDecommissions(func(ledger.Decommission) bool { return false })
 }
 
 // SameLedgers reports whether two snapshots of a group hold the same in their ledgers.

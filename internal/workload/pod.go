@@ -47,6 +47,7 @@ type Pod struct {
 	Waiting    string    // why a container does not run, such as CrashLoopBackOff
 	// ContainersReady is the kubelet's own verdict. It outlasts Ready on a node that is lost.
 	ContainersReady bool
+	Unschedulable   bool
 	failure         *containerFailure
 
 	HasReadyTime bool      // it carries the ready-time annotation
@@ -74,10 +75,12 @@ func PodOf(pod *corev1.Pod) *Pod {
 		trimmed.Started = pod.Status.StartTime.Time
 	}
 	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.ContainersReady {
+		switch c.Type {
+		case corev1.PodScheduled:
+			trimmed.Unschedulable = c.Reason == corev1.PodReasonUnschedulable
+		case corev1.ContainersReady:
 			trimmed.ContainersReady = c.Status == corev1.ConditionTrue
-		}
-		if c.Type == corev1.PodReady {
+		case corev1.PodReady:
 			trimmed.Ready = c.Status == corev1.ConditionTrue
 			trimmed.Transition = c.LastTransitionTime.Time
 		}
@@ -132,7 +135,7 @@ func (pod *Pod) Flapping() bool {
 	return !pod.Terminating && pod.Crashed.After(pod.Transition.Add(-10*time.Minute))
 }
 
-// State describes the pod in a word or two, to follow "is".
+// State describes the pod in a few words, to follow "is".
 func (pod *Pod) State() string {
 	switch {
 	case pod.Terminating:
@@ -143,8 +146,12 @@ func (pod *Pod) State() string {
 		return pod.failure.state
 	case pod.Waiting != "":
 		return "in " + pod.Waiting
+	case pod.Unschedulable:
+		return "Pending, as the scheduler finds no node for it"
 	case pod.Phase != corev1.PodRunning:
 		return string(pod.Phase)
+	case pod.ContainersReady && pod.Node != "":
+		return "not Ready, because of node " + pod.Node + " or a readiness gate"
 	}
 	return "not Ready"
 }

@@ -87,3 +87,18 @@ func TestTheReadyTimeAnnotationIsParsed(t *testing.T) {
 	require.True(t, bad.HasReadyTime)
 	require.Zero(t, bad.ReadyTime)
 }
+
+func TestTheStateOfAPodNamesWhatKeepsItDown(t *testing.T) {
+	for want, status := range map[string]corev1.PodStatus{
+		"Pending, as the scheduler finds no node for it": {Phase: corev1.PodPending, Conditions: []corev1.PodCondition{
+			{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable},
+		}},
+		"not Ready, because of node n1 or a readiness gate": {Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{
+			{Type: corev1.ContainersReady, Status: corev1.ConditionTrue},
+			{Type: corev1.PodReady, Status: corev1.ConditionFalse},
+		}},
+		"not Ready": {Phase: corev1.PodRunning},
+	} {
+		require.Equal(t, want, workload.PodOf(&corev1.Pod{Spec: corev1.PodSpec{NodeName: "n1"}, Status: status}).State())
+	}
+}
