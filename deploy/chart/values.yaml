@@ -28,6 +28,10 @@ log:
 
 clusterDomain: cluster.local.
 
+ledger:
+  # Labels for the ConfigMaps that hold the groups' state, where a policy wants some. For example, team: storage
+  labels: {}
+
 prometheus:
   # The server that answers echelon.dev/health-query.
   url: ""

@@ -45,12 +45,14 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 	if err := ctx.Err(); err != nil {
 		return status.Report{}, err // Otherwise the cancellation would show up as unreadable references.
 	}
-	now, events := time.Now(), map[string][]*corev1.Event{}
+	now := time.Now()
 	var groups []status.Group
 	for _, input := range inputs {
+		state.addRefusal(ctx, input.Snapshot)
 		g := input.Assess(now)
+		state.explainStaleClaims(ctx, input.Snapshot, &g)
 		for i, reason := range g.Reasons {
-			g.Reasons[i].Event = state.lastWarning(ctx, input.Snapshot, reason.Object, events)
+			g.Reasons[i].Event = state.lastWarning(ctx, input.Snapshot, reason.Object)
 		}
 		groups = append(groups, g)
 	}
@@ -97,29 +99,23 @@ func (state *clusterState) readReference(ctx context.Context, z *group.Zone) gro
 }
 
 // lastWarning returns the latest Warning Event about a pod that is down, since only an Event names an exceeded quota or
-// a failed image pull. The map listed caches the Events by namespace.
-func (state *clusterState) lastWarning(
-	ctx context.Context, snap *group.Snapshot, object string, listed map[string][]*corev1.Event,
-) string {
+// a failed image pull.
+func (state *clusterState) lastWarning(ctx context.Context, snap *group.Snapshot, object string) string {
 	name, isPod := strings.CutPrefix(object, "pod/")
 	z, pod := snap.Find(name)
 	if !isPod || z == nil || (pod != nil && (pod.Ready || pod.Terminating)) {
 		return ""
 	}
-	if _, known := listed[z.Namespace]; !known {
-		var err error
-		listed[z.Namespace], err = list(ctx, state.core.Events(z.Namespace).List,
-			metav1.ListOptions{FieldSelector: "type=Warning"}, func(e *corev1.Event) *corev1.Event { return e })
-		if apierrors.IsForbidden(err) {
-			state.warnForbidden(kube.Permission{Verbs: "list", Resource: "events"},
-				"what Kubernetes says of pods that are down is left out")
-		} else if err != nil {
-			state.warn(fmt.Sprintf("Events are left out: %v.", err))
-		}
+	events, err := state.listEvents(ctx, z.Namespace, "type=Warning")
+	if apierrors.IsForbidden(err) {
+		state.warnForbidden(kube.Permission{Verbs: "list", Resource: "events"},
+			"what Kubernetes says of pods that are down is left out")
+	} else if err != nil {
+		state.warn(fmt.Sprintf("Events are left out: %v.", err))
 	}
 	var text string
 	var latest time.Time
-	for _, e := range listed[z.Namespace] {
+	for _, e := range events {
 		about := e.InvolvedObject.UID == z.UID && e.Reason == "FailedCreate" &&
 			slices.Contains(strings.Fields(e.Message), name)
 		if pod != nil {
@@ -131,6 +127,20 @@ func (state *clusterState) lastWarning(
 		}
 	}
 	return text
+}
+
+type eventQuery struct{ namespace, fields string }
+
+// listEvents makes each query once, however many groups need it.
+func (state *clusterState) listEvents(ctx context.Context, namespace, fields string) ([]*corev1.Event, error) {
+	query := eventQuery{namespace, fields}
+	if state.events[query] == nil {
+		state.events[query] = sync.OnceValues(func() ([]*corev1.Event, error) {
+			return list(ctx, state.core.Events(namespace).List,
+				metav1.ListOptions{FieldSelector: fields}, func(e *corev1.Event) *corev1.Event { return e })
+		})
+	}
+	return state.events[query]()
 }
 
 func lastSeen(e *corev1.Event) time.Time {

@@ -33,6 +33,7 @@ type clusterState struct {
 	*session
 	cluster *cluster.Cluster
 	guard   *guard.Guard
+	events  map[eventQuery]func() ([]*corev1.Event, error)
 
 	mu       sync.Mutex
 	warnings map[string]bool
@@ -43,6 +44,7 @@ func (s *session) readState(ctx context.Context) (*clusterState, error) {
 	ignoreChange := func(group.Key) {}
 	configMaps := func(namespace string) ledgerstore.ConfigMaps { return s.core.ConfigMaps(namespace) }
 	state := &clusterState{session: s, warnings: map[string]bool{},
+		events: map[eventQuery]func() ([]*corev1.Event, error){},
 		cluster: &cluster.Cluster{Cache: cluster.NewCache(ignoreChange), Workloads: s.workloads, Core: s.core,
 			Dynamic: s.dynamic, Metadata: s.metadata, Permissions: s.permissions}}
 	state.guard = &guard.Guard{

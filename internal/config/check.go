@@ -73,6 +73,7 @@ func (c *Config) complete(raw *rawFlags) error {
 		errs.url("prometheus.url", c.PrometheusURL, "http://prometheus.monitoring:9090")
 	}
 	c.Prometheus.complete(errs, c.PrometheusURL, raw)
+	c.LedgerLabels = parseLedgerLabels(errs, raw.ledgerLabels)
 	if c.UseTracker {
 		errs.name("zone-tracker.config-map-name", c.TrackerName, validation.IsDNS1123Subdomain)
 	}

@@ -32,6 +32,7 @@ type Config struct {
 	PodTimeout            time.Duration
 	PollInterval          time.Duration
 	ReadyTimePatchTimeout time.Duration
+	LedgerLabels          map[string]string
 	UseTracker            bool
 	TrackerName           string
 	PrometheusURL         string
@@ -87,6 +88,7 @@ func (e UsageError) Unwrap() error { return e.error }
 // rawFlags holds the text of the flags whose values are checked after parsing.
 type rawFlags struct {
 	level, namespaces, clientNames, paths, agents string
+	ledgerLabels                                  string
 	headers, headerFiles                          []string
 }
 
@@ -123,6 +125,7 @@ func (c *Config) flags(raw *rawFlags) *flag.FlagSet {
 		"How often a reference is polled when it may not be watched.")
 	f.DurationVar(&c.ReadyTimePatchTimeout, "zpdb.pod-ready-annotation-patch-timeout", 5*time.Second,
 		"Limit on one write of a pod's ready-time annotation.")
+	f.StringVar(&raw.ledgerLabels, "ledger.labels", "", "Labels to put on the ledgers' ConfigMaps: key=value,key=value.")
 	f.BoolVar(&c.UseTracker, "use-zone-tracker", false, "Publish each downscale in a ConfigMap in place of an annotation.")
 	f.StringVar(&c.TrackerName, "zone-tracker.config-map-name", DefaultTracker, "Name of that ConfigMap.")
 	f.StringVar(&c.PrometheusURL, "prometheus.url", "", "Base URL of the Prometheus API that health queries are asked of.")

@@ -79,7 +79,8 @@ func (rec *reconciliation) cancelPreparations() {
 			continue
 		}
 		rec.explain(j.reason)
-		if !j.due(now) || now.Before(rec.snap.Ledger.Zones[z.Name].CancellingUntil) || rec.snap.LedgerErr != nil {
+		frozen := rec.snap.LedgerErr != nil && !rec.mayCancelUnrecorded(z)
+		if !j.due(now) || now.Before(rec.snap.Ledger.Zones[z.Name].CancellingUntil) || frozen {
 			rec.wake = timing.Next(now, rec.wake, j.retryAt)
 			continue
 		}

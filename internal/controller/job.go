@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
@@ -41,6 +42,8 @@ func (j *job) end(err error, zone, action string, limit time.Duration) {
 		if j.failures == 1 {
 			j.reason, j.retryAt = nil, time.Time{}
 		}
+	case guard.IsRefusal(err):
+		j.reason = nil // The next reconcile reports it for the whole group.
 	case explained:
 		j.reason = why
 	default:

@@ -44,13 +44,15 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 		(!mem.term.elected || slices.ContainsFunc(rec.snap.Zones, (*group.Zone).NeedsRollout))
 	apartFromMembers := expected
 	apartFromMembers.Ledger.Members = rec.snap.Ledger.Members
-	upToDate := !lacksRecords && (canWait || apartFromMembers.SameLedgers(rec.snap))
+	upToDate := !lacksRecords && !rec.Guard.Refused(rec.snap.Key) && (canWait || apartFromMembers.SameLedgers(rec.snap))
 	if upToDate && !rec.membersNeedWrite(&expected) {
 		mem.observations, rec.snap = observations, &expected
 		return stored
 	}
 	live, err := rec.Guard.Transact(ctx, guard.Transaction{Key: rec.snap.Key, Decide: observe})
 	switch {
+	case guard.IsRefusal(err):
+		rec.continueAfterRefusal(live, err)
 	case err != nil && upToDate && len(rec.snap.Zones) > 0:
 		// Every write that takes a pod down also stores the list of zones, so the rest of the reconcile can continue.
 		mem.observations, rec.snap = observations, &expected

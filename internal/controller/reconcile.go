@@ -9,7 +9,9 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
+	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/timing"
@@ -110,6 +112,10 @@ func (rec *reconciliation) reconcileEmptyGroup(ctx context.Context) bool {
 
 // reconcileAsStandby follows up on downscales, which is all that a replica does while it is not the elected one.
 func (rec *reconciliation) reconcileAsStandby(ctx context.Context) {
+	if rec.Guard.Refused(rec.snap.Key) {
+		rec.reportRefusalAsStandby(ctx)
+		return
+	}
 	rec.forget(rec.snap.Key)
 	for _, record := range rec.snap.Ledger.Zones {
 		if len(record.Intents) > 0 || !record.Shutdown.IsZero() || record.Unpublished {
@@ -138,6 +144,11 @@ func (rec *reconciliation) reportJob(j *job) {
 }
 
 func (rec *reconciliation) fail(zone, action string, err error) {
+	if guard.IsRefusal(err) {
+		rec.continueWithoutLedger(err)
+		rec.explain(budget.DenyIfFrozen(rec.snap, rec.snap.Zones[0].Name))
+		return
+	}
 	var failed job
 	failed.end(err, zone, action, maxBackoff)
 	rec.explain(failed.reason)

@@ -9,6 +9,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
@@ -53,8 +54,7 @@ func (rec *reconciliation) applyScaling(ctx context.Context, plan mirror.Plan) {
 	upscales.Wait()
 	rec.writeBack()
 	for _, round := range plan.Delays {
-		readAt := time.Now()
-		rec.startCalls(rec.recordDelayRound(ctx, round), rec.mem.scaleCalls, decidedAt(readAt))
+		rec.applyDelayRound(ctx, round)
 	}
 	for _, step := range plan.Downscales {
 		rec.startDownscale(step)
@@ -127,6 +127,19 @@ func (rec *reconciliation) writeBack() {
 				rec.References.WriteBack(w.Namespace, z.Mirror, replicas, wanted)
 			}
 		}
+	}
+}
+
+func (rec *reconciliation) applyDelayRound(ctx context.Context, round mirror.DelayRound) {
+	readAt := time.Now()
+	calls := rec.recordDelayRound(ctx, round)
+	if ledger.CheckAge(readAt) != nil {
+		rec.wakeAt(time.Now().Add(time.Second)) // The write was slow. The next reconcile finds it stored, and calls then.
+		return
+	}
+	rec.startCalls(calls, rec.mem.scaleCalls, decidedAt(readAt))
+	if guard.IsRefusal(rec.snap.LedgerErr) {
+		rec.cancelDelaysUnrecorded(ctx, round)
 	}
 }
 

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -11,6 +12,7 @@ import (
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/panics"
 	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Planner chooses the disruptions to make now, on a snapshot that the API server has confirmed. It may run several
@@ -27,16 +29,27 @@ type Sent struct {
 // and then sends the deletes among them while the claims are fresh. The planner takes the place of tx.Decide.
 func (g *Guard) Disrupt(ctx context.Context, tx Transaction, plan Planner) (*group.Snapshot, []Sent, error) {
 	var wave []group.Disruption
-	var claimedAt time.Time
+	var dated dating
+	var reused bool
+	tx.alreadyStored = &reused
 	tx.Decide = func(snap *group.Snapshot, now time.Time) (err error) {
 		wave, err = plan(snap, now)
-		budget.Claim(snap, wave, now)
-		claimedAt = now
+		reused = g.mayReuseClaims(snap, wave, now)
+		if reused {
+			snap.TakingDown = slices.Concat(snap.TakingDown, podsOf(wave))
+			return err
+		}
+		dated = dating{now, g.claimDate(snap, podsOf(wave), isAdmission(wave), now)}
+		budget.Claim(snap, wave, dated.date)
 		return err
 	}
 	snap, err := g.Transact(ctx, tx)
 	if err != nil || tx.DryRun {
 		return snap, nil, err
+	}
+	claimedAt := dated.decided
+	if len(wave) > 0 && !isAdmission(wave) {
+		claimedAt = g.sendFrom(ctx, tx.Key, dated, func(stored *group.Snapshot) bool { return isClaimed(stored, wave) })
 	}
 	ctx, cancel := ledger.WithDeadline(ctx, claimedAt)
 	defer cancel()
@@ -50,6 +63,29 @@ func (g *Guard) Disrupt(ctx context.Context, tx Transaction, plan Planner) (*gro
 		})
 	}
 	return snap, sent, requests.Wait()
+}
+
+// mayReuseClaims reports whether a review can be admitted on the claims that an earlier attempt has stored. That is
+// done only where a write is known to be slow, to this process or to the one that dated the claims ahead.
+func (g *Guard) mayReuseClaims(snap *group.Snapshot, wave []group.Disruption, now time.Time) bool {
+	return isAdmission(wave) && isClaimed(snap, wave) && g.claimDate(snap, podsOf(wave), false, now).After(now)
+}
+
+func isAdmission(wave []group.Disruption) bool { return len(wave) > 0 && wave[0].Action == group.Admit }
+
+// isClaimed reports whether every ledger has a fresh claim for each disruption of a wave that is not empty.
+func isClaimed(snap *group.Snapshot, wave []group.Disruption) bool {
+	return !slices.ContainsFunc(snap.Ledgers(), func(l *ledger.Ledger) bool {
+		return !freshlyClaimed(l, wave[0].Cause, podsOf(wave))
+	})
+}
+
+func podsOf(wave []group.Disruption) []*workload.Pod {
+	pods := make([]*workload.Pod, len(wave))
+	for i, d := range wave {
+		pods[i] = d.Pod
+	}
+	return pods
 }
 
 func (g *Guard) send(ctx context.Context, d group.Disruption, claimedAt time.Time) error {

@@ -41,6 +41,8 @@ type DownscaleRequest struct {
 type permit struct {
 	DownscaleRequest
 	id string
+	// inReview means that a webhook asks for it.
+	inReview bool
 	// snap and live are the snapshot and the zone that the intent was recorded on.
 	snap      *group.Snapshot
 	live      *group.Zone
@@ -53,7 +55,7 @@ type permit struct {
 // AdmitDownscale records someone else's downscale in the ledger, and then prepares the leaving pods. A refusal is a
 // *reason.Reason.
 func (g *Guard) AdmitDownscale(ctx context.Context, request DownscaleRequest) error {
-	return g.prepare(ctx, &permit{DownscaleRequest: request})
+	return g.prepare(ctx, &permit{DownscaleRequest: request, inReview: true})
 }
 
 // ScaleDown is like AdmitDownscale for Echelon's own downscale. It also writes the replica count.
@@ -123,31 +125,6 @@ func refused(err error) bool {
 	return errors.Is(err, workload.ErrChanged) || (answered && status.Status().Code < http.StatusInternalServerError)
 }
 
-func (g *Guard) claim(ctx context.Context, p *permit, renewal bool) error {
-	decide := func(snap *group.Snapshot, now time.Time) error {
-		z := snap.Zone(p.Zone)
-		if z == nil || z.UID != p.UID || z.Replicas != p.From {
-			return budget.Changed(p.Zone)
-		}
-		leaving, refusal := budget.MayScaleDown(snap, z, p.Downscale, now)
-		if refusal != nil {
-			return refusal
-		}
-		stillClaimed := slices.ContainsFunc(snap.Ledger.Zones[z.Name].Intents, func(intent ledger.Intent) bool {
-			return intent.ID == p.id
-		})
-		if (p.StillValid != nil && !p.StillValid(snap, z, leaving, now)) ||
-			(renewal && (!stillClaimed || !slices.Equal(leaving, p.leaving))) {
-			return budget.Changed(z.Name)
-		}
-		budget.RecordIntent(snap, p.id, z, p.Downscale, leaving, now)
-		p.snap, p.live, p.leaving, p.claimedAt = snap, z, leaving, now
-		return nil
-	}
-	_, err := g.Transact(ctx, Transaction{Key: p.Key, DryRun: p.DryRun, Tracked: true, Decide: decide})
-	return err
-}
-
 // refresh makes sure that the claim will outlast a request that is sent now. If it cannot, it abandons the permit.
 func (g *Guard) refresh(ctx context.Context, p *permit) error {
 	err := ctx.Err()
@@ -163,6 +140,9 @@ func (g *Guard) refresh(ctx context.Context, p *permit) error {
 // abandon withdraws a permit whose write is certain not to be stored, so that its pods are put back in service without
 // waiting for the intent to expire.
 func (g *Guard) abandon(ctx context.Context, p *permit) {
+	if isShared(p.id) {
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	// If this fails, the intent expires by itself.

@@ -125,6 +125,9 @@ func (g *Guard) admit(
 	if early, found := errors.AsType[decided](err); found {
 		return early.Verdict
 	}
+	if IsRefusal(err) {
+		return budget.Undecided(budget.DenyIfFrozen(&group.Snapshot{LedgerErr: err}, ""))
+	}
 	if err != nil {
 		return budget.Unchecked(podName, err)
 	}

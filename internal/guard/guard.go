@@ -8,10 +8,12 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
+	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/workload"
 )
@@ -74,8 +76,12 @@ type Guard struct {
 	// Pacer and Liveness are optional.
 	Pacer    Pacer
 	Liveness Liveness
+	// FinishWrites lets a ledger's write go on, on a goroutine of its own, after its caller has given up. Otherwise a
+	// write that takes longer than a review would never be stored.
+	FinishWrites bool
 
-	locks locks
+	locks  locks
+	writes writeHistories
 	// ledgersReadAt holds when each group's ledgers were last read for a transaction.
 	ledgersReadAt sync.Map
 }
@@ -119,6 +125,7 @@ func (g *Guard) Peek(key group.Key) *group.Snapshot {
 		copies = append(copies, c)
 	}
 	attachLedgers(snap, append(copies, own))
+	ledgersync.DropPredecessor(snap, time.Now())
 	g.liveness().Observe(snap)
 	if g.Tracker != nil {
 		snap.Tracker = g.Tracker.Peek(key.Namespace)
@@ -145,6 +152,7 @@ func (g *Guard) Reread(ctx context.Context, key group.Key) error {
 func (g *Guard) Forget(key group.Key) {
 	g.Ledgers.Forget(ledgerstore.OfGroup(key))
 	g.ledgersReadAt.Delete(key)
+	g.writes.edit(key, func(h *writeHistory) { *h = writeHistory{} })
 	g.liveness().Forget(key)
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 	"time"
 
@@ -26,6 +25,9 @@ type Transaction struct {
 	DryRun bool
 	// Tracked makes the snapshot include the zone tracker.
 	Tracked bool
+
+	// alreadyStored may point to a flag that Decide sets if the stored ledgers hold all that it needs.
+	alreadyStored *bool
 }
 
 // Transact runs a transaction, retries it after a conflict, and returns the snapshot that it stored.
@@ -63,7 +65,8 @@ func (g *Guard) attempt(
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
+	held := &heldLocks{unlock}
+	defer held.unlock()
 	if tx.Precheck != nil {
 		if err := tx.Precheck(); err != nil {
 			return nil, err
@@ -91,6 +94,7 @@ func (g *Guard) attempt(
 		snap.Tracker = g.Tracker.Peek(snap.Namespace)
 	}
 	attachLedgers(snap, copies)
+	ledgersync.DropPredecessor(snap, readAt)
 	if len(former.unread(snap)) > 0 {
 		return snap, errFormerUnread
 	}
@@ -99,16 +103,19 @@ func (g *Guard) attempt(
 		// The next attempt then lists the zones that this write adds.
 		ledgersync.Recover(snap, former, time.Now())
 		if !tx.DryRun {
-			return snap, cmp.Or(g.store(ctx, snap, copies), ledgerstore.ErrConflict)
+			return snap, cmp.Or(g.store(ctx, snap, copies, held), ledgerstore.ErrConflict)
 		}
 	}
 	g.liveness().Observe(snap)
 	ledgersync.Prune(snap, readAt)
+	if g.Refused(tx.Key) {
+		g.noteZonesWithoutIntent(snap, copies[len(copies)-1].Version())
+	}
 	snap, err = g.decide(ctx, tx, snap)
-	if err != nil || tx.DryRun || snap.LedgerErr != nil {
+	if err != nil || tx.DryRun || snap.LedgerErr != nil || (tx.alreadyStored != nil && *tx.alreadyStored) {
 		return snap, err
 	}
-	return snap, g.store(ctx, snap, copies)
+	return snap, g.store(ctx, snap, copies, held)
 }
 
 // decide repeats the decision until the pods that it needs to stay up are verified to be up.
@@ -135,7 +142,8 @@ func (g *Guard) Amend(ctx context.Context, key group.Key, change group.Change) (
 		if err != nil {
 			return err
 		}
-		defer unlock()
+		held := &heldLocks{unlock}
+		defer held.unlock()
 		copies, err := g.read(ctx, ids)
 		if err != nil {
 			return err
@@ -144,7 +152,7 @@ func (g *Guard) Amend(ctx context.Context, key group.Key, change group.Change) (
 		if err := cmp.Or(snap.LedgerErr, change(snap, time.Now())); err != nil {
 			return err
 		}
-		return g.store(ctx, snap, copies)
+		return g.store(ctx, snap, copies, held)
 	})
 	return snap, err
 }
@@ -156,32 +164,4 @@ func (g *Guard) AmendRecord(ctx context.Context, z *group.Zone, edit func(*ledge
 		return nil
 	})
 	return err
-}
-
-func (g *Guard) store(ctx context.Context, snap *group.Snapshot, copies []ledgerstore.Copy) error {
-	ledgersync.NoteProgress(snap)
-	// The snapshot may have forgotten the zone that makes a budget span groups, so the ledgers to write are taken from
-	// those that were read.
-	shared := map[ledgerstore.ID]ledger.Ledger{}
-	for name, l := range snap.Shared {
-		shared[ledgerstore.OfBudget(snap.Namespace, name)] = l
-	}
-	for _, old := range copies {
-		next, isShared := shared[old.ID]
-		if !isShared {
-			next = snap.Ledger
-		}
-		if reflect.DeepEqual(old.Ledger, next) {
-			continue
-		}
-		err := g.Ledgers.Swap(ctx, old, next)
-		if err != nil {
-			return err
-		}
-		g.Changed(snap.Key)
-		for _, z := range snap.Outside {
-			g.Changed(z.Key())
-		}
-	}
-	return nil
 }

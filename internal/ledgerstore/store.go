@@ -41,11 +41,20 @@ type Copy struct {
 	// Err is why it cannot be used.
 	Err error
 
-	stored   *metav1.ObjectMeta // nil while there is no ConfigMap
-	edition  Edition
-	text     string            // the JSON that the ledger is known to equal, if any
-	others   map[string]string // keys that are not ours
-	volatile bool              // the copy holds changes that could only be kept in memory
+	stored    *metav1.ObjectMeta // nil while there is no ConfigMap
+	edition   Edition
+	text      string            // the JSON that the ledger is known to equal, if any
+	others    map[string]string // keys that are not ours
+	volatile  bool              // the copy holds changes that could only be kept in memory
+	immutable bool
+}
+
+// Version is the ConfigMap's resourceVersion, or "" while there is no ConfigMap.
+func (c Copy) Version() string {
+	if c.stored == nil {
+		return ""
+	}
+	return c.stored.ResourceVersion
 }
 
 // Durable reports whether a ConfigMap holds the copy.
@@ -62,6 +71,8 @@ func (c Copy) created() time.Time {
 type Store struct {
 	// Restores makes Read write back what this process knows, if a ledger was deleted or replaced by an older copy.
 	Restores bool
+	// Labels are added to a ledger with each write. It keeps the labels that it has.
+	Labels map[string]string
 
 	api         func(namespace string) ConfigMaps
 	permissions Permissions
@@ -144,14 +155,15 @@ func copyOf(id ID, object *corev1.ConfigMap, known Copy) Copy {
 	c := Copy{
 		ID: id, Ledger: known.Ledger, edition: known.edition,
 		text: object.Data[DataKey], stored: &meta, others: maps.Clone(object.Data),
+		immutable: object.Immutable != nil && *object.Immutable,
 	}
 	delete(c.others, DataKey)
 	var err error
 	if known.text == "" || known.text != c.text {
 		c.Ledger, c.edition, err = Decode(object.Data)
 	}
-	if err == nil && len(object.BinaryData) > 0 {
-		err = fmt.Errorf("it has binaryData, so it may be someone else's (%w); rename it", ErrUnreadable)
+	if err == nil {
+		err = checkOwner(object, known)
 	}
 	if err != nil {
 		c.text = ""
@@ -195,11 +207,12 @@ func (s *Store) write(ctx context.Context, old Copy, next ledger.Ledger) error {
 	if old.stored == nil {
 		object.ObjectMeta = metav1.ObjectMeta{
 			Name:   id.Name,
-			Labels: map[string]string{"app.kubernetes.io/managed-by": "echelon"},
+			Labels: s.withLabels(map[string]string{managedByLabel: manager}),
 		}
 		object, err = api.Create(ctx, object, metav1.CreateOptions{})
 	} else {
 		object.ObjectMeta = *old.stored
+		object.Labels = s.withLabels(object.Labels)
 		object, err = api.Update(ctx, object, metav1.UpdateOptions{})
 	}
 	switch {
@@ -211,6 +224,9 @@ func (s *Store) write(ctx context.Context, old Copy, next ledger.Ledger) error {
 	case lacksPermission(ctx, s.permissions, permissionFor(id), err):
 		s.deny(id)
 		return errForbidden
+	}
+	if refusal := refusalOf(old, err); refusal != nil {
+		return refusal
 	}
 	return fmt.Errorf("writing the ledger, ConfigMap %s: %w", id.Name, err)
 }

@@ -91,6 +91,7 @@ func (o *operator) assemble(ctx context.Context) error {
 		AlsoByIP(c.Locate, clientMetrics.Pods(o.tracing.Transport(podclient.DirectTransport())))
 	ledgers := ledgerstore.NewStore(configMaps, c.Permissions, !o.LeaderElect)
 	ledgers.Restores = !o.DryRun
+	ledgers.Labels = o.LedgerLabels
 	var events status.Events = o.events
 	if o.DryRun {
 		events = noEvents{}
@@ -105,7 +106,7 @@ func (o *operator) assemble(ctx context.Context) error {
 		monitor.Probe = liveness.Probe
 	}
 	g := &guard.Guard{Cluster: c, Writer: c, Ledgers: ledgers, Calls: podcall.Engine{Pods: pods}, Liveness: monitor,
-		Changed: queue.Add}
+		Changed: queue.Add, FinishWrites: true}
 	if o.UseTracker {
 		g.Tracker = ledgerstore.NewTracker(configMaps, c.Permissions, o.TrackerName)
 	}

@@ -43,6 +43,13 @@ spec:
             - -log.level={{ .Values.log.level }}
             - -log.format={{ .Values.log.format }}
             - {{ if .Values.dryRun }}-dry-run{{ else }}-leader-elect{{ end }}
+            {{- $ledgerLabels := list }}
+            {{- range $key, $value := (.Values.ledger | default dict).labels }}
+            {{- $ledgerLabels = append $ledgerLabels (printf "%s=%s" $key $value) }}
+            {{- end }}
+            {{- with $ledgerLabels }}
+            - {{ printf "-ledger.labels=%s" (join "," .) | quote }}
+            {{- end }}
             {{- with include "echelon.prometheus.args" . | trim }}
             {{- nindent 12 . }}
             {{- end }}
