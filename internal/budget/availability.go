@@ -210,7 +210,7 @@ func (a *Availability) count(z *group.Zone, except *workload.Pod) (outage Outage
 	for _, o := range leftBehind(z, a.Staying(z)) {
 		outage = outage.plus(o)
 	}
-	if n := z.MissingOf(a.Staying(z)); n > 0 {
+	if n := a.missingAndStaying(z); n > 0 {
 		outage = outage.plus(missing(z, z.Pods.FirstMissing(z.Ordinals), n))
 	}
 	return outage

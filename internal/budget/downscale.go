@@ -123,7 +123,9 @@ func denyIfOtherZonesBusy(snap *group.Snapshot, z *group.Zone, to int, now time.
 			})
 	})
 	availability := AvailabilityOf(snap, ledger.Downscale, now)
-	availability.expectFollowers(z, to)
+	if !z.Managed() {
+		availability.expectFollowers(z, to)
+	}
 	if refusal := availability.DenyIfOtherZoneDown(z, peers, OneZoneAtATime); refusal != nil {
 		return refusal
 	}

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/utils/ptr"
-
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podcall"
@@ -28,18 +26,32 @@ func (a *Availability) Staying(z *group.Zone) workload.Ordinals {
 	return z.Ordinals
 }
 
-// expectFollowers takes the follower zones of a zone that people scale to be going down to the same count. For a zone
-// that Echelon scales, the ledger has their targets.
-func (a *Availability) expectFollowers(z *group.Zone, to int) {
-	for _, follower := range a.snap.Followers(z) {
-		if _, known := a.targets[follower.Name]; !known && !z.Managed() && follower.Absence == "" &&
-			follower.Leader != "" && follower.Force == nil {
-			a.targets[follower.Name] = max(to, ptr.Deref(follower.Min, 0))
+// expectFollowers takes the follower zones of a zone that people scale to be following it down to that count. For a
+// zone that Echelon scales, the ledger has their targets.
+func (a *Availability) expectFollowers(leader *group.Zone, to int) {
+	for _, z := range a.snap.Zones {
+		if z.Leader == leader.Name && z.Force == nil && to < z.Replicas {
+			follows := z.FollowsDownTo(to)
+			a.targets[z.Name] = follows
+			a.expectFollowers(z, follows)
 		}
 	}
 }
 
-// leavesAnyway reports whether a downscale may disregard a pod, because it is not Ready and is to leave. It returns
+// missingAndStaying counts the zone's missing pods, apart from those that a downscale may disregard.
+func (a *Availability) missingAndStaying(z *group.Zone) int {
+	staying := a.Staying(z)
+	missing := z.MissingOf(staying)
+	for ordinal := range a.snap.Ledger.Zones[z.Name].ForgottenPods {
+		if a.cause == ledger.Downscale && staying.Wants(ordinal) && z.AnyPod(ordinal) == nil {
+			missing--
+		}
+	}
+	return missing
+}
+
+// leavesAnyway reports whether a downscale may disregard a pod, because it is not Ready, and is to leave or
+// was given up. It returns
 // when that will be so, if only time is missing. A pod that is terminating may be flushing its data, so it counts until
 // it is overdue or its node is lost.
 func (a *Availability) leavesAnyway(z *group.Zone, pod *workload.Pod) (leaves bool, from time.Time) {
@@ -61,8 +73,7 @@ func (a *Availability) leavesAnyway(z *group.Zone, pod *workload.Pod) (leaves bo
 
 // holdsUpRestarts reports whether the zone has a pod that holds up restarts, and no downscale.
 func (a *Availability) holdsUpRestarts(z *group.Zone) bool {
-	staying := a.Staying(z)
-	return z.MissingOf(staying) < z.Missing() || slices.ContainsFunc(z.Pods, func(pod *workload.Pod) bool {
+	return a.missingAndStaying(z) < z.Missing() || slices.ContainsFunc(z.Pods, func(pod *workload.Pod) bool {
 		leaves, _ := a.leavesAnyway(z, pod)
 		return leaves
 	})
@@ -73,8 +84,8 @@ func removesServingPod(z *group.Zone, kept workload.Ordinals) bool {
 	return slices.ContainsFunc(z.PodsRemovedBy(kept), func(pod *workload.Pod) bool { return pod.Ready })
 }
 
-// claimToPod is the longest time from the creation of a claim to that of its first pod for the claim to count as new.
-const claimToPod = 10 * time.Second
+// pvcToPod is the longest time from the creation of a PVC to that of its first pod for the PVC to count as new.
+const pvcToPod = 10 * time.Second
 
 // MayLeaveUnprepared reports whether a pod may leave although the call that should prepare it ended in that error. The
 // pod has to be out of reach, and certain to hold nothing that needs a preparation. Without a record, it holds data.
@@ -85,7 +96,7 @@ func MayLeaveUnprepared(snap *group.Snapshot, z *group.Zone, ordinal int, err er
 	if !is || !neverReady {
 		return false
 	}
-	newVolumes := unreachable.OldestVolume.IsZero() || !unreachable.OldestVolume.Before(firstCreated.Add(-claimToPod))
+	newVolumes := unreachable.OldestVolume.IsZero() || !unreachable.OldestVolume.Before(firstCreated.Add(-pvcToPod))
 	leftPrepared := record.LeftPrepared.Workload == z.UID && record.LeftPrepared.Ordinals.Has(ordinal)
 	followed, withinLimit := startedInFollowers(snap, z, workload.SpanOf(ordinal))
 	return (newVolumes || leftPrepared) && withinLimit && len(followed) == 0

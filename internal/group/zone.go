@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 )
@@ -144,3 +146,11 @@ func (z *Zone) DescribeAbsence() string {
 
 // OnUnfinishedRevision reports whether the pod runs a revision whose rollout has not completed in the zone.
 func (z *Zone) OnUnfinishedRevision(pod *workload.Pod) bool { return pod.Revision != z.CurrentRevision }
+
+// FollowsDownTo returns the count at which a follower zone stops when its leader zone goes down to the given one.
+func (z *Zone) FollowsDownTo(leader int) int {
+	if z.NoDownscale || z.BlockingProblem(settings.BlocksScaling|settings.BlocksDownscale) != nil {
+		return z.Replicas
+	}
+	return min(z.Replicas, max(leader, ptr.Deref(z.Min, 0)))
+}

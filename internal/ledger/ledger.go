@@ -31,7 +31,7 @@ type Record struct {
 	Delay
 	// ForgottenPods is edited by the mirror planner. It holds the pods that a person has given up, by ordinal.
 	ForgottenPods map[int]Forgotten `json:"forgottenPods,omitempty"`
-	// LeftPrepared is edited by the mirror planner.
+	// LeftPrepared is filled by ledgersync and trimmed by the mirror planner.
 	LeftPrepared LeftPrepared `json:"leftPrepared,omitzero"`
 	// Growth and Cleanup are edited by the mirror planner, and Release by the rollout planner.
 	Growth  workload.Growth `json:"growth,omitzero"`

@@ -1,6 +1,7 @@
 package ledgerstore
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 
@@ -34,4 +35,10 @@ func checkOwner(object *corev1.ConfigMap, known Copy) error {
 			"rename it, or label it %s=%s if it is meant for Echelon", ErrUnreadable, managedByLabel, manager)
 	}
 	return nil
+}
+
+// Check returns why the operator would not use a ConfigMap that it finds under a ledger's name, or nil.
+func Check(object *corev1.ConfigMap) error {
+	_, _, err := Decode(object.Data)
+	return cmp.Or(err, checkOwner(object, Copy{}))
 }

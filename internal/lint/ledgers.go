@@ -2,7 +2,6 @@ package lint
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -77,20 +76,10 @@ func (l *Linter) checkLedgerIsUsable(stored located[corev1.ConfigMap], user stri
 }
 
 func ledgerProblem(object *corev1.ConfigMap) string {
-	const foreign = "the ConfigMap is someone else's: %s; rename it, or rename the group"
-	_, isLedger := object.Data[ledgerstore.DataKey]
-	manager := object.Labels[labelManagedBy]
-	switch _, _, err := ledgerstore.Decode(object.Data); {
-	case !isLedger && manager != "" && manager != workload.FieldManager:
-		return fmt.Sprintf(foreign, "it is managed by "+display.Truncate(manager))
-	case !isLedger && len(object.OwnerReferences) > 0:
-		owner := object.OwnerReferences[0]
-		return fmt.Sprintf(foreign, "it is owned by "+display.Truncate(owner.Kind+"/"+owner.Name))
-	case len(object.BinaryData) > 0 || (!isLedger && len(object.Data) > 0):
-		return fmt.Sprintf(foreign, "it holds other data")
-	case err != nil:
+	if err := ledgerstore.Check(object); err != nil {
 		return err.Error()
-	case ptr.Deref(object.Immutable, false):
+	}
+	if ptr.Deref(object.Immutable, false) {
 		return "the ConfigMap is immutable; delete it once no restart or downscale is under way"
 	}
 	return ""

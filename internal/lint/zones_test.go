@@ -90,14 +90,15 @@ func TestAConfigMapWithTheLedgersName(t *testing.T) {
 	const ledger = `data: {ledger.json: '{"version": 1}'}`
 	cases{
 		"with other data": {named("echelon-db", "data: {a: b}"),
-			list{`error ledger ConfigMap/echelon-db: the ledger of group db .*someone else's: it holds other data`}},
+			list{`error ledger ConfigMap/echelon-db: the ledger of group db .*someone else's`}},
 		"empty, and Helm's": {named("echelon-db, labels: {app.kubernetes.io/managed-by: Helm}", ""),
-			list{`someone else's: it is managed by Helm`}},
-		"empty, with an owner": {named("echelon-db, ownerReferences: [{kind: App, name: x}]", ""), list{`owned by App/x`}},
-		"immutable":            {named("echelon-db", ledger+"\nimmutable: true"), list{`is immutable`}},
-		"corrupt":              {named("echelon-db", "data: {ledger.json: x}"), list{`is corrupt`}},
-		"a ledger":             {named("echelon-db", ledger), nil},
-		"of no group":          {named("echelon-web", "data: {a: b}"), nil},
+			list{`not labelled as Echelon's`}},
+		"empty, with an owner": {named("echelon-db, ownerReferences: [{kind: App, name: x}]", ""),
+			list{`not labelled as Echelon's`}},
+		"immutable":   {named("echelon-db", ledger+"\nimmutable: true"), list{`is immutable`}},
+		"corrupt":     {named("echelon-db", "data: {ledger.json: x}"), list{`is corrupt`}},
+		"a ledger":    {named("echelon-db", ledger), nil},
+		"of no group": {named("echelon-web", "data: {a: b}"), nil},
 		"of a budget that spans groups": {
 			append(named("echelon-db.zpdb", "data: {a: b}"), strings.Replace(zoneB, "rollout-group: db", "a: b", 1),
 				strings.Replace(zoneBudget("db", ""), "{rollout-group: db}", "{}", 1)),

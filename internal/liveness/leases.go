@@ -159,6 +159,14 @@ func (l *Leases) sweep(now time.Time) (silent []string) {
 	return silent
 }
 
+// Silent reports whether a node's Lease is known, and is no longer being renewed.
+func (l *Leases) Silent(node string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	h, leased := l.nodes[node]
+	return leased && h.silent(time.Now())
+}
+
 // Observe adds the silent nodes to a snapshot.
 func (l *Leases) Observe(snap *group.Snapshot) {
 	l.mu.Lock()

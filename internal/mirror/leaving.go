@@ -37,14 +37,11 @@ func (c TargetsChange) Record(snap *group.Snapshot, now time.Time) error {
 func (plan *Plan) addTargets(in Input, targets map[string]Target) {
 	change, snap := TargetsChange{map[string]int{}, plan.needsRoom}, in.Snapshot
 	for _, z := range snap.Zones {
-		target := finalTarget(z, targets)
-		if !target.Known || target.Replicas >= z.Replicas || z.NoDownscale {
-			continue
-		}
-		leaving := z.PodsRemovedBy(z.Resized(target.Replicas))
-		missing := len(leaving) < z.Replicas-target.Replicas
+		count := finalCount(z, targets)
+		leaving := z.PodsRemovedBy(z.Resized(count))
+		missing := len(leaving) < z.Replicas-count
 		if missing || slices.ContainsFunc(leaving, func(pod *workload.Pod) bool { return !pod.Ready }) {
-			change.targets[z.Name] = target.Replicas
+			change.targets[z.Name] = count
 		}
 	}
 	listed := slices.ContainsFunc(snap.Ledgers(), func(l *ledger.Ledger) bool { return len(l.Targets) > 0 })
@@ -58,16 +55,17 @@ func (plan *Plan) addTargets(in Input, targets map[string]Target) {
 	}
 }
 
-// finalTarget is the count that a zone will have once its leader zones are at their own targets.
-func finalTarget(z *group.Zone, targets map[string]Target) Target {
+// finalCount returns the count that a zone goes down to once its leader zones have gone down too. It is the zone's own
+// count if it does not go down.
+func finalCount(z *group.Zone, targets map[string]Target) int {
 	target := targets[z.Name]
-	if target.Leader == nil {
-		return target
+	if !target.Known || z.NoDownscale {
+		return z.Replicas
 	}
-	if leader := finalTarget(target.Leader, targets); leader.Known {
-		return applyBounds(z, leader)
+	if target.Leader != nil {
+		return min(target.Replicas, z.FollowsDownTo(finalCount(target.Leader, targets)))
 	}
-	return target
+	return min(target.Replicas, z.Replicas)
 }
 
 // Forget records that a person has given up pods of a zone.

@@ -37,8 +37,8 @@ func (o Observed) Record(snap *group.Snapshot, _ time.Time) error {
 // downscales happened without a claim, as they do without webhooks.
 func Observe(snap *group.Snapshot, before map[string]Observation, now time.Time) Observed {
 	snap = new(*snap)
-	paced := slices.ContainsFunc(snap.Zones, func(z *group.Zone) bool { return z.ZonePause > 0 })
-	tracked := trackedZones(snap, paced)
+	anyZoneHasPause := slices.ContainsFunc(snap.Zones, func(z *group.Zone) bool { return z.ZonePause > 0 })
+	tracked := trackedZones(snap, anyZoneHasPause)
 	after := make(map[string]Observation, len(snap.Zones))
 	for _, z := range snap.Zones {
 		last := before[z.Name]
@@ -51,7 +51,7 @@ func Observe(snap *group.Snapshot, before map[string]Observation, now time.Time)
 		}
 		member, _ := snap.Ledger.Member(z.Name)
 		snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
-			if paced && !rec.LastDownscale.After(last.Since) {
+			if anyZoneHasPause && !rec.LastDownscale.After(last.Since) {
 				if leaving, withinLimit := budget.StartedOutside(snap, last.Zone, z.Ordinals); len(leaving) > 0 || !withinLimit {
 					rec.Downscaled(z.Workload, now)
 				}
@@ -74,10 +74,10 @@ func Observe(snap *group.Snapshot, before map[string]Observation, now time.Time)
 
 // trackedZones returns the names of the zones whose downscales may have to wait for something, and of their
 // follower zones.
-func trackedZones(snap *group.Snapshot, paced bool) map[string]bool {
+func trackedZones(snap *group.Snapshot, anyZoneHasPause bool) map[string]bool {
 	tracked := map[string]bool{}
 	for _, z := range snap.Zones {
-		if paced || z.Prepare || z.Delay > 0 || z.DecommissionURL != "" || z.DownStep.Value > 0 {
+		if anyZoneHasPause || z.Prepare || z.Delay > 0 || z.DecommissionURL != "" || z.DownStep.Value > 0 {
 			for _, member := range append(snap.Followers(z), z) {
 				tracked[member.Name] = true
 			}

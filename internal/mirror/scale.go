@@ -80,16 +80,16 @@ func (pl *planner) scaleDown() {
 	}
 	// Pods that never started or were forgotten are removed first, in a step of their own, since there is nothing to wait
 	// for.
-	started := target
+	afterFreeStep := target
 	if len(leaving) > 0 {
-		started = z.CountKeeping(slices.Max(leaving))
+		afterFreeStep = z.CountKeeping(slices.Max(leaving))
 	}
 	leaving = slices.DeleteFunc(leaving, z.Resized(to).Wants)
 	pl.inTheWay = pl.belowMissing(leaving)
 	pl.keepInService(target, to)
-	if started < z.Replicas {
+	if afterFreeStep < z.Replicas {
 		if pl.mayWrite() {
-			pl.addDownscale(started, leaving)
+			pl.addDownscale(afterFreeStep, leaving)
 		}
 		return
 	}

@@ -86,9 +86,10 @@ func (o *operator) assemble(ctx context.Context) error {
 	})
 
 	configMaps := func(namespace string) ledgerstore.ConfigMaps { return c.Core.ConfigMaps(namespace) }
+	o.nodes = liveness.NewLeases(c.WakeNodes)
 	toPods := clientMetrics.Pods(o.tracing.Transport(podTransport()))
 	pods := podclient.New(toPods, o.Kubernetes.ClusterDomain, o.PodTimeout).
-		AlsoByIP(c.Locate, clientMetrics.Pods(o.tracing.Transport(podclient.DirectTransport())))
+		AlsoByIP(c.Locate, o.nodes.Silent, clientMetrics.Pods(o.tracing.Transport(podclient.DirectTransport())))
 	ledgers := ledgerstore.NewStore(configMaps, c.Permissions, !o.LeaderElect)
 	ledgers.Restores = !o.DryRun
 	ledgers.Labels = o.LedgerLabels
@@ -97,7 +98,6 @@ func (o *operator) assemble(ctx context.Context) error {
 		events = noEvents{}
 	}
 	reporter := status.NewReporter(o.log, events)
-	o.nodes = liveness.NewLeases(c.WakeNodes)
 	monitor := &liveness.Monitor{
 		Leases: o.nodes, Renewal: liveness.Renewals(o.leases, c.Permissions), Changed: queue.Add,
 		Announce: reporter.Announce, Go: func(work func(context.Context)) { go work(ctx) },

@@ -20,8 +20,9 @@ type Locate func(ctx context.Context, w *workload.Workload, ordinal int) (pod *w
 	err error)
 
 // AlsoByIP makes the client call a pod at its IP if it is not Ready and does not answer by name. The transport has to
-// connect as DirectTransport does.
-func (c *Client) AlsoByIP(locate Locate, transport http.RoundTripper) *Client {
+// connect as DirectTransport does. nodeSilent reports whether a node is lost.
+func (c *Client) AlsoByIP(locate Locate, nodeSilent func(node string) bool, transport http.RoundTripper) *Client {
+	c.nodeSilent = nodeSilent
 	c.locate, c.direct = locate, &http.Client{Transport: transport, CheckRedirect: stayOnPod}
 	return c
 }
@@ -59,7 +60,7 @@ func (c *Client) tryByIP(
 		return unreachable, byName
 	case limited.Err() != nil && pod.CannotRecover():
 		return unreachable, byName
-	case pod.Terminating || pod.Finished() || pod.ContainersReady || limited.Err() != nil:
+	case pod.Terminating || pod.Finished() || pod.ContainersReady || c.nodeSilent(pod.Node) || limited.Err() != nil:
 		// Unless a kubelet reports that the pod runs and is not Ready, its IP may have passed to another pod.
 		return nil, byName
 	}

@@ -48,7 +48,7 @@ func TestAPodThatIsNotReadyIsCalledAtItsIPUnderItsName(t *testing.T) {
 	pod := onLoopback(gt.NotReady)
 	pod.IP = listening.Hostname()
 
-	client := clientOver(noSuchHost).AlsoByIP(locating(pod, nil), DirectTransport())
+	client := clientOver(noSuchHost).AlsoByIP(locating(pod, nil), isLost, DirectTransport())
 	require.NoError(t, client.Prepare(t.Context(), set, 2, "http://pod:"+listening.Port()+"/prepare"))
 	require.Equal(t, podHost+":"+listening.Port(), <-hosts)
 }
@@ -89,7 +89,7 @@ func TestWhenAPodIsCalledAtItsIPAndWhenItIsOutOfReach(t *testing.T) {
 					require.NotNil(t, tc.byIP, "the pod is called at its IP")
 					return tc.byIP(r)
 				})
-				err := clientOver(tc.byName).AlsoByIP(tc.locate, direct).Prepare(t.Context(), set, 2, address)
+				err := clientOver(tc.byName).AlsoByIP(tc.locate, isLost, direct).Prepare(t.Context(), set, 2, address)
 				unreachable, is := errors.AsType[*podcall.Unreachable](err)
 				require.Equal(t, tc.want == done, err == nil, err)
 				require.Equal(t, tc.want == outOfReach, is, err)
@@ -109,5 +109,21 @@ func TestOnlyAnUndoThatIsNotSupportedIsFinal(t *testing.T) {
 		over, again := gt.Call(podcall.Call{}, request, time.Time{}, err, gt.Now).Next(request, gt.Now, gt.Now)
 		require.Equal(t, final, over, status)
 		require.Equal(t, !final, again.Equal(gt.In(time.Second)), status)
+	}
+}
+
+func isLost(node string) bool { return node == "lost" }
+
+func TestAPodThatWasNotReadyBeforeItsNodeWasLostIsNotCalledAtItsIP(t *testing.T) {
+	for node, wantCalls := range map[string]int{"alive": 1, "lost": 0} {
+		calls := 0
+		direct := telemetry.Transport(func(*http.Request) (*http.Response, error) {
+			calls++
+			return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+		})
+		pod := &workload.Pod{Node: node, IP: "127.0.0.1", Phase: corev1.PodRunning}
+		err := clientOver(noSuchHost).AlsoByIP(locating(pod, nil), isLost, direct).Prepare(t.Context(), set, 2, address)
+		require.Equal(t, wantCalls, calls, node)
+		require.Equal(t, wantCalls == 0, err != nil, node)
 	}
 }

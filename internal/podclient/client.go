@@ -33,9 +33,10 @@ type Client struct {
 	http    *http.Client
 	domain  string
 	timeout time.Duration
-	// locate and direct are for pods that cannot be reached by name. They are nil unless AlsoByIP was called.
-	locate Locate
-	direct *http.Client
+	// The last three fields are for pods that cannot be reached by name. They are nil unless AlsoByIP was called.
+	locate     Locate
+	nodeSilent func(node string) bool
+	direct     *http.Client
 }
 
 // New makes a Client. The timeout covers one call, its reply included.
@@ -97,7 +98,7 @@ func (c *Client) Cancel(ctx context.Context, w *workload.Workload, ordinal int, 
 }
 
 // Ask calls a hook on a pod, or cancels it. Only 200 and 204 count as a yes to a POST, since a wrong yes can lose data.
-// A status that means "try later" gives a group.ErrNotYet.
+// A status that means "try later" gives a podcall.ErrNotYet.
 func (c *Client) Ask(ctx context.Context, w *workload.Workload, ordinal int, address string, cancel bool) error {
 	method, yes := http.MethodPost, []int{http.StatusOK, http.StatusNoContent}
 	if cancel {
@@ -165,7 +166,7 @@ func (c *Client) call(
 	return err
 }
 
-// replyError marks an error as a group.ErrReplied, and leaves its text as it is.
+// replyError marks an error as a podcall.ErrReplied, and leaves its text as it is.
 type replyError struct{ error }
 
 func (r replyError) Unwrap() []error { return []error{r.error, podcall.ErrReplied} }

@@ -36,6 +36,7 @@ func (pl *planner) leftAlone(z *group.Zone, pod *workload.Pod) bool {
 	target, scalesDown := pl.DownscaleTargets[z.Name]
 	prepared := scalesDown && !z.Resized(target).Wants(pod.Ordinal) &&
 		(record.Delayed.Lists(pod.Ordinal) || record.Shutdown.Lists(pod.Ordinal))
+	// Unlike a call to the pod, this errs towards a pod that may be running.
 	runs := pod.Phase != corev1.PodPending && !pod.CannotRecover()
 	inWave := slices.ContainsFunc(pl.Wave, func(d group.Disruption) bool { return d.Pod == pod })
 	return pod.Terminating || inWave || (prepared && runs) || pl.availability.DenyIfDecommissioning(z, pod) != nil

@@ -4,12 +4,17 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
 
 // crashLoopRestarts is how often a container must have restarted for its exits to count as a crash loop.
 const crashLoopRestarts = 3
+
+// crashLoopPeriod is the longest time between two exits of a crash loop. The kubelet backs off for five minutes at
+// most.
+const crashLoopPeriod = 10 * time.Minute
 
 // failingReasons are the reasons for which the kubelet leaves a container waiting until someone fixes its image, its
 // configuration or its program.
@@ -78,7 +83,7 @@ func failingState(c *corev1.ContainerStatus) string {
 	switch waiting := c.State.Waiting; {
 	case waiting != nil && slices.Contains(failingReasons, waiting.Reason):
 		state = "in " + waiting.Reason
-	case c.State.Terminated != nil && c.RestartCount >= crashLoopRestarts:
+	case c.State.Terminated != nil && c.RestartCount >= crashLoopRestarts && exitedAgainSoon(c):
 		state = "in CrashLoopBackOff"
 	default:
 		return ""
@@ -94,4 +99,10 @@ func failingState(c *corev1.ContainerStatus) string {
 		}
 	}
 	return state + " (" + detail + ")"
+}
+
+// exitedAgainSoon reports whether a terminated container's run before this one ended recently, as far as is known.
+func exitedAgainSoon(c *corev1.ContainerStatus) bool {
+	before := c.LastTerminationState.Terminated
+	return before == nil || c.State.Terminated.FinishedAt.Sub(before.FinishedAt.Time) < crashLoopPeriod
 }

@@ -129,10 +129,9 @@ func (pod *Pod) Finished() bool {
 	return pod.Phase == corev1.PodSucceeded || pod.Phase == corev1.PodFailed
 }
 
-// Flapping reports whether the pod keeps crashing, and a crash caused its last change of readiness. The kubelet
-// backs off for five minutes at most.
+// Flapping reports whether the pod keeps crashing: it has crashed since, or shortly before, its readiness last changed.
 func (pod *Pod) Flapping() bool {
-	return !pod.Terminating && pod.Crashed.After(pod.Transition.Add(-10*time.Minute))
+	return !pod.Terminating && pod.Crashed.After(pod.Transition.Add(-crashLoopPeriod))
 }
 
 // State describes the pod in a few words, to follow "is".

@@ -96,12 +96,13 @@ func (proc *process) assemble() {
 		Permissions: kube.NewPermissions(nil, silent), Log: silent,
 	}
 	configMaps := func(string) ledgerstore.ConfigMaps { return configMapClient{proc} }
-	pods := podclient.New(podTransport{proc}, "cluster.local", podTimeout).AlsoByIP(c.Locate, podTransport{proc})
+	proc.leases = liveness.NewLeases(proc.cache.WakeNodes)
+	pods := podclient.New(podTransport{proc}, "cluster.local", podTimeout).
+		AlsoByIP(c.Locate, proc.leases.Silent, podTransport{proc})
 
 	ledgers := ledgerstore.NewStore(configMaps, c.Permissions, w.replicas == 1)
 	ledgers.Restores = true
 	calls := podcall.Engine{Pods: pods, Health: monitoring{proc}}
-	proc.leases = liveness.NewLeases(proc.cache.WakeNodes)
 	monitor := &liveness.Monitor{
 		Leases: proc.leases, Probe: proc.probe, Renewal: proc.renewal,
 		Changed: proc.queue.Add, Announce: proc.giveUpProbes,
