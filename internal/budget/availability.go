@@ -4,6 +4,7 @@ import (
 	"maps"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/group"
@@ -97,7 +98,7 @@ func (a *Availability) Decommissioning(pod *workload.Pod) bool { return a.decomm
 
 // DenyIfDecommissioning refuses to interrupt a pod that is being decommissioned, unless the pod cannot run.
 func (a *Availability) DenyIfDecommissioning(z *group.Zone, pod *workload.Pod) *reason.Reason {
-	if !a.Decommissioning(pod) || pod.CannotRecover() {
+	if !a.Decommissioning(pod) || pod.CannotRecover() || pod.Phase == corev1.PodPending {
 		return nil
 	}
 	return reason.New(reason.Decommissioning, z.Name, "pod/"+pod.Name,

@@ -35,6 +35,9 @@ func MayDecommission(snap *group.Snapshot, z *group.Zone, now time.Time) *reason
 		return refusal
 	}
 	pod := z.Pod(top)
+	if _, neverReady := snap.Ledger.Zones[z.Name].Growth.NeverReady(z.Workload, z.Pods, top); pod == nil && neverReady {
+		return nil // Under OrderedReady it may never be created again. The call shows whether it may leave unprepared.
+	}
 	if pod == nil || pod.Terminating {
 		outage := AvailabilityOf(snap, ledger.Eviction, now).Zone(z)
 		why := outage.Reason(reason.ZoneRecovering, z.Name,

@@ -6,6 +6,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
@@ -66,7 +67,7 @@ func MayScaleDown(snap *group.Snapshot, z *group.Zone, downscale Downscale, now 
 		return nil, refusal
 	}
 	if until := snap.Ledger.Zones[z.Name].CancellingUntil; now.Before(until) {
-		return nil, Cancelling(z).Ending(until)
+		return nil, cancellingWithWayOut(snap, z, leaving).Ending(until)
 	}
 	if refusal := DenyIfInterruptingDecommission(snap, z, downscale); refusal != nil {
 		return nil, refusal
@@ -111,6 +112,20 @@ func DenyIfInterruptingDecommission(snap *group.Snapshot, z *group.Zone, downsca
 func Cancelling(z *group.Zone) *reason.Reason {
 	return reason.New(reason.CancellationRunning, z.Name, workload.Object(z.Name),
 		"the pods of an earlier downscale of %s are being put back in service", z.Name)
+}
+
+// cancellingWithWayOut is like Cancelling, and also names a leaving pod that is down and has not answered. The calls to
+// a lost pod time out again and again, so this may be the only refusal that a person sees.
+func cancellingWithWayOut(snap *group.Snapshot, z *group.Zone, leaving []int) *reason.Reason {
+	why, prepared := Cancelling(z), snap.Ledger.Zones[z.Name].Shutdown
+	for _, ordinal := range slices.Backward(leaving) {
+		if pod := z.Pod(ordinal); prepared.Lists(ordinal) && (pod == nil || !pod.Ready) {
+			why.Object = "pod/" + z.PodName(ordinal)
+			why.Message += ", and pod " + z.PodName(ordinal) + " has yet to confirm that"
+			return podcall.WithWayOut(why, z, ordinal)
+		}
+	}
+	return why
 }
 
 // denyIfOtherZonesBusy refuses unless the rest of the group, and the zones that share a budget with z, are fully

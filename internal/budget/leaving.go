@@ -31,8 +31,10 @@ func (a *Availability) Staying(z *group.Zone) workload.Ordinals {
 // expectFollowers takes the follower zones of z to be going down to the same count.
 func (a *Availability) expectFollowers(z *group.Zone, to int) {
 	for _, follower := range a.snap.Followers(z) {
-		if _, known := a.targets[follower.Name]; !known && follower.Leader != "" && follower.Force == nil {
-			a.targets[follower.Name] = max(to, ptr.Deref(follower.Min, 0))
+		expected := max(to, ptr.Deref(follower.Min, 0))
+		target, known := a.targets[follower.Name]
+		if (!known || expected < target) && follower.Leader != "" && follower.Force == nil {
+			a.targets[follower.Name] = expected
 		}
 	}
 }

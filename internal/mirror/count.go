@@ -133,12 +133,18 @@ func waitForLastStep(snap *group.Snapshot, z *group.Zone, to int, now time.Time)
 	availability := budget.AvailabilityOf(snap, ledger.Downscale, now)
 	staying := z.Resized(min(to, availability.Staying(z).Replicas))
 	for _, pod := range z.Pods {
-		switch outage, down := availability.Inspect(z, pod); {
-		case !z.Wants(pod.Ordinal) && down:
-			return wait(pod.Name, "being removed").Ending(outage.Until)
-		case z.Resized(min(to, z.Replicas)).Wants(pod.Ordinal) && down && (to < z.Replicas || !pod.Up()):
-			return wait(pod.Name, outage.State).Ending(outage.Until)
+		outage, down := availability.Inspect(z, pod)
+		if !down || !holdsUpStep(z, pod, to, staying) {
+			continue
 		}
+		if !z.Wants(pod.Ordinal) && outage.Cause == "" {
+			outage.State = "being removed"
+		}
+		why := wait(pod.Name, outage.State).Ending(outage.Until)
+		if outage.Cause == reason.NodeSilent {
+			why.Code, why.Private = outage.Cause, true
+		}
+		return why
 	}
 	for _, pod := range z.Unowned {
 		if pod.Terminating {
@@ -149,4 +155,17 @@ func waitForLastStep(snap *group.Snapshot, z *group.Zone, to int, now time.Time)
 		return wait(z.PodName(first), "missing")
 	}
 	return nil
+}
+
+// holdsUpStep reports whether a step to that count has to wait for a pod that counts as down.
+func holdsUpStep(z *group.Zone, pod *workload.Pod, to int, staying workload.Ordinals) bool {
+	if z.Wants(pod.Ordinal) {
+		return z.Resized(to).Wants(pod.Ordinal) && (to < z.Replicas || !pod.Up())
+	}
+	// Under OrderedReady, Kubernetes removes no pod while a lower one is down. If that one is to leave too, only a
+	// further step ends the wait.
+	leaving := z.PodsRemovedBy(staying)
+	blocked := len(leaving) < z.Replicas-staying.Replicas ||
+		slices.ContainsFunc(leaving, func(lower *workload.Pod) bool { return !lower.Ready })
+	return !z.Ordered || !blocked || pod.Terminating || to > z.Replicas
 }

@@ -32,13 +32,24 @@ func unrecoverable(z *group.Zone, pod *workload.Pod) bool {
 // leftAlone reports whether a pod that is down must not be replaced: it is on its way out already, or it may be down
 // only because it is draining.
 func (pl *planner) leftAlone(z *group.Zone, pod *workload.Pod) bool {
-	record := pl.Snapshot.Ledger.Zones[z.Name]
 	target, scalesDown := pl.DownscaleTargets[z.Name]
-	prepared := scalesDown && !z.Resized(target).Wants(pod.Ordinal) &&
-		(record.Delayed.Lists(pod.Ordinal) || record.Shutdown.Lists(pod.Ordinal))
+	prepared := scalesDown && !z.Resized(target).Wants(pod.Ordinal) && pl.mayBePrepared(z, pod)
 	runs := pod.Phase != corev1.PodPending && !pod.CannotRecover()
 	inWave := slices.ContainsFunc(pl.Wave, func(d group.Disruption) bool { return d.Pod == pod })
 	return pod.Terminating || inWave || (prepared && runs) || pl.availability.DenyIfDecommissioning(z, pod) != nil
+}
+
+// mayBePrepared reports whether a pod may have taken a call that prepares it. The ledger lists a pod before it is
+// called, so it also lists one that hangs. That one was down before the call, and its downscale gets nowhere.
+func (pl *planner) mayBePrepared(z *group.Zone, pod *workload.Pod) bool {
+	record := pl.Snapshot.Ledger.Zones[z.Name]
+	delayFails := record.DelayEnds.IsZero() && !pod.Transition.After(record.ListedAt) &&
+		pl.Now.Sub(record.ListedAt) >= longDown
+	if record.Delayed.Lists(pod.Ordinal) && (pod.Ready || !delayFails) {
+		return true
+	}
+	shutdownFails := !budget.Removing(pl.Snapshot, z, pod.Ordinal) && pl.Now.Sub(pod.Transition) >= longDown
+	return record.Shutdown.Lists(pod.Ordinal) && (pod.Ready || !shutdownFails)
 }
 
 // replaceDown restarts the chosen pods that are not Ready or have not caught up. Those that cannot recover go at once.
@@ -57,7 +68,7 @@ func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
 		case pl.Now.Before(waitEnd):
 			starting++
 			pl.Calls.WakeAt(waitEnd)
-		default:
+		case !pl.isToLeave(z, pod.Ordinal):
 			overdue++
 		}
 	}
@@ -75,6 +86,13 @@ func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
 			replacing++
 		}
 	}
+}
+
+// isToLeave reports whether a downscale will remove the ordinal. It knows only of downscales that remove a pod that is
+// not Ready.
+func (pl *planner) isToLeave(z *group.Zone, ordinal int) bool {
+	target, listed := pl.Snapshot.Ledger.Targets[z.Name]
+	return listed && !z.Resized(target).Wants(ordinal)
 }
 
 // replaceUnrecoverable handles a group in which no zone may roll. Pods that are up stay up, but pods that do not come
@@ -144,7 +162,7 @@ func (pl *planner) removeLeftovers() {
 			(pl.Snapshot.Ungrouped && !z.ScaledOrGuarded()) {
 			continue
 		}
-		leftovers := leftoversOf(z)
+		leftovers := pl.leftoversOf(z)
 		pl.Leftovers = pl.Leftovers || len(leftovers) > 0
 		if len(leftovers) == 0 || budget.DenyIfFrozen(pl.Snapshot, z.Name) != nil {
 			continue
@@ -159,10 +177,10 @@ func (pl *planner) removeLeftovers() {
 	}
 }
 
-func leftoversOf(z *group.Zone) (pods []*workload.Pod) {
+func (pl *planner) leftoversOf(z *group.Zone) (pods []*workload.Pod) {
 	blocked := !z.WantedReady()
 	for _, pod := range z.Pods {
-		if z.Wants(pod.Ordinal) || pod.Ready {
+		if z.Wants(pod.Ordinal) || (pod.Ready && !pl.holdsUpDecommission(z, pod)) {
 			continue
 		}
 		if blocked && !pod.Terminating {
@@ -171,4 +189,20 @@ func leftoversOf(z *group.Zone) (pods []*workload.Pod) {
 		blocked = true
 	}
 	return pods
+}
+
+// holdsUpDecommission reports whether a pod that has handed its data off and a lower pod wait for each other.
+// Kubernetes keeps the first while the lower one is down, and that one is to leave and is decommissioned next.
+func (pl *planner) holdsUpDecommission(z *group.Zone, pod *workload.Pod) bool {
+	if !budget.Decommissioning(pl.Snapshot, z, pod.Ordinal) {
+		return false
+	}
+	return slices.ContainsFunc(z.WantedPods(), func(lower *workload.Pod) bool {
+		if lower.Ready || !pl.isToLeave(z, lower.Ordinal) {
+			return false
+		}
+		due := timing.Latest(lower.Created, lower.Transition).Add(longDown)
+		pl.Calls.WakeAt(due)
+		return !pl.Now.Before(due)
+	})
 }

@@ -45,11 +45,26 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 		}
 	}
 	if outage := pl.availability.Zone(z); refusal == nil && outage.Count > 0 {
-		refusal = outage.Reason(reason.ZoneRecovering, z.Name, "the rollout waits for "+z.Name+" to recover")
+		refusal = pl.blocker(z, outage).Reason(reason.ZoneRecovering, z.Name, "the rollout waits for "+z.Name+" to recover")
 	}
 	if len(pl.Wave) == 0 && refusal != nil {
 		pl.explain(refusal)
 	}
+}
+
+// blocker returns the outage that a person has to look at. An outdated pod that is down waits for the pods that are
+// down on the new revision, so one of those is named in its place.
+func (pl *planner) blocker(z *group.Zone, outage budget.Outage) budget.Outage {
+	named := z.PodNamed(outage.Pod)
+	if named == nil || named.Ready || named.Terminating || outage.Cause != "" || !z.NeedsUpdate(named) {
+		return outage
+	}
+	for _, pod := range z.WantedPods() {
+		if updated, down := pl.availability.Inspect(z, pod); down && !pod.Ready && !z.Outdated(pod) {
+			return updated
+		}
+	}
+	return outage
 }
 
 // choose picks as many candidates as the batch, max-unavailable and the budget allow. It also returns the budget's
