@@ -1,0 +1,118 @@
+package deadends
+
+import (
+	"flag"
+	"iter"
+	"maps"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"echelon.dev/echelon/internal/status"
+)
+
+var (
+	every      = flag.Int("every", 67, "run one case in that many")
+	everyOrder = flag.Bool("every-order", false, "run three zones in each of their orders")
+	replay     = flag.String("case", "", "run only the case of that name, with a trace")
+)
+
+// tally counts the cases with one outcome, and keeps the one with the shortest name.
+type tally struct {
+	cases   int
+	example string
+}
+
+func TestEveryCaseConvergesOrEndsInAdviceThatWorks(t *testing.T) {
+	if *replay != "" {
+		c, err := Parse(*replay)
+		require.NoError(t, err)
+		outcome := Run(c, t.Output())
+		require.True(t, outcome.Passed(), "%s: %s", outcome.Verdict, outcome.Detail)
+		return
+	}
+	defer debug.SetGCPercent(debug.SetGCPercent(1600)) // Little stays alive, so the default collects all the time.
+	tallies := search(Cases(*everyOrder), *every)
+	byCount := func(a, b Outcome) int { return tallies[b].cases - tallies[a].cases }
+	for _, outcome := range slices.SortedFunc(maps.Keys(tallies), byCount) {
+		if found := tallies[outcome]; outcome.Passed() {
+			t.Logf("%d %s", found.cases, outcome.Verdict)
+		} else {
+			t.Errorf("%d %s (%s): make search CASE=%s", found.cases, outcome.Verdict, outcome.Detail, found.example)
+		}
+	}
+}
+
+// search runs one case in every so many, on all cores.
+func search(cases iter.Seq[Case], every int) map[Outcome]tally {
+	var mu sync.Mutex
+	var workers sync.WaitGroup
+	tallies, queue := map[Outcome]tally{}, make(chan Case, 1024)
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for c := range queue {
+				outcome, name := Run(c, nil), c.String()
+				mu.Lock()
+				found := tallies[outcome]
+				found.cases++
+				if found.example == "" || len(name) < len(found.example) {
+					found.example = name
+				}
+				tallies[outcome] = found
+				mu.Unlock()
+			}
+		})
+	}
+	n := 0
+	for c := range cases {
+		if n%every == 0 {
+			queue <- c
+		}
+		n++
+	}
+	close(queue)
+	workers.Wait()
+	return tallies
+}
+
+func TestEveryTwoOptionsMeetInATable(t *testing.T) {
+	rows := pairwise(0)
+	for _, p := range allPairs() {
+		require.True(t, slices.ContainsFunc(rows, p.in), "%+v", p)
+	}
+}
+
+func TestEveryGroupIsEnumerated(t *testing.T) {
+	const zones = 10 + 10*10
+	count := func(everyOrder bool) (n int) {
+		for range groups(everyOrder) {
+			n++
+		}
+		return n
+	}
+	require.Equal(t, zones+zones*zones+zones*zones*zones, count(true))
+	require.Equal(t, zones+zones*zones+zones*(zones+1)*(zones+2)/6, count(false))
+}
+
+func TestACaseIsFoundByItsName(t *testing.T) {
+	for _, row := range pairwise(0) {
+		c := Case{[]string{"rC", "L"}, row}
+		parsed, err := Parse(c.String())
+		require.NoError(t, err)
+		require.Equal(t, c, parsed)
+	}
+	for _, name := range []string{"", "rx:", "r--r:", "rrr:", "r:unknown"} {
+		_, err := Parse(name)
+		require.Error(t, err, name)
+	}
+}
+
+func TestNoCaseHasAnInvalidSetting(t *testing.T) {
+	for _, row := range pairwise(0) {
+		require.Empty(t, status.Problems(newWorld(Case{[]string{"r", "r"}, row}, nil).snapshot()), row.String())
+	}
+}
