@@ -15,9 +15,9 @@ tools: ## The programs that the tests run, into .tools/ where the machine lacks 
 # A test installs what it needs by itself, so a few picked tests need not wait for every tool.
 test: $(if $(RUN),,tools) ## Every test; RUN=pattern picks some
 	@# Go's test cache cannot see the programs that these tests build and run, hence -count=1.
-	go test -race -count=1 -vet=off -timeout=20m -run='$(RUN)' $$(go list ./... | grep -v /simulation)
-	@# The simulator runs one goroutine at a time, so -race would find nothing there and cost eightfold.
-	CGO_ENABLED=0 go test -vet=off -run='$(RUN)' ./test/simulation
+	go test -race -count=1 -vet=off -timeout=20m -run='$(RUN)' $$(go list ./... | grep -v -e /simulation -e /deadends)
+	@# The models run each case on one goroutine at a time, so -race would find nothing there and cost eightfold.
+	CGO_ENABLED=0 go test -vet=off -run='$(RUN)' ./test/simulation ./test/deadends
 
 demo: build ## A local cluster that scales and rolls; KEEP=1 leaves it up
 	@CGO_ENABLED=0 go run ./test/demo $(if $(KEEP),-keep)

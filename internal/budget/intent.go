@@ -58,7 +58,7 @@ func RecordIntent(snap *group.Snapshot, id string, z *group.Zone, downscale Down
 func PreparedWithoutIntent(snap *group.Snapshot, z *group.Zone) ledger.Prepared {
 	record := snap.Ledger.Zones[z.Name]
 	return record.Shutdown.Without(func(ordinal int) bool {
-		return !z.Wants(ordinal) || snap.IsForgotten(z, ordinal) ||
+		return !z.Wants(ordinal) || snap.IsPodForgotten(z, ordinal) ||
 			slices.ContainsFunc(record.Intents, func(i ledger.Intent) bool { return !i.Kept(z.Ordinals).Wants(ordinal) })
 	})
 }

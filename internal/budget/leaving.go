@@ -58,7 +58,7 @@ func (a *Availability) leavesAnyway(z *group.Zone, pod *workload.Pod) (leaves bo
 	if a.cause != ledger.Downscale || pod.Ready {
 		return false, time.Time{}
 	}
-	if a.snap.IsForgotten(z, pod.Ordinal) {
+	if a.snap.IsPodForgotten(z, pod.Ordinal) {
 		return true, time.Time{}
 	}
 	if a.Staying(z).Wants(pod.Ordinal) {

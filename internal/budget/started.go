@@ -18,13 +18,13 @@ func StartedOutside(snap *group.Snapshot, z *group.Zone, kept workload.Ordinals)
 			return nil, false
 		}
 	}
-	return slices.DeleteFunc(all, func(ordinal int) bool { return snap.IsForgotten(z, ordinal) }), true
+	return slices.DeleteFunc(all, func(ordinal int) bool { return snap.IsPodForgotten(z, ordinal) }), true
 }
 
 // started returns the ordinals of a span that may have run. It includes an ordinal that only a follower zone has run,
 // since draining that pod may need the leader zone's pod.
 func started(snap *group.Snapshot, z *group.Zone, span workload.Span) ([]int, bool) {
-	started, ok := snap.Ledger.Zones[z.Name].Growth.Started(z.Workload, z.Pods, span)
+	started, ok := snap.Ledger.Zones[z.Name].Growth.MayHaveRun(z.Workload, z.Pods, span)
 	if !ok || len(started) >= span.Len() {
 		return started, ok
 	}
@@ -39,7 +39,7 @@ func startedInFollowers(snap *group.Snapshot, z *group.Zone, span workload.Span)
 	for _, follower := range snap.Followers(z) {
 		same := workload.Span{First: follower.Counterpart(z.Ordinals, span.First),
 			End: follower.Counterpart(z.Ordinals, span.End)}
-		theirs, ok := snap.Ledger.Zones[follower.Name].Growth.Started(follower.Workload, follower.Pods, same)
+		theirs, ok := snap.Ledger.Zones[follower.Name].Growth.MayHaveRun(follower.Workload, follower.Pods, same)
 		if !ok {
 			return nil, false
 		}

@@ -43,7 +43,7 @@ func (idx *Index) addAbsent(snap *group.Snapshot, members []ledger.Member) {
 		present := func(z *group.Zone) bool { return z.Name == m.Name }
 		switch {
 		case !m.Outside && m.Forgotten:
-			snap.Forgotten = append(snap.Forgotten, idx.absentZone(snap.Namespace, m))
+			snap.ForgottenZones = append(snap.ForgottenZones, idx.absentZone(snap.Namespace, m))
 		case !m.Outside:
 			snap.Absent = append(snap.Absent, idx.absentZone(snap.Namespace, m))
 		case !m.Forgotten && slices.ContainsFunc(snap.Budgets, selected) && !slices.ContainsFunc(snap.Outside, present):

@@ -83,7 +83,7 @@ func TestWhereAnAbsentMemberGoesInASnapshot(t *testing.T) {
 			tc.edit(&member)
 			snap := c.Snapshot(db, member)
 			require.Equal(t, []int{tc.absent, tc.forgotten, tc.foreign},
-				[]int{len(snap.Absent), len(snap.Forgotten), len(snap.Outside)})
+				[]int{len(snap.Absent), len(snap.ForgottenZones), len(snap.Outside)})
 		})
 	}
 }

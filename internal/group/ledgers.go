@@ -85,7 +85,7 @@ func (snap *Snapshot) Reserve(reservation ledger.Reservation) {
 	snap.EditLedgers(func(l *ledger.Ledger) { l.Reservation = reservation })
 }
 
-// IsForgotten reports whether a person has given up the pod with that ordinal, and it has not been Ready since.
-func (snap *Snapshot) IsForgotten(z *Zone, ordinal int) bool {
+// IsPodForgotten reports whether a person has given up the pod with that ordinal, and it has not been Ready since.
+func (snap *Snapshot) IsPodForgotten(z *Zone, ordinal int) bool {
 	return snap.Ledger.Zones[z.Name].ForgottenPods[ordinal].AppliesTo(z.AnyPod(ordinal))
 }

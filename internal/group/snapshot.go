@@ -18,8 +18,8 @@ type Snapshot struct {
 	Zones []*Zone // in name order
 	// Absent holds the zones that the ledger lists and that have left the group. They count until they are forgotten.
 	Absent []*Zone
-	// Forgotten holds the absent zones that no longer count, but whose pause between zones or soak may still apply.
-	Forgotten []*Zone
+	// ForgottenZones holds the absent zones that no longer count, but whose pause between zones or soak may still apply.
+	ForgottenZones []*Zone
 	// Outside holds the zones of other groups that the budgets select, or selected until those zones became absent.
 	Outside []*Zone
 	// Sharers holds, for each reference that a zone has a share of, all the workloads of the namespace that have a
@@ -116,7 +116,7 @@ func (snap *Snapshot) RelevantZones() []*Zone {
 }
 
 // Listed returns every zone of the snapshot, the forgotten ones included.
-func (snap *Snapshot) Listed() []*Zone { return append(snap.RelevantZones(), snap.Forgotten...) }
+func (snap *Snapshot) Listed() []*Zone { return append(snap.RelevantZones(), snap.ForgottenZones...) }
 
 // CoveredBy returns each zone that a budget selects, once.
 func (snap *Snapshot) CoveredBy(b *zpdb.Budget) (zones []*Zone) {
@@ -131,7 +131,7 @@ func (snap *Snapshot) CoveredBy(b *zpdb.Budget) (zones []*Zone) {
 // AbsentOrForgotten returns the zones that the ledger lists and that have left the group or its budgets.
 func (snap *Snapshot) AbsentOrForgotten() []*Zone {
 	outside := slices.DeleteFunc(slices.Clone(snap.Outside), func(z *Zone) bool { return z.Absence == "" })
-	return slices.Concat(snap.Absent, snap.Forgotten, outside)
+	return slices.Concat(snap.Absent, snap.ForgottenZones, outside)
 }
 
 // RelevantAbsent returns the absent zones that count, including those that share a budget with the group.

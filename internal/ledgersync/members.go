@@ -156,7 +156,7 @@ func ForgetZone(snap *group.Snapshot, name string) bool {
 	m.Forgotten = true
 	snap.Ledger.PutMember(m)
 	if i := slices.IndexFunc(snap.Absent, named); i >= 0 {
-		snap.Forgotten = append(slices.Clip(snap.Forgotten), snap.Absent[i])
+		snap.ForgottenZones = append(slices.Clip(snap.ForgottenZones), snap.Absent[i])
 	}
 	if m.Absence == ledger.Deleted {
 		snap.Ledger.DropWorkOn(name)
@@ -168,7 +168,7 @@ func ForgetZone(snap *group.Snapshot, name string) bool {
 
 // pruneMembers removes the entries that nothing depends on any more.
 func pruneMembers(snap *group.Snapshot, readAt time.Time) {
-	snap.Forgotten = slices.DeleteFunc(slices.Clone(snap.Forgotten), func(z *group.Zone) bool {
+	snap.ForgottenZones = slices.DeleteFunc(slices.Clone(snap.ForgottenZones), func(z *group.Zone) bool {
 		m, _ := snap.Ledger.Member(z.Name)
 		awaited := z.Absence == ledger.Relabelled && !handedOver(snap, z, m, readAt) &&
 			readAt.Before(m.AbsentSince.Add(ledger.RememberFor))

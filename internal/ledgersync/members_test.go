@@ -221,7 +221,7 @@ func anyGroup(r *rand.Rand) gt.Given {
 // snapshot returns all that Prune may change, as text.
 func snapshot(t *testing.T, snap *group.Snapshot) string {
 	t.Helper()
-	text, err := json.Marshal([]any{snap.Ledgers(), gt.Names(snap.Absent), gt.Names(snap.Forgotten),
+	text, err := json.Marshal([]any{snap.Ledgers(), gt.Names(snap.Absent), gt.Names(snap.ForgottenZones),
 		gt.Names(snap.Outside)})
 	require.NoError(t, err)
 	return string(text)

@@ -39,9 +39,9 @@ func Prune(snap *group.Snapshot, readAt time.Time) {
 	// The records are pruned first, because a downscale that they show starts a pause between zones, for
 	// which its zone has to stay listed.
 	pruneRecords(snap, readAt)
-	absent := len(snap.Absent) + len(snap.Forgotten)
+	absent := len(snap.Absent) + len(snap.ForgottenZones)
 	syncMembers(snap, readAt)
-	if len(snap.Absent)+len(snap.Forgotten) < absent {
+	if len(snap.Absent)+len(snap.ForgottenZones) < absent {
 		pruneRecords(snap, readAt)
 	}
 	pruneOrphans(snap, readAt)
@@ -88,7 +88,7 @@ func pruneScaling(l *ledger.Ledger, zones []*group.Zone) {
 // object may stay for good.
 func givenUp(snap *group.Snapshot, pod string) bool {
 	z, _ := snap.Find(pod)
-	return z != nil && !z.Wants(workload.OrdinalOf(pod)) && snap.IsForgotten(z, workload.OrdinalOf(pod))
+	return z != nil && !z.Wants(workload.OrdinalOf(pod)) && snap.IsPodForgotten(z, workload.OrdinalOf(pod))
 }
 
 // leftPrepared adds the ordinals that an intent's write has removed, if it is certain that the write was stored.
@@ -105,7 +105,7 @@ func leftPrepared(left ledger.LeftPrepared, intent ledger.Intent, z *group.Zone)
 }
 
 func pruneRecords(snap *group.Snapshot, readAt time.Time) {
-	zones := slices.Concat(snap.Zones, snap.Absent, snap.Forgotten)
+	zones := slices.Concat(snap.Zones, snap.Absent, snap.ForgottenZones)
 	var records map[string]ledger.Record
 	for name, rec := range snap.Ledger.Zones {
 		pruneRecord(&rec, group.ZoneNamed(zones, name), readAt, timing.Latest(readAt, snap.Arrived))

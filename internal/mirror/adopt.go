@@ -13,9 +13,10 @@ import (
 // that its zone had. It returns an error if no count does that. The ordinals are those of the pods that it selects.
 func Adopt(w *workload.Workload, ordinals []int, snap *group.Snapshot) (int, error) {
 	// The cache may still have the predecessor among the group's zones.
-	predecessors := slices.DeleteFunc(slices.Concat(snap.Zones, snap.Absent, snap.Forgotten), func(z *group.Zone) bool {
-		return z.Name != w.Name
-	})
+	predecessors := slices.DeleteFunc(slices.Concat(snap.Zones, snap.Absent, snap.ForgottenZones),
+		func(z *group.Zone) bool {
+			return z.Name != w.Name
+		})
 	for _, z := range predecessors {
 		for _, pod := range slices.Concat(z.Pods, z.Unowned) {
 			// After a change of the selector, the new StatefulSet adopts these pods as soon as someone labels them.
@@ -34,7 +35,7 @@ func Adopt(w *workload.Workload, ordinals []int, snap *group.Snapshot) (int, err
 	}
 	for _, z := range predecessors {
 		highest = max(highest, z.Highest())
-		if z.Start < w.Start && z.Replicas > 0 && !slices.Contains(snap.Forgotten, z) {
+		if z.Start < w.Start && z.Replicas > 0 && !slices.Contains(snap.ForgottenZones, z) {
 			return 0, fmt.Errorf("it would drop %s, which the zone had, as spec.ordinals.start is %d; "+
 				"set that to %d, or run kubectl echelon forget zone/%s first",
 				w.PodName(z.Start), w.Start, z.Start, w.Name)

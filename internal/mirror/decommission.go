@@ -134,7 +134,7 @@ func (pl *planner) cancelDecommission(staying int) {
 		request := podcall.RequestTo(settings.KeyDecommissionURL, z, ordinal, cmp.Or(z.DecommissionURL, d.URL))
 		answer := pl.askDecommissionHook(request.Cancellation(d.OtherURL(request.URL)))
 		// Removing the annotation is the way out when a pod will never agree.
-		givenUp := pl.Snapshot.IsForgotten(z, ordinal) && answer.Errored()
+		givenUp := pl.Snapshot.IsPodForgotten(z, ordinal) && answer.Errored()
 		if answer.Succeeded || givenUp || (z.DecommissionURL == "" && answer.FailsPermanently()) {
 			end := DecommissionChange{Zone: z, Kind: End, Before: d, Refusal: answer.Err}
 			pl.plan.Decommissions = append(pl.plan.Decommissions, end)

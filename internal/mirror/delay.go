@@ -61,7 +61,8 @@ func (pl *planner) cancelDelays(final int) {
 		holdsUpCreation := pl.inTheWay.Wants(ordinal) && pod != nil && isRunning(pod) && !pod.Ready
 		needed := cancelling || z.Resized(final).Wants(ordinal) || holdsUpCreation
 		// A write that removes the pod may still be applied, and must not find the pod back in service.
-		if !needed || !z.Wants(ordinal) || pl.Snapshot.IsForgotten(z, ordinal) || budget.Removing(pl.Snapshot, z, ordinal) {
+		if !needed || !z.Wants(ordinal) || pl.Snapshot.IsPodForgotten(z, ordinal) ||
+			budget.Removing(pl.Snapshot, z, ordinal) {
 			continue
 		}
 		if answer := pl.ask(pl.cancellation(ordinal), since); answer.Succeeded {

@@ -125,7 +125,7 @@ func observeLeftPrepared(rec ledger.Record, z *group.Zone, stale bool) ledger.Le
 	if left.Workload != z.UID || (stale && left.Generation != z.Generation) {
 		return ledger.LeftPrepared{}
 	}
-	started, withinLimit := rec.Growth.Started(z.Workload, z.Pods, left.Ordinals)
+	started, withinLimit := rec.Growth.MayHaveRun(z.Workload, z.Pods, left.Ordinals)
 	for _, ordinal := range started {
 		if _, never := rec.Growth.NeverReady(z.Workload, z.Pods, ordinal); !never {
 			left.Ordinals = left.Ordinals.Above(ordinal)

@@ -164,7 +164,8 @@ var codeInfos = map[Code]codeInfo{
 			"with kubectl echelon forget."},
 	StillPrepared: {fault, "", "Undo the preparation in the application, or restart the pod. " +
 		"This reason ends when the pod is replaced."},
-	CancelFailed:       {fault | private, "", "Read the pod's log; it may be taking no traffic."},
+	CancelFailed: {fault | private, "", "Read the pod's log; it may be taking no traffic. " +
+		"If the pod is down, fix it or the pod template."},
 	HookFailed:         {fault | private | stalls, "", "Read the pod's log, and check the URL's port and path."},
 	DownscaleForbidden: {fault | final, "", fixAsTold},
 	TooManyReplicas:    {fault | final, "", fixAsTold},

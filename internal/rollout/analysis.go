@@ -222,7 +222,7 @@ func (pl *planner) allowedByHealth(z *group.Zone, wave []*workload.Pod) []*workl
 // waits. A soak that has begun always runs to its end. The rest of an analysis cannot continue without the
 // StatefulSet, so it lasts for as long as the group counts the deleted zone.
 func (pl *planner) awaitsAbsentZone(z *group.Zone) bool {
-	for _, earlier := range slices.Concat(pl.Snapshot.Absent, pl.Snapshot.Forgotten) {
+	for _, earlier := range slices.Concat(pl.Snapshot.Absent, pl.Snapshot.ForgottenZones) {
 		rel := pl.Snapshot.Ledger.Zones[earlier.Name].Release
 		rollsLater := compareOrder(earlier, z) > 0
 		if rel.Revision == "" || rel.Passed || rollsLater {

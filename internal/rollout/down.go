@@ -24,8 +24,8 @@ const (
 	longDown = time.Minute
 )
 
-// unrecoverable reports whether a pod that is not Ready is unlikely to recover on its revision.
-func unrecoverable(z *group.Zone, pod *workload.Pod) bool {
+// unlikelyToRecover reports whether a pod that is not Ready is unlikely to recover on its revision.
+func unlikelyToRecover(z *group.Zone, pod *workload.Pod) bool {
 	return pod.Phase == corev1.PodPending || pod.CannotRecover() || z.OnUnfinishedRevision(pod)
 }
 
@@ -79,7 +79,7 @@ func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
 		}
 		// Missing pods above this one do not count: with OrderedReady they wait for it.
 		busy := replacing + starting + (z.Position(pod.Ordinal) - i)
-		if !unrecoverable(z, pod) {
+		if !unlikelyToRecover(z, pod) {
 			busy += overdue
 		}
 		if busy < z.MaxUnavailable.Of(z.Replicas) {
@@ -96,14 +96,14 @@ func (pl *planner) isToLeave(z *group.Zone, ordinal int) bool {
 	return listed && !z.Resized(target).Wants(ordinal)
 }
 
-// replaceUnrecoverable handles a group in which no zone may roll. Pods that are up stay up, but pods that do not come
-// up on their revision are replaced.
-func (pl *planner) replaceUnrecoverable(toRoll, down []*group.Zone) {
+// replaceWhileZonesAreDown handles a group in which no zone may roll. Pods that are up stay up, but pods that do not
+// come up on their revision are replaced.
+func (pl *planner) replaceWhileZonesAreDown(toRoll, down []*group.Zone) {
 	for _, z := range down {
 		pl.markClaimedDown(z, func(*workload.Pod) bool { return true })
 	}
 	for _, z := range toRoll {
-		pl.replaceDown(z, func(pod *workload.Pod) bool { return z.NeedsUpdate(pod) && unrecoverable(z, pod) })
+		pl.replaceDown(z, func(pod *workload.Pod) bool { return z.NeedsUpdate(pod) && unlikelyToRecover(z, pod) })
 	}
 	pl.replaceLongDown(toRoll)
 	refusal := pl.availability.DenyIfOtherZoneDown(toRoll[0], down, "the rollout waits, as "+budget.OneZoneAtATime)

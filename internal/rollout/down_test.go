@@ -56,6 +56,9 @@ func TestWhichPodsAreLeftAloneWhileSeveralZonesAreDown(t *testing.T) {
 	down, other := a.Pod(2, gt.NotReady), gt.Zone("b", 3).Pod(0, gt.NotReady)
 	draining := gt.Recorded("a", func(r *ledger.Record) { r.Delayed = r.Delayed.With(gt.DelayURL, []int{2}) })
 	prepared := gt.Recorded("a", func(r *ledger.Record) { r.Shutdown = r.Shutdown.With(gt.HookURL, []int{2}) })
+	unanswered := func(age time.Duration) gt.Part {
+		return gt.Recorded("a", func(r *ledger.Record) { r.ListedAt = gt.Ago(age) })
+	}
 	for name, tc := range map[string]struct {
 		given    gt.Given
 		target   int
@@ -67,11 +70,18 @@ func TestWhichPodsAreLeftAloneWhileSeveralZonesAreDown(t *testing.T) {
 		"a pod of a paused zone is left alone":    {gt.Given{down.Paused()}, 3, false},
 		"a pod in a rollout partition is left alone": {
 			gt.Given{a.Annotate(settings.KeyPartition, "1").Pod(0, gt.NotReady)}, 3, false},
-		"a draining pod is left alone":            {gt.Given{down, draining}, 2, false},
-		"a prepared pod is left alone":            {gt.Given{down, prepared}, 2, false},
-		"a decommissioned pod is left alone":      {gt.Given{down, gt.Decommissioning("a-2")}, 2, false},
-		"a draining pod that crashes is replaced": {gt.Given{a.Pod(2, gt.Crashing), draining}, 2, true},
-		"a prepared pod that stays is replaced":   {gt.Given{down, draining}, 3, true},
+		"a draining pod is left alone": {gt.Given{down, draining}, 2, false},
+		"a prepared pod is left alone": {gt.Given{a.Pod(2, gt.NotReadyFor(time.Second)), prepared}, 2,
+			false},
+		"a pod that is being removed is left alone":        {gt.Given{down, prepared, gt.Intended("a", 3, 2, 0)}, 2, false},
+		"a pod whose preparation gets nowhere is replaced": {gt.Given{down, prepared}, 2, true},
+		"a decommissioned pod is left alone":               {gt.Given{down, gt.Decommissioning("a-2")}, 2, false},
+		"a draining pod that crashes is replaced":          {gt.Given{a.Pod(2, gt.Crashing), draining}, 2, true},
+		"a prepared pod that stays is replaced":            {gt.Given{down, draining}, 3, true},
+		"a pod that hangs on its call is replaced":         {gt.Given{down, draining, unanswered(time.Minute)}, 2, true},
+		"a pod that was just called is left alone":         {gt.Given{down, draining, unanswered(time.Second)}, 2, false},
+		"a pod that went down after its call is left alone": {
+			gt.Given{a.Pod(2, gt.NotReadyFor(2*time.Minute)), draining, unanswered(3 * time.Minute)}, 2, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := newOperator(t, gt.Given{tc.given, other})
@@ -108,6 +118,17 @@ func TestLeftoversThatKubernetesWillNotRemove(t *testing.T) {
 		"they are left while the status lags":      {gt.Given{both.Unobserved()}, nil},
 		"they are left without a ledger":           {gt.Given{both, gt.Corrupt}, nil},
 		"an unrelated StatefulSet's pods are left": {gt.Given{both.Ungrouped()}, nil},
+	}.run(t)
+}
+
+func TestADecommissionedLeftoverDoesNotWaitForALowerPodThatIsToLeave(t *testing.T) {
+	zone := gt.Zone("a", 3).Resized(2).Ordered()
+	down, handedOff, leaving := zone.Pod(1, gt.NotReadyFor(time.Minute)), gt.Decommissioning("a-2"), gt.GoingDownTo("a", 1)
+	scenarios{
+		"it is deleted after a minute":      {gt.Given{down, handedOff, leaving}, []string{"restart a-2"}},
+		"it stays until then":               {gt.Given{zone.Pod(1, gt.NotReadyFor(time.Second)), handedOff, leaving}, nil},
+		"it stays if the lower pod stays":   {gt.Given{down, handedOff}, nil},
+		"it stays if it still has its data": {gt.Given{down, leaving}, nil},
 	}.run(t)
 }
 

@@ -158,7 +158,7 @@ func (pl *planner) plan() {
 	case len(down) == 1 && slices.Contains(toRoll, down[0]):
 		pl.roll(down[0], !overtakes(down[0], toRoll))
 	default:
-		pl.replaceUnrecoverable(toRoll, down)
+		pl.replaceWhileZonesAreDown(toRoll, down)
 	}
 	pl.Calls.WakeAt(pl.availability.NextChange())
 	pl.Waiting = len(pl.Wave) == 0 && !pl.blocked
@@ -181,7 +181,7 @@ func compareOrder(a, b *group.Zone) int {
 func (pl *planner) classifyZones() (toRoll []*group.Zone) {
 	for _, z := range InOrder(pl.Snapshot.Zones) {
 		analyzing := pl.analyze(z)
-		if paused(z) && z.HasAnalysis() && z.NeedsRollout() && !reverting(pl.release(z)) && len(toRoll) == 0 {
+		if pausedOrInvalid(z) && z.HasAnalysis() && z.NeedsRollout() && !reverting(pl.release(z)) && len(toRoll) == 0 {
 			pl.analyzing = true // Pausing a zone's rollout does not skip any of its gates.
 		}
 		switch {
@@ -191,20 +191,22 @@ func (pl *planner) classifyZones() (toRoll []*group.Zone) {
 			pl.analyzing = pl.analyzing || len(toRoll) == 0
 		case !z.NeedsRollout():
 			allUpdated := z.AllReady() && !slices.ContainsFunc(z.Pods, z.Outdated)
-			if allUpdated && z.StatusCurrent && !paused(z) && z.CurrentRevision != z.UpdateRevision {
+			if allUpdated && z.StatusCurrent && !pausedOrInvalid(z) && z.CurrentRevision != z.UpdateRevision {
 				pl.Complete = append(pl.Complete, z)
 			}
 		case z.Paused:
 			pl.explain(reason.New(reason.RolloutPaused, z.Name, settings.KeyPaused,
 				"the pods of %s stay on their old revision until the annotation %s is removed", z.Name, settings.KeyPaused))
-		case !paused(z):
+		case !pausedOrInvalid(z):
 			toRoll = append(toRoll, z)
 		}
 	}
 	return toRoll
 }
 
-func paused(z *group.Zone) bool { return z.Paused || z.BlockingProblem(settings.BlocksRollout) != nil }
+func pausedOrInvalid(z *group.Zone) bool {
+	return z.Paused || z.BlockingProblem(settings.BlocksRollout) != nil
+}
 
 func (pl *planner) denyIfStatusStale(next *group.Zone) *reason.Reason {
 	for _, z := range pl.Snapshot.Zones {

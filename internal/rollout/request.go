@@ -47,7 +47,7 @@ func (pl *planner) denyRestart(z *group.Zone, pod *workload.Pod) *reason.Reason 
 	switch reservation := pl.Snapshot.ActiveReservation(pl.Now); {
 	case refusal != nil:
 		return refusal
-	case replaceable && (otherDown == nil || unrecoverable(z, pod)):
+	case replaceable && (otherDown == nil || unlikelyToRecover(z, pod)):
 		return nil
 	case otherDown != nil:
 		return otherDown

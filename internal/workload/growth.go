@@ -160,9 +160,9 @@ func (g *Growth) addNotYetCreated(first, end int) {
 	}
 }
 
-// Started returns the wanted ordinals of a span that may have run, in
+// MayHaveRun returns the wanted ordinals of a span that may have run, in
 // ascending order. It gives up, and returns false, if there are more than MaxReplicas.
-func (g Growth) Started(w *Workload, pods Pods, span Span) ([]int, bool) {
+func (g Growth) MayHaveRun(w *Workload, pods Pods, span Span) ([]int, bool) {
 	if g.Workload != w.UID {
 		g = Growth{}
 	}

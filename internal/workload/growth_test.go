@@ -50,7 +50,7 @@ func TestWhichAddedOrdinalsMayHoldData(t *testing.T) {
 				z = observation.zone.Build()
 				growth = growth.Observe(z.Workload, z.Pods, workload.Span{}, !observation.gap)
 			}
-			started, ok := growth.Started(z.Workload, z.Pods, workload.Span{First: 2, End: 6})
+			started, ok := growth.MayHaveRun(z.Workload, z.Pods, workload.Span{First: 2, End: 6})
 			require.True(t, ok)
 			require.Equal(t, append([]int{2}, tc.want...), started)
 		})
@@ -61,11 +61,11 @@ func TestARunawayUpscaleIsCheapToRecordAndToUndo(t *testing.T) {
 	const huge = 2_000_000_000
 	z := plain.Resized(huge).Pod(3).Pod(1000, gt.Pending).Build()
 	growth := workload.Growth{}.Observe(z.Workload, z.Pods, workload.Span{First: 3, End: huge}, true)
-	started, ok := growth.Started(z.Workload, z.Pods, workload.Span{First: 3, End: huge})
+	started, ok := growth.MayHaveRun(z.Workload, z.Pods, workload.Span{First: 3, End: huge})
 	require.True(t, ok)
 	require.Equal(t, []int{3}, started)
 
-	_, ok = workload.Growth{}.Started(z.Workload, z.Pods, workload.Span{First: 3, End: huge})
+	_, ok = workload.Growth{}.MayHaveRun(z.Workload, z.Pods, workload.Span{First: 3, End: huge})
 	require.False(t, ok, "without the record they cannot all be prepared")
 	require.Zero(t, growth.Observe(plain.Build().Workload, plain.Build().Pods, workload.Span{}, true),
 		"the record goes with the ordinals")
@@ -100,7 +100,7 @@ func TestAnOrdinalThatHasRunSinceItWasAddedAlwaysCountsAsStarted(t *testing.T) {
 				growth = growth.Observe(z.Workload, z.Pods, workload.Span{First: seenEnd, End: z.End()}, watched)
 				seenEnd, watched = z.End(), true
 			}
-			started, _ := growth.Started(z.Workload, z.Pods, z.Span())
+			started, _ := growth.MayHaveRun(z.Workload, z.Pods, z.Span())
 			for ordinal := range z.End() {
 				if ran[ordinal] {
 					require.Contains(t, started, ordinal)

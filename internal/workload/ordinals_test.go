@@ -48,11 +48,12 @@ func TestOnlyAnOrdinalThatIsNoLongerTrackedCountsAsStarted(t *testing.T) {
 				want = append(want, ordinal)
 			}
 		}
-		started, _ := reduced.Started(z.Workload, z.Pods, workload.Span{First: 0, End: 8})
+		started, _ := reduced.MayHaveRun(z.Workload, z.Pods, workload.Span{First: 0, End: 8})
 		require.ElementsMatch(t, want, started)
 		require.JSONEq(t, before, jsonOf(t, growth), "a copy is not affected")
 	}
 }
+
 func jsonOf(t *testing.T, value any) string {
 	t.Helper()
 	text, err := json.Marshal(value)

@@ -42,7 +42,7 @@ type Pod struct {
 	Ready      bool      // the Ready condition, which a terminating pod can keep
 	Transition time.Time // when that condition last changed
 	Ran        bool      // a container of the application has started
-	Started    time.Time // when the kubelet accepted the pod
+	AcceptedAt time.Time // when the kubelet accepted the pod
 	Crashed    time.Time // the last exit of a container that has restarted three times or more
 	Waiting    string    // why a container does not run, such as CrashLoopBackOff
 	// ContainersReady is the kubelet's own verdict. It outlasts Ready on a node that is lost.
@@ -72,7 +72,7 @@ func PodOf(pod *corev1.Pod) *Pod {
 		trimmed.GraceEnds = pod.DeletionTimestamp.Time
 	}
 	if pod.Status.StartTime != nil {
-		trimmed.Started = pod.Status.StartTime.Time
+		trimmed.AcceptedAt = pod.Status.StartTime.Time
 	}
 	for _, c := range pod.Status.Conditions {
 		switch c.Type {
@@ -111,12 +111,12 @@ func (pod *Pod) Up() bool { return pod.Ready && !pod.Terminating }
 // WasReady reports whether a pod that is not Ready has been Ready before. The kubelet sets the condition when it starts
 // the pod, so only a later transition is a failure.
 func (pod *Pod) WasReady() bool {
-	return pod.Transition.After(pod.Started.Add(time.Second)) && !pod.Started.IsZero()
+	return pod.Transition.After(pod.AcceptedAt.Add(time.Second)) && !pod.AcceptedAt.IsZero()
 }
 
 // NeverReady reports whether the pod's status shows that it has not been Ready since it was created.
 func (pod *Pod) NeverReady() bool {
-	return !pod.Ran || (!pod.Ready && !pod.Started.IsZero() && !pod.WasReady())
+	return !pod.Ran || (!pod.Ready && !pod.AcceptedAt.IsZero() && !pod.WasReady())
 }
 
 // ReadyAfter reports whether the pod is known to have been Ready at some moment after that time.

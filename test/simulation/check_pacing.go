@@ -92,9 +92,9 @@ func (t *analysisRecord) prove(r revision) {
 // checkRestart runs just before the operator deletes a pod.
 func (w *world) checkRestart(s *slot, d decision) {
 	z, revision := s.zone, s.pod.revision
+	handedOff := !s.app.handOff.confirmed.IsZero()
 	if z.maybe(d.began, func(spec specState, pods podStates) bool {
-		return s.ordinal >= spec.replicas &&
-			!pods[s.ordinal].up
+		return s.ordinal >= spec.replicas && (!pods[s.ordinal].up || handedOff)
 	}) {
 		w.tally["deletes a pod that a downscale left behind"]++
 		w.checkBudget(d, s)
