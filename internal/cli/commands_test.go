@@ -247,6 +247,9 @@ func TestCanEvictAnswersWithoutChangingAnything(t *testing.T) {
 	checkAll(t, map[string]invocation{
 		"a pod without a budget": {args: "can-evict pod db-a-0", stdout: "yes  prod/db-a-0  no ZoneAware"},
 		"a budget with room":     {given: []step{withBudget}, args: "can-evict db-a-0", stdout: "db has room"},
+		"a pod that cannot recover": {
+			given: []step{withBudget, apply(zoneA.Pod(0, gt.Crashing))}, args: "can-evict db-a-0", stdout: "needs no room",
+		},
 		"another zone is down": {
 			given: []step{withBudget, apply(zoneB.Pod(0, gt.NotReady))}, args: "can-evict pod/db-a-0",
 			code: ExitNo, stdout: "no  prod/db-a-0",

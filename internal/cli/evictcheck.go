@@ -38,7 +38,7 @@ func (s *session) checkEvictions(ctx context.Context, pods []*corev1.Pod) (view.
 			}
 			checkers[pod.Namespace] = c
 		}
-		eviction := checkers[pod.Namespace].check(pod, time.Now())
+		eviction := checkers[pod.Namespace].check(ctx, pod, time.Now())
 		evictions.Pods = append(evictions.Pods, eviction)
 		evictions.Allowed = evictions.Allowed && eviction.Verdict != view.Refused
 	}
@@ -83,7 +83,7 @@ func (s *session) newEvictionChecker(
 	return c, err
 }
 
-func (c *evictionChecker) check(object *corev1.Pod, now time.Time) view.Eviction {
+func (c *evictionChecker) check(ctx context.Context, object *corev1.Pod, now time.Time) view.Eviction {
 	e := view.Eviction{Namespace: object.Namespace, Pod: object.Name, Verdict: view.Allowed}
 	pod := workload.PodOf(object)
 	current := c.cluster.Budgets(pod.Namespace)
@@ -92,9 +92,11 @@ func (c *evictionChecker) check(object *corev1.Pod, now time.Time) view.Eviction
 		current = c.guard.Peek(group.KeyOf(w))
 		ledgersync.Prune(current, now)
 		if c.after[group.KeyOf(w)] == nil {
+			c.addRefusal(ctx, current)
 			c.after[group.KeyOf(w)] = new(*current)
 		}
 		after = c.after[group.KeyOf(w)]
+		current.LedgerErr = after.LedgerErr
 	}
 	evict := func(groupView *group.Snapshot) budget.Verdict {
 		z, _ := groupView.Find(pod.Name)
@@ -114,6 +116,8 @@ func (c *evictionChecker) check(object *corev1.Pod, now time.Time) view.Eviction
 		e.Verdict, e.Code, e.Reason = view.InTurn, later.Code, later.Message
 	case verdict == budget.NotInScope:
 		e.Reason = "no " + zpdb.Kind + " selects it"
+	case pod.CannotRecover():
+		e.Reason = "it cannot recover, so it needs no room in " + current.Covering(pod)[0].String()
 	default:
 		e.Reason = current.Covering(pod)[0].String() + " has room"
 	}

@@ -37,6 +37,13 @@ func (a *app) forgetPods(ctx context.Context, args []string, timeout time.Durati
 	if err != nil {
 		return err
 	}
+	for _, key := range keysOf(targets) {
+		snap := state.guard.Peek(key)
+		state.addRefusal(ctx, snap)
+		if snap.LedgerErr != nil {
+			return fmt.Errorf("nothing was forgotten: %w", snap.LedgerErr)
+		}
+	}
 	for _, lost := range all {
 		by, err := state.forget(ctx, lost, timeout)
 		if err != nil {

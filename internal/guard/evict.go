@@ -107,6 +107,10 @@ func (g *Guard) admit(
 	find func(*group.Snapshot, string) (*group.Zone, error),
 	rule func(*group.Snapshot, *group.Zone, *workload.Pod, time.Time) budget.Verdict,
 ) (verdict budget.Verdict) {
+	// withoutLedger repeats the decision for the case that its claim cannot be stored.
+	withoutLedger := func(err error) budget.Verdict {
+		return budget.Undecided(budget.DenyIfFrozen(&group.Snapshot{LedgerErr: err}, ""))
+	}
 	_, _, err := g.Disrupt(ctx, tx, func(snap *group.Snapshot, now time.Time) ([]group.Disruption, error) {
 		z, err := find(snap, podName)
 		if err != nil {
@@ -120,13 +124,18 @@ func (g *Guard) admit(
 		if !verdict.Claim {
 			return nil, decided{verdict}
 		}
+		unclaimed := *snap
+		withoutLedger = func(err error) budget.Verdict {
+			unclaimed.LedgerErr = err
+			return rule(&unclaimed, z, pod, now)
+		}
 		return budget.Admitted(z, pod), nil
 	})
 	if early, found := errors.AsType[decided](err); found {
 		return early.Verdict
 	}
 	if IsRefusal(err) {
-		return budget.Undecided(budget.DenyIfFrozen(&group.Snapshot{LedgerErr: err}, ""))
+		return withoutLedger(err)
 	}
 	if err != nil {
 		return budget.Unchecked(podName, err)

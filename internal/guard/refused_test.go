@@ -72,3 +72,22 @@ func TestAnotherReplicasWriteStopsACancellationWithoutARecord(t *testing.T) {
 		require.False(t, confirmed)
 	})
 }
+
+func TestWhileWritesAreRefusedOnlyAPodThatCannotRecoverIsEvicted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := newOperator(t, []gt.ZoneBuilder{a.Pod(0, gt.Crashing), b})
+		o.cluster.AddBudget()
+		o.sync(db)
+		o.Ledgers = refusingLedgers{o.Ledgers}
+		require.Empty(t, o.evict("a-0"))
+		require.True(t, o.Refused(db))
+	})
+	synctest.Test(t, func(t *testing.T) {
+		o := newOperator(t, []gt.ZoneBuilder{a, b})
+		o.cluster.AddBudget()
+		o.sync(db)
+		o.Ledgers = refusingLedgers{o.Ledgers}
+		require.Equal(t, "LedgerUnusable ledger", o.evict("a-0"))
+		require.Equal(t, "LedgerUnusable ledger", gt.Brief(o.Evict(t.Context(), db, "a-0", true).Refusal), "a dry run")
+	})
+}

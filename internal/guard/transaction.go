@@ -112,6 +112,9 @@ func (g *Guard) attempt(
 		g.noteZonesWithoutIntent(snap, copies[len(copies)-1].Version())
 	}
 	snap, err = g.decide(ctx, tx, snap)
+	if refusal := g.writes.of(tx.Key).refusal; err == nil && tx.DryRun && refusal != nil {
+		return snap, refusal
+	}
 	if err != nil || tx.DryRun || snap.LedgerErr != nil || (tx.alreadyStored != nil && *tx.alreadyStored) {
 		return snap, err
 	}

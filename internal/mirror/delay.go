@@ -52,13 +52,15 @@ func (pl *planner) lastPreparation(ordinal int) podcall.Call {
 // with a pod of a zone that is a step ahead, and its DELETE would end that partition's drain.
 func (pl *planner) cancelDelays(final int) {
 	z, listed, explained := pl.z, pl.record.Delayed, false
+	// Only a failed call shows that the missing pod above inTheWay cannot leave as it is.
+	missingPodIsNeeded := pl.inTheWay.Replicas > 0 && pl.lastPreparation(pl.inTheWay.Highest()+1).Err != nil
 	for _, ordinal := range listed.Ordinals {
 		since, cancelling := pl.epoch(), pl.record.Cancelling.Lists(ordinal)
 		if !cancelling {
 			since = pl.Now // Another process may have prepared the pod since this process last called it.
 		}
 		pod := z.Pod(ordinal)
-		holdsUpCreation := pl.inTheWay.Wants(ordinal) && pod != nil && isRunning(pod) && !pod.Ready
+		holdsUpCreation := missingPodIsNeeded && pl.inTheWay.Wants(ordinal) && pod != nil && isRunning(pod) && !pod.Ready
 		needed := cancelling || z.Resized(final).Wants(ordinal) || holdsUpCreation
 		// A write that removes the pod may still be applied, and must not find the pod back in service.
 		if !needed || !z.Wants(ordinal) || pl.Snapshot.IsPodForgotten(z, ordinal) ||

@@ -135,7 +135,7 @@ func (pl *planner) candidates(z *group.Zone) []*workload.Pod {
 	var first, last []*workload.Pod
 	othersDone := z.Missing() == 0
 	for _, pod := range z.WantedPods() {
-		if z.Ordered && !pod.Ready && pl.isToLeave(z, pod.Ordinal) && pl.mayBePrepared(z, pod) {
+		if z.Ordered && !pod.Ready && pl.isToLeave(z, pod.Ordinal) {
 			return first // Kubernetes would not create a pod again above this one, and a missing pod cannot be prepared.
 		}
 		needsUpdate, down := z.NeedsUpdate(pod), pl.availability.Down(z, pod)

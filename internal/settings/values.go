@@ -97,10 +97,14 @@ func parseDuration(text string) (time.Duration, error) {
 	if d, err := model.ParseDuration(text); err == nil {
 		return time.Duration(d), nil
 	}
-	if d, err := time.ParseDuration(text); err == nil && d >= 0 {
-		return d, nil
+	d, err := time.ParseDuration(text)
+	switch {
+	case err != nil:
+		return 0, errors.New("is not a duration; write a number with its unit, such as 90s, 15m, 1h30m or 2d")
+	case d < 0:
+		return 0, errors.New("is negative; write a duration without a sign, such as 90s, 15m, 1h30m or 2d")
 	}
-	return 0, errors.New("is not a duration; write a number with its unit, such as 90s, 15m, 1h30m or 2d")
+	return d, nil
 }
 
 func parsePositiveDuration(text string) (time.Duration, error) {

@@ -181,7 +181,8 @@ func lastProgress(z *group.Zone) (last time.Time) {
 	return last
 }
 
-// podsDown names a pod of each zone that is not fully available, unless a planned reason already names it.
+// podsDown names a pod of each zone that is not fully available, unless a planned reason already names it. A silent
+// node is named in any case, since a failed call to its pod does not show what to do.
 func (in Input) podsDown(planned []*reason.Reason, now time.Time) (reasons []*reason.Reason) {
 	availability := budget.AvailabilityOf(in.Snapshot, ledger.Eviction, now)
 	for _, z := range in.Snapshot.Members() {
@@ -189,7 +190,10 @@ func (in Input) podsDown(planned []*reason.Reason, now time.Time) (reasons []*re
 		if outage.Count == 0 || (z.Deleting && z.Absence == "") || (z.AllReady() && outage.Cause == "") {
 			continue
 		}
-		if !slices.ContainsFunc(planned, func(r *reason.Reason) bool { return r.Pod() == outage.Pod }) {
+		explains := func(r *reason.Reason) bool {
+			return r.Pod() == outage.Pod && (outage.Cause != reason.NodeSilent || r.Code == reason.NodeSilent)
+		}
+		if !slices.ContainsFunc(planned, explains) {
 			code := reason.PodsNotReady
 			// No planner waits for the last pods of a rollout, but if they fail, the new revision is still to blame.
 			if outage.Failing && z.Absence == "" && !in.Snapshot.Ungrouped &&

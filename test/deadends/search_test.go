@@ -116,3 +116,21 @@ func TestNoCaseHasAnInvalidSetting(t *testing.T) {
 		require.Empty(t, status.Problems(newWorld(Case{[]string{"r", "r"}, row}, nil).snapshot()), row.String())
 	}
 }
+
+// These cases are too rare for the fixed sample to hold one of their kind.
+func TestRareCasesConverge(t *testing.T) {
+	for what, name := range map[string]string{
+		"a cancellation fails on a lost node": "Lp-Pp:zero,ordered,delay,unready-when-draining,decommission",
+		"a pod stays prepared on a lost node": "P-lL-cL:grow,ordered,unready-when-draining,decommission,pause,leader," +
+			"by-hand,hung",
+		"a Ready pod is above a leaving one": "R-pr-Ur:zero,ordered,prepare,unready-when-draining,decommission,step," +
+			"pause,leader,two-at-once,upscale-unseen",
+		"a missing pod needs no preparation": "PU-Uc:zero,ordered,prepare,delay,zone-budget,after-restart,upscale-seen," +
+			"hung,lost-terminating,revision-finished",
+	} {
+		c, err := Parse(name)
+		require.NoError(t, err)
+		outcome := Run(c, nil)
+		require.True(t, outcome.Passed(), "%s: %s: %s", what, outcome.Verdict, outcome.Detail)
+	}
+}

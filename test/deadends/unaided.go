@@ -43,10 +43,13 @@ func (c Case) createsPods() bool {
 }
 
 // restartsLastCopy reports whether an outdated pod stays as the only copy of a data partition. It needs a promotion.
+// In a zone that is scaled by hand, Echelon takes every pod to stay.
 func (c Case) restartsLastCopy() bool {
 	for zone, pods := range c.zones {
-		for ordinal := range min(len(pods), c.target(zone)) {
-			if c.budget() == partitionBudget && podStart(pods[ordinal]).outdated() && c.copies(ordinal) == 1 {
+		for ordinal := range len(pods) {
+			stays := ordinal < c.target(zone)
+			alone := (stays && c.copies(ordinal) == 1) || (!stays && c.scaledByHand(zone) && c.copies(ordinal) == 0)
+			if c.budget() == partitionBudget && podStart(pods[ordinal]).outdated() && alone {
 				return true
 			}
 		}
@@ -63,6 +66,10 @@ func (c Case) canLeave(zone, ordinal int) bool {
 	// Echelon learns of a target that is set by hand only from the write, and until then takes every pod to stay.
 	// That holds the write up if it also removes a pod that serves, or that will once it is replaced.
 	if c.scaledByHand(zone) && on(prepare) && strings.ContainsAny(pods[target:], "rRucp") {
+		return false
+	}
+	// The same holds for its follower zones, where a new pod that is broken then holds up the replacement of an old one.
+	if on(byHand) && c.follows(zone) && !podStart(pods[ordinal]).outdated() && strings.Contains(pods[:target], "u") {
 		return false
 	}
 	called := on(prepare) || (!c.scaledByHand(zone) && ((on(delay) && !c.follows(zone)) || on(decommission)))
