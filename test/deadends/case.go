@@ -8,7 +8,7 @@ import (
 )
 
 // state is the condition of a pod.
-type state uint8
+type state int
 
 const (
 	ready state = iota

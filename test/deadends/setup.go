@@ -74,7 +74,7 @@ func (w *world) addPod(set *statefulSet, ordinal int, created time.Time) {
 
 // statefulSet returns a zone's object. Its settings go through the operator's own parser.
 func (c Case) statefulSet(index int) *appsv1.StatefulSet {
-	name := string(rune('a' + index))
+	name := "abc"[index : index+1]
 	set := &appsv1.StatefulSet{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: "prod", Name: name, UID: types.UID("set-" + name), Generation: 1,
