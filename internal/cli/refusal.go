@@ -17,7 +17,7 @@ import (
 const refusalLifetime = 35 * time.Minute
 
 // addRefusal marks a group's ledger as unusable if the operator cannot write it. Only an Event can tell, since the
-// operator cannot leave a note. The Event counts only while the ledger is still at the version that it names.
+// operator cannot leave a note. The newest Event counts, and only while the ledger is at the version that it names.
 func (state *clusterState) addRefusal(ctx context.Context, snap *group.Snapshot) {
 	if snap.LedgerErr != nil {
 		return
@@ -28,20 +28,20 @@ func (state *clusterState) addRefusal(ctx context.Context, snap *group.Snapshot)
 	}
 	// A user who may not list Events is told so only where that leaves a pod unexplained.
 	events, _ := state.listEvents(ctx, snap.Namespace, "type=Warning,reason="+string(reason.LedgerUnusable))
-	latest := time.Now().Add(-refusalLifetime)
-	for _, e := range events {
-		if !isAboutZoneOf(snap, e) || lastSeen(e).Before(latest) {
-			continue
-		}
-		for _, id := range ids {
-			stored, _ := state.guard.Ledgers.Peek(id)
-			if refusal := stored.RefusalIn(e.Message); refusal != nil {
-				snap.LedgerErr, latest = refusal, lastSeen(e)
-			}
-		}
+	events = slices.DeleteFunc(slices.Clone(events), func(e *corev1.Event) bool {
+		return !isAboutZoneOf(snap, e) || time.Since(lastSeen(e)) > refusalLifetime
+	})
+	if len(events) == 0 {
+		return
 	}
-	if snap.LedgerErr != nil {
-		ledgersync.DropOutdatedReports(snap)
+	newest := slices.MaxFunc(events, func(a, b *corev1.Event) int { return lastSeen(a).Compare(lastSeen(b)) })
+	for _, id := range ids {
+		stored, _ := state.guard.Ledgers.Peek(id)
+		if refusal := stored.RefusalIn(newest.Message); refusal != nil {
+			snap.LedgerErr = refusal
+			ledgersync.DropOutdatedReports(snap)
+			return
+		}
 	}
 }
 

@@ -12,7 +12,10 @@ import (
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
-const quotaRefusal = "the ledger, ConfigMap echelon-db, cannot be created: exceeded quota"
+const (
+	quotaRefusal  = "the ledger, ConfigMap echelon-db, cannot be created: exceeded quota"
+	updateRefusal = "the ledger, ConfigMap echelon-db at resourceVersion 1, cannot be updated: no"
+)
 
 func refusalEvent(message string, age time.Duration) *corev1.Event {
 	return &corev1.Event{
@@ -39,6 +42,15 @@ func TestCanEvictKnowsOfARefusedWrite(t *testing.T) {
 	require.Contains(t, stdout, quotaRefusal)
 }
 
+func TestStatusIgnoresARefusalThatANewerOneFollowed(t *testing.T) {
+	api, newer := ct.NewAPIServer(zoneA, zoneB), refusalEvent(updateRefusal, 0)
+	newer.Name = "newer"
+	api.Put("events", refusalEvent(quotaRefusal, time.Minute))
+	api.Put("events", newer)
+	_, stdout, _ := runAgainst(t, api, "status -o json")
+	require.Contains(t, stdout, "Settled")
+}
+
 func TestStatusShowsARefusedWriteOnlyWhileItsEventIsCurrent(t *testing.T) {
 	for name, tc := range map[string]struct {
 		message string
@@ -47,7 +59,7 @@ func TestStatusShowsARefusedWriteOnlyWhileItsEventIsCurrent(t *testing.T) {
 	}{
 		"current":         {message: quotaRefusal, shown: true},
 		"not repeated":    {message: quotaRefusal, age: time.Hour},
-		"another version": {message: "the ledger, ConfigMap echelon-db at resourceVersion 1, cannot be updated: no"},
+		"another version": {message: updateRefusal},
 	} {
 		api := ct.NewAPIServer(zoneA, zoneB)
 		api.Put("events", refusalEvent(tc.message, tc.age))

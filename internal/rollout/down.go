@@ -107,9 +107,19 @@ func (pl *planner) replaceWhileZonesAreDown(toRoll, down []*group.Zone) {
 	}
 	pl.replaceLongDown(toRoll)
 	refusal := pl.availability.DenyIfOtherZoneDown(toRoll[0], down, "the rollout waits, as "+budget.OneZoneAtATime)
-	if refusal != nil && len(pl.Wave) == 0 {
-		pl.explain(refusal)
+	if refusal == nil || len(pl.Wave) > 0 {
+		return
 	}
+	z, pod := pl.Snapshot.Find(refusal.Pod())
+	if pod != nil && slices.Contains(toRoll, z) && pl.awaitsReplacement(z, pod) {
+		refusal.Message += "; it is outdated, so Echelon replaces it in its zone's turn, once it has been down for a minute"
+	}
+	pl.explain(refusal)
+}
+
+// awaitsReplacement reports whether a pod is down and outdated, and nothing but time keeps it from being replaced.
+func (pl *planner) awaitsReplacement(z *group.Zone, pod *workload.Pod) bool {
+	return !pod.Ready && z.Wants(pod.Ordinal) && z.NeedsUpdate(pod) && !pl.leftAlone(z, pod)
 }
 
 // replaceLongDown replaces the outdated pods that have not been Ready for a while, zone by zone. The next zone goes
@@ -143,7 +153,7 @@ func isBeingReplaced(z *group.Zone) bool {
 
 func (pl *planner) longDownPods(z *group.Zone) (pods []*workload.Pod) {
 	for _, pod := range z.WantedPods() {
-		if pod.Ready || !z.NeedsUpdate(pod) || pl.leftAlone(z, pod) {
+		if !pl.awaitsReplacement(z, pod) {
 			continue
 		}
 		if due := timing.Latest(pod.Created, pod.Transition).Add(longDown); pl.Now.Before(due) {

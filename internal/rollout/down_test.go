@@ -32,6 +32,7 @@ func TestWithSeveralZonesDownPodsAreReplacedZoneByZone(t *testing.T) {
 		o := newOperator(t, gt.Given{a.Pods(justFailed), b.Pods(justFailed), c.Pods(justFailed)})
 		o.expect(0, "a: OtherZoneDown pod/b-0")
 		require.Equal(t, gt.In(time.Minute), o.wake)
+		require.Contains(t, o.plan.Reasons[0].Message, "once it has been down for a minute")
 		o.expect(time.Minute-time.Second, "a: OtherZoneDown pod/b-0")
 		o.expect(time.Second, "restart a-0 a-1 a-2")
 		o.replace(a.Pods(gt.Updated, gt.Starting))
