@@ -198,7 +198,7 @@ func TestStatusDiagnosesScaling(t *testing.T) {
 			`pod delay-zone-a-2 waits out its delay of 1h`,
 		`Ends +\S+ in (59|60)m, at 20`, `delay-zone-a-1 to delay-zone-a-2 \(2 pods\) +leaving`, `3 → 1`)
 	awaitStatus(n, "refuse", `/refuse  Blocked\n  Why +.*pod refuse-zone-a-1 could not be prepared: .*503`,
-		`Next +Read the pod's log`)
+		`Next +If the pod runs, read its log`)
 
 	n.App.Intercept(nil)
 	one.Scale(3)
