@@ -34,11 +34,15 @@ func (w *world) checkSteps(r *scaleRequest) {
 		}
 	}
 	settled := z.states.ever(began, func(pods podStates) bool {
+		// Under OrderedReady, the pods of the last step stay until a further step removes a lower pod that is down.
+		heldByLower := false
 		for i, p := range pods {
 			leavesAnyway := !p.ready && w.leavesAnyway(decision{began: began}, z.slots[i])
-			if !leavesAnyway && ((i < r.to && !p.up) || (i >= z.set.replicas && p.revision != 0)) {
+			stillLeaving := i >= z.set.replicas && p.revision != 0 && !heldByLower
+			if !leavesAnyway && ((i < r.to && !p.up) || stillLeaving) {
 				return false
 			}
+			heldByLower = heldByLower || (w.ordered && leavesAnyway && i < z.set.replicas)
 		}
 		return true
 	})
