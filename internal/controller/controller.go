@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -85,6 +86,8 @@ type Controller struct {
 	board status.Board
 	// writingBack keeps an older status of a shared reference from overtaking a newer one.
 	writingBack sync.Mutex
+	// memberWrites counts the groups that are storing only their list of zones, or asking to.
+	memberWrites atomic.Int32
 }
 
 // New makes a Controller that does not act as the elected replica until Lead is called.

@@ -49,6 +49,14 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 		mem.observations, rec.snap = observations, &expected
 		return stored
 	}
+	if upToDate {
+		defer rec.memberWrites.Add(-1)
+		if rec.memberWrites.Add(1) > maxMemberWrites {
+			rec.wakeAt(time.Now().Add(memberWriteRetry))
+			mem.observations, rec.snap = observations, &expected
+			return stored
+		}
+	}
 	live, err := rec.Guard.Transact(ctx, guard.Transaction{Key: rec.snap.Key, Decide: observe})
 	switch {
 	case guard.IsRefusal(err):
@@ -67,6 +75,14 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 	}
 	return stored
 }
+
+// At a first start, or after an upscale of many groups, all of them have a list of zones to store. Each write needs a
+// list of StatefulSets, for which the API server may read the whole namespace from etcd. So only a few groups write at
+// once. The others go on with their work and try again.
+const (
+	maxMemberWrites  = 8
+	memberWriteRetry = 2 * time.Second
+)
 
 // upscaleRecordDelay is how long the ledger may list a zone with fewer replicas than it has.
 // An immediate write would compete with a burst of upscales.
