@@ -2,6 +2,7 @@ package controller_test
 
 import (
 	"slices"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -96,4 +97,24 @@ func TestARunningDownscaleIsAbortedOnlyIfItWouldRemoveTooManyPods(t *testing.T) 
 			})
 		})
 	}
+}
+
+func TestManyNewGroupsGetTheirLedgersAFewAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var zones []gt.ZoneBuilder
+		for i := range 30 {
+			name := "g" + strconv.Itoa(i)
+			zones = append(zones, gt.Zone(name, 1).InGroup(name))
+		}
+		w := newWorld(t, append(zones, gt.Zone("a", 2).Mirroring("fleet"))...)
+		w.slow["write ledger"] = 1500 * time.Millisecond
+		w.start(t)
+		require.Len(t, w.sent("write ledger"), 8)
+
+		gt.Advance(time.Minute)
+		for _, z := range zones {
+			require.Len(t, w.controller.Guard.Peek(z.Build().Key()).Ledger.Members, 1)
+		}
+		require.Len(t, w.sent("scale a"), 1)
+	})
 }
