@@ -19,7 +19,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// Plane is a running control plane with both CRDs installed.
+// Plane is a running control plane with the chart's CRDs installed.
 type Plane struct {
 	// Dir holds logs and keys. It is kept after a failure.
 	Dir        string
