@@ -57,12 +57,21 @@ prometheus:
 #     clusterScoped: false
 references: []
 
+# What the checks of RolloutGroups may use, in each namespace that is served.
+rolloutGroups:
+  # Lets the operator run commands in any pod, which checks with exec need.
+  exec: false
+  # The names of the Secrets that the operator may read, which checks with secretName need.
+  secrets: []
+
 rbac:
   create: true
   # Lets the operator read CRDs, to find replica counts at unusual paths and to notice new kinds at once.
   readDefinitions: true
   # Lets the operator read the Leases in kube-node-lease, to notice a dead node while its pods still read Ready.
   readNodeLeases: true
+  # Lets the operator read the nodes' labels, to find each pod's zone for a RolloutGroup with a topologyKey.
+  readNodes: true
 
 serviceAccount:
   create: true
@@ -98,21 +107,29 @@ webhooks:
   createOverPods:
     enabled: true
     failurePolicy: Fail
-  # Applies echelon.dev/replicas-owner to increases. It is skipped while the operator does not answer.
+    # For a StatefulSet without Echelon's keys, which a RolloutGroup may select. After this time it is admitted.
+    unlabelledTimeoutSeconds: 2
+  # Applies echelon.dev/replicas-owner and a RolloutGroup's steps to increases.
+  # It is skipped while the operator does not answer.
   replicasOwner:
     enabled: true
     timeoutSeconds: 2
-  # Applies ZoneAwarePodDisruptionBudgets to evictions.
+  # Applies ZoneAwarePodDisruptionBudgets and RolloutGroups to evictions.
   podEviction:
     enabled: true
     failurePolicy: Fail
-  # Applies budgets labelled echelon.dev/guard-deletes to direct deletes of pods.
+  # Applies budgets and RolloutGroups labelled echelon.dev/guard-deletes to direct deletes of pods.
   # With Fail, nobody can delete any StatefulSet's pod by hand while the operator does not answer.
   guardDeletes:
     enabled: true
     failurePolicy: Ignore
   # Refuses invalid ZoneAwarePodDisruptionBudgets.
   zpdbValidation:
+    enabled: true
+    failurePolicy: Fail
+  # Refuses invalid RolloutGroups, and those whose author lacks a permission that they use.
+  # Without it, checks with exec or secretName are not approved, and so they fail.
+  rolloutGroupValidation:
     enabled: true
     failurePolicy: Fail
   # Refuses to delete objects labelled echelon.dev/no-delete.
@@ -128,6 +145,7 @@ webhooks:
       - {apiGroup: "", resource: namespaces}
       - {apiGroup: rollout-operator.grafana.com, resource: replicatemplates}
       - {apiGroup: rollout-operator.grafana.com, resource: zoneawarepoddisruptionbudgets}
+      - {apiGroup: echelon.dev, resource: rolloutgroups}
 
 # Has cert-manager issue the webhooks' certificate. Otherwise the operator issues and renews its own.
 certManager:

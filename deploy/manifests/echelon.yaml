@@ -492,6 +492,12 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list, watch]
@@ -531,6 +537,12 @@ rules:
   - apiGroups: [rollout-operator.grafana.com]
     resources: [zoneawarepoddisruptionbudgets]
     verbs: [get, list, watch]
+  - apiGroups: [echelon.dev]
+    resources: [rolloutgroups]
+    verbs: [get, list, watch]
+  - apiGroups: [echelon.dev]
+    resources: [rolloutgroups/status]
+    verbs: [update]
   - apiGroups: ["rollout-operator.grafana.com"]
     resources: ["replicatemplates"]
     verbs: [list, watch]
@@ -599,6 +611,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [echelon-approval-key]
+    verbs: [get]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: ["echelon-certificate"]
@@ -784,6 +800,36 @@ metadata:
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
+  - name: replicas-owner.echelon.echelon.echelon.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service:
+        name: "echelon"
+        namespace: "echelon"
+        port: 443
+        path: /admission/prepare-downscale
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+    rules:
+      - operations: [UPDATE]
+        apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [statefulsets, statefulsets/scale]
+        scope: Namespaced
+    matchConditions:
+      - name: replicas-increase-or-scale-stays
+        expression: >-
+          request.kind.group == "autoscaling" ?
+          object.?spec.?replicas.orValue(0) >= oldObject.?spec.?replicas.orValue(0) :
+          object.?spec.?replicas.orValue(0) > oldObject.?spec.?replicas.orValue(0)
+      - name: start-stays
+        expression: object.?spec.?ordinals.?start.orValue(0) == oldObject.?spec.?ordinals.?start.orValue(0)
+      - name: not-by-the-operator
+        expression: request.userInfo.username != "system:serviceaccount:echelon:echelon"
   - name: prepare-downscale.echelon.echelon.echelon.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -809,37 +855,6 @@ webhooks:
         expression: >-
           object.?spec.?replicas.orValue(0) < oldObject.?spec.?replicas.orValue(0) ||
           object.?spec.?ordinals.?start.orValue(0) != oldObject.?spec.?ordinals.?start.orValue(0)
-  - name: replicas-owner.echelon.echelon.echelon.dev
-    admissionReviewVersions: [v1]
-    sideEffects: NoneOnDryRun
-    failurePolicy: Ignore
-    timeoutSeconds: 2
-    clientConfig:
-      service:
-        name: "echelon"
-        namespace: "echelon"
-        port: 443
-        path: /admission/prepare-downscale
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
-    rules:
-      - operations: [UPDATE]
-        apiGroups: [apps]
-        apiVersions: [v1]
-        resources: [statefulsets, statefulsets/scale]
-        scope: Namespaced
-    matchConditions:
-      - name: replicas-increase
-        expression: object.?spec.?replicas.orValue(0) > oldObject.?spec.?replicas.orValue(0)
-      - name: start-stays
-        expression: object.?spec.?ordinals.?start.orValue(0) == oldObject.?spec.?ordinals.?start.orValue(0)
-      - name: may-mirror-or-follow
-        expression: >-
-          request.kind.group == "autoscaling" || object.metadata.?annotations.orValue({}).exists(key,
-          key in ["grafana.com/rollout-mirror-replicas-from-resource-name", "grafana.com/rollout-downscale-leader", "grafana.com/rollout-force-replicas"])
-      - name: not-by-the-operator
-        expression: request.userInfo.username != "system:serviceaccount:echelon:echelon"
   - name: create-over-pods.echelon.echelon.echelon.dev
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -864,6 +879,40 @@ webhooks:
       - name: scaled-or-guarded
         expression: >-
           ["grafana.com/rollout-mirror-replicas-from-resource-name",
+          "grafana.com/rollout-mirror-replicas-from-resource-kind",
+          "grafana.com/rollout-mirror-replicas-from-resource-api-version",
+          "grafana.com/rollout-downscale-leader",
+          "grafana.com/rollout-force-replicas",
+          "grafana.com/rollout-delayed-downscale",
+          "grafana.com/rollout-prepare-delayed-downscale-url",
+          "grafana.com/prepare-downscale",
+          "grafana.com/no-downscale",
+          "echelon.dev/decommission-url"].exists(key,
+          key in object.metadata.?labels.orValue({}) || key in object.metadata.?annotations.orValue({}))
+  - name: create-unlabelled.echelon.echelon.echelon.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service:
+        name: "echelon"
+        namespace: "echelon"
+        port: 443
+        path: /admission/prepare-downscale
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+    rules:
+      - operations: [CREATE]
+        apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [statefulsets]
+        scope: Namespaced
+    matchConditions:
+      - name: neither-scaled-nor-guarded
+        expression: >-
+          !["grafana.com/rollout-mirror-replicas-from-resource-name",
           "grafana.com/rollout-mirror-replicas-from-resource-kind",
           "grafana.com/rollout-mirror-replicas-from-resource-api-version",
           "grafana.com/rollout-downscale-leader",
@@ -999,6 +1048,29 @@ webhooks:
     matchConditions:
       - name: spec-changes
         expression: oldObject == null || object.?spec != oldObject.?spec
+  - name: rollout-group.echelon.echelon.echelon.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: "echelon"
+        namespace: "echelon"
+        port: 443
+        path: /admission/rollout-group
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+    rules:
+      - operations: [CREATE, UPDATE]
+        apiGroups: [echelon.dev]
+        apiVersions: [v1]
+        resources: [rolloutgroups]
+        scope: Namespaced
+    matchConditions:
+      - name: not-being-deleted-or-spec-changes
+        expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp) || object.?spec != oldObject.?spec
   - name: no-delete.echelon.echelon.echelon.dev
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -1026,3 +1098,4 @@ webhooks:
       - {operations: [DELETE], apiGroups: [""], apiVersions: ["*"], resources: ["namespaces"]}
       - {operations: [DELETE], apiGroups: ["rollout-operator.grafana.com"], apiVersions: ["*"], resources: ["replicatemplates"]}
       - {operations: [DELETE], apiGroups: ["rollout-operator.grafana.com"], apiVersions: ["*"], resources: ["zoneawarepoddisruptionbudgets"]}
+      - {operations: [DELETE], apiGroups: ["echelon.dev"], apiVersions: ["*"], resources: ["rolloutgroups"]}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
@@ -71,6 +73,8 @@ func TestBadChartValuesAreNamed(t *testing.T) {
 		`references: [{apiGroup: example.com}]`: "'/references/0': missing property 'resource'",
 		`serviceAccount: {create: false}`:       "serviceAccount.name: it is required",
 		`rbac: {readNodeLeases: "no"}`:          "/rbac/readNodeLeases",
+		`rolloutGroups: {secrets: [""]}`:        "/rolloutGroups/secrets/0",
+		`rolloutGroups: {exec: "false"}`:        "/rolloutGroups/exec",
 		`extraArgs: [dry-run]`:                  "/extraArgs/0",
 		`spreadOverNodes: hard`:                 "/spreadOverNodes",
 		`webhooks: {annotations: {a: true}}`:    "/webhooks/annotations/a",
@@ -149,6 +153,25 @@ extraArgs: ["-server-tls.self-signed-cert.org=a: #b"]`
 	require.Equal(t, shippedAlerts(t), rendered[struct {
 		Spec ruleFile `json:"spec"`
 	}](t, objects, "PrometheusRule/echelon").Spec)
+}
+
+func TestTheChartGrantsExecAndSecretsOnlyOnRequest(t *testing.T) {
+	n := namespace(t)
+	sensitiveRules := func(values, role string) (rules []string) {
+		for _, rule := range rendered[rbacv1.Role](t, renderChart(t, n, values), "Role/echelon."+n.Name+role).Rules {
+			if rule.Resources[0] == "secrets" || rule.Resources[0] == "pods/exec" {
+				rules = append(rules, fmt.Sprint(rule.Verbs, rule.Resources, rule.ResourceNames))
+			}
+		}
+		return rules
+	}
+	require.Empty(t, sensitiveRules("", ".served"))
+	require.Equal(t, []string{"[create] [pods/exec] []", "[get] [secrets] [login 123]"},
+		sensitiveRules(`rolloutGroups: {exec: true, secrets: [login, "123"]}`, ".served"))
+
+	const create, readKey = "[create] [secrets] []", "[get] [secrets] [echelon-approval-key]"
+	require.Equal(t, []string{create, readKey}, sensitiveRules("certManager: {enabled: true}", ""))
+	require.Equal(t, []string{readKey}, sensitiveRules("dryRun: true", ""))
 }
 
 func TestBothWebhookConfigurationsGetTheAnnotations(t *testing.T) {

@@ -72,6 +72,8 @@ func TestAStoppedOperatorLocksNothingOut(t *testing.T) {
 	zones := bed.Zones{n.Zone("db", "a", 2, bed.Label(settings.KeyNoDownscale, "true"))}.Settled()
 	zone := zones[0]
 	require.NoError(t, n.Budget("db", bed.JSON{}))
+	rolloutGroup := n.RolloutGroup("db").Create("quorum: true")
+	require.NoError(t, rolloutGroup.Patch(bed.Nested("metadata.finalizers", []string{"example.com/keep"})))
 	installChart(home, bed.Chart(), fmt.Sprintf(`
 namespaces: [$NS, %s]
 webhooks:
@@ -92,6 +94,8 @@ webhooks:
 	budgets := bed.ReplicaTemplate.Resource.GroupVersion().WithResource("zoneawarepoddisruptionbudgets")
 	budget := n.Reference(bed.Kind{Resource: budgets}, "db")
 	require.ErrorContains(t, budget.Patch(bed.Nested("spec.maxUnavailable", 2)), callFailed)
+	require.ErrorContains(t, n.RolloutGroup("other").TryCreate("quorum: true"), callFailed)
+	require.ErrorContains(t, rolloutGroup.Patch(bed.Nested("metadata.labels.team", "db")), callFailed)
 	n.Apply(keptConfigMap)
 	awaitRefusal(n, callFailed, "delete", "configmap", "kept")
 
@@ -102,6 +106,10 @@ webhooks:
 	require.NoError(t, pool.Patch(bed.Nested("spec.size", 3)))
 	pool.Scale(4)
 	require.NoError(t, budget.Patch(bed.Nested("metadata.labels.team", "db")))
+	require.NoError(t, rolloutGroup.Patch(bed.Nested("status.state", "Settled"), "status"))
+	n.Kubectl("delete", "rolloutgroup", "db", "--wait=false")
+	require.ErrorContains(t, rolloutGroup.Patch(bed.Nested("spec.quorum", false)), callFailed, "but for a new spec")
+	require.NoError(t, rolloutGroup.Patch(bed.Nested("metadata.finalizers", nil)))
 	require.NoError(t, n.Evict(unownedPod(t, n, "web-6d4cf56db6-x7k2p")))
 	n.Kubectl("label", "configmap", "kept", "--overwrite", "echelon.dev/no-delete=false")
 	n.Kubectl("delete", "configmap/kept", "pod/"+zone.Pod(0), "--wait=false")
@@ -158,36 +166,17 @@ func skippedCalls(n *bed.Namespace, hook string) string {
 	return count
 }
 
-func TestOnlyUpscalesThatMayHaveAnOwnerReachTheWebhook(t *testing.T) {
-	n := namespace(t)
-	plain := n.Zone("plain", "a", 1)
-	mirroring := n.Zone("db", "a", 0, bed.Mirror(n.Template("db", 0)))
-	following := n.Zone("db", "b", 0, bed.Annotation(settings.KeyLeader, "db-zone-a"))
-	installChart(n, bed.Chart(), "")
-	awaitRefusal(n, callFailed+` "prepare-downscale`, "scale", "statefulset", plain.Name, "--replicas=0")
-
-	require.NoError(t, plain.Scale(2))
-	mirroring.Annotate("note", "no change of replicas")
-	require.Empty(t, skippedCalls(n, "replicas-owner"))
-	for _, zone := range []*bed.Zone{mirroring, following} {
-		for replicas, subresource := range [][]string{nil, {"scale"}} {
-			before := skippedCalls(n, "replicas-owner")
-			require.NoError(t, zone.Scale(replicas+1, subresource...))
-			require.NotEqual(t, before, skippedCalls(n, "replicas-owner"), "%s %v", zone.Name, subresource)
-		}
-	}
-}
-
-func TestAWriteThatMayRemovePodsReachesEachRouteOnce(t *testing.T) {
+func TestAWriteToAStatefulSetReachesEachRouteAtMostOnce(t *testing.T) {
 	n := namespace(t)
 	follows := bed.Annotation(settings.KeyLeader, "db-zone-z")
 	fromTwo := func(s *appsv1.StatefulSet) { s.Spec.Ordinals = &appsv1.StatefulSetOrdinals{Start: 2} }
 	usual, shifted := n.Zone("db", "a", 2, follows), n.Zone("db", "b", 2, follows, fromTwo)
-	// Both mutating entries fail open, so one write shows every entry that it is sent to.
+	plain, empty := n.Zone("plain", "a", 1, bed.Unlabelled), n.Zone("empty", "a", 0, bed.Unlabelled)
+	// The mutating entries fail open, so one write shows every entry that it is sent to.
 	installChart(n, bed.Chart(), "webhooks: {prepareDownscale: {failurePolicy: Ignore}}")
 	awaitRefusal(n, callFailed+` "no-downscale`, "scale", "statefulset", usual.Name, "--replicas=0")
 	entriesReached := func(zone *bed.Zone, spec, subresource string) (entries []string) {
-		mutating := []string{"prepare-downscale", "replicas-owner", "create-over-pods"}
+		mutating := []string{"prepare-downscale", "replicas-owner", "create-over-pods", "create-unlabelled"}
 		before := map[string]string{}
 		for _, entry := range mutating {
 			before[entry] = skippedCalls(n, entry)
@@ -222,6 +211,10 @@ func TestAWriteThatMayRemovePodsReachesEachRouteOnce(t *testing.T) {
 		"more replicas, the old start": {shifted, `"replicas": 3`, "", owner},
 		"more replicas by /scale":      {shifted, `"replicas": 3`, "scale", owner},
 		"fewer replicas by /scale":     {shifted, `"replicas": 0`, "scale", guards},
+		"more replicas without keys":   {plain, `"replicas": 2`, "", owner},
+		"the same replicas":            {plain, `"replicas": 1`, "", nil},
+		"the same replicas by /scale":  {plain, `"replicas": 1`, "scale", owner},
+		"still none by /scale":         {empty, `"replicas": 0`, "scale", owner},
 	} {
 		require.ElementsMatch(t, test.want, entriesReached(test.zone, test.spec, test.subresource), name)
 	}
@@ -251,7 +244,7 @@ func awaitCreatable(n *bed.Namespace) {
 	})
 }
 
-func TestOnlyCreationsOfScaledOrGuardedStatefulSetsReachTheWebhook(t *testing.T) {
+func TestOnlyCreationsOfScaledOrGuardedStatefulSetsNeedTheOperator(t *testing.T) {
 	n := namespace(t)
 	installChart(n, bed.Chart(), "")
 	awaitGuardedCreation(n)
@@ -265,6 +258,7 @@ func TestOnlyCreationsOfScaledOrGuardedStatefulSetsReachTheWebhook(t *testing.T)
 			"the annotation %s", key)
 	}
 	require.NoError(t, tryCreate(n, func(s *appsv1.StatefulSet) { s.Labels = nil }), "no labels and no annotations")
+	require.NotEmpty(t, skippedCalls(n, "create-unlabelled"), "a RolloutGroup may select it, so it is sent all the same")
 	require.NoError(t, tryCreate(n, bed.Annotation(settings.KeySoak, "1m")), "a zone that is only rolled")
 	guarded := bed.Label(settings.KeyNoDownscale, "true")
 	require.NoError(t, tryCreate(plane.Namespace(t), guarded), "a namespace that is not served")
@@ -300,6 +294,9 @@ func chartWithoutNewerValues(t *testing.T) (dir string) {
 	unstructured.RemoveNestedField(values, "prometheus", "headers")
 	unstructured.RemoveNestedField(values, "prometheus", "secret")
 	unstructured.RemoveNestedField(values, "spreadOverNodes")
+	unstructured.RemoveNestedField(values, "rolloutGroups")
+	unstructured.RemoveNestedField(values, "rbac", "readNodes")
+	unstructured.RemoveNestedField(values, "webhooks", "rolloutGroupValidation")
 	text, err := yaml.Marshal(values)
 	require.NoError(t, err)
 	dir = t.TempDir()
@@ -313,18 +310,31 @@ func TestAnUpgradeThatReusesOlderValuesTurnsNewerFeaturesOn(t *testing.T) {
 	n := namespace(t)
 	installChart(n, chartWithoutNewerValues(t), "")
 	n.Helm("", "upgrade", "echelon", bed.Chart(), "--reuse-values")
-	require.NotRegexp(t, "createOverPods|readNodeLeases|spreadOverNodes|tokenKey",
+	require.NotRegexp(t, "createOverPods|readNode|spreadOverNodes|tokenKey|rolloutGroup",
 		n.Helm("", "get", "values", "echelon", "--all"))
 	manifest := n.Helm("", "get", "manifest", "echelon")
 	require.Contains(t, manifest, "whenUnsatisfiable: DoNotSchedule")
 	require.Contains(t, manifest, `admissions.enforcer/disabled: "true"`)
+	newer := []string{
+		"create-over-pods", "create-unlabelled", "/admission/rollout-group", "[subjectaccessreviews]", "[nodes]",
+	}
+	for _, text := range newer {
+		require.Contains(t, manifest, text)
+	}
+	require.NotContains(t, manifest, "pods/exec")
 	awaitGuardedCreation(n)
 	awaitNodeLeaseVerbs(n, "get", "list", "watch")
 
 	t.Log("each can be turned off without giving its other keys")
-	n.Helm("{webhooks: {createOverPods: {enabled: false}}, rbac: {readNodeLeases: false}}",
-		"upgrade", "echelon", bed.Chart(), "--reuse-values")
-	require.NotContains(t, n.Helm("", "get", "manifest", "echelon"), "create-over-pods")
+	n.Helm(`
+webhooks: {createOverPods: {enabled: false}, rolloutGroupValidation: {enabled: false}}
+rbac: {readNodeLeases: false, readNodes: false}
+rolloutGroups: {exec: true}`, "upgrade", "echelon", bed.Chart(), "--reuse-values")
+	manifest = n.Helm("", "get", "manifest", "echelon")
+	for _, text := range newer {
+		require.NotContains(t, manifest, text)
+	}
+	require.Contains(t, manifest, "pods/exec")
 	awaitNodeLeaseVerbs(n)
 	n.Helm(`prometheus: {url: "https://mimir", secret: {name: mimir, tokenKey: token}}`,
 		"upgrade", "echelon", bed.Chart(), "--reuse-values")

@@ -37,6 +37,14 @@ func Start(ordinal int32) Option {
 	return func(s *appsv1.StatefulSet) { s.Spec.Ordinals = &appsv1.StatefulSetOrdinals{Start: ordinal} }
 }
 
+// Unlabelled leaves out Echelon's label, as a stock chart does. The group's name goes into the label app instead.
+func Unlabelled(s *appsv1.StatefulSet) {
+	for _, labels := range []map[string]string{s.Labels, s.Spec.Template.Labels} {
+		labels["app"] = labels[settings.KeyGroup]
+		delete(labels, settings.KeyGroup)
+	}
+}
+
 // NoReplicas leaves spec.replicas out, as the manifest of an autoscaled zone does.
 func NoReplicas(s *appsv1.StatefulSet) { s.Spec.Replicas = nil }
 

@@ -62,3 +62,8 @@ metadata:
 {{- define "echelon.admits" -}}
 {{ if and .Values.webhooks.enabled (not .Values.dryRun) }}true{{ end }}
 {{- end -}}
+
+{{/* Empty unless RolloutGroups go to the webhook. After helm upgrade --reuse-values, the key may be absent. */}}
+{{- define "echelon.validatesRolloutGroups" -}}
+{{ if and (include "echelon.admits" .) (dig "rolloutGroupValidation" "enabled" true .Values.webhooks) }}true{{ end }}
+{{- end -}}

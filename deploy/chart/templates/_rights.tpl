@@ -67,6 +67,27 @@ subjects:
 - apiGroups: [rollout-operator.grafana.com]
   resources: [zoneawarepoddisruptionbudgets]
   verbs: [get, list, watch]
+- apiGroups: [echelon.dev]
+  resources: [rolloutgroups]
+  verbs: [get, list, watch]
+{{- if $writes }}
+- apiGroups: [echelon.dev]
+  resources: [rolloutgroups/status]
+  verbs: [update]
+{{- end }}
+{{- /* After helm upgrade --reuse-values, rolloutGroups may be absent. */}}
+{{- $rolloutGroups := .Values.rolloutGroups | default dict }}
+{{- if $rolloutGroups.exec }}
+- apiGroups: [""]
+  resources: [pods/exec]
+  verbs: [create]
+{{- end }}
+{{- with $rolloutGroups.secrets }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: {{ toJson . }}
+  verbs: [get]
+{{- end }}
 {{- range prepend .Values.references (dict "apiGroup" "rollout-operator.grafana.com" "resource" "replicatemplates") }}
 {{- if not .clusterScoped }}
 {{- include "echelon.rules.reference" (dict "root" $ "kind" .) }}
@@ -92,10 +113,18 @@ subjects:
   resourceNames: [echelon]
   verbs: [get, update]
 {{- end }}
-{{- if and (include "echelon.admits" .) (not .Values.certManager.enabled) }}
+{{- $issuesCertificate := and (include "echelon.admits" .) (not .Values.certManager.enabled) }}
+{{- if or $issuesCertificate (include "echelon.validatesRolloutGroups" .) }}
 - apiGroups: [""]
   resources: [secrets]
   verbs: [create]
+{{- end }}
+{{- /* The key that signs approved specs. This name is the default of -rollout-groups.key-secret. */}}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [echelon-approval-key]
+  verbs: [get]
+{{- if $issuesCertificate }}
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [{{ include "echelon.secret" . | quote }}]
@@ -112,12 +141,22 @@ subjects:
 {{- end }}
 {{- end -}}
 
-{{/* On objects that have no namespace. */}}
+{{/* On objects that have no namespace. After helm upgrade --reuse-values, readNodes may be absent. */}}
 {{- define "echelon.rules.cluster" }}
 {{- if .Values.rbac.readDefinitions }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [get, list, watch]
+{{- end }}
+{{- if dig "readNodes" true .Values.rbac }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
+{{- end }}
+{{- if include "echelon.validatesRolloutGroups" . }}
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
 {{- end }}
 {{- if include "echelon.admits" . }}
 - apiGroups: [admissionregistration.k8s.io]

@@ -77,11 +77,23 @@ object{{ $count }} {{ .is }} oldObject{{ $count }}
     {{ include "echelon.compare" (dict "path" ".spec.ordinals.start" "is" "!=") }}
 {{- end -}}
 
-{{/* A key in the wrong place counts too, since the operator takes that setting as meant. */}}
+{{- define "echelon.rules.statefulSetCreation" -}}
+rules:
+  - operations: [CREATE]
+    apiGroups: [apps]
+    apiVersions: [v1]
+    resources: [statefulsets]
+    scope: Namespaced
+{{- end -}}
+
+{{/*
+Takes whether the StatefulSet must have one of these keys, or none of them.
+A key in the wrong place counts too, since the operator takes that setting as meant.
+*/}}
 {{- define "echelon.condition.scaledOrGuarded" -}}
-- name: scaled-or-guarded
+- name: {{ ternary "scaled-or-guarded" "neither-scaled-nor-guarded" . }}
   expression: >-
-    ["grafana.com/rollout-mirror-replicas-from-resource-name",
+    {{ ternary "" "!" . }}["grafana.com/rollout-mirror-replicas-from-resource-name",
     "grafana.com/rollout-mirror-replicas-from-resource-kind",
     "grafana.com/rollout-mirror-replicas-from-resource-api-version",
     "grafana.com/rollout-downscale-leader",

@@ -76,6 +76,21 @@ webhooks:
         expression: oldObject == null || object.?spec != oldObject.?spec
   {{- end }}{{ end }}
 
+  {{- if include "echelon.validatesRolloutGroups" . }}
+  {{- $hook := dict "failurePolicy" (dig "rolloutGroupValidation" "failurePolicy" "Fail" .Values.webhooks) }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" $hook "name" "rollout-group" "effects" "NoneOnDryRun") | nindent 2 }}
+    rules:
+      - operations: [CREATE, UPDATE]
+        apiGroups: [echelon.dev]
+        apiVersions: [v1]
+        resources: [rolloutgroups]
+        scope: Namespaced
+    matchConditions:
+      {{- /* An update with the same spec approves it again. Only the removal of finalizers must not need the operator. */}}
+      - name: not-being-deleted-or-spec-changes
+        expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp) || object.?spec != oldObject.?spec
+  {{- end }}
+
   {{- with .Values.webhooks.noDelete }}{{ if .enabled }}
   {{- include "echelon.webhook" (dict "root" $ "hook" . "name" "no-delete" "effects" "None") | nindent 2 }}
     {{- /* A mistyped value goes to the operator too, which can say so. */}}
