@@ -3,9 +3,12 @@ package testbed
 import (
 	"cmp"
 	"context"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,7 +34,11 @@ const (
 )
 
 // AnnotationIP is the address that the kubelet reports for a pod. Without it the pod has none, and is not probed.
+// In it, %d stands for the pod's ordinal plus one.
 const AnnotationIP = "testbed/ip"
+
+// AnnotationNodes lists nodes with commas between them. A pod that has no node is bound to the one at its ordinal.
+const AnnotationNodes = "testbed/nodes"
 
 func (plane *Plane) startKubelet() {
 	ctx, stop := context.WithCancel(plane.t.Context())
@@ -64,6 +71,9 @@ func (plane *Plane) startKubelet() {
 					metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
 			})
 		case isNew && image != ImagePending:
+			if pod.Annotations[AnnotationNodes] != "" {
+				after(pod, "", 0, func() error { return plane.schedule(ctx, pod) })
+			}
 			after(pod, AnnotationStartup, Startup, func() error {
 				return plane.report(ctx, pod, image != ImageCrashing && image != ImageUnready)
 			})
@@ -82,6 +92,20 @@ func (plane *Plane) startKubelet() {
 	go informer.RunWithContext(ctx)
 }
 
+func ordinalOf(pod *corev1.Pod) int {
+	ordinal, _ := strconv.Atoi(pod.Labels[appsv1.PodIndexLabel])
+	return ordinal
+}
+
+// schedule does the scheduler's job for a pod with AnnotationNodes.
+func (plane *Plane) schedule(ctx context.Context, pod *corev1.Pod) error {
+	nodes := strings.Split(pod.Annotations[AnnotationNodes], ",")
+	return plane.Kube.CoreV1().Pods(pod.Namespace).Bind(ctx, &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID},
+		Target:     corev1.ObjectReference{Kind: "Node", Name: nodes[ordinalOf(pod)%len(nodes)]},
+	}, metav1.CreateOptions{})
+}
+
 // report writes the status of a pod whose containers have started.
 func (plane *Plane) report(ctx context.Context, pod *corev1.Pod, ready bool) error {
 	now, condition := metav1.Now(), corev1.ConditionFalse
@@ -91,7 +115,7 @@ func (plane *Plane) report(ctx context.Context, pod *corev1.Pod, ready bool) err
 	status := corev1.PodStatus{
 		Phase:      corev1.PodRunning,
 		StartTime:  cmp.Or(pod.Status.StartTime, &now),
-		PodIP:      pod.Annotations[AnnotationIP],
+		PodIP:      strings.Replace(pod.Annotations[AnnotationIP], "%d", strconv.Itoa(ordinalOf(pod)+1), 1),
 		Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: condition, LastTransitionTime: now}},
 	}
 	for _, c := range pod.Spec.Containers {

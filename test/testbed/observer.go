@@ -3,11 +3,9 @@ package testbed
 import (
 	"context"
 	"slices"
-	"strconv"
 	"sync"
 
 	"github.com/stretchr/testify/require"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -26,6 +24,7 @@ type Observer struct {
 	added   map[string]bool
 	leaving map[string]bool // down because their zone has shrunk
 	worst   Damage
+	outages [][]string
 	lost    bool
 }
 
@@ -98,23 +97,26 @@ func (o *Observer) see(object *corev1.Pod, gone bool) {
 	}
 	o.leaving[pod] = o.added[pod] && o.removed(object)
 	zones, pods := map[string]bool{}, 0
+	var outage []string
 	for name, isDown := range o.down {
 		if isDown {
 			zones[o.zoneOf[name]] = true
+			outage = append(outage, name)
 		}
 		if isDown && !o.leaving[name] && o.zoneOf[name] == o.zoneOf[pod] {
 			pods++
 		}
 	}
 	o.worst = Damage{max(o.worst.Zones, len(zones)), max(o.worst.Pods, pods), append(o.worst.Order, pod)}
+	slices.Sort(outage)
+	o.outages = append(o.outages, outage)
 }
 
 // removed reports whether the pod's StatefulSet no longer asks for it. While the API server is away, it assumes so.
 func (o *Observer) removed(pod *corev1.Pod) bool {
 	sets := o.zones[0].n.Kube.AppsV1().StatefulSets(pod.Namespace)
 	set, err := sets.Get(o.t.Context(), o.zoneOf[pod.Name], metav1.GetOptions{})
-	ordinal, _ := strconv.Atoi(pod.Labels[appsv1.PodIndexLabel])
-	return err != nil || ordinal >= int(*set.Spec.Replicas)
+	return err != nil || ordinalOf(pod) >= int(*set.Spec.Replicas)
 }
 
 // Damage is the worst so far.
@@ -123,6 +125,14 @@ func (o *Observer) Damage() Damage {
 	defer o.mu.Unlock()
 	require.False(o.t, o.lost, "the observer's watch has ended, so it may have missed changes")
 	return o.worst
+}
+
+// Outages lists, for each time that a pod went down, all the pods that were down then, in name order.
+func (o *Observer) Outages() [][]string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	require.False(o.t, o.lost, "the observer's watch has ended, so it may have missed changes")
+	return slices.Clone(o.outages)
 }
 
 // Lost returns the condition that exactly so many pods have gone down.

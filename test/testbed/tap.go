@@ -36,7 +36,7 @@ type Request struct {
 
 // Writes reports whether the request would store something.
 func (r Request) Writes() bool {
-	return r.Method != http.MethodGet && !strings.HasSuffix(r.Path, "/selfsubjectaccessreviews")
+	return r.Method != http.MethodGet && !strings.HasSuffix(r.Path, "subjectaccessreviews")
 }
 
 // Fault says what a Tap does with a request.
@@ -56,6 +56,10 @@ func (plane *Plane) newTap(t T, identity rest.ImpersonationConfig) *Tap {
 	config.Impersonate = identity
 	transport, err := rest.TransportFor(config)
 	require.NoError(t, err)
+	// An exec upgrades its connection, which HTTP/2 cannot do.
+	config.NextProtos = []string{"http/1.1"}
+	upgradable, err := rest.TransportFor(config)
+	require.NoError(t, err)
 	target, err := url.Parse(config.Host)
 	require.NoError(t, err)
 	tap := &Tap{}
@@ -71,6 +75,9 @@ func (plane *Plane) newTap(t T, identity rest.ImpersonationConfig) *Tap {
 				}
 				return nil
 			}}
+		if r.Header.Get("Upgrade") != "" {
+			proxy.Transport = upgradable
+		}
 		switch fault {
 		case Deliver:
 			proxy.ServeHTTP(w, r)
