@@ -22,7 +22,7 @@ import (
 	bed "echelon.dev/echelon/test/testbed"
 )
 
-func projectFile(t *testing.T, parts ...string) string {
+func projectFile(t bed.T, parts ...string) string {
 	t.Helper()
 	text, err := os.ReadFile(bed.Path(parts...))
 	require.NoError(t, err)

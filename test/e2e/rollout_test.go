@@ -15,7 +15,7 @@ import (
 	bed "echelon.dev/echelon/test/testbed"
 )
 
-func requireWithin(t *testing.T, observer *bed.Observer, pods int) {
+func requireWithin(t bed.T, observer *bed.Observer, pods int) {
 	t.Helper()
 	damage := observer.Damage()
 	require.Equal(t, 1, damage.Zones, "zones down at once: %v", damage.Order)
