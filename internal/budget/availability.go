@@ -28,6 +28,7 @@ type Availability struct {
 	decommissioning map[string]bool
 	catchUps        map[string]types.UID
 	outages         map[*group.Zone]Outage
+	census          *Census
 	partitions      map[partitionsKey]map[string]copies
 }
 
@@ -85,6 +86,7 @@ func (a *Availability) MarkDown(z *group.Zone, pod *workload.Pod) {
 		a.claims[pod.UID] = ledger.Claim{Cause: a.cause, At: a.now}
 		down, _ := a.Inspect(z, pod)
 		a.outages[z] = outage.plus(down)
+		a.census = nil
 	}
 	for key := range a.partitions {
 		if key.zone != z {
@@ -166,7 +168,7 @@ func (a *Availability) inspectPod(z *group.Zone, pod *workload.Pod) (Outage, boo
 		o.State = "about to be deleted with its StatefulSet"
 	case a.Decommissioning(pod) || (relabelled && z.Marker.Decommission == pod.Name):
 		o.State = "being decommissioned"
-	case a.CatchingUp(pod):
+	case a.CatchingUp(pod) || a.snap.AwaitsCaughtUp(z, pod):
 		o.State = "catching up"
 	case relabelled && z.Marker.CatchingUp:
 		o.State = "in a zone that is catching up"
@@ -174,6 +176,8 @@ func (a *Availability) inspectPod(z *group.Zone, pod *workload.Pod) (Outage, boo
 		o.State = "about to restart"
 	case claimed && claim.Cause == ledger.Eviction:
 		o.State, o.Until = "being evicted", claim.ExpiresAt()
+	case claimed && claim.Cause == ledger.HandOver:
+		o.State, o.Until = "stepping down for its eviction", claim.ExpiresAt()
 	case claimed:
 		o.State, o.Until = "about to be removed", claim.ExpiresAt()
 	case z.MinReady > 0 && a.now.Before(available):

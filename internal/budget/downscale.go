@@ -75,6 +75,9 @@ func MayScaleDown(snap *group.Snapshot, z *group.Zone, downscale Downscale, now 
 	if top := z.Highest(); Decommissioning(snap, z, top) && slices.Equal(leaving, []int{top}) {
 		return leaving, nil // the pod has counted as down since its decommission began
 	}
+	if refusal := denyShrinking(snap, z, leaving, now); refusal != nil {
+		return nil, refusal
+	}
 	for _, other := range slices.Concat(snap.Members(), snap.ForgottenZones) {
 		if other != z && (downscale.ObeysZonePause || z.Prepare) {
 			if refusal := denyIfTooSoonAfter(snap, z, other, downscale.ObeysZonePause, now); refusal != nil {

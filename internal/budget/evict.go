@@ -23,7 +23,7 @@ func Evict(snap *group.Snapshot, z *group.Zone, pod *workload.Pod, now time.Time
 	if pod.Phase == corev1.PodPending {
 		// The pod could turn Ready before the eviction takes effect, and must not count as available then.
 		verdict := NotRunning
-		verdict.Claim = z != nil && len(snap.Covering(pod)) > 0 && snap.LedgerErr == nil
+		verdict.Claim = z != nil && (len(snap.Covering(pod)) > 0 || snap.GuardsEvictions()) && snap.LedgerErr == nil
 		return verdict
 	}
 	if z == nil {
@@ -73,8 +73,9 @@ func Delete(snap *group.Snapshot, z *group.Zone, pod *workload.Pod, now time.Tim
 func GuardsDelete(snap *group.Snapshot, pod *workload.Pod, now time.Time) bool {
 	unknown := snap.BudgetsErr != nil && !errors.Is(snap.BudgetsErr, reason.ErrForbidden)
 	guarded := unknown || slices.ContainsFunc(snap.Covering(pod), func(b *zpdb.Budget) bool { return b.GuardsDeletes })
+	guarded = guarded || (snap.RolloutGroup != nil && snap.RolloutGroup.GuardsDeletes)
 	return guarded && !slices.ContainsFunc(snap.Ledger.Claims, func(c ledger.Claim) bool {
-		return c.UID == pod.UID && now.Before(c.At.Add(claimAllowsDeleteFor))
+		return c.UID == pod.UID && c.Cause != ledger.HandOver && now.Before(c.At.Add(claimAllowsDeleteFor))
 	})
 }
 

@@ -65,7 +65,8 @@ const passingOutage = 10 * time.Minute
 
 // waitsForRoom reports whether a refusal will end once the pods that are claimed or starting are available.
 func waitsForRoom(refusal *reason.Reason, now time.Time) bool {
-	return refusal != nil && (refusal.Code == reason.OtherZoneDown || refusal.Code == reason.BudgetExhausted) &&
+	codes := []reason.Code{reason.OtherZoneDown, reason.BudgetExhausted, reason.QuorumAtRisk}
+	return refusal != nil && slices.Contains(codes, refusal.Code) &&
 		(refusal.Since.IsZero() || now.Sub(refusal.Since) < passingOutage)
 }
 

@@ -1,6 +1,8 @@
 package budget
 
 import (
+	"cmp"
+
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
@@ -37,7 +39,7 @@ func denyIfOnHold(snap *group.Snapshot, zone string) *reason.Reason {
 const blockedPrefix = "no pod is restarted, evicted or removed, because "
 
 // DenyIfFrozen refuses a disruption of the zone while a ledger cannot be used, may lack claims, or counts a pod
-// as down that the snapshot does not have.
+// as down that the snapshot does not have. It also refuses while the group's RolloutGroup cannot be used.
 func DenyIfFrozen(snap *group.Snapshot, zone string) *reason.Reason {
 	if snap.LedgerErr != nil {
 		return reason.New(reason.LedgerUnusable, zone, "ledger", blockedPrefix+"%v", snap.LedgerErr)
@@ -47,5 +49,5 @@ func DenyIfFrozen(snap *group.Snapshot, zone string) *reason.Reason {
 			blockedPrefix+"pod %s is being decommissioned, and a StatefulSet has left the group and may come back", pod).
 			Ending(snap.Ledger.Orphaned.Add(ledger.OrphanGrace))
 	}
-	return denyIfOnHold(snap, zone)
+	return cmp.Or(denyIfRulesUnusable(snap, zone), denyIfOnHold(snap, zone))
 }

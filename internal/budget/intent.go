@@ -49,7 +49,7 @@ func RecordIntent(snap *group.Snapshot, id string, z *group.Zone, downscale Down
 		// Other groups under the same budget do not read this group's ledger.
 		snap.EditShared(func(_ string, l *ledger.Ledger) { l.Claim(ledger.Downscale, now, pods...) })
 	}
-	if len(leaving) > 0 && z.Prepare {
+	if len(leaving) > 0 && (z.Prepare || z.OwnBudget) {
 		snap.TakingDown = slices.Concat(snap.TakingDown, pods)
 	}
 }

@@ -14,8 +14,19 @@ import (
 	"echelon.dev/echelon/internal/zpdb"
 )
 
-// Admit applies the budget that selects a pod, if one does.
+// Admit applies the group's own budget and the ZoneAwarePodDisruptionBudget that selects a pod. Either may be absent.
 func (a *Availability) Admit(z *group.Zone, pod *workload.Pod) Verdict {
+	own := a.admitToGroup(z, pod)
+	if own.Refusal != nil {
+		return own
+	}
+	if selecting := a.admitToZPDB(z, pod); selecting != NotInScope {
+		return selecting
+	}
+	return own
+}
+
+func (a *Availability) admitToZPDB(z *group.Zone, pod *workload.Pod) Verdict {
 	b, verdict := budgetFor(a.snap, z.Name, pod)
 	if b == nil {
 		return verdict
@@ -97,7 +108,7 @@ func (a *Availability) admitToZone(
 // AtLimit reports whether as many other pods of the zone are down as rollout-max-unavailable allows. The rule is the
 // same for a rollout, a restart that a person asks for, and a decommission.
 func (a *Availability) AtLimit(z *group.Zone, pod *workload.Pod) bool {
-	return a.outageWithout(z, pod).Count >= z.MaxUnavailable.Of(z.Replicas)
+	return a.outageWithout(z, pod).Count >= a.Limit(z)
 }
 
 // DenyIfAtLimit refuses to take a pod down while its zone is AtLimit.
@@ -107,7 +118,7 @@ func (a *Availability) DenyIfAtLimit(z *group.Zone, pod *workload.Pod) *reason.R
 	}
 	outage := a.outageWithout(z, pod)
 	return outage.Reason(reason.ZoneRecovering, z.Name, fmt.Sprintf("%s allows %s down, and %s has %d down",
-		settings.KeyMaxUnavailable, display.Count(z.MaxUnavailable.Of(z.Replicas), "pod"), z.Name, outage.Count))
+		settings.KeyMaxUnavailable, display.Count(a.Limit(z), "pod"), z.Name, outage.Count))
 }
 
 // OneZoneAtATime states the rule of DenyIfOtherZoneDown where no budget sets it.

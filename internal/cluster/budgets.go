@@ -120,17 +120,7 @@ func (c *Cache) ReplaceBudgets(scope string, all []StoredBudget) (results []stri
 }
 
 // SetBudgetsErr records why the budgets of a scope cannot be read. A nil error means that they can.
-func (c *Cache) SetBudgetsErr(scope string, err error) {
-	c.mu.Lock()
-	before := c.budgetsErr[scope]
-	c.budgetsErr[scope] = err
-	c.mu.Unlock()
-	if (before == nil) != (err == nil) {
-		for _, key := range c.Keys() {
-			c.changed(key)
-		}
-	}
-}
+func (c *Cache) SetBudgetsErr(scope string, err error) { c.setErr(c.budgetsErr, scope, err) }
 
 func (c *Cache) budgetsErrFor(namespace string) error {
 	return cmp.Or(c.budgetsErr[namespace], c.budgetsErr[""])

@@ -23,14 +23,20 @@ type Cache struct {
 
 	mu         sync.RWMutex
 	namespaces map[string]*Index
-	budgetsErr map[string]error // by scope
-	relists    int
+	// The errors are kept by scope.
+	budgetsErr, rolloutGroupsErr map[string]error
+	// nodes is empty until a group has a topologyKey.
+	nodes   map[string]workload.Labels
+	relists int
 }
 
 // NewCache makes an empty Cache, which calls changed for each group that a change affects. That function must not
 // block or call the Cache.
 func NewCache(changed func(group.Key)) *Cache {
-	return &Cache{changed: changed, namespaces: map[string]*Index{}, budgetsErr: map[string]error{}}
+	return &Cache{
+		changed: changed, namespaces: map[string]*Index{}, nodes: map[string]workload.Labels{},
+		budgetsErr: map[string]error{}, rolloutGroupsErr: map[string]error{},
+	}
 }
 
 var emptyIndex = NewIndex()
@@ -54,7 +60,7 @@ func (c *Cache) editLocked(namespace string, edit func(*Index) []group.Key) {
 	for _, key := range edit(idx) {
 		c.changed(key)
 	}
-	if len(idx.workloads)+len(idx.pods)+len(idx.budgets) == 0 {
+	if len(idx.workloads)+len(idx.pods)+len(idx.budgets)+len(idx.rolloutGroups) == 0 {
 		delete(c.namespaces, namespace)
 	}
 }
@@ -103,10 +109,11 @@ func putWorkload(idx *Index, w *workload.Workload) []group.Key {
 		return nil
 	}
 	keys := idx.affectedByWorkload(old)
+	idx.PutWorkload(w)
+	w = idx.workloads[w.Name]
 	if old != nil && old.Mirror != w.Mirror {
 		keys = append(keys, groupsSharingReference(idx, old)...)
 	}
-	idx.PutWorkload(w)
 	return slices.Concat(keys, idx.affectedByWorkload(w), idx.affectedByWorkload(idx.former[w.Name].Workload))
 }
 
@@ -122,6 +129,7 @@ func groupsSharingReference(idx *Index, w *workload.Workload) (keys []group.Key)
 // RemoveWorkload removes a StatefulSet after a watch event.
 func (c *Cache) RemoveWorkload(w *workload.Workload) {
 	c.edit(w.Namespace, func(idx *Index) []group.Key {
+		w := idx.rolloutGroups.Apply(w)
 		keys := append(idx.affectedByWorkload(idx.workloads[w.Name]), groupsSharingReference(idx, w)...)
 		idx.removeWorkload(w.Name)
 		idx.remember(w, true)
@@ -214,9 +222,28 @@ func (c *Cache) WakeNodes(names []string) {
 func (c *Cache) Snapshot(key group.Key, members ...ledger.Member) *group.Snapshot {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	snap := c.read(key.Namespace).Snapshot(key, members...)
-	snap.BudgetsErr = c.budgetsErrFor(key.Namespace)
+	return c.complete(c.read(key.Namespace).Snapshot(key, members...))
+}
+
+// complete adds to a snapshot what the cache knows beyond one namespace. The caller must hold the mutex.
+func (c *Cache) complete(snap *group.Snapshot) *group.Snapshot {
+	snap.BudgetsErr = c.budgetsErrFor(snap.Namespace)
+	snap.RolloutGroupsErr = cmp.Or(c.rolloutGroupsErr[snap.Namespace], c.rolloutGroupsErr[""])
+	snap.NodeZones = c.nodeZones(snap)
 	return snap
+}
+
+// setErr records why a kind cannot be read in a scope.
+func (c *Cache) setErr(byScope map[string]error, scope string, err error) {
+	c.mu.Lock()
+	before := byScope[scope]
+	byScope[scope] = err
+	c.mu.Unlock()
+	if (before == nil) != (err == nil) {
+		for _, key := range c.Keys() {
+			c.changed(key)
+		}
+	}
 }
 
 // Keys returns the key of every group.
@@ -234,6 +261,13 @@ func (c *Cache) Workload(namespace, name string) *workload.Workload {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.read(namespace).workloads[name]
+}
+
+// WorkloadsIn returns the StatefulSets of a namespace, in name order.
+func (c *Cache) WorkloadsIn(namespace string) []*workload.Workload {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(c.read(namespace).workloads), byWorkloadName)
 }
 
 // Owner returns the workload that owns a pod, given the UID in the pod's owner reference. It returns nil if the cache

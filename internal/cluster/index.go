@@ -1,4 +1,4 @@
-// Package cluster reads and writes StatefulSets, pods and budgets. It holds the cache, the live reads that confirm
+// Package cluster reads and writes the objects that groups are made of. It holds the cache, the live reads that confirm
 // the cache against the API server, and the writes.
 package cluster
 
@@ -12,6 +12,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
@@ -25,6 +26,10 @@ type Index struct {
 	groups    buckets[group.Key]
 	labels    buckets[workload.Label]
 	mirrors   buckets[settings.Ref]
+	// contested holds the workloads that several groups claim, under each of those.
+	contested buckets[string]
+
+	rolloutGroups rolloutgroup.Groups
 
 	pods map[string]*workload.Pod
 	// podsByWorkload holds the pods by the StatefulSet that their name points to, sorted by ordinal. A change replaces
@@ -63,6 +68,8 @@ func NewIndex() *Index {
 		groups:         buckets[group.Key]{},
 		labels:         buckets[workload.Label]{},
 		mirrors:        buckets[settings.Ref]{},
+		contested:      buckets[string]{},
+		rolloutGroups:  rolloutgroup.Groups{},
 		pods:           map[string]*workload.Pod{},
 		podsByWorkload: map[string][]*workload.Pod{},
 		former:         map[string]formerWorkload{},
@@ -71,14 +78,18 @@ func NewIndex() *Index {
 	}
 }
 
-// PutWorkload adds or replaces a StatefulSet.
+// PutWorkload adds or replaces a StatefulSet, with what its RolloutGroup gives it.
 func (idx *Index) PutWorkload(w *workload.Workload) {
+	w = idx.rolloutGroups.Apply(w)
 	if old := idx.workloads[w.Name]; old != nil && group.KeyOf(old) != group.KeyOf(w) {
 		idx.remember(old, false)
 	}
 	idx.removeWorkload(w.Name)
 	idx.workloads[w.Name], idx.owners[w.UID] = w, w
 	idx.editBuckets(w, buckets[group.Key].add, buckets[workload.Label].add, buckets[settings.Ref].add)
+	for _, name := range w.ClaimedBy {
+		idx.contested.add(name, w.Name)
+	}
 }
 
 func (idx *Index) removeWorkload(name string) {
@@ -86,6 +97,9 @@ func (idx *Index) removeWorkload(name string) {
 		delete(idx.workloads, name)
 		delete(idx.owners, w.UID)
 		idx.editBuckets(w, buckets[group.Key].remove, buckets[workload.Label].remove, buckets[settings.Ref].remove)
+		for _, claimant := range w.ClaimedBy {
+			idx.contested.remove(claimant, name)
+		}
 	}
 }
 
@@ -161,6 +175,12 @@ func (idx *Index) Keys() []group.Key { return slices.Collect(maps.Keys(idx.group
 // Snapshot returns a group without its ledgers. members are the zones that its ledger lists.
 func (idx *Index) Snapshot(key group.Key, members ...ledger.Member) *group.Snapshot {
 	snap := &group.Snapshot{Key: key}
+	if !key.Ungrouped {
+		snap.RolloutGroup = idx.rolloutGroups[key.Name]
+		for _, name := range slices.Sorted(maps.Keys(idx.contested[key.Name])) {
+			snap.Contested = append(snap.Contested, idx.workloads[name])
+		}
+	}
 	matched := map[string]bool{}
 	for name := range idx.groups[key] {
 		z := idx.zone(name)
@@ -256,6 +276,9 @@ func (idx *Index) affectedByWorkload(w *workload.Workload) []group.Key {
 		return nil
 	}
 	keys := []group.Key{group.KeyOf(w)}
+	for _, name := range w.ClaimedBy {
+		keys = append(keys, group.KeyIn(w, name))
+	}
 	if w.Shares() {
 		keys = append(keys, groupsSharingReference(idx, w)...)
 	}

@@ -25,7 +25,7 @@ import (
 )
 
 // Live returns a group with its StatefulSets and pods as the API server has them now, without its ledgers.
-// Budgets come from the cache.
+// Budgets, RolloutGroups and nodes come from the cache.
 func (c *Cluster) Live(ctx context.Context, key group.Key, members ...ledger.Member) (*group.Snapshot, error) {
 	assumed := c.Snapshot(key, members...)
 	// The queries depend on the group's zones, so the lists are repeated if the group has changed.
@@ -58,6 +58,9 @@ func workloadQueries(snap *group.Snapshot) []metav1.ListOptions {
 	queries := []metav1.ListOptions{{LabelSelector: labels.Set(own.Map()).String()}}
 	if snap.Ungrouped {
 		queries[0] = byName(snap.Name)
+	}
+	if selector := snap.Rules().Selector; selector != nil {
+		queries = append(queries, metav1.ListOptions{LabelSelector: selector.String()})
 	}
 	for _, z := range snap.Listed() {
 		if z.Absence != "" {
@@ -150,15 +153,19 @@ func (c *Cache) Compose(
 	live := NewIndex()
 	live.SetPods(pods)
 	for _, w := range workloads {
+		c.RefreshWorkload(w)
+	}
+
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	cached := c.read(key.Namespace)
+	live.rolloutGroups = cached.rolloutGroups
+	for _, w := range workloads {
 		// A StatefulSet can be in several lists, which were made at different moments.
 		if other := live.workloads[w.Name]; other == nil || kube.Newer(w.ResourceVersion, other.ResourceVersion) {
 			live.PutWorkload(w)
 		}
-		c.RefreshWorkload(w)
 	}
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	cached := c.read(key.Namespace)
 	live.budgets, live.selected, live.former = cached.budgets, cached.selected, cached.former
 	snap := live.Snapshot(key, members...)
 	if len(snap.Sharers) > 0 {
@@ -173,8 +180,7 @@ func (c *Cache) Compose(
 		snap.Sharers = live.sharersOf(snap.Zones)
 		addAbsentSharers(snap)
 	}
-	snap.BudgetsErr = c.budgetsErrFor(key.Namespace)
-	return snap
+	return c.complete(snap)
 }
 
 var podResource = corev1.SchemeGroupVersion.WithResource("pods")
@@ -237,7 +243,7 @@ func (c *Cluster) GetWorkload(ctx context.Context, namespace, name string) (*wor
 	}
 	w := c.trimmed(object)
 	c.RefreshWorkload(w)
-	return w, nil
+	return c.WithDefaults(w), nil
 }
 
 func ignoreNotFound(err error) error {

@@ -2,22 +2,19 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"echelon.dev/echelon/internal/kube"
-	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/workload"
-	"echelon.dev/echelon/internal/zpdb"
 )
 
 // Kinds tells when a CRD is served. discovery.Layer implements it.
@@ -44,7 +41,16 @@ func (c *Cluster) Watch(
 			watch(done)
 		})
 	}
+	// Only a group with a topologyKey needs the nodes. One that exists at the start delays it until they are read.
+	nodesRead := make(chan struct{})
+	var watchesNodes atomic.Bool
+	needNodes := func() {
+		if watchesNodes.CompareAndSwap(false, true) {
+			running.Go(func() { c.watchNodes(ctx, sync.OnceFunc(func() { close(nodesRead) })) })
+		}
+	}
 	for _, scope := range scopes {
+		start(func(synced func()) { c.watchRolloutGroups(ctx, scope, kinds, needNodes, synced) })
 		start(func(synced func()) {
 			c.watchWorkloads(ctx, scope, synced, c.watchErrorHandler("statefulsets", scopes, synced))
 		})
@@ -52,6 +58,9 @@ func (c *Cluster) Watch(
 		start(func(synced func()) { c.watchBudgets(ctx, scope, kinds, observed, synced) })
 	}
 	syncing.Wait()
+	if watchesNodes.Load() {
+		kube.Sleep(ctx, kube.RecheckInterval, nodesRead)
+	}
 	if ctx.Err() == nil {
 		synced()
 	}
@@ -138,66 +147,4 @@ func (c *Cluster) watchPods(ctx context.Context, scope string, synced func(), br
 		},
 		Broken: broken,
 	}.Run(ctx, c.Permissions)
-}
-
-// watchBudgets works without the CRD, and picks it up when it is installed.
-func (c *Cluster) watchBudgets(
-	ctx context.Context, scope string, kinds Kinds, observed *prometheus.CounterVec, synced func(),
-) {
-	permission := kube.Permission{
-		Verbs: "list watch", Group: zpdb.Resource.Group, Resource: zpdb.Resource.Resource, Namespace: scope,
-	}
-	forbidden := fmt.Errorf("that %w; grant the operator %s", reason.ErrForbidden, permission)
-	count := func(results ...string) {
-		for _, result := range results {
-			observed.WithLabelValues(result).Inc()
-		}
-	}
-	absent := func() {
-		c.ReplaceBudgets(scope, nil)
-		synced()
-	}
-	trim := func(object *unstructured.Unstructured) StoredBudget {
-		b := BudgetOf(object)
-		if b.Err != nil {
-			c.Log.Warn("a budget is invalid", "namespace", b.Namespace, "name", b.Name, "err", b.Err)
-		}
-		return b
-	}
-	for ; ctx.Err() == nil; kube.Sleep(ctx, kube.RecheckInterval, nil) {
-		kinds.AwaitServed(ctx, zpdb.Resource, absent)
-		if c.Permissions.Missing(ctx, permission) {
-			c.SetBudgetsErr(scope, forbidden)
-			continue
-		}
-		attempt, stop := context.WithCancel(ctx)
-		listed := false
-		kube.Watch[*unstructured.Unstructured, StoredBudget]{
-			Source:      kube.From(c.Dynamic.Resource(zpdb.Resource).Namespace(scope), ""),
-			Permission:  permission,
-			Consequence: "restarts and evictions wait; scaling goes on",
-			Trim:        trim,
-			Put:         func(b StoredBudget) { count(c.PutBudget(b)) },
-			Remove:      func(b StoredBudget) { count(c.RemoveBudget(b)) },
-			Replace: func(all []StoredBudget) {
-				count(c.ReplaceBudgets(scope, all)...)
-				listed = true
-				synced()
-			},
-			Broken: func(err error) {
-				switch {
-				case apierrors.IsNotFound(err):
-					absent()
-					stop()
-				case apierrors.IsForbidden(err):
-					c.SetBudgetsErr(scope, forbidden)
-					stop()
-				case !listed:
-					c.SetBudgetsErr(scope, err)
-				}
-				synced()
-			},
-		}.Run(attempt, c.Permissions)
-		stop()
-	}
 }

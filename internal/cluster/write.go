@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -30,6 +31,8 @@ type Cluster struct {
 	Metadata    metadata.Interface
 	Permissions *kube.Permissions
 	Log         *slog.Logger
+	// Shadow means that no pod is called, so that none can pass the check caughtUp.
+	Shadow bool
 }
 
 const (
@@ -83,25 +86,37 @@ func (c *Cluster) SetReplicas(ctx context.Context, planned *workload.Workload, r
 
 // WriteLastDownscale writes the last-downscale annotation, unless that has a later time.
 func (c *Cluster) WriteLastDownscale(ctx context.Context, w *workload.Workload, at time.Time) error {
-	return c.annotate(ctx, w, settings.KeyLastDownscale, display.Time(at), func(current *workload.Workload) bool {
+	return c.annotate(ctx, w, settings.KeyLastDownscale, new(display.Time(at)), func(current *workload.Workload) bool {
 		return !current.LastDownscale.After(at)
 	})
 }
 
 // WriteMarker writes the marker annotation, unless the StatefulSet's marker or group has changed in the meantime.
 func (c *Cluster) WriteMarker(ctx context.Context, w *workload.Workload, marker workload.Marker) error {
-	return c.annotate(ctx, w, settings.KeyMarker, marker.String(), func(current *workload.Workload) bool {
+	return c.annotate(ctx, w, settings.KeyMarker, new(marker.String()), func(current *workload.Workload) bool {
 		return current.Marker == w.Marker && current.Group == w.Group
 	})
 }
 
-// annotate writes an annotation if needed reports true for the StatefulSet. After a conflict, it asks needed again
-// about the current version.
+// WriteDesired writes the annotation desired-replicas.
+func (c *Cluster) WriteDesired(ctx context.Context, w *workload.Workload, replicas int) error {
+	return c.annotate(ctx, w, settings.KeyDesired, new(strconv.Itoa(replicas)), func(*workload.Workload) bool {
+		return true
+	})
+}
+
+// RemoveDesired removes the annotation desired-replicas, if the StatefulSet has the count that it names.
+func (c *Cluster) RemoveDesired(ctx context.Context, w *workload.Workload) error {
+	return c.annotate(ctx, w, settings.KeyDesired, nil, (*workload.Workload).HasDesiredCount)
+}
+
+// annotate writes an annotation, or removes it for nil, if needed reports true for the StatefulSet. After a conflict,
+// it asks needed again about the current version.
 func (c *Cluster) annotate(
-	ctx context.Context, w *workload.Workload, key, value string, needed func(*workload.Workload) bool,
+	ctx context.Context, w *workload.Workload, key string, value *string, needed func(*workload.Workload) bool,
 ) error {
 	for attempt := 1; needed(w); attempt++ {
-		metadata := workload.PatchMetadata{Annotations: map[string]*string{key: &value}}
+		metadata := workload.PatchMetadata{Annotations: map[string]*string{key: value}}
 		err := c.patch(ctx, w, workload.Patch{Metadata: metadata}, false)
 		if !apierrors.IsConflict(err) || attempt == writeAttempts {
 			return asErrChanged(err)

@@ -35,6 +35,7 @@ type Config struct {
 	LedgerLabels          map[string]string
 	UseTracker            bool
 	TrackerName           string
+	ApprovalKeySecret     string
 	PrometheusURL         string
 	Prometheus            PrometheusAccess
 }
@@ -128,6 +129,8 @@ func (c *Config) flags(raw *rawFlags) *flag.FlagSet {
 	f.StringVar(&raw.ledgerLabels, "ledger.labels", "", "Labels to put on the ledgers' ConfigMaps: key=value,key=value.")
 	f.BoolVar(&c.UseTracker, "use-zone-tracker", false, "Publish each downscale in a ConfigMap in place of an annotation.")
 	f.StringVar(&c.TrackerName, "zone-tracker.config-map-name", DefaultTracker, "Name of that ConfigMap.")
+	f.StringVar(&c.ApprovalKeySecret, "rollout-groups.key-secret", "echelon-approval-key",
+		"Secret in the operator's namespace with the key that signs approved RolloutGroups. It is created when needed.")
 	f.StringVar(&c.PrometheusURL, "prometheus.url", "", "Base URL of the Prometheus API that health queries are asked of.")
 	c.Prometheus.flags(f, raw)
 

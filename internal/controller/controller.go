@@ -13,6 +13,7 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/workload"
@@ -21,6 +22,7 @@ import (
 // Cluster reads StatefulSets and pods from the cache, and makes the writes that take no pod down.
 type Cluster interface {
 	Keys() []group.Key
+	RolloutGroups() []*rolloutgroup.Group
 	Relists() int
 	TrackAbsentZones(absent []*group.Zone)
 	Mirroring(scope string, ref settings.Ref) []*workload.Workload
@@ -28,6 +30,9 @@ type Cluster interface {
 	SetReplicas(ctx context.Context, planned *workload.Workload, replicas int, dryRun bool) error
 	WriteLastDownscale(ctx context.Context, w *workload.Workload, at time.Time) error
 	WriteMarker(ctx context.Context, w *workload.Workload, marker workload.Marker) error
+	WriteDesired(ctx context.Context, w *workload.Workload, replicas int) error
+	RemoveDesired(ctx context.Context, w *workload.Workload) error
+	WriteStatus(ctx context.Context, g *rolloutgroup.Group, status rolloutgroup.Status) error
 	AdvanceRevision(ctx context.Context, w *workload.Workload) error
 	MayWriteReadyTime(ctx context.Context, namespace string) bool
 	WriteReadyTime(ctx context.Context, pod *workload.Pod, at time.Time) error
@@ -136,6 +141,9 @@ func (c *Controller) beginTerm(next *term) {
 	for _, key := range keys {
 		next.unreconciled[key] = true
 		c.Queue.Add(key)
+	}
+	for _, g := range c.Cluster.RolloutGroups() { // One that selects nothing needs a status too.
+		c.Queue.Add(group.Key{Namespace: g.Namespace, Name: g.Name})
 	}
 	c.mu.Unlock()
 	last.finish()

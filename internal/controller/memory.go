@@ -33,6 +33,7 @@ type groupMemory struct {
 	notes               []reason.Reason
 	notesWrittenAt      time.Time
 	notesWrite          job
+	statusWrite         job
 
 	operation operation
 
@@ -55,6 +56,7 @@ type zoneMemory struct {
 	cancel  job
 	publish job
 	marker  job
+	wish    job
 	// completed is the last revision that was announced as complete.
 	completed string
 }

@@ -25,7 +25,7 @@ func (rec *reconciliation) observe(ctx context.Context) {
 	stored := rec.syncLedger(ctx)
 	rec.writeMarkers(ctx, stored)
 	rec.readReferences()
-	rec.explain(status.Problems(rec.snap)...)
+	rec.explain(status.Problems(rec.snap, time.Now())...)
 }
 
 func (rec *reconciliation) readReferences() {
@@ -80,7 +80,7 @@ func (rec *reconciliation) rereadInterval() time.Duration {
 	case rec.mem.inPauseBetweenZones, rec.Replicated && anyZone(func(z *group.Zone) bool { return z.Prepare }):
 		// A user may end a pause between zones early, and a replica may die after it has prepared pods.
 		return ledger.ClaimLifetime
-	case rec.Replicated && len(snap.Budgets) > 0:
+	case rec.Replicated && (len(snap.Budgets) > 0 || snap.RolloutGroup != nil):
 		return resyncInterval
 	}
 	return 0

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -8,8 +9,10 @@ import (
 	"time"
 
 	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/timing"
 )
@@ -19,6 +22,8 @@ type operation struct {
 	mu    sync.Mutex
 	began time.Time
 	zones map[reason.Code]map[string]bool
+	// revisions holds the zones whose pods were restarted.
+	revisions map[string]rolloutgroup.RevisionChange
 }
 
 // operationVerbs has the changes that make up an operation.
@@ -45,7 +50,7 @@ func (op *operation) observe(state status.State, reasons []*reason.Reason, now t
 	}
 }
 
-func (op *operation) add(code reason.Code, zone string) {
+func (op *operation) add(code reason.Code, z *group.Zone) {
 	if operationVerbs[code] == "" {
 		return
 	}
@@ -53,21 +58,26 @@ func (op *operation) add(code reason.Code, zone string) {
 	defer op.mu.Unlock()
 	op.began = timing.Earliest(op.began, time.Now())
 	if op.zones == nil {
-		op.zones = map[reason.Code]map[string]bool{}
+		op.zones, op.revisions = map[reason.Code]map[string]bool{}, map[string]rolloutgroup.RevisionChange{}
 	}
 	if op.zones[code] == nil {
 		op.zones[code] = map[string]bool{}
 	}
-	op.zones[code][zone] = true
+	op.zones[code][z.Name] = true
+	if code == reason.PodsRestarted {
+		op.revisions[z.Name] = rolloutgroup.RevisionChange{
+			Zone: z.Name, From: cmp.Or(op.revisions[z.Name].From, z.CurrentRevision), To: z.UpdateRevision,
+		}
+	}
 }
 
 func (op *operation) reset() {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	op.zones, op.began = nil, time.Time{}
+	op.zones, op.revisions, op.began = nil, nil, time.Time{}
 }
 
-func (op *operation) summary(now time.Time) ledger.Operation {
+func (op *operation) summary(now time.Time) ledger.PastOperation {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	var parts []string
@@ -77,9 +87,13 @@ func (op *operation) summary(now time.Time) ledger.Operation {
 		}
 	}
 	slices.Sort(parts)
-	return ledger.Operation{
+	past := ledger.PastOperation{Operation: ledger.Operation{
 		Summary: strings.Join(parts, "; "),
 		Began:   op.began.UTC().Truncate(time.Second),
 		Ended:   now.UTC().Truncate(time.Second),
+	}}
+	for _, zone := range slices.Sorted(maps.Keys(op.revisions)) {
+		past.Revisions = append(past.Revisions, op.revisions[zone])
 	}
+	return past
 }

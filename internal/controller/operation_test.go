@@ -1,6 +1,7 @@
 package controller
 
 import (
+	gt "echelon.dev/echelon/test/grouptest"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,7 +16,7 @@ func TestAnOperationIncludesTheWaitBeforeItsFirstChange(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var op operation
 		finish := func() time.Duration {
-			op.add(reason.ScaledDown, "a")
+			op.add(reason.ScaledDown, gt.Zone("a", 1).Build())
 			op.observe(status.Settled, nil, time.Now())
 			summary := op.summary(time.Now())
 			op.reset()
@@ -23,7 +24,7 @@ func TestAnOperationIncludesTheWaitBeforeItsFirstChange(t *testing.T) {
 		}
 
 		op.observe(status.Scaling, nil, time.Now())
-		op.add(reason.PreparationCancelled, "a")
+		op.add(reason.PreparationCancelled, gt.Zone("a", 1).Build())
 		op.observe(status.Settled, nil, time.Now())
 		time.Sleep(time.Hour)
 		op.observe(status.Scaling, nil, time.Now())

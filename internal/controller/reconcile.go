@@ -14,6 +14,7 @@ import (
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/timing"
 )
 
@@ -85,6 +86,7 @@ func (rec *reconciliation) reconcileAsElected(ctx context.Context) {
 	rec.cancelPreparations()
 	rec.applyScaling(ctx, scaling)
 	rec.publishDownscales(ctx)
+	rec.publishWishes(ctx)
 	rec.applyRollout(ctx, restarts)
 	rec.annotateReadyTimes(ctx)
 
@@ -96,12 +98,18 @@ func (rec *reconciliation) reconcileAsElected(ctx context.Context) {
 func (rec *reconciliation) reconcileEmptyGroup(ctx context.Context) bool {
 	key := rec.snap.Key
 	rec.forget(key)
+	if rec.mem.term.elected && !rec.Shadow {
+		rec.writeObjectStatus(ctx, status.Input{Snapshot: rec.snap}, nil)
+	}
 	if rec.mem.term.elected && !rec.Shadow && len(rec.snap.Ledger.Members) > 0 {
 		rec.syncLedger(ctx)
 		if rec.err != nil || len(rec.snap.Absent) > 0 {
 			rec.wakeAt(time.Now().Add(resyncInterval))
 			return false
 		}
+	}
+	if rec.mem.statusWrite.failures > 0 {
+		return false
 	}
 	rec.Guard.Forget(key)
 	rec.mu.Lock()
@@ -110,13 +118,15 @@ func (rec *reconciliation) reconcileEmptyGroup(ctx context.Context) bool {
 	return true
 }
 
-// reconcileAsStandby follows up on downscales, which is all that a replica does while it is not the elected one.
+// reconcileAsStandby follows up on the writes that its webhook admitted, which is all that a replica does while it is
+// not the elected one.
 func (rec *reconciliation) reconcileAsStandby(ctx context.Context) {
 	if rec.Guard.Refused(rec.snap.Key) {
 		rec.reportRefusalAsStandby(ctx)
 		return
 	}
 	rec.forget(rec.snap.Key)
+	rec.publishWishes(ctx)
 	for _, record := range rec.snap.Ledger.Zones {
 		if len(record.Intents) > 0 || !record.Shutdown.IsZero() || record.Unpublished {
 			rec.syncLedger(ctx)

@@ -1,15 +1,18 @@
 package controller
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/status"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // noteAfter is how long a reason has to last before its start time is worth a ledger write, if the CLI can work that
@@ -19,7 +22,7 @@ const noteAfter = time.Minute
 // announce reports a change, and counts it towards the group's operation.
 func (rec *reconciliation) announce(z *group.Zone, why *reason.Reason) {
 	rec.Reporter.Announce(z.Workload, why)
-	rec.mem.operation.add(why.Code, z.Name)
+	rec.mem.operation.add(why.Code, z)
 }
 
 // report publishes why the group waits.
@@ -41,6 +44,30 @@ func (rec *reconciliation) report(ctx context.Context) {
 	stalled := slices.ContainsFunc(reasons, func(r *reason.Reason) bool { return r.Code == reason.Stalled })
 	rec.storeNotes(ctx, state == status.Settled, stalled)
 	rec.publishStatus(input, reasons)
+	rec.writeObjectStatus(ctx, input, reasons)
+}
+
+// writeObjectStatus brings the status of the group's RolloutGroup up to date, if it has one.
+func (rec *reconciliation) writeObjectStatus(ctx context.Context, input status.Input, reasons []*reason.Reason) {
+	object, j := input.Snapshot.RolloutGroup, &rec.mem.statusWrite
+	if object == nil {
+		*j = job{}
+		return
+	}
+	next := input.ObjectStatus(reasons, time.Now())
+	if equality.Semantic.DeepEqual(next, object.Status) {
+		*j = job{}
+	} else if j.due(time.Now()) {
+		err := rec.Cluster.WriteStatus(ctx, object, next)
+		if errors.Is(err, workload.ErrChanged) {
+			err = nil // The change triggers another reconcile.
+		} else if err != nil && !errors.Is(err, reason.ErrForbidden) {
+			rec.Log.Warn("the status of a RolloutGroup could not be written",
+				"namespace", object.Namespace, "group", object.Name, "err", err)
+		}
+		j.end(err, "", "", maxBackoff)
+	}
+	rec.wakeAt(j.retryAt)
 }
 
 func (rec *reconciliation) publishStatus(input status.Input, reasons []*reason.Reason) {
@@ -67,7 +94,7 @@ func (rec *reconciliation) storeNotes(ctx context.Context, settled, stalled bool
 			rec.wakeAt(due)
 		}
 	}
-	var finished ledger.Operation
+	var finished ledger.PastOperation
 	if summary := mem.operation.summary(now); settled && summary.Summary != "" {
 		finished = summary
 	}
@@ -79,7 +106,10 @@ func (rec *reconciliation) storeNotes(ctx context.Context, settled, stalled bool
 	}
 	if mem.notesWrite.due(now) {
 		_, err := rec.Guard.Amend(ctx, rec.snap.Key, func(snap *group.Snapshot, _ time.Time) error {
-			snap.Ledger.Notes, snap.Ledger.Last = notes, cmp.Or(finished, snap.Ledger.Last)
+			snap.Ledger.Notes = notes
+			if finished.Summary != "" {
+				snap.Ledger.AddOperation(finished)
+			}
 			return nil
 		})
 		mem.notesWrite.end(err, "", "", resyncInterval)

@@ -15,6 +15,7 @@ import (
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -43,6 +44,7 @@ func (rec *reconciliation) planRollout(snap *group.Snapshot, now time.Time) roll
 func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) {
 	state, expected := &rec.mem.rollout, *rec.snap
 	_ = plan.Record(&expected, time.Now())
+	mayStepDown := false
 	if rec.snap.LedgerErr == nil && (len(plan.Wave) > 0 || !expected.SameLedgers(rec.snap)) {
 		replan := func(snap *group.Snapshot, now time.Time) ([]group.Disruption, error) {
 			plan = rec.planRollout(snap, now)
@@ -62,14 +64,19 @@ func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) 
 		if plan.Promoted != nil {
 			rec.Reporter.Announce(live.Zone(plan.Promoted.Zone).Workload, plan.Promoted)
 		}
-		if len(sent) > 0 {
-			rec.reportWave(sent)
+		deletes := slices.DeleteFunc(slices.Clone(sent), func(d guard.Sent) bool { return d.Action != group.Delete })
+		if len(deletes) > 0 {
+			rec.reportWave(deletes)
 		}
+		mayStepDown = slices.ContainsFunc(sent, func(d guard.Sent) bool { return d.Action == group.StepDown && d.Err == nil })
 	}
 
 	rec.mem.mu.Lock()
 	plan.Calls.Forget(rec.mem.rolloutCalls, rec.snap)
 	rec.mem.mu.Unlock()
+	if !mayStepDown && len(plan.Calls.Take(string(rolloutgroup.StepDown))) > 0 {
+		rec.wakeAt(time.Now().Add(time.Second)) // The leader has no fresh claim.
+	}
 	rec.startCalls(plan.Calls.Due, rec.mem.rolloutCalls, decidedAt(time.Now()))
 	rec.explain(plan.Reasons...)
 	rec.wakeAt(plan.Calls.Wake)

@@ -89,7 +89,10 @@ func (rec *reconciliation) amend(ctx context.Context, z *group.Zone, change grou
 }
 
 func (rec *reconciliation) scaleUp(ctx context.Context, step mirror.Scale) {
-	err := rec.Cluster.SetReplicas(ctx, step.Zone.Workload, step.To, false)
+	err := rec.Guard.AdmitUpscale(ctx, step.Zone.Workload, step.To, false)
+	if err == nil {
+		err = rec.Cluster.SetReplicas(ctx, step.Zone.Workload, step.To, false)
+	}
 	if err == nil {
 		rec.announce(step.Zone, scaledReason(reason.ScaledUp, "up", step))
 	} else {

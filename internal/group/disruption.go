@@ -25,6 +25,8 @@ const (
 	Delete Action = iota
 	// Admit means that Echelon admits someone else's request to evict or delete the pod.
 	Admit
+	// StepDown means that the pod is claimed so that it can hand its leadership over. It is not taken down yet.
+	StepDown
 )
 
 // Change edits the ledgers of a snapshot. Planners never edit their input. They return actions whose Record method is

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
@@ -34,6 +35,16 @@ type Snapshot struct {
 	Invalid []zpdb.Invalid
 	// BudgetsErr is why budgets, which may exist, cannot be read.
 	BudgetsErr error
+
+	// RolloutGroup is the object that is named after the group, or nil.
+	RolloutGroup *rolloutgroup.Group
+	// RolloutGroupsErr is why RolloutGroups, which may exist, cannot be read.
+	RolloutGroupsErr error
+	// Contested holds the workloads that both this group and another one claim, in name order.
+	Contested []*workload.Workload
+	// NodeZones holds the value of the topologyKey for each known node of the group's pods. It is "" for a node that
+	// lacks the label.
+	NodeZones map[string]string
 
 	Ledger ledger.Ledger
 	// Shared holds the ledger of each budget that selects an Outside zone, by the budget's name.

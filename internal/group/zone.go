@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/ledger"
@@ -27,8 +26,8 @@ type Zone struct {
 	Absence ledger.Absence
 	// Former is the group in which this process last saw the StatefulSet, if that was a different group.
 	Former Key
-	// Skipped holds the ordinals that a rollout leaves on their revision, because they are last
-	// copies that a downscale will remove.
+	// Skipped holds the ordinals that a rollout leaves on their revision for now: last copies that a downscale will
+	// remove, and pods that go last while another zone has yet to roll.
 	Skipped []int
 }
 
@@ -115,11 +114,6 @@ func (z *Zone) InRolloutPartition() workload.Ordinals {
 		return z.Resized((z.RolloutPartition.Value*z.Replicas + 99) / 100)
 	}
 	return z.Resized(min(z.RolloutPartition.Value, z.Replicas))
-}
-
-// GoesLast reports whether rollout-last selects the pod.
-func (z *Zone) GoesLast(pod *workload.Pod) bool {
-	return z.Last != nil && z.Last.Matches(labels.Set(pod.Labels.Map()))
 }
 
 // NeedsUpdate reports whether a rollout has to restart the pod. Inside the rollout partition, it restarts only a pod

@@ -96,5 +96,8 @@ func (g *Guard) send(ctx context.Context, d group.Disruption, claimedAt time.Tim
 	if err := ledger.CheckAge(claimedAt); err != nil {
 		return err
 	}
+	if d.Action == group.StepDown {
+		return nil // The caller makes the call.
+	}
 	return g.Writer.DeletePod(ctx, d.Pod)
 }

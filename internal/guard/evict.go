@@ -47,6 +47,9 @@ func (g *Guard) evictFromCache(key group.Key, podName string) error {
 	readAt, _ := stored.(time.Time)
 	trusted := now.Sub(readAt) <= cachedLedgerMaxAge
 	if !trusted {
+		if snap.RolloutGroup != nil {
+			return nil // Only the stored ledger knows which pods have caught up, and which voters have left.
+		}
 		ledgersync.DropUntimedEntries(snap)
 		if z.DecommissionURL != "" && pod.Ordinal == z.Highest() {
 			return nil
@@ -80,6 +83,11 @@ func (g *Guard) DeleteOrphan(ctx context.Context, key group.Key, podName string,
 	return g.admit(ctx, Transaction{Key: key, DryRun: dryRun}, podName, findOrphaned, budget.Delete)
 }
 
+// EvictOrphan is like DeleteOrphan, for an eviction.
+func (g *Guard) EvictOrphan(ctx context.Context, key group.Key, podName string, dryRun bool) budget.Verdict {
+	return g.admit(ctx, Transaction{Key: key, DryRun: dryRun}, podName, findOrphaned, budget.Evict)
+}
+
 // findOwned returns the zone that owns the pod of that name, or will own it once it exists.
 func findOwned(snap *group.Snapshot, podName string) (*group.Zone, error) {
 	z, _ := snap.Find(podName)
@@ -101,17 +109,41 @@ func findOrphaned(snap *group.Snapshot, podName string) (*group.Zone, error) {
 	return z, nil
 }
 
-// admit runs a transaction that claims a pod if the rule allows someone else to take it down.
+type (
+	zoneFinder   func(snap *group.Snapshot, podName string) (*group.Zone, error)
+	evictionRule func(*group.Snapshot, *group.Zone, *workload.Pod, time.Time) budget.Verdict
+)
+
+// admit claims a pod if the rule and the group's checks allow someone else to take it down. It waits a little for the
+// checks' answers, and decides again on them.
 func (g *Guard) admit(
-	ctx context.Context, tx Transaction, podName string,
-	find func(*group.Snapshot, string) (*group.Zone, error),
-	rule func(*group.Snapshot, *group.Zone, *workload.Pod, time.Time) budget.Verdict,
-) (verdict budget.Verdict) {
+	ctx context.Context, tx Transaction, podName string, find zoneFinder, rule evictionRule,
+) budget.Verdict {
+	for until := checkWaitEnd(ctx); ; {
+		verdict, checks := g.admitOnce(ctx, tx, podName, find, rule)
+		if checks == nil {
+			return verdict
+		}
+		if checks.wait == nil || !checks.wait.Asking {
+			checks.useAnswers()
+			return verdict
+		}
+		if !g.awaitAnswers(ctx, checks, until) {
+			return verdict
+		}
+	}
+}
+
+// admitOnce runs one transaction. It also returns the round of checks, if the verdict comes from one.
+func (g *Guard) admitOnce(
+	ctx context.Context, tx Transaction, podName string, find zoneFinder, rule evictionRule,
+) (verdict budget.Verdict, checks *round) {
 	// withoutLedger repeats the decision for the case that its claim cannot be stored.
 	withoutLedger := func(err error) budget.Verdict {
 		return budget.Undecided(budget.DenyIfFrozen(&group.Snapshot{LedgerErr: err}, ""))
 	}
-	_, _, err := g.Disrupt(ctx, tx, func(snap *group.Snapshot, now time.Time) ([]group.Disruption, error) {
+	_, sent, err := g.Disrupt(ctx, tx, func(snap *group.Snapshot, now time.Time) ([]group.Disruption, error) {
+		checks = nil
 		z, err := find(snap, podName)
 		if err != nil {
 			return nil, err
@@ -129,18 +161,28 @@ func (g *Guard) admit(
 			unclaimed.LedgerErr = err
 			return rule(&unclaimed, z, pod, now)
 		}
-		return budget.Admitted(z, pod), nil
+		checks = g.askChecks(&unclaimed, z, pod, tx.DryRun, now)
+		if checks == nil || checks.wait == nil {
+			return budget.Admitted(z, pod), nil
+		}
+		verdict = checks.refusal()
+		if !checks.stepDown {
+			return nil, decided{verdict}
+		}
+		return []group.Disruption{{Zone: z, Pod: pod, Action: group.StepDown, Cause: ledger.HandOver}}, nil
 	})
-	if early, found := errors.AsType[decided](err); found {
-		return early.Verdict
+	switch early, found := errors.AsType[decided](err); {
+	case found:
+		verdict = early.Verdict
+	case IsRefusal(err):
+		return withoutLedger(err), nil
+	case err != nil:
+		return budget.Unchecked(podName, err), nil
 	}
-	if IsRefusal(err) {
-		return withoutLedger(err)
+	if checks != nil && checks.wait != nil {
+		g.start(checks, len(sent) > 0 && sent[0].Err == nil)
 	}
-	if err != nil {
-		return budget.Unchecked(podName, err)
-	}
-	return verdict
+	return verdict, checks
 }
 
 // NoteDrain records in the ledger that the eviction of a pod keeps being refused, unless that is recorded already.

@@ -80,8 +80,12 @@ type Guard struct {
 	// write that takes longer than a review would never be stored.
 	FinishWrites bool
 
-	locks  locks
-	writes writeHistories
+	// Go starts the checks that an eviction waits for, which may outlast its review. If it is nil, none is run.
+	Go func(work func(context.Context))
+
+	inquiries inquiries
+	locks     locks
+	writes    writeHistories
 	// ledgersReadAt holds when each group's ledgers were last read for a transaction.
 	ledgersReadAt sync.Map
 }

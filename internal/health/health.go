@@ -130,6 +130,9 @@ func (u unhealthy) Error() string { return string(u) }
 
 func (unhealthy) Unwrap() error { return podcall.ErrNotYet }
 
+// ErrNoSample is the podcall.ErrNotYet of a query whose result is empty.
+var ErrNoSample error = unhealthy("it returns no sample")
+
 func checkResult(result model.Value, printable func(string) string) error {
 	samples, isVector := result.(model.Vector)
 	if scalar, isScalar := result.(*model.Scalar); isScalar {
@@ -138,7 +141,7 @@ func checkResult(result model.Value, printable func(string) string) error {
 		return errors.New("its result is neither an instant vector nor a scalar; reduce a range, as with min_over_time()")
 	}
 	if len(samples) == 0 {
-		return unhealthy("it returns no sample")
+		return ErrNoSample
 	}
 	for _, sample := range samples {
 		if sample.Value == 0 || math.IsNaN(float64(sample.Value)) {

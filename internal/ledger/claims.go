@@ -21,6 +21,7 @@ type Disruptions struct {
 	CatchUps    []CatchUp        `json:"catchUps,omitempty"`
 	Reservation Reservation      `json:"turn,omitzero"`
 	Futile      []FutileEviction `json:"futile,omitempty"`
+	Joining     Joining          `json:"joining,omitzero"`
 }
 
 // Cause is why a pod is taken down.
@@ -31,6 +32,8 @@ const (
 	Restart   Cause = "restart"
 	Eviction  Cause = "eviction"
 	Downscale Cause = "downscale"
+	// HandOver is the claim under which a leader steps down before its eviction.
+	HandOver Cause = "hand-over"
 )
 
 // Claim counts a pod as down from before the request that takes it down is sent.

@@ -1,11 +1,13 @@
 package ledger
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -19,6 +21,8 @@ type Display struct {
 	// Notes holds the reasons that only the operator can know, and the start times of the others.
 	Notes []reason.Reason `json:"notes,omitempty"`
 	Last  Operation       `json:"last,omitzero"`
+	// History holds the last MaxHistory operations, the oldest first.
+	History []PastOperation `json:"history,omitempty"`
 }
 
 // NodeDrain is an eviction that keeps being refused.
@@ -36,6 +40,32 @@ type Operation struct {
 	Summary string    `json:"summary"`
 	Began   time.Time `json:"began"`
 	Ended   time.Time `json:"ended"`
+}
+
+// MaxHistory is how many operations a ledger keeps.
+const MaxHistory = 10
+
+// PastOperation is an operation with the revisions that it rolled out.
+type PastOperation struct {
+	Operation
+	Revisions []rolloutgroup.RevisionChange `json:"revisions,omitempty"`
+}
+
+// AddOperation records an operation that has ended. Copies of the ledger are not affected.
+func (d *Display) AddOperation(op PastOperation) {
+	// The write that added it may have been stored although it seemed to fail.
+	history := append(without(d.Operations(), func(past PastOperation) bool {
+		return past.Summary == op.Summary && past.Began.Equal(op.Began) && slices.Equal(past.Revisions, op.Revisions)
+	}), op)
+	d.Last, d.History = op.Operation, history[max(0, len(history)-MaxHistory):]
+}
+
+// Operations returns the history. A ledger from a release that kept none has only its last operation.
+func (d *Display) Operations() []PastOperation {
+	if len(d.History) == 0 && d.Last.Summary != "" {
+		return []PastOperation{{Operation: d.Last}}
+	}
+	return d.History
 }
 
 // StillPrepared is a pod that has refused for good to undo a preparation.

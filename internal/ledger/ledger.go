@@ -17,6 +17,7 @@ type Ledger struct {
 	Disruptions
 	Decommissioning
 	Scaling
+	Leadership
 	// Promotion and Recovery are edited by the rollout planner.
 	Promotion Promotion         `json:"promotion,omitzero"`
 	Recovery  Recovery          `json:"recovery,omitzero"`
@@ -29,6 +30,11 @@ type Record struct {
 	Pause
 	Removal
 	Delay
+	Whereabouts
+	// CaughtUp is edited by the rollout planner. It holds each pod's last answer to the check caughtUp, by ordinal.
+	CaughtUp map[int]Checked `json:"caughtUp,omitempty"`
+	// Wish is edited by the mirror planner.
+	Wish Wish `json:"wish,omitzero"`
 	// ForgottenPods is edited by the mirror planner. It holds the pods that a person has given up, by ordinal.
 	ForgottenPods map[int]Forgotten `json:"forgottenPods,omitempty"`
 	// LeftPrepared is filled by ledgersync and trimmed by the mirror planner.
@@ -43,7 +49,8 @@ type Record struct {
 func (rec Record) IsEmpty() bool {
 	return rec.LastDownscale.IsZero() && len(rec.Intents) == 0 && rec.Delayed.IsZero() && rec.Shutdown.IsZero() &&
 		rec.CancellingUntil.IsZero() && rec.Growth.IsZero() && rec.Cleanup == Cleanup{} && rec.Release == Release{} &&
-		len(rec.ForgottenPods) == 0 && rec.LeftPrepared == LeftPrepared{}
+		len(rec.ForgottenPods) == 0 && rec.LeftPrepared == LeftPrepared{} &&
+		len(rec.RemovedVoters)+len(rec.Placement)+len(rec.CaughtUp) == 0 && rec.Wish == Wish{}
 }
 
 // Edit changes a zone's record. Copies of the ledger are not affected, as long

@@ -63,6 +63,8 @@ type Member struct {
 	// FormerEnd is one past the highest ordinal of an earlier, larger StatefulSet of this name. The volumes of those
 	// ordinals hold data, even if their pods are new.
 	FormerEnd int `json:"formerEnd,omitempty"`
+	// HasRolloutGroup means that the group had a RolloutGroup when those could last be read.
+	HasRolloutGroup bool `json:"hasRolloutGroup,omitempty"`
 	Description
 	workload.Progress
 
@@ -76,7 +78,7 @@ type Member struct {
 // Equal reports whether two entries are the same. Every reconcile calls it for each zone.
 func (m Member) Equal(o Member) bool {
 	return m.ZoneID == o.ZoneID && m.Outside == o.Outside && m.Created.Equal(o.Created) &&
-		m.FormerEnd == o.FormerEnd && m.equal(o.Description) &&
+		m.FormerEnd == o.FormerEnd && m.HasRolloutGroup == o.HasRolloutGroup && m.equal(o.Description) &&
 		m.Progress == o.Progress && m.Absence == o.Absence &&
 		m.AbsentSince.Equal(o.AbsentSince) && m.Forgotten == o.Forgotten
 }

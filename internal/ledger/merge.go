@@ -37,6 +37,7 @@ func (l Ledger) Merge(older Ledger) Ledger {
 		l.Edit(zone, func(rec *Record) { *rec = rec.Merge(record) })
 	}
 	l.AddClaims(older.Claims)
+	l.Joining = cmp.Or(l.Joining, older.Joining)
 	for _, c := range older.CatchUps {
 		l.AddCatchUp(c)
 	}
@@ -63,6 +64,8 @@ func (rec Record) Merge(older Record) Record {
 	rec.ListedAt = timing.Latest(rec.ListedAt, older.ListedAt)
 	rec.CancellingUntil = timing.Latest(rec.CancellingUntil, older.CancellingUntil)
 	rec.Unanswered = timing.Latest(rec.Unanswered, older.Unanswered)
+	rec.RemovedVoters = slices.Compact(slices.Sorted(slices.Values(slices.Concat(rec.RemovedVoters, older.RemovedVoters))))
+	rec.Wish = cmp.Or(rec.Wish, older.Wish)
 	rec.Cleanup = cmp.Or(rec.Cleanup, older.Cleanup)
 	rec.Release = cmp.Or(rec.Release, older.Release)
 	return rec

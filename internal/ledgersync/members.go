@@ -65,6 +65,7 @@ func listPresent(snap *group.Snapshot, z *group.Zone, outside bool) {
 		m.Progress = old.Progress
 		m.Sequence = max(m.Sequence, 1)
 		m.FormerEnd = formerEnd(old, z)
+		m.HasRolloutGroup = snap.RolloutGroup != nil || (snap.RolloutGroupsErr != nil && old.HasRolloutGroup)
 	}
 	if old.UID != z.UID {
 		m.Created = timing.Earliest(m.Created, z.FirstExisted())

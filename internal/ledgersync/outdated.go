@@ -10,7 +10,7 @@ import (
 	"echelon.dev/echelon/internal/timing"
 )
 
-// DropPredecessor drops what an earlier group of the same name left in the ledger: its promotion, its last operation,
+// DropPredecessor drops what an earlier group of the same name left in the ledger: its promotion, its history,
 // its notes and its releases. Everything that makes the group wait is kept, such as a pause between zones or a soak.
 func DropPredecessor(snap *group.Snapshot, now time.Time) {
 	began, isNew := successorSince(snap)
@@ -29,7 +29,7 @@ func DropPredecessor(snap *group.Snapshot, now time.Time) {
 		}
 	}
 	if l.Last.Ended.Before(began) {
-		l.Last = ledger.Operation{}
+		l.Last, l.History = ledger.Operation{}, nil
 	}
 	var notes []reason.Reason
 	for _, note := range l.Notes {
@@ -42,7 +42,7 @@ func DropPredecessor(snap *group.Snapshot, now time.Time) {
 		member, listed := l.Member(z.Name)
 		newPods := !z.FirstExisted().Before(z.Created)
 		if listed && member.Created.Before(began) && newPods && !now.Before(snap.SoakEnd(z)) {
-			l.Edit(z.Name, func(rec *ledger.Record) { rec.Release = ledger.Release{} })
+			l.Edit(z.Name, func(rec *ledger.Record) { rec.Release, rec.Whereabouts = ledger.Release{}, ledger.Whereabouts{} })
 		}
 	}
 }

@@ -18,6 +18,8 @@ import (
 // whether such a read is worth making.
 func Prune(snap *group.Snapshot, readAt time.Time) {
 	zones := snap.Listed()
+	trackWhereabouts(snap)
+	pruneJoining(snap, readAt)
 	snap.EditLedgers(func(l *ledger.Ledger) {
 		pruneClaims(l, zones, readAt)
 		pruneScaling(l, zones)
@@ -160,6 +162,7 @@ func pruneRecord(rec *ledger.Record, z *group.Zone, readAt, arrived time.Time) {
 		rec.LastDownscale, rec.Unpublished, rec.Growth = time.Time{}, false, workload.Growth{}
 		rec.Cleanup, rec.Release = ledger.Cleanup{}, ledger.Release{}
 		rec.ForgottenPods, rec.LeftPrepared = nil, ledger.LeftPrepared{}
+		rec.Whereabouts, rec.CaughtUp, rec.Wish = ledger.Whereabouts{}, nil, ledger.Wish{}
 		return
 	}
 	if z.Absence != "" {
@@ -199,6 +202,7 @@ func DropUntimedEntries(snap *group.Snapshot) {
 func NextExpiry(snap *group.Snapshot, now time.Time) (next time.Time) {
 	consider := func(t time.Time) { next = timing.Next(now, next, t) }
 	consider(snap.Ledger.Orphaned.Add(ledger.OrphanGrace))
+	consider(snap.Ledger.Joining.Until)
 	for _, node := range snap.Liveness.Dead {
 		consider(node.Until)
 	}

@@ -105,7 +105,8 @@ func Status(mirroring []*workload.Workload, reading group.Reading) (replicas int
 }
 
 // nextCount returns the replica count that is as close to the target as one step may go.
-func nextCount(z *group.Zone, target int) int {
+func nextCount(snap *group.Snapshot, z *group.Zone, target int) int {
+	target = budget.StepTowards(snap, z, target)
 	switch {
 	case target > z.Replicas && z.UpStep.Value > 0:
 		return min(target, z.Replicas+z.UpStep.Of(z.Replicas))

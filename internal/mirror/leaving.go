@@ -87,7 +87,8 @@ func (pl *planner) forgetPods() {
 		recorded := !pl.record.ForgottenPods[ordinal].At.Before(request.At)
 		// A pod that was created after the request is new, and the person has not seen it.
 		pod := z.AnyPod(ordinal)
-		seen := (pod == nil && z.Wants(ordinal)) || (pod != nil && !pod.Created.After(request.At))
+		counts := z.Wants(ordinal) || pl.Snapshot.IsRemovedVoter(z, ordinal)
+		seen := (pod == nil && counts) || (pod != nil && !pod.Created.After(request.At))
 		if z.PodName(ordinal) == name && !recorded && seen && forget.AppliesTo(pod) {
 			forget.Ordinals = append(forget.Ordinals, ordinal)
 		}

@@ -9,6 +9,7 @@ import (
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 )
@@ -25,6 +26,9 @@ type WriteDecision struct {
 func ChecksWrites(s *settings.Settings) bool {
 	return s.MeantToBeManaged() || skippedByDecrease(s) != ""
 }
+
+// MayDecreaseDirectly reports whether a write of fewer replicas skips no work that only Echelon's own downscale does.
+func MayDecreaseDirectly(s *settings.Settings) bool { return skippedByDecrease(s) == "" }
 
 // skippedByDecrease names the work that a direct decrease of the replicas would skip, or returns "". An invalid
 // setting counts too, because the user meant to turn it on.
@@ -79,20 +83,22 @@ func objection(
 		return "would skip " + skippedByDecrease(&z.Settings), true
 	case budget.DenyIfInterruptingDecommission(snap, z, write.Downscale) != nil:
 		return "would interrupt the decommission of a pod", true
+	case !z.ScaledByHand() && (z.Quorum || (z.OwnBudget && removes)):
+		return "is left to Echelon, which keeps the budget of the group's " + rolloutgroup.Kind, true
 	case !z.MeantToBeManaged() || (!target.Known && !removes && z.ReplicasPolicy != settings.Enforce):
 		return "", false
 	case !target.Known:
 		return "cannot be checked against a target, which is unknown", removes
 	case write.Shift != 0 && removes:
 		return "would remove pods that the plan keeps", true
-	case write.To == nextCount(z, target.Replicas):
+	case write.To == nextCount(snap, z, target.Replicas):
 		if wait := reasonToWait(snap, snap.Zone(z.Name), target, write, now); wait != nil {
 			return "has to wait: " + wait.Message, false
 		}
 		return "", false
 	}
 	cause = fmt.Sprintf("is not in the plan, as %s asks for %d", target.Source, target.Replicas)
-	if next := nextCount(z, target.Replicas); next != target.Replicas {
+	if next := nextCount(snap, z, target.Replicas); next != target.Replicas {
 		cause += fmt.Sprintf(" and the next step goes to %d", next)
 	}
 	return cause, removes && write.To < target.Replicas

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -47,7 +48,7 @@ func (s Scale) StillValid(
 }
 
 func (pl *planner) scaleUp() {
-	z, to := pl.z, nextCount(pl.z, pl.target.Replicas)
+	z, to := pl.z, nextCount(pl.Snapshot, pl.z, pl.target.Replicas)
 	if to == z.Replicas || pl.waitsFor(waitForLeaderZone(z, pl.target)) {
 		return
 	}
@@ -56,7 +57,11 @@ func (pl *planner) scaleUp() {
 			"pod %s has handed its data off, and has to be gone before it is added again", z.PodName(ordinal)))
 		return
 	}
-	if !pl.waitsFor(waitForLastStep(pl.Snapshot, z, to, pl.Now)) && pl.mayWrite() {
+	if z.Quorum && len(pl.plan.Upscales) > 0 && !budget.StartsTogether(pl.Snapshot) {
+		return // Another zone adds a voter. That write queues the group again.
+	}
+	wait := cmp.Or(waitForLastStep(pl.Snapshot, z, to, pl.Now), budget.MayGrow(pl.Snapshot, z, to, pl.Now))
+	if !pl.waitsFor(wait) && pl.mayWrite() {
 		pl.plan.Upscales = append(pl.plan.Upscales, Scale{Zone: z, Target: pl.target, To: to})
 	}
 }
@@ -72,7 +77,7 @@ func waitForLeaderZone(z *group.Zone, target Target) *reason.Reason {
 
 func (pl *planner) scaleDown() {
 	z, target := pl.z, pl.target.Replicas
-	to := nextCount(z, target)
+	to := nextCount(pl.Snapshot, z, target)
 	leaving, refusal := budget.Leaving(pl.Snapshot, z, budget.Downscale{To: target})
 	if refusal != nil {
 		pl.cannotScaleDown(refusal, to)

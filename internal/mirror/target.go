@@ -43,10 +43,10 @@ func TargetOf(snap *group.Snapshot, z *group.Zone, reading group.Reading) (Targe
 	var target Target
 	var fault *reason.Reason
 	switch {
-	case z.Deleting || z.BlockingProblem(settings.BlocksScaling) != nil:
+	case z.Deleting || z.BlockingProblem(settings.BlocksScaling) != nil || len(z.ClaimedBy) > 0:
 		return Target{}, nil
-	case !z.Managed():
-		return Target{Known: true, Replicas: z.Replicas}, nil
+	case !z.HasCountSource():
+		return targetByHand(snap, z), nil
 	case !z.Mirror.IsZero():
 		target, fault = referenceTarget(snap, z, reading)
 	case z.Leader != "":

@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
+	"echelon.dev/echelon/internal/approval"
+	"echelon.dev/echelon/internal/check"
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/controller"
 	"echelon.dev/echelon/internal/discovery"
@@ -65,6 +67,7 @@ func (o *operator) assemble(ctx context.Context) error {
 	c := &cluster.Cluster{
 		Cache:     cluster.NewCache(queue.Add),
 		Log:       o.log,
+		Shadow:    o.DryRun,
 		Workloads: statefulset.Adapter{API: kube.Dial(dialer, appsclient.NewForConfigAndClient)},
 		Core:      kube.Dial(dialer, coreclient.NewForConfigAndClient),
 		Dynamic:   kube.Dial(dialer, dynamic.NewForConfigAndClient),
@@ -105,23 +108,35 @@ func (o *operator) assemble(ctx context.Context) error {
 	if !o.DryRun {
 		monitor.Probe = liveness.Probe
 	}
-	g := &guard.Guard{Cluster: c, Writer: c, Ledgers: ledgers, Calls: podcall.Engine{Pods: pods}, Liveness: monitor,
-		Changed: queue.Add, FinishWrites: true}
+	prometheus, err := health.New(o.PrometheusURL, o.Prometheus, o.tracing.Transport)
+	if err != nil {
+		return err
+	}
+	approvals := &approval.Approvals{
+		Core: c.Core, Home: o.Kubernetes.Home, SecretName: o.ApprovalKeySecret, Labels: o.LedgerLabels,
+	}
+	calls := podcall.Engine{Pods: pods, Health: prometheus, Checks: &check.Client{
+		Dial: check.DialIP, Exec: check.ExecThroughAPI(api, c.Core.RESTClient()), Secret: check.SecretsFrom(c.Core),
+		Prometheus: prometheus, Approved: approvals.Verify, ClusterDomain: o.Kubernetes.ClusterDomain,
+	}}
+	g := &guard.Guard{
+		Cluster: c, Writer: c, Ledgers: ledgers, Calls: calls, Liveness: monitor, Changed: queue.Add, FinishWrites: true,
+	}
+	if !o.DryRun {
+		g.Go = monitor.Go
+	}
 	if o.UseTracker {
 		g.Tracker = ledgerstore.NewTracker(configMaps, c.Permissions, o.TrackerName)
 	}
 	o.webhooks = &webhook.Webhooks{
 		Cluster: c, Workloads: c.Workloads, Parents: o.references, References: o.references, Guard: g,
+		AccessReviews: reviews.SubjectAccessReviews(), Approvals: approvals,
 		Metrics: webhook.NewMetrics(o.registry), Log: o.log,
 		Namespaces: o.Kubernetes.Namespaces, Synced: o.synced, Shadow: o.DryRun,
 	}
-	prometheus, err := health.New(o.PrometheusURL, o.Prometheus, o.tracing.Transport)
-	if err != nil {
-		return err
-	}
 	o.controller = controller.New(controller.Options{
 		Queue: queue, Cluster: c, References: o.references, Guard: g,
-		Calls:    podcall.Engine{Pods: pods, Health: prometheus},
+		Calls:    calls,
 		Reporter: reporter, Metrics: controller.NewMetrics(o.registry, o.Kubernetes.MultiNamespace()), Log: o.log,
 		CountVerdict: o.webhooks.Metrics.Count, Replicated: o.LeaderElect, Shadow: o.DryRun,
 		ReadyTimePatchTimeout: o.ReadyTimePatchTimeout,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +19,7 @@ import (
 func readOnly(next http.RoundTripper) http.RoundTripper {
 	return telemetry.Transport(func(request *http.Request) (*http.Response, error) {
 		if request.Method != http.MethodGet &&
-			telemetry.ParseAPIPath(request.URL.Path).Resource != "selfsubjectaccessreviews" {
+			!strings.HasSuffix(telemetry.ParseAPIPath(request.URL.Path).Resource, "subjectaccessreviews") {
 			return nil, errors.New("-dry-run allows no write")
 		}
 		return next.RoundTrip(request)

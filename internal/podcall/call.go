@@ -1,4 +1,4 @@
-// Package podcall is the one engine for calls to pods: preparations, delays, decommissions, hooks and health queries.
+// Package podcall is the one engine for calls to pods: preparations, delays, decommissions, hooks, checks and queries.
 // A planner asks a Scheduler what it needs to know, and gets an answer or a call that is due. An Engine then makes the
 // call. The rules for retries, for concurrent calls and for calls that may arrive late are all here.
 package podcall
@@ -10,6 +10,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
@@ -26,6 +27,8 @@ var (
 	ErrReplied = errors.New("replied")
 	// ErrNotYet marks a valid answer that is not a success: the pod is still working, or the health query fails.
 	ErrNotYet = errors.New("not yet")
+	// ErrNotLeader is a pod's "no" to the check isLeader. It is a final answer, so the call is not repeated.
+	ErrNotLeader = errors.New("it does not lead")
 	// ErrCannotUndo marks a pod's final answer that it does not undo preparations. The call is not repeated.
 	ErrCannotUndo = errors.New("it cannot undo a preparation")
 )
@@ -44,7 +47,7 @@ func (u *Unreachable) Unwrap() error { return u.Err }
 // Hook names something that Echelon calls until it succeeds: a URL of one pod, or a zone's health
 // query. It is not an admission webhook.
 type Hook struct {
-	// Key is the setting that gives the URL or the query.
+	// Key is the setting that gives the URL or the query, or the field of a check.
 	Key     string
 	Zone    string
 	Ordinal int
@@ -61,6 +64,34 @@ type Request struct {
 	Former string
 	// Incarnation changes when the pod is replaced or restarts, since it may have forgotten the call then.
 	Incarnation string
+	// Check is set if the request runs a RolloutGroup's check, and has no URL.
+	Check  *rolloutgroup.Check
+	Target Target
+}
+
+// Target is what a check needs to know of its pod.
+type Target struct {
+	IP string
+	// Port is the port of an HTTP check, or 0 if the pod has none of that name.
+	Port int
+	// Container is the pod's default container, or else its first.
+	Container string
+	// Zone is what $zone stands for: the topology zone if the group has a topologyKey, and otherwise the workload's name.
+	Zone string
+}
+
+// CheckOn describes a run of a check on a pod.
+func CheckOn(check *rolloutgroup.Check, snap *group.Snapshot, z *group.Zone, pod *workload.Pod) Request {
+	request := RequestTo(string(check.Purpose), z, pod.Ordinal, "")
+	request.Incarnation += " " + strconv.Itoa(pod.Restarts)
+	request.Check, request.Target = check, Target{IP: pod.IP, Container: pod.Container, Zone: z.Name}
+	if check.HTTP != nil {
+		request.Target.Port = pod.Port(check.HTTP.Port)
+	}
+	if snap.Rules().TopologyKey != "" {
+		request.Target.Zone = snap.TopologyZone(z, pod.Ordinal)
+	}
+	return request
 }
 
 // RequestTo describes a call to the pod that now has the ordinal, on the URL that the setting with that key gives.
@@ -98,6 +129,8 @@ type Call struct {
 	Err      error
 	Failures int
 	Ended    time.Time
+	// Repeats counts the calls of this request that have ended.
+	Repeats int
 
 	// inFlightUntil is the time until which a call like this one that timed out may still reach the pod.
 	// oppositeInFlightUntil is the same for the opposite call: the DELETE for a POST, and the POST for a DELETE.
@@ -120,8 +153,9 @@ func (c Call) Begin(request Request, now time.Time) Call {
 func (c Call) End(since time.Time, err error, now time.Time) Call {
 	c.Pending = false
 	c.Since, c.Err, c.Ended = since, err, now
+	c.Repeats++
 	c.Failures++
-	if err == nil {
+	if err == nil || errors.Is(err, ErrNotLeader) {
 		c.Failures = 0
 	}
 	if errors.Is(err, ErrNoAnswer) {
@@ -139,7 +173,7 @@ func (c Call) Next(request Request, since, now time.Time) (done bool, at time.Ti
 		return false, time.Time{}
 	case c.Request != request || c.Asked.IsZero():
 		return false, now
-	case c.Err != nil && !errors.Is(c.Err, ErrCannotUndo):
+	case c.Err != nil && !errors.Is(c.Err, ErrCannotUndo) && !errors.Is(c.Err, ErrNotLeader):
 		return false, c.Ended.Add(c.retryDelay())
 	case c.Asked.Before(since):
 		return false, now
@@ -156,8 +190,10 @@ func (c Call) retryDelay() time.Duration {
 	return timing.Backoff(c.Failures, 15*time.Second)
 }
 
-// Errored reports whether the last call ended in an error other than "not yet".
-func (c Call) Errored() bool { return c.Err != nil && !errors.Is(c.Err, ErrNotYet) }
+// Errored reports whether the last call ended in an error other than a valid "not yet" or "no".
+func (c Call) Errored() bool {
+	return c.Err != nil && !errors.Is(c.Err, ErrNotYet) && !errors.Is(c.Err, ErrNotLeader)
+}
 
 // unreachableCalls is how many failed calls in a row show that a URL will never work. They take about three minutes.
 const unreachableCalls = 16

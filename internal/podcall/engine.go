@@ -13,6 +13,7 @@ import (
 
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/panics"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 )
@@ -30,16 +31,23 @@ type Health interface {
 	Check(ctx context.Context, query string) error
 }
 
+// Checks runs a request's check once. A "no" is an ErrNotLeader for isLeader, and an ErrNotYet for the others.
+// check.Client implements it.
+type Checks interface {
+	Run(ctx context.Context, w *workload.Workload, r Request) error
+}
+
 // Engine makes the calls.
 type Engine struct {
 	Pods   Pods
 	Health Health
+	Checks Checks
 }
 
 // Send makes a call that was decided on a ledger at the given time. For a delay, it returns when that began.
 func (e Engine) Send(ctx context.Context, w *workload.Workload, r Request, decidedAt time.Time) (time.Time, error) {
 	// If this process was frozen since it read the ledger, a newly elected replica may have made the opposite call.
-	if err := ledger.CheckAge(decidedAt); err != nil && r.reversible() {
+	if err := ledger.CheckAge(decidedAt); err != nil && (r.reversible() || r.Key == string(rolloutgroup.StepDown)) {
 		return time.Time{}, err
 	}
 	return e.send(ctx, w, r, decidedAt)
@@ -62,6 +70,8 @@ func (e Engine) send(ctx context.Context, w *workload.Workload, r Request, decid
 
 func (e Engine) call(ctx context.Context, w *workload.Workload, r Request, url string) (time.Time, error) {
 	switch {
+	case r.Check != nil:
+		return time.Time{}, e.Checks.Run(ctx, w, r)
 	case r.Key == settings.KeyHealthQuery:
 		return time.Time{}, e.Health.Check(ctx, url)
 	case r.Key != settings.KeyDelayURL && r.Key != settings.KeyPrepare:

@@ -18,6 +18,9 @@ func (a Answer) Reason(code reason.Code, z *group.Zone, ordinal int, what string
 	}
 	if a.Errored() {
 		why.Code = reason.HookFailed
+		if a.Check != nil {
+			why.Code = reason.CheckFailed
+		}
 	}
 	return why
 }

@@ -69,6 +69,14 @@ func (s *Scheduler) Last(request Request) Call {
 	return Call{}
 }
 
+// Recall is like Last, and keeps the call for the next plan.
+func (s *Scheduler) Recall(request Request) Call {
+	if _, asked := s.asked[request.Hook]; !asked {
+		s.asked[request.Hook] = false
+	}
+	return s.Last(request)
+}
+
 // Ask succeeds only if a call made at or after since has succeeded. Otherwise it schedules the next call.
 func (s *Scheduler) Ask(request Request, since time.Time) Answer {
 	return s.AskAfterChange(request, since, time.Time{})

@@ -52,6 +52,10 @@ const (
 	PodUnreachable       Code = "PodUnreachable"
 	ZoneJoined           Code = "ZoneJoined"
 	LedgerRebuilt        Code = "LedgerRebuilt"
+	QuorumAtRisk         Code = "QuorumAtRisk"
+	SteppingDown         Code = "SteppingDown"
+	NoWorkloads          Code = "NoWorkloads"
+	NoMajorityPossible   Code = "NoMajorityPossible"
 )
 
 // These codes report a fault, which a person may have to fix.
@@ -80,6 +84,9 @@ const (
 	ProbesBlocked       Code = "ProbesBlocked"
 	TimestampInvalid    Code = "TimestampInvalid"
 	InternalError       Code = "InternalError"
+	InvalidRolloutGroup Code = "InvalidRolloutGroup"
+	CheckFailed         Code = "CheckFailed"
+	ZoneUnknown         Code = "ZoneUnknown"
 )
 
 type trait uint8
@@ -154,6 +161,12 @@ var codeInfos = map[Code]codeInfo{
 		"Nothing; this ends when the pod answers, turns not Ready, or its node proves to be alive."},
 	ZoneJoined:    {0, retryLater, justWait},
 	LedgerRebuilt: {0, retryLater, justWait},
+	QuorumAtRisk: {stalls, retryWhenUp, "Bring the named pod back, or add voters. If the pod was removed, " +
+		"take it out of the application's members, and run kubectl echelon forget on it."},
+	SteppingDown: {gate | provisional | stalls, retryLater, waitOrPromote},
+	NoWorkloads: {0, "",
+		"Create the workloads, or correct spec.selector. It matches their own labels, not their pods'."},
+	NoMajorityPossible: {0, "", "Run three or more pods, so that a majority stays up while one of them is down."},
 
 	InvalidSetting:      {fault | stalls | final, "", fixAsTold},
 	ReferenceUnreadable: {fault, "", fixAsTold},
@@ -188,8 +201,13 @@ var codeInfos = map[Code]codeInfo{
 		"Bring the node back. If it is gone for good, delete its Node object, so that Kubernetes replaces its pods."},
 	ProbesBlocked: {fault | private, "",
 		"Let Echelon reach the pods' probe port, or set the annotation echelon.dev/verify-peers to \"false\"."},
-	TimestampInvalid: {fault | private, "", "Make the pod answer with the Unix time at which it began to drain."},
-	InternalError:    {fault | private | stalls, "try again", "Report the stack trace that is in the operator's log."},
+	TimestampInvalid:    {fault | private, "", "Make the pod answer with the Unix time at which it began to drain."},
+	InvalidRolloutGroup: {fault | stalls | final, "", fixAsTold},
+	CheckFailed: {fault | private | stalls, retryLater,
+		"Run kubectl echelon check, and fix the check or the pod. kubectl echelon promote passes it once."},
+	ZoneUnknown: {fault | private, "",
+		"Give the node the label that topologyKey names, and let Echelon list and watch nodes."},
+	InternalError: {fault | private | stalls, "try again", "Report the stack trace that is in the operator's log."},
 }
 
 // Codes lists every code.

@@ -53,10 +53,25 @@ func (pl *planner) mayBePrepared(z *group.Zone, pod *workload.Pod) bool {
 	return record.Shutdown.Lists(pod.Ordinal) && (pod.Ready || !shutdownFails)
 }
 
+// serves reports whether the restart of a pod needs room in the budget. A pod that has yet to answer its after-restart
+// hook does not, unless it may be a voter.
+func (pl *planner) serves(pod *workload.Pod) bool {
+	return pod.Ready && (pl.Snapshot.Rules().OwnBudget() || !pl.availability.KnownCatchingUp(pod))
+}
+
+// needEachOther reports whether the pods that are down in a zone may come up only together, on a revision that is not
+// known to be bad. That is so if no pod is up that could help a replacement, and if a quorum has lost its majority.
+func (pl *planner) needEachOther(z *group.Zone, candidates []*workload.Pod) bool {
+	if len(pl.Snapshot.Members()) == 1 && len(candidates) == 0 {
+		return true
+	}
+	failsOnRevision := func(pod *workload.Pod) bool { return !z.Outdated(pod) && pod.Failing() }
+	return z.Quorum && budget.StartsTogether(pl.Snapshot) && !slices.ContainsFunc(z.Pods, failsOnRevision)
+}
+
 // replaceDown restarts the chosen pods that are not Ready or have not caught up. Those that cannot recover go at once.
 // Of the others, at most max-unavailable are being replaced at any time.
 func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
-	serves := func(pod *workload.Pod) bool { return pod.Ready && !pl.availability.KnownCatchingUp(pod) }
 	var replacing, starting, overdue int
 	for _, pod := range z.WantedPods() {
 		switch waitEnd := pod.Created.Add(quorumWait); {
@@ -65,7 +80,7 @@ func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
 		case chosen(pod) && pod.CannotRecover():
 			pl.restart(z, pod)
 			replacing++
-		case z.Outdated(pod) || serves(pod) || chosen(pod):
+		case z.Outdated(pod) || pl.serves(pod) || chosen(pod):
 		case pl.Now.Before(waitEnd):
 			starting++
 			pl.Calls.WakeAt(waitEnd)
@@ -74,7 +89,7 @@ func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
 		}
 	}
 	for i, pod := range z.WantedPods() {
-		if serves(pod) || !chosen(pod) || pl.leftAlone(z, pod) {
+		if pl.serves(pod) || !chosen(pod) || pl.leftAlone(z, pod) {
 			continue
 		}
 		// Missing pods above this one do not count: with OrderedReady they wait for it.
@@ -151,14 +166,19 @@ func isBeingReplaced(z *group.Zone) bool {
 	})
 }
 
+// isLongDown reports whether a pod that is not Ready has had its time to recover. If not, it asks for a plan then.
+func (pl *planner) isLongDown(pod *workload.Pod) bool {
+	due := timing.Latest(pod.Created, pod.Transition).Add(longDown)
+	pl.Calls.WakeAt(due)
+	return !pl.Now.Before(due)
+}
+
 func (pl *planner) longDownPods(z *group.Zone) (pods []*workload.Pod) {
 	for _, pod := range z.WantedPods() {
 		if !pl.awaitsReplacement(z, pod) {
 			continue
 		}
-		if due := timing.Latest(pod.Created, pod.Transition).Add(longDown); pl.Now.Before(due) {
-			pl.Calls.WakeAt(due)
-		} else {
+		if pl.isLongDown(pod) {
 			pods = append(pods, pod)
 		}
 	}
@@ -209,11 +229,6 @@ func (pl *planner) holdsUpDecommission(z *group.Zone, pod *workload.Pod) bool {
 		return false
 	}
 	return slices.ContainsFunc(z.WantedPods(), func(lower *workload.Pod) bool {
-		if lower.Ready || !pl.isToLeave(z, lower.Ordinal) {
-			return false
-		}
-		due := timing.Latest(lower.Created, lower.Transition).Add(longDown)
-		pl.Calls.WakeAt(due)
-		return !pl.Now.Before(due)
+		return !lower.Ready && pl.isToLeave(z, lower.Ordinal) && pl.isLongDown(lower)
 	})
 }

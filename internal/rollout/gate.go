@@ -67,7 +67,8 @@ const deployTime = 3 * time.Second
 // precedes it. It returns the pods that may restart now.
 func (pl *planner) awaitOrder(z *group.Zone, wave []*workload.Pod) []*workload.Pod {
 	i := slices.IndexFunc(pl.Snapshot.Zones, func(earlier *group.Zone) bool {
-		return mustFinishBefore(earlier, z) && !earlier.NeedsRollout() && !slices.Contains(pl.Complete, earlier)
+		goesLast := len(wave) > 0 && earlier != z && pl.Snapshot.GoesLast(z, wave[0])
+		return (goesLast || mustFinishBefore(earlier, z)) && !earlier.NeedsRollout() && !slices.Contains(pl.Complete, earlier)
 	})
 	until := cmp.Or(pl.WaitingSince, pl.Now).Add(deployTime)
 	if len(wave) == 0 || i < 0 || countUpdated(z) > 0 || !pl.Now.Before(until) {
@@ -114,7 +115,7 @@ func (pl *planner) batchSize(z *group.Zone) int {
 	}
 	done, end := countUpdated(z), 0
 	for i := 0; end <= done; i++ {
-		end += min(z.Batches[min(i, len(z.Batches)-1)].Of(z.Replicas), z.MaxUnavailable.Of(z.Replicas))
+		end += min(z.Batches[min(i, len(z.Batches)-1)].Of(z.Replicas), pl.availability.Limit(z))
 	}
 	return end - done
 }
@@ -129,10 +130,10 @@ func countUpdated(z *group.Zone) (n int) {
 	return n
 }
 
-// candidates lists the pods that are up and need an update. Those that rollout-last selects wait until the others
-// are available again.
+// candidates lists the pods that are up and need an update. Those that go last wait until the others are available
+// again. Those that fail to catch up go first, since they hold up all the others.
 func (pl *planner) candidates(z *group.Zone) []*workload.Pod {
-	var first, last []*workload.Pod
+	var lagging, first, last []*workload.Pod
 	othersDone := z.Missing() == 0
 	for _, pod := range z.WantedPods() {
 		if z.Ordered && !pod.Ready && pl.isToLeave(z, pod.Ordinal) {
@@ -140,13 +141,18 @@ func (pl *planner) candidates(z *group.Zone) []*workload.Pod {
 		}
 		needsUpdate, down := z.NeedsUpdate(pod), pl.availability.Down(z, pod)
 		switch {
+		case needsUpdate && pod.Up() && pl.failsToCatchUp(z, pod) && pl.serves(pod):
+			lagging = append(lagging, pod)
 		case down:
 			othersDone = false
-		case needsUpdate && z.GoesLast(pod):
+		case needsUpdate && pl.Snapshot.GoesLast(z, pod):
 			last = append(last, pod)
 		case needsUpdate:
 			first = append(first, pod)
 		}
+	}
+	if len(lagging) > 0 {
+		return lagging
 	}
 	if len(first) == 0 && othersDone {
 		return last

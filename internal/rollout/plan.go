@@ -36,7 +36,7 @@ type Input struct {
 
 // Plan is what a group's rollout does next.
 type Plan struct {
-	// Wave holds the pods to restart now.
+	// Wave holds the pods to restart now, or else a leader to claim before it is told to step down.
 	Wave []group.Disruption
 	// Complete lists the zones whose currentRevision can be advanced.
 	Complete []*group.Zone
@@ -78,6 +78,9 @@ func run(in Input) *planner {
 	pl := &planner{Input: in, Plan: Plan{progress: in.Snapshot, Calls: podcall.NewScheduler(in.LastCalls, in.Now)}}
 	pl.skipLastCopies()
 	pl.checkCatchUps()
+	pl.askCaughtUp()
+	pl.dropLeaders()
+	pl.skipLastPods()
 	if !in.Snapshot.Ungrouped && pl.rollable() {
 		pl.plan()
 	}
@@ -114,7 +117,8 @@ func (pl *planner) rollable() bool {
 				"no zone of group %s is rolled, because Kubernetes restarts the pods of %s itself; "+
 					"set its spec.updateStrategy.type to OnDelete",
 				pl.Snapshot.Name, z.Name)
-			why.Advisory = !waiting // The group may exist only for scaling.
+			// A group without a RolloutGroup may exist only for scaling.
+			why.Advisory = !waiting && pl.Snapshot.RolloutGroup == nil
 			pl.explain(why)
 			pl.Unrollable = true
 		}

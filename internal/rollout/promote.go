@@ -40,6 +40,7 @@ func (pl *planner) promote(request settings.Promote) *reason.Reason {
 				ledgersync.CaughtUp(pl.Snapshot, pod)
 			}
 		}
+		pl.passCaughtUp(z)
 	case pl.absentAnalysis != nil:
 		pl.Snapshot.Ledger.Edit(pl.absentAnalysis.Name, func(rec *ledger.Record) { rec.Release.Passed = true })
 	case !z.NeedsRollout():

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,8 +20,8 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 		return !advance || !z.NeedsUpdate(pod) || pl.availability.Down(z, pod) || !slices.Contains(candidates, pod)
 	})
 	pl.replaceDown(z, z.NeedsUpdate)
-	if len(pl.Snapshot.Members()) == 1 && len(candidates) == 0 && len(pl.Wave) == 0 {
-		pl.replaceLongDown([]*group.Zone{z}) // No other zone is up that could help a replacement to become Ready.
+	if len(pl.Wave) == 0 && pl.needEachOther(z, candidates) {
+		pl.replaceLongDown([]*group.Zone{z})
 	}
 	var refusal *reason.Reason
 	if advance && len(candidates) > 0 {
@@ -31,7 +32,8 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 		if refusal == nil {
 			var wave []*workload.Pod
 			wave, refusal = pl.choose(z, candidates)
-			for _, pod := range pl.awaitOrder(z, pl.safeToStop(z, pl.allowedByHealth(z, wave))) {
+			allowed := pl.awaitOrder(z, pl.safeToStop(z, pl.allowedByHealth(z, wave)))
+			for _, pod := range pl.allowedByChecks(z, allowed) {
 				pl.restart(z, pod)
 				pl.Verdicts = append(pl.Verdicts, pl.admitted[pod])
 			}
@@ -79,8 +81,14 @@ func (pl *planner) choose(z *group.Zone, candidates []*workload.Pod) (wave []*wo
 		}
 		return 2
 	}
-	slices.SortStableFunc(candidates, func(a, b *workload.Pod) int { return rank(a) - rank(b) })
+	slices.SortStableFunc(candidates, func(a, b *workload.Pod) int {
+		return cmp.Or(rank(a)-rank(b),
+			cmp.Compare(pl.Snapshot.TopologyZone(z, a.Ordinal), pl.Snapshot.TopologyZone(z, b.Ordinal)))
+	})
 	size := pl.batchSize(z)
+	if pl.failsToCatchUp(z, candidates[0]) {
+		size = len(candidates) // No batch can end before these are replaced.
+	}
 	pl.admitted = map[*workload.Pod]budget.Verdict{}
 	for _, pod := range candidates {
 		if len(wave) < size && !pl.availability.AtLimit(z, pod) {
@@ -135,7 +143,7 @@ func (plan Plan) Record(snap *group.Snapshot, now time.Time) error {
 		budget.AskForRoom(snap, 0, now)
 	}
 	switch reservation := snap.ActiveReservation(now); {
-	case slices.ContainsFunc(plan.Wave, func(d group.Disruption) bool { return d.Pod.Up() }):
+	case slices.ContainsFunc(plan.Wave, func(d group.Disruption) bool { return d.Action == group.Delete && d.Pod.Up() }):
 		snap.Ledger.Promotion.Open = nil
 		snap.Reserve(ledger.Reservation{})
 	case plan.Reserve.For != "":

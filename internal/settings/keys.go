@@ -33,6 +33,7 @@ const (
 	KeyOwner           = "echelon.dev/replicas-owner"
 	KeyDecommissionURL = "echelon.dev/decommission-url"
 	KeyAfterUpscaleURL = "echelon.dev/after-upscale-url"
+	KeyDesired         = "echelon.dev/desired-replicas"
 
 	KeyBatches          = "echelon.dev/rollout-batches"
 	KeyPartition        = "echelon.dev/rollout-partition"
@@ -53,7 +54,7 @@ const (
 	KeyMarker = "state.echelon.dev/ledger"
 
 	KeyNoDelete     = "echelon.dev/no-delete"     // on any object
-	KeyGuardDeletes = "echelon.dev/guard-deletes" // on budgets
+	KeyGuardDeletes = "echelon.dev/guard-deletes" // on budgets and RolloutGroups
 
 	KeyReadyTime = "grafana.com/ready-time" // on pods
 )
@@ -126,6 +127,7 @@ var known = map[string]setting{
 	KeyOwner:           {annotation, BlocksNothing},
 	KeyDecommissionURL: {annotation, BlocksScaling},
 	KeyAfterUpscaleURL: {annotation, BlocksScaling},
+	KeyDesired:         {annotation, BlocksScaling},
 
 	KeyBatches:          {annotation, BlocksWaves},
 	KeyPartition:        {annotation, BlocksWaves},

@@ -79,3 +79,9 @@ func intendedKey(typed string) string {
 func withoutPrefix(key string) string {
 	return strings.TrimPrefix(strings.TrimPrefix(key, "grafana.com/"), ownPrefix)
 }
+
+// Concerns reports whether an annotation with that key can make a difference to Parse.
+func Concerns(key string) bool {
+	return key != KeyMarker &&
+		(strings.HasPrefix(key, ownPrefix) || strings.HasPrefix(key, rolloutOperatorPrefix) || intendedKey(key) != "")
+}

@@ -12,6 +12,8 @@ import (
 type reader struct {
 	values   map[place]map[string]string
 	problems []Problem
+	// malformed holds, by key, why a value does not parse.
+	malformed map[string]string
 }
 
 func (r *reader) raw(key string) string { return r.values[known[key].place][key] }
@@ -30,6 +32,10 @@ func parse[T any](r *reader, key string, fallback T, parser func(string) (T, err
 	value, err := parser(r.text(key))
 	if err != nil {
 		r.reject(key, known[key].blocks, err.Error())
+		if r.malformed == nil {
+			r.malformed = map[string]string{}
+		}
+		r.malformed[key] = err.Error()
 		return fallback
 	}
 	return value

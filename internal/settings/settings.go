@@ -16,9 +16,12 @@ const MaxReplicas = 10000
 // Settings are a StatefulSet's labels and annotations, parsed. A value that does not parse leaves its field at the
 // default and adds to Problems.
 type Settings struct {
-	Group          string
+	Group string
+	GroupBudget
 	MaxUnavailable Amount
-	Paused         bool
+	// MaxUnavailableSet tells a limit of 1 from the default.
+	MaxUnavailableSet bool
+	Paused            bool
 
 	Mirror      Ref // zero if the workload mirrors nothing
 	WriteBack   bool
@@ -27,6 +30,8 @@ type Settings struct {
 	Leader      string
 	AwaitLeader bool
 	Force       *int
+	// Desired is a count that someone asked for, and that a group with a budget of its own reaches in steps.
+	Desired *int
 
 	ZonePause     time.Duration
 	LastDownscale time.Time
@@ -44,10 +49,19 @@ type Settings struct {
 	Problems []Problem
 }
 
-// Managed reports whether Echelon decides the workload's replicas. Without a reference or a leader zone,
-// force-replicas is the way to ask for a decrease that needs a decommission.
-func (s *Settings) Managed() bool {
-	return !s.Mirror.IsZero() || s.Leader != "" || (s.Force != nil && s.DecommissionURL != "")
+// Managed reports whether Echelon decides the workload's replicas now.
+func (s *Settings) Managed() bool { return s.HasCountSource() || s.Desired != nil }
+
+// HasCountSource reports whether the count comes from somewhere other than writes of spec.replicas. Without a reference
+// or a leader zone, force-replicas is the way to ask for a decrease that needs a decommission or that has to keep a
+// group's own budget.
+func (s *Settings) HasCountSource() bool {
+	return !s.Mirror.IsZero() || s.Leader != "" || (s.Force != nil && (s.DecommissionURL != "" || s.OwnBudget))
+}
+
+// ScaledByHand reports whether the count is the one that people and their tools write to spec.replicas.
+func (s *Settings) ScaledByHand() bool {
+	return !s.HasCountSource() && !s.HasMistakeIn(KeyMirrorName, KeyMirrorKind, KeyMirrorAPIVersion, KeyLeader)
 }
 
 // HasMistakeIn reports whether one of the keys has a mistake that blocks something. Callers take that to mean that
@@ -60,12 +74,12 @@ func (s *Settings) HasMistakeIn(keys ...string) bool {
 
 // MeantToBeManaged reports whether Echelon decides the workload's replicas, or will once a mistake is fixed.
 func (s *Settings) MeantToBeManaged() bool {
-	return s.Managed() || s.HasMistakeIn(KeyMirrorName, KeyMirrorKind, KeyMirrorAPIVersion, KeyLeader)
+	return s.Managed() || !s.ScaledByHand()
 }
 
 // ScaledOrGuarded reports whether Echelon scales the workload or guards its downscales, or is meant to.
 func (s *Settings) ScaledOrGuarded() bool {
-	return s.MeantToBeManaged() || s.Prepare || s.NoDownscale || s.DecommissionURL != "" ||
+	return s.MeantToBeManaged() || s.OwnBudget || s.Prepare || s.NoDownscale || s.DecommissionURL != "" ||
 		s.HasMistakeIn(KeyPrepare, KeyNoDownscale, KeyDecommissionURL)
 }
 
@@ -104,12 +118,23 @@ func (s *Settings) problem(match func(Problem) bool) *Problem {
 
 // Parse reads the settings of one object.
 func Parse(labels, annotations map[string]string) Settings {
+	return ParseUnder(GroupBudget{}, labels, annotations)
+}
+
+// ParseUnder is like Parse, for a workload whose group has a RolloutGroup.
+func ParseUnder(budget GroupBudget, labels, annotations map[string]string) Settings {
 	r := &reader{values: map[place]map[string]string{label: labels, annotation: annotations}}
 	r.findMistypedKeys()
+	return r.settings(budget)
+}
+
+func (r *reader) settings(budget GroupBudget) Settings {
 	s := Settings{
-		Group:          r.text(KeyGroup),
-		MaxUnavailable: parse(r, KeyMaxUnavailable, Amount{Value: 1}, parseMaxUnavailable),
-		Paused:         parse(r, KeyPaused, false, parseSwitch),
+		Group:             r.text(KeyGroup),
+		MaxUnavailable:    parse(r, KeyMaxUnavailable, Amount{Value: 1}, parseMaxUnavailable),
+		Paused:            parse(r, KeyPaused, false, parseSwitch),
+		GroupBudget:       budget,
+		MaxUnavailableSet: r.text(KeyMaxUnavailable) != "",
 
 		Mirror:      r.reference(),
 		WriteBack:   parse(r, KeyWriteBack, true, parseWriteBack) && !r.broken(KeyWriteBack),
@@ -137,8 +162,10 @@ func Parse(labels, annotations map[string]string) Settings {
 	}
 	parse(r, KeyNoDelete, false, parseSwitch)
 	if r.text(KeyGuardDeletes) != "" {
-		r.reject(KeyGuardDeletes, BlocksNothing, "has no effect here; move it to the ZoneAwarePodDisruptionBudget")
+		r.reject(KeyGuardDeletes, BlocksNothing,
+			"has no effect here; move it to the ZoneAwarePodDisruptionBudget or the RolloutGroup")
 	}
+	s.Desired = r.desired(&s)
 	r.checkSizing(&s)
 	r.checkPacing(&s)
 	s.Problems = r.problems

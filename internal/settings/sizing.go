@@ -89,9 +89,19 @@ func (r *reader) checkSizing(s *Settings) {
 	}
 	const unmanaged = "has no effect without a reference or a leader; add one, or remove it"
 	r.rejectUnused(unmanaged, KeyMinReplicas, KeyMaxReplicas)
-	if r.text(KeyDecommissionURL) == "" {
+	if r.text(KeyDecommissionURL) == "" && !s.OwnBudget {
 		r.rejectUnused(unmanaged, KeyUpStep, KeyDownStep, KeyOwner)
 		r.rejectUnused(
 			"has no effect without a reference, a leader or "+KeyDecommissionURL+"; set spec.replicas instead", KeyForce)
 	}
+}
+
+// desired reads the count that is to be reached in steps.
+func (r *reader) desired(s *Settings) *int {
+	if s.OwnBudget && s.ScaledByHand() {
+		return parse(r, KeyDesired, nil, parseReplicas)
+	}
+	r.rejectUnused("has an effect only under a RolloutGroup with quorum or topologyKey, "+
+		"and only while nothing else gives the count; remove it", KeyDesired)
+	return nil
 }

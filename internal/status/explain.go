@@ -19,7 +19,7 @@ import (
 )
 
 // Problems returns what is wrong with a group's settings, budgets, ledgers, absent zones and probes.
-func Problems(snap *group.Snapshot) (reasons []*reason.Reason) {
+func Problems(snap *group.Snapshot, now time.Time) (reasons []*reason.Reason) {
 	for _, z := range snap.Zones {
 		for _, problem := range z.Problems {
 			reasons = append(reasons, problem.Reason(z.Name))
@@ -38,6 +38,9 @@ func Problems(snap *group.Snapshot) (reasons []*reason.Reason) {
 			advise(reason.InvalidSetting, b.String(), ": "+b.Warnings[0])
 		}
 	}
+	if g := snap.RolloutGroup; g != nil && len(g.Warnings) > 0 {
+		advise(reason.InvalidSetting, g.String(), ": "+g.Warnings[0])
+	}
 	for _, pod := range snap.Ledger.StillPrepared {
 		why := reason.New(reason.StillPrepared, workload.NameOf(pod.Pod), "pod/"+pod.Pod,
 			"pod %s stays, and may still be prepared for a cancelled downscale: %s", pod.Pod, pod.Answer)
@@ -47,7 +50,7 @@ func Problems(snap *group.Snapshot) (reasons []*reason.Reason) {
 	if refusal := budget.DenyIfFrozen(snap, snap.Zones[0].Name); refusal != nil {
 		reasons = append(reasons, refusal)
 	}
-	return slices.Concat(reasons, ledgersync.Absences(snap), snap.Liveness.Blocked)
+	return slices.Concat(reasons, budget.Advisories(snap, now), ledgersync.Absences(snap), snap.Liveness.Blocked)
 }
 
 // Explain finds a group's reasons from outside the operator.
@@ -55,7 +58,7 @@ func (in Input) Explain(now time.Time) []*reason.Reason {
 	snap := *in.Snapshot
 	ledgersync.Prune(&snap, now)
 	in.Snapshot = &snap
-	reasons := Problems(&snap)
+	reasons := Problems(&snap, now)
 	scaling := mirror.Next(mirror.Input{Snapshot: &snap, Readings: in.Readings, Now: now})
 	reasons = append(reasons, scaling.Reasons...)
 	for _, step := range slices.Concat(scaling.Upscales, scaling.Downscales) {
@@ -95,8 +98,10 @@ func (in Input) Complete(
 ) (reasons []*reason.Reason, notes []reason.Reason) {
 	for _, r := range slices.Concat(planned, in.podsDown(planned, now), in.drain(now)) {
 		r = in.atItsCause(r)
-		if slices.ContainsFunc(reasons, r.Same) {
+		if i := slices.IndexFunc(reasons, r.Same); i >= 0 && (r.Advisory || !reasons[i].Advisory) {
 			continue
+		} else if i >= 0 {
+			reasons = slices.Delete(reasons, i, i+1) // What was only advice now holds something up.
 		}
 		dated := *r
 		if r.Since.IsZero() {
@@ -139,7 +144,8 @@ func (in Input) NextStall(reasons []*reason.Reason) (first *reason.Reason, at ti
 			continue
 		}
 		isAboutPod := func(c ledger.CatchUp) bool { return r.Pod() == c.Pod }
-		inProgress := rolling || r.Code.Gate() || scalingUp(z) || in.target(z).Replicas > z.Replicas
+		inProgress := rolling || r.Code.Gate() || r.Code == reason.CheckFailed ||
+			scalingUp(z) || in.target(z).Replicas > z.Replicas
 		if r.Code == reason.InvalidSetting {
 			inProgress = z.BlockingProblem(settings.BlocksWaves|settings.BlocksRollout) != nil &&
 				slices.ContainsFunc(in.Snapshot.Zones, outdated)

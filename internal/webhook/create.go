@@ -16,7 +16,7 @@ import (
 
 // create keeps a StatefulSet that is created over existing pods from removing any of them.
 func (h *Webhooks) create(ctx context.Context, r *Request) *Response {
-	w, podSelector, err := h.Workloads.Decode(r.Namespace, r.Object.Raw)
+	w, podSelector, err := h.decode(r.Namespace, r.Object.Raw)
 	if err != nil {
 		return deny(http.StatusBadRequest, "%s is not a StatefulSet: %s", describe(r), display.Printable(err.Error()))
 	}

@@ -89,7 +89,10 @@ func (h *Webhooks) guardOrphan(ctx context.Context, r *Request, pod *metav1.Part
 	switch w, err := h.Cluster.GetWorkload(ctx, r.Namespace, workload.NameOf(pod.Name)); {
 	case err != nil:
 		return budget.Unchecked(pod.Name, err)
-	case !budget.GuardsDelete(h.Cluster.Budgets(r.Namespace), labelled, time.Now()):
+	case !budget.GuardsDelete(h.Cluster.Budgets(r.Namespace), labelled, time.Now()) &&
+		!slices.ContainsFunc(h.Cluster.Selected(labelled), func(key group.Key) bool {
+			return budget.GuardsDelete(h.Guard.Peek(key), labelled, time.Now())
+		}):
 		return budget.NotInScope
 	case w != nil && w.Selector.Selects(labelled.Labels):
 		return budget.Unchecked(pod.Name, errors.New("its StatefulSet is being recreated"))

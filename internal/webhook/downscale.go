@@ -30,7 +30,11 @@ func (h *Webhooks) noDownscale(ctx context.Context, r *Request) *Response {
 		}
 		meta = &parent.ObjectMeta
 	}
-	if refusal := budget.DenyIfProtected(r.Name, new(settings.Parse(meta.Labels, meta.Annotations))); refusal != nil {
+	s := settings.Parse(meta.Labels, meta.Annotations)
+	if h.isWorkload(r) {
+		s = h.Cluster.WithDefaults(workload.FromMetadata(r.Namespace, meta)).Settings
+	}
+	if refusal := budget.DenyIfProtected(r.Name, &s); refusal != nil {
 		return d.deny("%v", refusal)
 	}
 	return allow()
@@ -52,6 +56,9 @@ func (h *Webhooks) prepareDownscale(ctx context.Context, r *Request) *Response {
 	if r.Operation == "CREATE" && r.SubResource == "" {
 		return h.create(ctx, r)
 	}
+	if answer := h.scaleInSteps(ctx, r); answer != nil {
+		return answer
+	}
 	decision, answer := h.checkReplicasOwner(ctx, r)
 	if answer != nil {
 		return answer
@@ -72,24 +79,16 @@ func (h *Webhooks) prepare(ctx context.Context, r *Request) *Response {
 	switch {
 	case answer != nil:
 		return answer
-	case !old.Prepare && old.ProblemWith(settings.KeyPrepare) == nil:
+	case !old.Prepare && !old.OwnBudget && old.ProblemWith(settings.KeyPrepare) == nil:
 		return allow()
 	case !h.serves(r.Namespace):
 		return d.deny("this operator could not undo the pods' preparation; add the namespace to its -kubernetes.namespace")
-	case d.next.ResourceVersion != "" && d.next.ResourceVersion != d.old.ResourceVersion:
+	case old.UID != d.old.UID || old.Replicas != d.from,
+		d.next.ResourceVersion != "" && d.next.ResourceVersion != d.old.ResourceVersion:
 		return d.conflict() // The API server would find this conflict only after the pods had been prepared.
 	}
-	err := h.awaitCache(ctx)
-	if err == nil {
-		err = h.Guard.AdmitDownscale(ctx, guard.DownscaleRequest{
-			Key: group.KeyOf(old), Zone: r.Name, UID: d.old.UID, From: d.from,
-			Downscale: budget.Downscale{To: max(d.to, 0), Shift: d.shift},
-			DryRun:    dryRun(r) || d.to < 0 || d.next.Spec.Ordinals.Start < 0,
-			StillValid: func(_ *group.Snapshot, live *group.Zone, _ []int, _ time.Time) bool {
-				return live.SameSpec(old)
-			},
-		})
-	}
+	err := h.admitDownscale(ctx, old, budget.Downscale{To: max(d.to, 0), Shift: d.shift},
+		dryRun(r) || d.to < 0 || d.next.Spec.Ordinals.Start < 0)
 	switch refusal, refused := errors.AsType[*reason.Reason](err); {
 	case refused && refusal.Code == reason.ObjectChanged:
 		return d.conflict()
@@ -102,6 +101,19 @@ func (h *Webhooks) prepare(ctx context.Context, r *Request) *Response {
 		return d.deny("it cannot be checked now: %v; try again", err)
 	}
 	return allow()
+}
+
+// admitDownscale has the guard check, record and prepare a downscale of the workload as it is.
+func (h *Webhooks) admitDownscale(
+	ctx context.Context, w *workload.Workload, downscale budget.Downscale, dryRun bool,
+) error {
+	if err := h.awaitCache(ctx); err != nil {
+		return err
+	}
+	return h.Guard.AdmitDownscale(ctx, guard.DownscaleRequest{
+		Key: group.KeyOf(w), Zone: w.Name, UID: w.UID, From: w.Replicas, Downscale: downscale, DryRun: dryRun,
+		StillValid: func(_ *group.Snapshot, live *group.Zone, _ []int, _ time.Time) bool { return live.SameSpec(w) },
+	})
 }
 
 // workloadBeforeUpdate returns the StatefulSet as it is before the update. If that fails, it returns the response
@@ -117,8 +129,8 @@ func (h *Webhooks) workloadBeforeUpdate(ctx context.Context, d *decrease) (*work
 		}
 		return live, nil
 	}
-	old, _, oldErr := h.Workloads.Decode(d.Namespace, d.OldObject.Raw)
-	_, _, nextErr := h.Workloads.Decode(d.Namespace, d.Object.Raw)
+	old, _, oldErr := h.decode(d.Namespace, d.OldObject.Raw)
+	_, _, nextErr := h.decode(d.Namespace, d.Object.Raw)
 	if err := errors.Join(oldErr, nextErr); err != nil {
 		return nil, d.deny("it is not a StatefulSet: %s", display.Printable(err.Error()))
 	}

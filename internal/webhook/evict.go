@@ -60,7 +60,7 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 	}
 	if w == nil {
 		budgets := h.Cluster.Budgets(namespace)
-		if len(budgets.Budgets) == 0 && budgets.BudgetsErr == nil {
+		if len(budgets.Budgets) == 0 && budgets.BudgetsErr == nil && !h.Cluster.HasRolloutGroups(namespace) {
 			return budget.NotInScope
 		}
 		pod, err := h.Cluster.GetPod(ctx, namespace, name)
@@ -73,7 +73,7 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 		case pod == nil:
 			return budget.NotFound
 		case w == nil:
-			return budget.Evict(budgets, nil, pod, time.Now())
+			return h.evictUnowned(ctx, budgets, pod, dry)
 		}
 	}
 	verdict := h.Guard.Evict(ctx, group.KeyOf(w), name, dry)
@@ -82,6 +82,23 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 			if err := h.Guard.NoteDrain(ctx, group.KeyOf(w), drain); err != nil {
 				h.Log.Debug("a blocked drain could not be noted in the ledger", "namespace", namespace, "pod", name, "err", err)
 			}
+		}
+	}
+	return verdict
+}
+
+// evictUnowned decides on the eviction of a pod that no StatefulSet owns. It may still be a voter of the group whose
+// StatefulSet was deleted around it.
+func (h *Webhooks) evictUnowned(
+	ctx context.Context, budgets *group.Snapshot, pod *workload.Pod, dry bool,
+) budget.Verdict {
+	verdict := budget.Evict(budgets, nil, pod, time.Now())
+	if verdict != budget.NotInScope || !pod.Orphan {
+		return verdict
+	}
+	for _, key := range h.Cluster.Selected(pod) {
+		if h.Guard.Peek(key).GuardsEvictions() {
+			return h.Guard.EvictOrphan(ctx, key, pod.Name, dry)
 		}
 	}
 	return verdict

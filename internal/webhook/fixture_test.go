@@ -24,6 +24,7 @@ import (
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/workload/statefulset"
@@ -96,6 +97,22 @@ func (fx *fixture) Workload(_, name string) *workload.Workload {
 		return z.Workload
 	}
 	return nil
+}
+
+func (fx *fixture) WorkloadsIn(string) (workloads []*workload.Workload) {
+	for _, z := range fx.view.RelevantZones() {
+		workloads = append(workloads, z.Workload)
+	}
+	return workloads
+}
+
+func (fx *fixture) HasRolloutGroups(string) bool { return fx.view.RolloutGroup != nil }
+
+func (fx *fixture) WithDefaults(w *workload.Workload) *workload.Workload {
+	if g := fx.view.RolloutGroup; g != nil {
+		return rolloutgroup.Groups{g.Name: g}.Apply(w)
+	}
+	return w
 }
 
 func (fx *fixture) Owner(namespace, pod string, owner types.UID) *workload.Workload {

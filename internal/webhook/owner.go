@@ -21,23 +21,45 @@ import (
 // ownerTimeout limits the reads for a replicas-owner decision, so that an upscale never waits long for one.
 const ownerTimeout = 3 * time.Second
 
-// checkReplicasOwner applies the replicas-owner setting to a write of a StatefulSet's replicas or first ordinal. It
-// returns a response if that decides the request, and nil if the other checks should go on.
-func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.WriteDecision, *Response) {
+// replicasWrite is an update of a workload or of its Scale, which may leave the count as it is.
+type replicasWrite struct {
+	budget.Downscale
+	from         int
+	next         scalable
+	fieldManager string
+	// own means that Echelon seems to be the writer.
+	own bool
+}
+
+// replicasWriteIn returns nil for a request that is no such write, or is one that the API server will refuse.
+func (h *Webhooks) replicasWriteIn(r *Request) *replicasWrite {
 	var old, next scalable
 	if r.Operation != "UPDATE" || (r.SubResource != "" && !onScale(r)) || !h.serves(r.Namespace) ||
 		json.Unmarshal(r.OldObject.Raw, &old) != nil || json.Unmarshal(r.Object.Raw, &next) != nil {
-		return mirror.WriteDecision{}, nil
+		return nil
 	}
-	from, to := ptr.Deref(old.Spec.Replicas, 0), ptr.Deref(next.Spec.Replicas, 0)
+	write := budget.Downscale{To: ptr.Deref(next.Spec.Replicas, 0), Shift: shift(&old, &next)}
+	if unset := !onScale(r) && (old.Spec.Replicas == nil || next.Spec.Replicas == nil); unset || write.To < 0 {
+		return nil
+	}
 	var options metav1.UpdateOptions
 	_ = json.Unmarshal(r.Options.Raw, &options) // Without the options, the writer is unknown.
-	own := options.FieldManager == workload.FieldManager
-	unset := !onScale(r) && (old.Spec.Replicas == nil || next.Spec.Replicas == nil)
-	write := budget.Downscale{To: to, Shift: shift(&old, &next)}
-	// Echelon never moves the first ordinal, so a write that does is someone else's, whatever its field manager.
-	own = own && write.Shift == 0
-	if (from == to && write.Shift == 0) || to < 0 || unset || (own && (to > from || dryRun(r))) {
+	return &replicasWrite{
+		Downscale: write, from: ptr.Deref(old.Spec.Replicas, 0), next: next, fieldManager: options.FieldManager,
+		// Echelon never moves the first ordinal, so a write that does is someone else's, whatever its field manager.
+		own: options.FieldManager == workload.FieldManager && write.Shift == 0,
+	}
+}
+
+// checkReplicasOwner applies the replicas-owner setting to a write of a StatefulSet's replicas or first ordinal. It
+// returns a response if that decides the request, and nil if the other checks should go on.
+func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.WriteDecision, *Response) {
+	request := h.replicasWriteIn(r)
+	if request == nil {
+		return mirror.WriteDecision{}, nil
+	}
+	write, from, to, own := request.Downscale, request.from, request.To, request.own
+	if (from == to && write.Shift == 0) || (own && (to > from || dryRun(r))) {
 		return mirror.WriteDecision{}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, ownerTimeout)
@@ -57,7 +79,7 @@ func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.W
 	}
 	if decision.Warning != "" {
 		h.Log.Warn("a write competes for replicas",
-			"namespace", w.Namespace, "statefulset", w.Name, "field_manager", display.Truncate(options.FieldManager),
+			"namespace", w.Namespace, "statefulset", w.Name, "field_manager", display.Truncate(request.fieldManager),
 			"user", display.Truncate(r.UserInfo.Username), "from", from, "to", to, "kept", decision.Keep, "dry_run", dryRun(r))
 	}
 	if !decision.Keep {
@@ -72,21 +94,21 @@ func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.W
 	return decision, answer
 }
 
-// workloadBeforeWrite returns the StatefulSet as it is before the write. For an increase through /scale, the cache is
-// good enough.
-func (h *Webhooks) workloadBeforeWrite(ctx context.Context, r *Request, decreases bool) (*workload.Workload, error) {
+// workloadBeforeWrite returns the StatefulSet as it is before the write. For a write to /scale, it comes from the cache
+// unless live is set.
+func (h *Webhooks) workloadBeforeWrite(ctx context.Context, r *Request, live bool) (*workload.Workload, error) {
 	switch {
-	case onScale(r) && decreases:
+	case onScale(r) && live:
 		return h.Cluster.GetWorkload(ctx, r.Namespace, r.Name)
 	case onScale(r):
 		return h.Cluster.Workload(r.Namespace, r.Name), nil
 	}
-	old, _, err := h.Workloads.Decode(r.Namespace, r.OldObject.Raw)
+	old, _, err := h.decode(r.Namespace, r.OldObject.Raw)
 	if err != nil {
 		return nil, nil //nolint:nilnil,nilerr // prepare, which runs next, reports what is wrong with the object
 	}
 	// The write that hands the replicas to Echelon is often the one that takes them out of the manifest.
-	next, _, err := h.Workloads.Decode(r.Namespace, r.Object.Raw)
+	next, _, err := h.decode(r.Namespace, r.Object.Raw)
 	if err == nil && !mirror.ChecksWrites(&old.Settings) && next.MeantToBeManaged() {
 		next.Group = old.Group
 		old.Settings = next.Settings

@@ -28,6 +28,9 @@ import (
 // Cluster is the cache, together with the reads that bypass it.
 type Cluster interface {
 	Workload(namespace, name string) *workload.Workload
+	WorkloadsIn(namespace string) []*workload.Workload
+	WithDefaults(w *workload.Workload) *workload.Workload
+	HasRolloutGroups(namespace string) bool
 	Owner(namespace, pod string, owner types.UID) *workload.Workload
 	Pod(namespace, name string) *workload.Pod
 	Budgets(namespace string) *group.Snapshot
@@ -52,13 +55,15 @@ type References interface {
 
 // Webhooks makes the decisions of the admission webhooks. It is safe for concurrent use.
 type Webhooks struct {
-	Cluster    Cluster
-	Workloads  discovery.Adapter
-	Parents    Parents
-	References References
-	Guard      *guard.Guard
-	Metrics    *Metrics
-	Log        *slog.Logger
+	Cluster       Cluster
+	Workloads     discovery.Adapter
+	Parents       Parents
+	References    References
+	Guard         *guard.Guard
+	AccessReviews AccessReviews
+	Approvals     Approvals
+	Metrics       *Metrics
+	Log           *slog.Logger
 	// Namespaces are those in the cache; "" stands for all.
 	Namespaces []string
 	// Synced is closed once the cache is filled.
@@ -76,6 +81,7 @@ func (h *Webhooks) Routes() map[string]Decide {
 		"prepare-downscale": h.prepareDownscale,
 		"pod-eviction":      h.podEviction,
 		"zpdb-validation":   validateBudget,
+		"rollout-group":     h.validateRolloutGroup,
 		"no-delete":         noDelete,
 		"guard-deletes":     h.guardDeletes,
 	}
@@ -140,6 +146,15 @@ func (h *Webhooks) awaitCache(ctx context.Context) error {
 	case <-ctx.Done():
 		return errors.New("the operator is still starting")
 	}
+}
+
+// decode reads the workload in a review, with what its RolloutGroup gives it.
+func (h *Webhooks) decode(namespace string, object []byte) (*workload.Workload, *metav1.LabelSelector, error) {
+	w, selector, err := h.Workloads.Decode(namespace, object)
+	if err != nil {
+		return nil, nil, err
+	}
+	return h.Cluster.WithDefaults(w), selector, nil
 }
 
 // ownerOf returns the workload that owns a pod, given the UID in the pod's owner reference, or nil if there is none. It

@@ -57,3 +57,25 @@ func (l *Labels) UnmarshalJSON(text []byte) error {
 	*l = LabelsOf(labels)
 	return err
 }
+
+// Lookup returns the value of a key, and whether the key is there.
+func (l Labels) Lookup(key string) (string, bool) {
+	for _, label := range l {
+		if pair := label.Value(); pair.Key == key {
+			return pair.Value, true
+		}
+	}
+	return "", false
+}
+
+// Get returns the value of a key, or "".
+func (l Labels) Get(key string) string {
+	value, _ := l.Lookup(key)
+	return value
+}
+
+// Has reports whether the key is there. Together with Get and Lookup, it lets a label selector match Labels.
+func (l Labels) Has(key string) bool {
+	_, found := l.Lookup(key)
+	return found
+}

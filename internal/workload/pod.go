@@ -36,7 +36,11 @@ type Pod struct {
 	Numbered bool
 
 	Node, IP string
-	probe    unique.Handle[Probe]
+	// Container names the main container: the default one, or else the first.
+	Container string
+	probe     unique.Handle[Probe]
+	// ports holds the containers' named ports, as in ",client=2379,peer=2380".
+	ports unique.Handle[string]
 
 	Phase      corev1.PodPhase
 	Ready      bool      // the Ready condition, which a terminating pod can keep
@@ -44,6 +48,7 @@ type Pod struct {
 	Ran        bool      // a container of the application has started
 	AcceptedAt time.Time // when the kubelet accepted the pod
 	Crashed    time.Time // the last exit of a container that has restarted three times or more
+	Restarts   int       // how often its main container has restarted
 	Waiting    string    // why a container does not run, such as CrashLoopBackOff
 	// ContainersReady is the kubelet's own verdict. It outlasts Ready on a node that is lost.
 	ContainersReady bool
@@ -64,6 +69,7 @@ func PodOf(pod *corev1.Pod) *Pod {
 		Orphan:   IsOrphan(pod),
 		Numbered: CanBeInZone(pod) || pod.Labels[appsv1.StatefulSetPodNameLabel] != "",
 		Node:     unique.Make(pod.Spec.NodeName).Value(), IP: pod.Status.PodIP, probe: probeOf(pod),
+		ports: namedPorts(pod), Container: unique.Make(mainContainer(pod)).Value(),
 		Revision: unique.Make(pod.Labels[appsv1.StatefulSetRevisionLabel]).Value(),
 		Phase:    pod.Status.Phase, failure: failureOf(pod),
 		Ran: pod.Status.Phase != corev1.PodPending,
@@ -86,6 +92,9 @@ func PodOf(pod *corev1.Pod) *Pod {
 		}
 	}
 	for _, c := range pod.Status.ContainerStatuses {
+		if c.Name == trimmed.Container {
+			trimmed.Restarts = int(c.RestartCount)
+		}
 		trimmed.Ran = trimmed.Ran || c.State.Running != nil || c.State.Terminated != nil ||
 			c.LastTerminationState.Terminated != nil || c.RestartCount > 0
 		if last := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated); last != nil &&

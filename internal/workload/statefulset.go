@@ -3,6 +3,7 @@ package workload
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -71,8 +72,13 @@ func FromStatefulSet(sts *appsv1.StatefulSet) *Workload {
 		StatusCurrent:   sts.Status.ObservedGeneration >= sts.Generation,
 		StatusReplicas:  int(sts.Status.Replicas),
 		CurrentRevision: sts.Status.CurrentRevision, UpdateRevision: sts.Status.UpdateRevision,
-
-		Settings: settings.Parse(sts.Labels, sts.Annotations),
+	}
+	annotations := maps.Clone(sts.Annotations)
+	maps.DeleteFunc(annotations, func(key, _ string) bool { return !settings.Concerns(key) })
+	w.annotations = LabelsOf(annotations)
+	w.parseSettings(settings.GroupBudget{}, sts.Labels, annotations)
+	if rolling := sts.Spec.UpdateStrategy.RollingUpdate; rolling != nil {
+		w.rollsFrom = int(ptr.Deref(rolling.Partition, 0))
 	}
 	for _, template := range sts.Spec.VolumeClaimTemplates {
 		w.ClaimTemplates = append(w.ClaimTemplates, template.Name)
@@ -80,12 +86,7 @@ func FromStatefulSet(sts *appsv1.StatefulSet) *Workload {
 	w.OtherStorage = slices.ContainsFunc(sts.Spec.Template.Spec.Volumes, func(v corev1.Volume) bool {
 		return (v.HostPath != nil || v.PersistentVolumeClaim != nil) && !slices.Contains(w.ClaimTemplates, v.Name)
 	})
-	if w.Service == "" {
-		w.RequireService()
-	}
-	if w.Managed() {
-		w.ScaledBy = scaledBy(sts.ManagedFields)
-	}
+	w.ScaledBy = scaledBy(sts.ManagedFields)
 	return w
 }
 

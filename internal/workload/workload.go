@@ -22,14 +22,18 @@ type Workload struct {
 	ResourceVersion string
 	Generation      int64
 	Labels          Labels
-	Created         time.Time
-	Deleting        bool
-	Marker          Marker
+	// annotations holds those that are settings, or look like one.
+	annotations Labels
+	Created     time.Time
+	Deleting    bool
+	Marker      Marker
 
 	Selector Labels // the selector's matchLabels
 	Service  string
 	Ordinals
 	OnDelete bool
+	// rollsFrom is the lowest position that Kubernetes updates by itself under RollingUpdate.
+	rollsFrom int
 	// Ordered means that Kubernetes removes no pod while one with a lower ordinal is down, as under OrderedReady.
 	Ordered bool
 	// ClaimTemplates names the volumeClaimTemplates. OtherStorage means that the pods also mount a host's directory
@@ -37,7 +41,7 @@ type Workload struct {
 	ClaimTemplates []string
 	OtherStorage   bool
 	MinReady       time.Duration
-	// ScaledBy is the field manager that set spec.replicas last. It is kept for a managed set only.
+	// ScaledBy is the field manager that set spec.replicas last.
 	ScaledBy string
 
 	StatusCurrent                   bool // the status describes this generation
@@ -45,6 +49,11 @@ type Workload struct {
 	CurrentRevision, UpdateRevision string
 
 	settings.Settings
+
+	// ClaimedBy names the groups that the workload would be in, if there is more than one. That is a mistake.
+	ClaimedBy []string
+	// stored is the workload without what a RolloutGroup adds to it, or nil if nothing is added.
+	stored *Workload
 }
 
 // FieldManager is the name under which Echelon writes.
@@ -63,3 +72,11 @@ func (w *Workload) SameSpec(other *Workload) bool {
 func (w *Workload) Outdated(pod *Pod) bool {
 	return w.UpdateRevision != "" && pod.Revision != w.UpdateRevision
 }
+
+// KubernetesRolls reports whether the StatefulSet controller will restart the pod by itself.
+func (w *Workload) KubernetesRolls(pod *Pod) bool {
+	return !w.OnDelete && w.Outdated(pod) && w.Position(pod.Ordinal) >= w.rollsFrom
+}
+
+// HasDesiredCount reports whether the workload has the annotation desired-replicas, and has reached that count.
+func (w *Workload) HasDesiredCount() bool { return w.Desired != nil && *w.Desired == w.Replicas }

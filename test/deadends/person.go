@@ -16,7 +16,8 @@ import (
 // shownReasons returns the reasons in the order of kubectl echelon status, followed by the webhooks' denials.
 func (w *world) shownReasons() []status.Reason {
 	input := status.Input{Snapshot: w.snapshot(), Readings: w.operator.readings}
-	reasons, _ := input.Complete(slices.Concat(status.Problems(input.Snapshot), w.operator.reasons), nil, w.now, w.now)
+	reasons, _ := input.Complete(slices.Concat(status.Problems(input.Snapshot, w.now), w.operator.reasons), nil, w.now,
+		w.now)
 	shown := input.Build(reasons, w.now).Reasons
 	for _, why := range w.refusals {
 		shown = append(shown, status.Reason{

@@ -113,7 +113,8 @@ func TestACaseIsFoundByItsName(t *testing.T) {
 
 func TestNoCaseHasAnInvalidSetting(t *testing.T) {
 	for _, row := range pairwise(0) {
-		require.Empty(t, status.Problems(newWorld(Case{[]string{"r", "r"}, row}, nil).snapshot()), row.String())
+		w := newWorld(Case{[]string{"r", "r"}, row}, nil)
+		require.Empty(t, status.Problems(w.snapshot(), w.now), row.String())
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/podcall"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 )
 
@@ -20,7 +21,7 @@ var (
 )
 
 // Replies holds the outcome of each call that does not say yes. A call is named
-// like "before-restart-url a-0", "cancel decommission-url a-2" or "health-query a".
+// like "before-restart-url a-0", "cancel decommission-url a-2" "isLeader a-1" or "health-query a".
 type Replies map[string]error
 
 // Caller makes the calls that a planner asks for, as the controller would.
@@ -60,7 +61,7 @@ func Call(last podcall.Call, request podcall.Request, since time.Time, outcome e
 }
 
 func nameOf(hook podcall.Request) string {
-	name := path.Base(hook.Key) + " " + hook.Zone
+	name := rolloutgroup.Purpose(path.Base(hook.Key)).Name() + " " + hook.Zone
 	if hook.Key != settings.KeyHealthQuery {
 		name += "-" + strconv.Itoa(hook.Ordinal)
 	}

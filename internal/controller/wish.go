@@ -1,0 +1,56 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/settings"
+)
+
+// wishDelay lets the write to /scale that brought a wish finish first. A change of the annotation would make it fail
+// with a conflict.
+const wishDelay = time.Second
+
+// publishWishes moves each wish from the ledger to the annotation desired-replicas, and removes an annotation whose
+// count has been reached.
+func (rec *reconciliation) publishWishes(ctx context.Context) {
+	for _, z := range rec.snap.Zones {
+		wish := rec.snap.Ledger.Zones[z.Name].Wish
+		if rec.snap.LedgerErr != nil || (wish.At.IsZero() && (!z.HasDesiredCount() || !rec.mem.term.elected)) {
+			continue
+		}
+		if due := wish.At.Add(wishDelay); time.Now().Before(due) {
+			rec.wakeAt(due)
+			continue
+		}
+		j := &rec.mem.lockedZone(z).wish
+		if j.due(time.Now()) {
+			j.end(rec.publishWish(ctx, z, wish), z.Name, "writing the annotation "+settings.KeyDesired, maxBackoff)
+		}
+		rec.reportJob(j)
+	}
+}
+
+func (rec *reconciliation) publishWish(ctx context.Context, z *group.Zone, wish ledger.Wish) error {
+	if wish.At.IsZero() {
+		return rec.Cluster.RemoveDesired(ctx, z.Workload)
+	}
+	// Another replica may have published this wish long ago, or have recorded a later one.
+	if err := rec.Guard.Reread(ctx, rec.snap.Key); err != nil {
+		return err
+	}
+	if !rec.Guard.Peek(rec.snap.Key).Ledger.Zones[z.Name].Wish.At.Equal(wish.At) {
+		rec.Queue.Add(rec.snap.Key)
+		return nil
+	}
+	if wish.Workload == z.UID && z.OwnBudget {
+		if err := rec.Cluster.WriteDesired(ctx, z.Workload, wish.Replicas); err != nil {
+			return err
+		}
+	}
+	_, err := rec.Guard.Amend(ctx, rec.snap.Key, mirror.DropWish(z, wish))
+	return err
+}

@@ -1,0 +1,104 @@
+package webhook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	admissionv1 "k8s.io/api/admission/v1"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
+)
+
+// scaleInSteps decides on someone else's write of the replicas in a group that is its own budget. A write that asks for
+// more than may happen now is stored with the old count, and the new count becomes a wish. It returns nil for any
+// other request.
+func (h *Webhooks) scaleInSteps(ctx context.Context, r *Request) *Response {
+	write := h.replicasWriteIn(r)
+	// Only a write to /scale shows that someone asks for the count that the workload has.
+	if write == nil || write.own || write.Shift != 0 || (write.from == write.To && !onScale(r)) ||
+		!h.Cluster.HasRolloutGroups(r.Namespace) {
+		return nil
+	}
+	d := &decrease{Request: r, from: write.from, to: write.To}
+	w, err := h.workloadBeforeWrite(ctx, r, true)
+	if err != nil || w == nil || !w.OwnBudget || !w.ScaledByHand() {
+		return nil // The checks that follow report a workload that cannot be read.
+	}
+	if write.To > max(settings.MaxReplicas, write.from) {
+		return deny(0, "%s cannot have %d replicas, as the limit is %d", describe(r), write.To, settings.MaxReplicas)
+	}
+	if stale := write.next.ResourceVersion != "" && write.next.ResourceVersion != w.ResourceVersion; stale ||
+		w.Replicas != write.from {
+		// The API server would find this conflict only after the wish had been recorded.
+		return deny(http.StatusConflict, "%s", budget.Changed(w.Name).Advice())
+	}
+	err = h.admitStep(ctx, r, w, write.To)
+	refusal, refused := errors.AsType[*reason.Reason](err)
+	switch {
+	case refused && refusal.Code == reason.ObjectChanged:
+		return deny(http.StatusConflict, "%s", refusal.Advice())
+	case refused && refusal.Code.Final() && write.To < write.from:
+		return d.deny("%s", refusal.Advice())
+	case err == nil && w.Desired == nil && h.Guard.Peek(group.KeyOf(w)).Ledger.Zones[w.Name].Wish.At.IsZero():
+		return allow()
+	}
+	// A write that is admitted also replaces an earlier wish.
+	operations, wishErr := h.recordWish(ctx, r, w, write)
+	if wishErr != nil {
+		return deny(0, "the count of %d for %s cannot be recorded now: %v; try again", write.To, describe(r), wishErr)
+	}
+	answer := allow(fmt.Sprintf("this replaces the count in the annotation %s", settings.KeyDesired))
+	if err != nil {
+		answer = allow(fmt.Sprintf("Echelon keeps %s at %s for now, and takes it to %d by its rules: %v; "+
+			"the annotation %s holds that count until then",
+			w.Name, display.Count(write.from, "replica"), write.To, err, settings.KeyDesired))
+		operations = append(operations, setReplicas(write.from))
+	}
+	if len(operations) > 0 {
+		answer.Patch = fmt.Appendf(nil, "[%s]", strings.Join(operations, ","))
+		answer.PatchType = new(admissionv1.PatchTypeJSONPatch)
+	}
+	return answer
+}
+
+// admitStep returns nil if the workload may go to that count now.
+func (h *Webhooks) admitStep(ctx context.Context, r *Request, w *workload.Workload, to int) error {
+	switch {
+	case to > w.Replicas:
+		return h.Guard.AdmitUpscale(ctx, w, to, dryRun(r))
+	case to == w.Replicas:
+		return nil
+	case !mirror.MayDecreaseDirectly(&w.Settings):
+		if refusal := budget.DenyIfProtected(w.Name, &w.Settings); refusal != nil {
+			return refusal
+		}
+		return errors.New("its pods have work to finish before they leave")
+	}
+	return h.admitDownscale(ctx, w, budget.Downscale{To: to}, dryRun(r))
+}
+
+// recordWish stores the count that a write asks for. It returns the operations of a JSON patch, if that can do it.
+func (h *Webhooks) recordWish(
+	ctx context.Context, r *Request, w *workload.Workload, write *replicasWrite,
+) (operations []string, err error) {
+	switch {
+	case onScale(r) && dryRun(r):
+		return nil, nil
+	case onScale(r):
+		_, err = h.Guard.Amend(ctx, group.KeyOf(w), mirror.RecordWish(w, write.To))
+		return nil, err
+	case write.next.Annotations == nil:
+		operations = append(operations, `{"op":"add","path":"/metadata/annotations","value":{}}`)
+	}
+	return append(operations, fmt.Sprintf(`{"op":"add","path":"/metadata/annotations/%s","value":"%d"}`,
+		strings.ReplaceAll(settings.KeyDesired, "/", "~1"), write.To)), nil
+}

@@ -1,0 +1,56 @@
+package workload
+
+import (
+	"cmp"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"echelon.dev/echelon/internal/settings"
+)
+
+// Defaults is what a RolloutGroup adds to each of its workloads.
+type Defaults struct {
+	// Labels includes rollout-group.
+	Labels, Annotations map[string]string
+	settings.GroupBudget
+}
+
+// FromMetadata returns a workload of which only the name, the labels and the settings are known.
+func FromMetadata(namespace string, meta *metav1.ObjectMeta) *Workload {
+	return &Workload{
+		Namespace: namespace, Name: meta.Name, Labels: LabelsOf(meta.Labels), annotations: LabelsOf(meta.Annotations),
+		Service: "unknown", Settings: settings.Parse(meta.Labels, meta.Annotations),
+	}
+}
+
+// Stored returns the workload as the API server has it, without any Defaults.
+func (w *Workload) Stored() *Workload { return cmp.Or(w.stored, w) }
+
+// With returns the workload as if it carried the defaults. Its own labels and annotations win, unless they are empty.
+func (w *Workload) With(defaults Defaults) *Workload {
+	stored := w.Stored()
+	next := *stored
+	next.stored = stored
+	labels := overlay(defaults.Labels, stored.Labels)
+	next.Labels = LabelsOf(labels)
+	next.parseSettings(defaults.GroupBudget, labels, overlay(defaults.Annotations, stored.annotations))
+	return &next
+}
+
+func overlay(defaults map[string]string, own Labels) map[string]string {
+	merged := own.Map()
+	for key, value := range defaults {
+		if strings.TrimSpace(merged[key]) == "" {
+			merged[key] = value
+		}
+	}
+	return merged
+}
+
+func (w *Workload) parseSettings(budget settings.GroupBudget, labels, annotations map[string]string) {
+	w.Settings = settings.ParseUnder(budget, labels, annotations)
+	if w.Service == "" {
+		w.RequireService()
+	}
+}
