@@ -82,7 +82,7 @@ func (a Adapter) AdvanceRevision(ctx context.Context, planned *workload.Workload
 		return nil, err
 	}
 	live := workload.FromStatefulSet(sts)
-	if !live.SameSpec(planned) || live.UpdateRevision != planned.UpdateRevision ||
+	if !live.SameSpec(planned.Stored()) || live.UpdateRevision != planned.UpdateRevision ||
 		live.CurrentRevision == live.UpdateRevision {
 		return live, workload.ErrChanged
 	}
