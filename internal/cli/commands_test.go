@@ -28,7 +28,7 @@ var zoneA, zoneB = gt.Zone("db-a", 2).Pods(gt.OnNode("n1")), gt.Zone("db-b", 2).
 // runAgainst runs a command line in the tests' namespace of an API server.
 func runAgainst(t *testing.T, api *ct.APIServer, args string) (code int, stdout, stderr string) {
 	t.Helper()
-	server := httptest.NewServer(api)
+	server := httptest.NewServer(withCRD(api))
 	defer server.Close()
 	return run(t, "", strings.Fields("--server="+server.URL+" --namespace="+gt.Namespace+" "+args)...)
 }

@@ -36,7 +36,7 @@ func (a *app) canEvict() *cobra.Command {
 				}
 				pods = append(pods, found...)
 			}
-			evictions, err := s.checkEvictions(ctx, pods)
+			evictions, err := a.checkEvictions(ctx, s, pods)
 			if err != nil {
 				return err
 			}

@@ -16,14 +16,16 @@ import (
 	"echelon.dev/echelon/internal/cli/view"
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
 )
 
 // checkEvictions applies the eviction rules itself. It does not ask the API server for a dry run, because under
 // rollout-operator a dry run spends the budget.
-func (s *session) checkEvictions(ctx context.Context, pods []*corev1.Pod) (view.Evictions, error) {
+func (a *app) checkEvictions(ctx context.Context, s *session, pods []*corev1.Pod) (view.Evictions, error) {
 	evictions := view.Evictions{Allowed: true, Pods: []view.Eviction{}}
 	checkers, checked := map[string]*evictionChecker{}, map[string]bool{}
 	for _, pod := range pods {
@@ -37,6 +39,7 @@ func (s *session) checkEvictions(ctx context.Context, pods []*corev1.Pod) (view.
 				return evictions, err
 			}
 			checkers[pod.Namespace] = c
+			a.printNotes(c.clusterState)
 		}
 		eviction := checkers[pod.Namespace].check(ctx, pod, time.Now())
 		evictions.Pods = append(evictions.Pods, eviction)
@@ -117,16 +120,64 @@ func (c *evictionChecker) check(ctx context.Context, object *corev1.Pod, now tim
 	case verdict == budget.NotInScope:
 		e.Reason = "no " + zpdb.Kind + " selects it"
 	case pod.CannotRecover():
-		e.Reason = "it cannot recover, so it needs no room in " + current.Covering(pod)[0].String()
+		e.Reason = "it cannot recover, so it needs no room in " + budgetName(current, pod)
 	default:
-		e.Reason = current.Covering(pod)[0].String() + " has room"
+		e.Reason = describeRoom(after, pod, now)
 	}
 	c.checkPDBs(&e, object, pod.Ready)
+	if checks := checksBeforeStop(current.Rules()); len(checks) > 0 && pod.Up() && e.Verdict != view.Refused {
+		e.Unasked = checks
+		e.Reason += "; the operator may still wait for " + strings.Join(checks, " and ") + ", which this command does not run"
+	}
 	if e.Verdict == view.Allowed && verdict.Claim {
 		z, _ := after.Find(pod.Name)
 		budget.Claim(after, budget.Admitted(z, pod), now)
 	}
 	return e
+}
+
+func budgetName(snap *group.Snapshot, pod *workload.Pod) string {
+	if covering := snap.Covering(pod); len(covering) > 0 {
+		return covering[0].String()
+	}
+	return rolloutgroup.Kind + " " + snap.Name
+}
+
+// describeRoom says why the budgets let a pod go.
+func describeRoom(snap *group.Snapshot, pod *workload.Pod, now time.Time) string {
+	var parts []string
+	if len(snap.Covering(pod)) > 0 {
+		parts = append(parts, budgetName(snap, pod)+" has room")
+	}
+	switch rules := snap.Rules(); {
+	case rules.OwnBudget() && !pod.Ready:
+		parts = append(parts, "it is already down, so it needs no room in "+snap.RolloutGroup.String())
+	case rules.OwnBudget():
+		parts = append(parts, snap.RolloutGroup.String()+" has room: "+describeOwnBudget(snap, pod, now))
+	case len(parts) == 0:
+		return "no budget limits it"
+	}
+	return strings.Join(parts, "; ")
+}
+
+func describeOwnBudget(snap *group.Snapshot, pod *workload.Pod, now time.Time) string {
+	var parts []string
+	if census := budget.AvailabilityOf(snap, ledger.Eviction, now).Census(); snap.Rules().Quorum {
+		text := fmt.Sprintf("%d of its %s are up, and the majority is %d",
+			census.Up, display.Count(census.Voters, "voter"), census.Majority())
+		if !census.CanKeepMajority() {
+			text = fmt.Sprintf("no other pod is down, but a group of %d loses its majority", census.Voters)
+		}
+		parts = append(parts, text)
+	}
+	if z, _ := snap.Find(pod.Name); snap.Rules().TopologyKey != "" {
+		text := "its zone is unknown, but no other pod is down"
+		if zone := snap.TopologyZone(z, pod.Ordinal); zone != "" {
+			text = "no pod is down outside zone " + zone
+		}
+		parts = append(parts, text)
+	}
+	return strings.Join(parts, "; ")
 }
 
 // checkPDBs predicts how the API server applies PodDisruptionBudgets once the webhook has allowed the eviction.

@@ -31,7 +31,10 @@ the other zones back while its pods are down. A pause or a soak that it began is
 
 A pod that is to leave holds its zone's downscale back until it has been prepared. Once it is
 forgotten, it leaves without that, and any data that only it holds is lost. The pod has to be
-missing or not Ready. The operator records your name, and the record ends if the pod turns Ready.`,
+missing or not Ready. The operator records your name, and the record ends if the pod turns Ready.
+
+A pod that has left a quorum unprepared counts as a voter that is down. Forget it once the
+application no longer has it as a member.`,
 		Example: `  kubectl echelon forget zone/ingester-zone-c
   kubectl echelon forget pod/ingester-zone-a-7`,
 		Args:              argCount(1, math.MaxInt, "the names of zones or of pods, each as zone/NAME or pod/NAME"),

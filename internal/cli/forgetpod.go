@@ -23,6 +23,8 @@ type lostPods struct {
 	zone *group.Zone
 	// ordinals is in ascending order.
 	ordinals []int
+	// removedVoters holds those of them that have left a quorum already.
+	removedVoters []int
 }
 
 func (a *app) forgetPods(ctx context.Context, args []string, timeout time.Duration) error {
@@ -50,8 +52,11 @@ func (a *app) forgetPods(ctx context.Context, args []string, timeout time.Durati
 			return err
 		}
 		for _, ordinal := range lost.ordinals {
-			a.printResult("pod/%s may leave without its preparation, unless it turns Ready first; recorded for %s",
-				lost.zone.PodName(ordinal), by)
+			outcome := "may leave without its preparation, unless it turns Ready first"
+			if slices.Contains(lost.removedVoters, ordinal) {
+				outcome = "no longer counts as a voter"
+			}
+			a.printResult("pod/%s %s; recorded for %s", lost.zone.PodName(ordinal), outcome, by)
 		}
 	}
 	return nil
@@ -60,9 +65,12 @@ func (a *app) forgetPods(ctx context.Context, args []string, timeout time.Durati
 // findLostPods sorts the pods by zone. It refuses them all if one is Ready or does not exist.
 func (state *clusterState) findLostPods(targets []target) (all []lostPods, _ error) {
 	for _, t := range targets {
-		z, ordinal := state.guard.Peek(t.key).Zone(t.zones[0].Name), workload.OrdinalOf(t.name)
+		snap := state.guard.Peek(t.key)
+		z, ordinal := snap.Zone(t.zones[0].Name), workload.OrdinalOf(t.name)
 		switch pod := z.AnyPod(ordinal); {
-		case pod == nil && !z.Wants(ordinal):
+		case state.missesRolloutGroup(snap):
+			return nil, fmt.Errorf("nothing was forgotten. %s", strings.Join(state.sortedWarnings(), " "))
+		case pod == nil && !z.Wants(ordinal) && !snap.IsRemovedVoter(z, ordinal):
 			return nil, fmt.Errorf("nothing was forgotten: there is no pod %s, and StatefulSet %s does not ask for it",
 				t.name, z.Name)
 		case pod != nil && pod.Ready:
@@ -76,6 +84,9 @@ func (state *clusterState) findLostPods(targets []target) (all []lostPods, _ err
 		}
 		all[i].ordinals = append(all[i].ordinals, ordinal)
 		slices.Sort(all[i].ordinals)
+		if snap.IsRemovedVoter(z, ordinal) {
+			all[i].removedVoters = append(all[i].removedVoters, ordinal)
+		}
 	}
 	return all, nil
 }
@@ -121,10 +132,13 @@ func (state *clusterState) forgottenOrGone(ctx context.Context, lost lostPods, a
 	if err := state.guard.Reread(ctx, z.Key()); err != nil {
 		return false, err
 	}
-	forgotten := state.guard.Peek(z.Key()).Ledger.Zones[z.Name].ForgottenPods
+	snap := state.guard.Peek(z.Key())
 	for _, ordinal := range lost.ordinals {
-		if !forgotten[ordinal].At.Before(at) {
+		if !snap.Ledger.Zones[z.Name].ForgottenPods[ordinal].At.Before(at) {
 			continue
+		}
+		if snap.IsRemovedVoter(z, ordinal) {
+			return false, nil
 		}
 		if left, err := state.hasLeft(ctx, z, ordinal); !left || err != nil {
 			return false, err
@@ -160,10 +174,14 @@ func (state *clusterState) timesAnnounced(ctx context.Context, lost lostPods) (t
 	return times, err
 }
 
-// podsThatAreDown lists the pods of the namespace's zones that are missing or not Ready.
+// podsThatAreDown lists the pods of the namespace's zones that are missing or not Ready, and the removed voters.
 func (state *clusterState) podsThatAreDown() (names []string) {
 	for _, key := range state.cluster.Keys() {
-		for _, z := range state.cluster.Snapshot(key).Zones {
+		snap := state.guard.Peek(key)
+		for _, z := range snap.Zones {
+			for _, ordinal := range snap.Ledger.Zones[z.Name].RemovedVoters {
+				names = append(names, z.PodName(ordinal))
+			}
 			for _, pod := range z.Pods {
 				if !pod.Ready {
 					names = append(names, pod.Name)

@@ -169,6 +169,13 @@ func (a *app) printNote(format string, args ...any) {
 	_, _ = fmt.Fprintln(a.ErrOut, view.Escape(fmt.Sprintf(format, args...)))
 }
 
+// printNotes says what a command has done without, because the user may not read it.
+func (a *app) printNotes(state *clusterState) {
+	for _, note := range state.sortedNotes() {
+		a.printNote("%s", note)
+	}
+}
+
 // progressPrinter returns a function that prints a line as a note, unless it repeats the previous line.
 func (a *app) progressPrinter() func(line string) {
 	var last string

@@ -13,7 +13,7 @@ import (
 
 func (a *app) pause() *cobra.Command {
 	const short = "Stop restarting the pods of groups or zones; scaling goes on"
-	return a.zoneCommand("pause", short, func(ctx context.Context, s *session, z *group.Zone) (string, error) {
+	return a.zoneCommand("pause", short, func(ctx context.Context, s *clusterState, z *group.Zone) (string, error) {
 		if z.Paused {
 			return "is paused already", nil
 		}
@@ -23,24 +23,31 @@ func (a *app) pause() *cobra.Command {
 
 func (a *app) resume() *cobra.Command {
 	const short = "Let the rollout of paused groups or zones go on"
-	return a.zoneCommand("resume", short, func(ctx context.Context, s *session, z *group.Zone) (string, error) {
+	return a.zoneCommand("resume", short, func(ctx context.Context, s *clusterState, z *group.Zone) (string, error) {
 		if !z.Paused && z.ProblemWith(settings.KeyPaused) == nil {
 			return "is not paused", nil
 		}
-		stored, err := s.patch(ctx, z, annotation(z, settings.KeyPaused, nil))
+		var value *string
+		outcome := "resumed"
+		if snap := s.cluster.Snapshot(z.Key()); settings.Parse(nil, snap.Rules().Defaults.Annotations).Paused {
+			value = new("false")
+			outcome += fmt.Sprintf(`; its annotation %s: "false" overrides the default of %s until you remove it`,
+				settings.KeyPaused, snap.RolloutGroup)
+		}
+		stored, err := s.patch(ctx, z, annotation(z, settings.KeyPaused, value))
 		if err != nil {
 			return "", err
 		}
 		if problem := stored.ProblemWith(settings.KeyPaused); problem != nil {
 			return "", fmt.Errorf("StatefulSet %s is still held: its %s", z.Name, problem.Message)
 		}
-		return "resumed", nil
+		return outcome, nil
 	})
 }
 
 // zoneCommand makes a command that changes each zone that its arguments name, and prints the outcome for each.
 func (a *app) zoneCommand(
-	name, short string, change func(context.Context, *session, *group.Zone) (string, error),
+	name, short string, change func(context.Context, *clusterState, *group.Zone) (string, error),
 ) *cobra.Command {
 	return &cobra.Command{
 		Use:   name + " GROUP|ZONE...",
@@ -58,8 +65,9 @@ func (a *app) zoneCommand(
 			if err != nil {
 				return err
 			}
+			a.printNotes(state)
 			for _, z := range zones {
-				outcome, err := change(cmd.Context(), state.session, z)
+				outcome, err := change(cmd.Context(), state, z)
 				if err != nil {
 					return err
 				}

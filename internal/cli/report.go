@@ -28,7 +28,7 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 	if err != nil {
 		return status.Report{}, err
 	}
-	keys := slices.DeleteFunc(state.cluster.Keys(), func(key group.Key) bool {
+	keys := slices.DeleteFunc(state.keys(), func(key group.Key) bool {
 		return !status.Input{Snapshot: state.cluster.Snapshot(key)}.Relevant()
 	})
 	if len(names) > 0 {
@@ -50,6 +50,7 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 	for _, input := range inputs {
 		state.addRefusal(ctx, input.Snapshot)
 		g := input.Assess(now)
+		g.Incomplete = state.missesRolloutGroup(input.Snapshot)
 		state.explainStaleClaims(ctx, input.Snapshot, &g)
 		for i, reason := range g.Reasons {
 			g.Reasons[i].Event = state.lastWarning(ctx, input.Snapshot, reason.Object)
@@ -57,7 +58,7 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 		groups = append(groups, g)
 	}
 	report := status.NewReport(groups, now)
-	report.Warnings = state.sortedWarnings()
+	report.Warnings = append(state.sortedWarnings(), state.sortedNotes()...)
 	return report, nil
 }
 

@@ -55,7 +55,7 @@ Pods are deleted by the command itself, each as soon as the budget allows, so it
 	}
 	addTimeout(cmd, &timeout, 0)
 	cmd.Flags().BoolVar(&skipHook, "skip-before-restart", false,
-		"Restart pods although their before-restart-url, which only the operator can reach, is not asked")
+		"Restart pods without their before-restart-url, safeToStop and stepDown, which only the operator runs")
 	return cmd
 }
 
@@ -70,6 +70,7 @@ func (a *app) restartZones(ctx context.Context, state *clusterState, targets []t
 			return negativeAnswer("nothing was restarted: " + plan.Reasons[i].Message)
 		}
 	}
+	a.printNotes(state)
 	// The fractional seconds make the value differ from that of another restart in the same second.
 	restartedAt := time.Now().UTC().Format(time.RFC3339Nano)
 	for _, z := range rollout.InOrder(zones) {
@@ -106,10 +107,17 @@ func (a *app) restartPods(
 				"which only the operator does; restart its zone, or give --skip-before-restart",
 				t.name, settings.KeyBeforeRestartURL))
 		}
+		snap := state.cluster.Snapshot(t.key)
+		if checks := checksBeforeStop(snap.Rules()); len(checks) > 0 && pod.Up() && !skipHook {
+			return negativeAnswer(fmt.Sprintf("nothing was restarted: pod %s has to go through %s of %s, "+
+				"which only the operator runs; restart its zone, evict the pod, or give --skip-before-restart",
+				t.name, strings.Join(checks, " and "), snap.RolloutGroup))
+		}
 		if !slices.Contains(pending[t.key], pod) {
 			pending[t.key] = append(pending[t.key], pod)
 		}
 	}
+	a.printNotes(state)
 	// The timeout ends only the waiting. It never interrupts a wave whose pods are already claimed.
 	waiting, cancel := withOptionalTimeout(ctx, timeout)
 	defer cancel()
@@ -152,6 +160,9 @@ func (a *app) restartWave(
 	if err == nil {
 		err = state.readGroups(ctx, key)
 	}
+	if err == nil {
+		err = state.requireBudget() // A transaction on a part of the group would store what it takes to be changes.
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -190,9 +201,13 @@ func (a *app) restartWave(
 	return remaining, refusal, err
 }
 
-// requireBudget returns an error if the user may not read the budgets, or may not read or write the ledger.
+// requireBudget returns an error if the user may not read what the budget is made of, or may not write the ledger.
 func (state *clusterState) requireBudget() error {
-	if warnings := state.sortedWarnings(); len(warnings) > 0 {
+	warnings := state.sortedWarnings()
+	if state.nodesHidden {
+		warnings = append(warnings, youLack(listNodes, "the pods' topology zones cannot be confirmed"))
+	}
+	if len(warnings) > 0 {
 		return fmt.Errorf("no pod is restarted without its budget. %s", strings.Join(warnings, " "))
 	}
 	return nil

@@ -35,15 +35,19 @@ type clusterState struct {
 	guard   *guard.Guard
 	events  map[eventQuery]func() ([]*corev1.Event, error)
 
-	mu       sync.Mutex
-	warnings map[string]bool
+	// These mean that the user may not list the kind.
+	rolloutGroupsHidden, nodesHidden bool
+
+	mu sync.Mutex
+	// A warning keeps a command from deciding anything. A note does not.
+	warnings, notes map[string]bool
 }
 
-// readState reads the StatefulSets and the budgets. Pods and ledgers are read on demand, by readGroups.
+// readState reads the RolloutGroups, the StatefulSets and the budgets. The rest is read on demand, by readGroups.
 func (s *session) readState(ctx context.Context) (*clusterState, error) {
 	ignoreChange := func(group.Key) {}
 	configMaps := func(namespace string) ledgerstore.ConfigMaps { return s.core.ConfigMaps(namespace) }
-	state := &clusterState{session: s, warnings: map[string]bool{},
+	state := &clusterState{session: s, warnings: map[string]bool{}, notes: map[string]bool{},
 		events: map[eventQuery]func() ([]*corev1.Event, error){},
 		cluster: &cluster.Cluster{Cache: cluster.NewCache(ignoreChange), Workloads: s.workloads, Core: s.core,
 			Dynamic: s.dynamic, Metadata: s.metadata, Permissions: s.permissions}}
@@ -59,6 +63,9 @@ func (s *session) readState(ctx context.Context) (*clusterState, error) {
 	workloads, err := list(ctx, s.workloads.Source(s.namespace).List, metav1.ListOptions{}, s.workloads.Trim)
 	if err != nil {
 		return nil, fmt.Errorf("listing StatefulSets: %w", err)
+	}
+	if err := state.readRolloutGroups(ctx); err != nil {
+		return nil, err
 	}
 	state.cluster.ReplaceWorkloads(s.namespace, workloads)
 	budgets, err := list[*unstructured.Unstructured](ctx, s.dynamic.Resource(zpdb.Resource).Namespace(s.namespace).List,
@@ -115,6 +122,9 @@ func (state *clusterState) readGroups(ctx context.Context, keys ...group.Key) er
 	if err := inParallel(ctx, state.podQueries(keys, absent), state.readPods); err != nil {
 		return err
 	}
+	if err := state.readRules(ctx, keys); err != nil {
+		return err
+	}
 	return state.readLeases(ctx)
 }
 
@@ -169,7 +179,24 @@ func (state *clusterState) readPods(ctx context.Context, query podQuery) error {
 
 // warnForbidden records that the user lacks a permission, and what is left out as a result.
 func (state *clusterState) warnForbidden(permission kube.Permission, consequence string) {
-	state.warn(fmt.Sprintf("You lack %s, so %s.", permission, consequence))
+	state.warn(youLack(permission, consequence))
+}
+
+// noteForbidden is like warnForbidden, for something that a command can do without.
+func (state *clusterState) noteForbidden(permission kube.Permission, consequence string) {
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	state.notes[youLack(permission, consequence)] = true
+}
+
+func youLack(permission kube.Permission, consequence string) string {
+	return fmt.Sprintf("You lack %s, so %s.", permission, consequence)
+}
+
+func (state *clusterState) sortedNotes() []string {
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	return slices.Sorted(maps.Keys(state.notes))
 }
 
 func (state *clusterState) warn(warning string) {

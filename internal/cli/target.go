@@ -10,6 +10,7 @@ import (
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -24,7 +25,8 @@ const (
 
 // kinds maps the words that can come before a name to their kind. It includes those that kubectl accepts and prints.
 var kinds = map[string]kind{
-	"group": kindGroup, "groups": kindGroup,
+	"group": kindGroup, "groups": kindGroup, "rolloutgroup": kindGroup, "rolloutgroups": kindGroup, "rg": kindGroup,
+	"rolloutgroup.echelon.dev": kindGroup, "rolloutgroups.echelon.dev": kindGroup,
 	"zone": kindZone, "zones": kindZone, "statefulset": kindZone, "statefulsets": kindZone, "sts": kindZone,
 	"statefulset.apps": kindZone, "statefulsets.apps": kindZone,
 	"pod": kindPod, "pods": kindPod, "po": kindPod,
@@ -78,7 +80,7 @@ func keysOf(targets []target) (keys []group.Key) {
 func (state *clusterState) targets() []target {
 	var groups, zones []target
 	byName := func(a, b group.Key) int { return cmp.Compare(a.String(), b.String()) }
-	for _, key := range slices.SortedFunc(slices.Values(state.cluster.Keys()), byName) {
+	for _, key := range slices.SortedFunc(slices.Values(state.keys()), byName) {
 		members := state.cluster.Snapshot(key).Zones
 		if !key.Ungrouped {
 			groups = append(groups, target{kindGroup, key.Name, key, members})
@@ -138,13 +140,28 @@ func (state *clusterState) notFound(wanted kind, name string, all []target) erro
 	} else if len(groups) > 0 {
 		advice = "the groups are " + display.Truncate(strings.Join(groups, ", "))
 	}
+	if state.rolloutGroupsHidden {
+		advice += " (you lack " + listRolloutGroups.String() + ", so a group that only a selector makes is unknown)"
+	}
 	what := map[kind]string{"": "group or zone", kindPod: "StatefulSet's pod"}[wanted]
 	return fmt.Errorf("there is no %s %q in %s; %s", cmp.Or(what, string(wanted)), display.Truncate(name), where, advice)
 }
 
-// resolve looks up every argument before anything is changed, so that a typo in the last one does not leave the work
-// half done.
+// resolve is like lookUp, and refuses a RolloutGroup that has no workload.
 func (a *app) resolve(ctx context.Context, args []string) (*clusterState, []target, error) {
+	state, targets, err := a.lookUp(ctx, args)
+	for _, t := range targets {
+		if len(t.zones) == 0 {
+			why := status.Input{Snapshot: state.cluster.Snapshot(t.key)}.WithoutZones()
+			return nil, nil, fmt.Errorf("the group %s has no zone: %s", t.name, why.Message)
+		}
+	}
+	return state, targets, err
+}
+
+// lookUp finds every argument before anything is changed, so that a typo in the last one does not leave the work
+// half done.
+func (a *app) lookUp(ctx context.Context, args []string) (*clusterState, []target, error) {
 	s, err := a.connect()
 	if err != nil {
 		return nil, nil, err
@@ -172,8 +189,8 @@ func rolloutZones(targets []target) (zones []*group.Zone, err error) {
 		case t.kind == kindPod:
 			return nil, fmt.Errorf("%s is a pod; name its zone, %s, or its group", t.name, t.zones[0].Name)
 		case t.key.Ungrouped:
-			return nil, fmt.Errorf("StatefulSet %s has no label %s, so Echelon does not roll it; add the label",
-				t.name, settings.KeyGroup)
+			return nil, fmt.Errorf("StatefulSet %s has no label %s, so Echelon does not roll it; "+
+				"add the label, or select it with a RolloutGroup", t.name, settings.KeyGroup)
 		}
 		for _, z := range t.zones {
 			if !slices.ContainsFunc(zones, func(other *group.Zone) bool { return other.UID == z.UID }) {

@@ -89,6 +89,8 @@ func (a *app) await(
 		}
 		unknown := slices.IndexFunc(g.Zones, func(z status.Zone) bool { return z.Desired == nil })
 		switch {
+		case g.Incomplete:
+			return report, fmt.Errorf("cannot tell whether %s has settled. %s", g.Name, strings.Join(report.Warnings, " "))
 		case g.State == status.Settled && unknown < 0:
 			return report, nil
 		case g.State == status.Settled && len(report.Warnings) > 0:

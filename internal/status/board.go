@@ -67,7 +67,7 @@ func NewReport(groups []Group, now time.Time) Report {
 	groups = append([]Group{}, groups...)
 	slices.SortFunc(groups, func(a, b Group) int {
 		return cmp.Or(compareNames(a.Namespace, b.Namespace), compareNames(a.Name, b.Name),
-			cmp.Compare(a.Zones[0].Name, b.Zones[0].Name))
+			slices.CompareFunc(a.Zones, b.Zones, func(a, b Zone) int { return cmp.Compare(a.Name, b.Name) }))
 	})
 	return Report{Time: now, ObservedAt: now, Groups: groups}
 }

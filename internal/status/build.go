@@ -37,13 +37,18 @@ func (in Input) target(z *group.Zone) mirror.Target {
 
 // Assess reports on a group from outside the operator. It runs the planners, and adds what the
 // operator noted in the ledger.
-func (in Input) Assess(now time.Time) Group { return in.Build(in.Explain(now), now) }
+func (in Input) Assess(now time.Time) Group {
+	if len(in.Snapshot.Zones) == 0 {
+		return in.Build([]*reason.Reason{in.WithoutZones()}, now)
+	}
+	return in.Build(in.Explain(now), now)
+}
 
 // Build reports on a group whose reasons are known.
 func (in Input) Build(reasons []*reason.Reason, now time.Time) Group {
 	snap := in.Snapshot
 	g := Group{Namespace: snap.Namespace, Name: snap.Name, Ungrouped: snap.Ungrouped, State: in.State(reasons),
-		Last: snap.Ledger.Last, Promotion: snap.Ledger.Promotion}
+		Zones: []Zone{}, Last: snap.Ledger.Last, Promotion: snap.Ledger.Promotion}
 	byPriority := func(a, b *reason.Reason) int { return cmp.Compare(priority(b), priority(a)) }
 	for _, r := range slices.SortedStableFunc(slices.Values(reasons), byPriority) {
 		why := Reason{Code: r.Code, Fault: r.Code.Fault(), Zone: r.Zone, Object: r.Object,
@@ -153,7 +158,7 @@ func (in Input) State(reasons []*reason.Reason) State {
 	switch {
 	case has(func(r *reason.Reason) bool { return r.Code == reason.Stalled }):
 		return Stalled
-	case has(func(r *reason.Reason) bool { return r.Code.Fault() && !r.Advisory }):
+	case len(in.Snapshot.Zones) == 0, has(func(r *reason.Reason) bool { return r.Code.Fault() && !r.Advisory }):
 		return Blocked
 	case anyZone(func(z *group.Zone) bool { return z.Paused && z.HasAnalysis() && z.NeedsRollout() }) &&
 		!has(func(r *reason.Reason) bool { return r.Code != reason.RolloutPaused && !r.Advisory }):

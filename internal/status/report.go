@@ -65,6 +65,8 @@ type Group struct {
 	GuardsDeletes bool             `json:"guardsDeletes,omitempty"`
 	Last          ledger.Operation `json:"lastOperation,omitzero"`
 	Promotion     ledger.Promotion `json:"lastPromotion,omitzero"`
+	// Incomplete means that the group has a RolloutGroup that the plugin's user may not read.
+	Incomplete bool `json:"incomplete,omitempty"`
 }
 
 // Quiet reports whether the group is Settled and has no reasons.

@@ -148,8 +148,10 @@ func (out *printer) group(g status.Group) {
 		out.line(out.Paint(Bold, title(g)), "  ", out.state(g))
 	}
 	out.reasons(g)
-	out.line()
-	out.tree(g.Zones)
+	if len(g.Zones) > 0 {
+		out.line()
+		out.tree(g.Zones)
+	}
 	if len(g.Budgets) > 0 || g.Last.Summary != "" || !g.Promotion.At.IsZero() {
 		out.line()
 	}
@@ -212,7 +214,10 @@ func (out *printer) reasons(g status.Group) {
 		for _, r := range reasons {
 			zones = append(zones, r.Zone)
 		}
-		origin := fmt.Sprintf("%s in %s", last.Code, strings.Join(slices.Compact(zones), ", "))
+		origin := string(last.Code)
+		if first.Zone != "" {
+			origin += " in " + strings.Join(slices.Compact(zones), ", ")
+		}
 		if !first.Since.IsZero() {
 			origin += fmt.Sprintf(", since %s (%s)", display.Time(first.Since), formatElapsed(first.Since, out.now))
 		}

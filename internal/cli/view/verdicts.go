@@ -24,6 +24,8 @@ type Eviction struct {
 	Code   reason.Code `json:"code,omitempty"`
 	Reason string      `json:"reason"`
 	Until  time.Time   `json:"until,omitzero"`
+	// Unasked names the checks of a RolloutGroup that can still hold the eviction back.
+	Unasked []string `json:"unasked,omitempty"`
 }
 
 // Verdict says whether a pod may be evicted.
