@@ -25,15 +25,32 @@ const (
 
 // analysisRecord is what the checks know of the soaks and health queries of a zone's revisions.
 type analysisRecord struct {
-	// analyzing is the revision on which all of the zone's pods have been Ready since analysisBegan, or zero.
-	analyzing     revision
-	analysisBegan time.Time
-	proven        []revision
+	// A zone runs its analysis without the pod that goes last, and again when that pod has followed.
+	withoutLast, whole analysis
 	// movedOn means that all of its pods have been Ready on another revision than the first.
 	movedOn bool
 
 	healthy      time.Time // when its query last passed
 	wasUnhealthy bool
+}
+
+// analysis follows the revisions of some of a zone's pods.
+type analysis struct {
+	// revision is the one on which those pods have been, with all pods Ready, since began. It is zero if there is none.
+	revision revision
+	began    time.Time
+	proven   []revision
+}
+
+// noPod is an ordinal that no pod has.
+const noPod = -1
+
+// lastPod returns the ordinal that rollout-last selects in every zone, or noPod.
+func (w *world) lastPod() int {
+	if w.leaderPodLast {
+		return 0
+	}
+	return noPod
 }
 
 // rolled reports whether every pod outside the rollout partition, except one ordinal, is on
@@ -49,11 +66,11 @@ func (w *world) rolled(spec specState, pods podStates, except int) bool {
 
 // rolledButForLeavers reports whether a zone may have rolled by skipping last copies that are to leave.
 // Its analysis begins then.
-func (w *world) rolledButForLeavers(z *zone, spec specState, pods podStates) bool {
+func (w *world) rolledButForLeavers(z *zone, spec specState, pods podStates, except int) bool {
 	return w.budget == byPartition && z.asked(time.Time{}, func(n int) bool {
 		staying := spec
 		staying.replicas = n
-		return n > w.partition && n < spec.replicas && w.rolled(staying, pods, -1)
+		return n > w.partition && n < spec.replicas && w.rolled(staying, pods, except)
 	})
 }
 
@@ -61,32 +78,42 @@ func (w *world) observeAnalysis(z *zone, spec specState, pods podStates) {
 	if w.soak == 0 && !w.health {
 		return
 	}
-	w.concludeAnalysis(z)
-	allReady := w.rolled(spec, pods, -1) || w.rolledButForLeavers(z, spec, pods)
+	w.followAnalysis(z, &z.whole, spec, pods, noPod)
+	w.followAnalysis(z, &z.withoutLast, spec, pods, w.lastPod())
+}
+
+func (w *world) followAnalysis(z *zone, a *analysis, spec specState, pods podStates, except int) {
+	w.concludeAnalysis(a)
+	allReady := w.rolled(spec, pods, except) || w.rolledButForLeavers(z, spec, pods, except)
 	for _, p := range pods[:spec.replicas] {
 		allReady = allReady && p.up
 	}
 	switch {
-	case spec.replicas <= w.partition: // no pod gets the revision
-		z.prove(spec.update)
-		z.analyzing, z.movedOn = 0, z.movedOn || spec.update != 1
+	case spec.replicas <= max(w.partition, except+1): // no pod gets the revision
+		a.prove(spec.update)
+		a.revision, z.movedOn = 0, z.movedOn || spec.update != 1
 	case !allReady:
-		z.analyzing = 0
-	case z.analyzing != spec.update:
-		z.analyzing, z.analysisBegan, z.movedOn = spec.update, w.now, z.movedOn || spec.update != 1
+		a.revision = 0
+	case a.revision != spec.update:
+		a.revision, a.began, z.movedOn = spec.update, w.now, z.movedOn || spec.update != 1
 	}
 }
 
-func (w *world) concludeAnalysis(z *zone) {
-	if z.analyzing != 0 && !z.analyzing.unhealthy() && w.now.Sub(z.analysisBegan) >= w.soak-unobservedSoakEnd {
-		z.prove(z.analyzing)
+func (w *world) concludeAnalysis(a *analysis) {
+	if a.revision != 0 && !a.revision.unhealthy() && w.now.Sub(a.began) >= w.soak-unobservedSoakEnd {
+		a.prove(a.revision)
+	}
+}
+
+func (a *analysis) prove(r revision) {
+	if !slices.Contains(a.proven, r) {
+		a.proven = append(a.proven, r)
 	}
 }
 
 func (t *analysisRecord) prove(r revision) {
-	if !slices.Contains(t.proven, r) {
-		t.proven = append(t.proven, r)
-	}
+	t.withoutLast.prove(r)
+	t.whole.prove(r)
 }
 
 // checkRestart runs just before the operator deletes a pod.
@@ -146,9 +173,11 @@ func (w *world) checkBatch(victim *slot, d decision) {
 
 func (w *world) checkOrder(victim *slot, d decision) {
 	z := victim.zone
-	othersRolled := func(spec specState, pods podStates) bool { return w.rolled(spec, pods, 0) }
-	if w.leaderPodLast && victim.ordinal == 0 && !w.maySkip(z, d) && !z.maybe(d.began, othersRolled) {
-		w.violate(InOrder, "%s restarts before the other pods of its zone", victim.name)
+	// Only a pod that goes last waits for the pods that go last in the earlier zones.
+	except := w.lastPod()
+	if victim.ordinal == except {
+		w.checkGoesLast(victim, d)
+		except = noPod
 	}
 	hasAnalysis := w.soak > 0 || w.health
 	for _, earlier := range w.zones {
@@ -160,18 +189,36 @@ func (w *world) checkOrder(victim *slot, d decision) {
 			continue
 		}
 		// Later zones may roll ahead of a paused zone, but not ahead of its analysis.
-		pausedOrRolled := func(spec specState, pods podStates) bool { return spec.paused || w.rolled(spec, pods, -1) }
+		pausedOrRolled := func(spec specState, pods podStates) bool { return spec.paused || w.rolled(spec, pods, except) }
 		if !earlier.maybe(d.began, pausedOrRolled) {
 			w.violate(InOrder, "%s restarts before %s has rolled", victim.name, earlier.name)
 		}
-		w.concludeAnalysis(earlier)
+		a := &earlier.withoutLast
+		if except == noPod {
+			a = &earlier.whole
+		}
+		w.concludeAnalysis(a)
 		proven := func(spec specState) bool {
-			return spec.update == 1 || slices.Contains(earlier.proven, spec.update)
+			return spec.update == 1 || slices.Contains(a.proven, spec.update)
 		}
 		if hasAnalysis && !earlier.specs.ever(d.began, proven) {
 			w.violateUnlessPromoted(d, Proven, "%s restarts before %s has proved itself in %s",
 				victim.name, earlier.set.status.update, earlier.name)
 			earlier.prove(earlier.set.status.update)
+		}
+	}
+}
+
+// checkGoesLast requires the other pods of the whole group to have restarted. A paused zone is not waited for.
+func (w *world) checkGoesLast(victim *slot, d decision) {
+	for _, z := range w.zones {
+		if z.group != victim.zone.group || z.wasAway(d.began) || w.maySkip(z, d) {
+			continue
+		}
+		if !z.maybe(d.began, func(spec specState, pods podStates) bool {
+			return (spec.paused && z != victim.zone) || w.rolled(spec, pods, victim.ordinal)
+		}) {
+			w.violate(InOrder, "%s goes last, and restarts before the other pods of %s", victim.name, z.name)
 		}
 	}
 }
