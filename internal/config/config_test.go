@@ -31,8 +31,8 @@ func defaults() *config.Config {
 		},
 		Validation: config.Validation{ExcludedPaths: []string{"admission/no-downscale", "admission/prepare-downscale"}},
 		PodTimeout: 5 * time.Second, PollInterval: 5 * time.Second, ReadyTimePatchTimeout: 5 * time.Second,
-		TrackerName: "rollout-operator-zone-tracker",
-ApprovalKeySecret: "echelon-approval-key",
+		TrackerName:       "rollout-operator-zone-tracker",
+		ApprovalKeySecret: "echelon-approval-key",
 	}
 }
 

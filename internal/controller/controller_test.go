@@ -2,6 +2,7 @@ package controller_test
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -20,6 +21,7 @@ import (
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/workload"
@@ -257,6 +259,24 @@ func (w *fakeWorld) Cancel(ctx context.Context, wl *workload.Workload, ordinal i
 
 func (*fakeWorld) WriteLastDownscale(context.Context, *workload.Workload, time.Time) error {
 	return nil
+}
+
+func (w *fakeWorld) WriteDesired(_ context.Context, wl *workload.Workload, replicas int) error {
+	return w.perform(fmt.Sprint("desire ", replicas, " of ", wl.Name))
+}
+
+func (w *fakeWorld) RemoveDesired(_ context.Context, wl *workload.Workload) error {
+	return w.perform("remove the desired count of " + wl.Name)
+}
+
+func (w *fakeWorld) WriteStatus(ctx context.Context, g *rolloutgroup.Group, status rolloutgroup.Status) error {
+	err := w.request(ctx, "status "+status.Conditions[0].Reason)
+	if err == nil {
+		written := *g
+		written.Status = status
+		w.PutRolloutGroup(&written)
+	}
+	return err
 }
 
 func (*fakeWorld) AdvanceRevision(context.Context, *workload.Workload) error { return nil }

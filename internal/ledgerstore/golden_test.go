@@ -3,6 +3,7 @@ package ledgerstore
 import (
 	"os"
 	"reflect"
+	"strconv"
 	"testing"
 	"time"
 
@@ -38,9 +39,31 @@ func TestFormat1IsReadWithoutLoss(t *testing.T) {
 }
 
 // No field of a released file is ever changed or removed. The newest file fills every field.
+func TestFormat1WithARolloutGroupIsReadWithoutLoss(t *testing.T) {
+	l, _ := golden(t, "ledger-v1-rollout-group.json")
+	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "the newest file has to fill every field")
+	require.Equal(t, []int{12}, l.Zones["db-a"].RemovedVoters)
+	require.Equal(t, "db-a-5d8f", l.Operations()[0].Revisions[0].From)
+}
+
+func TestALedgerWithoutAHistoryStartsOneWithItsLastOperation(t *testing.T) {
+	l, _ := golden(t, "ledger-v1.json")
+	first := l.Last
+	for i := range ledger.MaxHistory - 1 {
+		op := ledger.PastOperation{Operation: ledger.Operation{Summary: strconv.Itoa(i)}}
+		l.AddOperation(op)
+		l.AddOperation(op) // A repeated write adds nothing.
+	}
+	require.Len(t, l.History, ledger.MaxHistory)
+	require.Equal(t, first, l.History[0].Operation)
+
+	l.AddOperation(ledger.PastOperation{Operation: ledger.Operation{Summary: "newest"}})
+	require.Equal(t, []string{"0", "newest", "newest"},
+		[]string{l.History[0].Summary, l.History[ledger.MaxHistory-1].Summary, l.Last.Summary})
+}
+
 func TestFormat1WithPodsThatAreDownIsReadWithoutLoss(t *testing.T) {
 	l, _ := golden(t, "ledger-v1-down-pods.json")
-	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "testdata/ledger-v1-down-pods.json has to fill every field")
 	require.Equal(t, map[string]int{"db-a": 4}, l.Targets)
 	require.Equal(t, "admin", l.Zones["db-a"].ForgottenPods[8].By)
 	require.True(t, l.Zones["db-a"].LeftPrepared.Ordinals.Has(11))
@@ -77,7 +100,7 @@ func unset(v reflect.Value, path string) (paths []string) {
 }
 
 func TestEveryFieldOfAZonesEntryTakesPartInItsComparison(t *testing.T) {
-	l, _ := golden(t, "ledger-v1-members.json")
+	l, _ := golden(t, "ledger-v1-rollout-group.json")
 	full := l.Members[0]
 	require.True(t, full.Equal(l.Members[0]))
 	for _, field := range reflect.VisibleFields(reflect.TypeOf(full)) {

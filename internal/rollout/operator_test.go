@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/podcall"
@@ -86,7 +87,9 @@ func (o *operator) reconcile() (actions []string) {
 
 func (o *operator) wave() (pods []*workload.Pod) {
 	for _, restart := range o.plan.Wave {
-		pods = append(pods, restart.Pod)
+		if restart.Action == group.Delete {
+			pods = append(pods, restart.Pod)
+		}
 	}
 	return pods
 }

@@ -224,7 +224,7 @@ func TestNoWaveTakesASecondZoneDownAndNoWaitLacksAReason(t *testing.T) {
 			require.True(t, pod.Revision == gt.Old && !pod.Terminating && !z.Paused &&
 				(pod.Ordinal >= z.RolloutPartition.Value || pod.Failing()), actions)
 			for _, other := range o.in.Snapshot.Zones {
-				if pod.Up() && other == z {
+				if pod.Up() && other.Name == z.Name {
 					require.LessOrEqual(t, down(z), z.MaxUnavailable.Of(z.Replicas), actions)
 				} else if pod.Up() {
 					require.Zero(t, down(other), actions)

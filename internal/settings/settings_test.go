@@ -41,8 +41,8 @@ func TestEachKeyChangesItsOwnSetting(t *testing.T) {
 		key, value string
 		change     func(*S)
 	}{
-		{plain, "rollout-max-unavailable", "50", func(s *S) { s.MaxUnavailable = pods(50) }},
-		{plain, "rollout-max-unavailable", "100%", func(s *S) { s.MaxUnavailable = percent(100) }},
+		{plain, "rollout-max-unavailable", "50", func(s *S) { s.MaxUnavailable, s.MaxUnavailableSet = pods(50), true }},
+		{plain, "rollout-max-unavailable", "100%", func(s *S) { s.MaxUnavailable, s.MaxUnavailableSet = percent(100), true }},
 		{plain, rollout + "paused", "true", func(s *S) { s.Paused = true }},
 		{plain, rollout + "paused", "False", func(*S) {}},
 		{plain, rollout + "paused", "", func(*S) {}},

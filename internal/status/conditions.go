@@ -40,6 +40,9 @@ func (in Input) ObjectStatus(reasons []*reason.Reason, now time.Time) rolloutgro
 	} else {
 		g := in.Build(reasons, now)
 		status.State, status.History, v = string(g.State), in.history(), in.verdict(g, reasons)
+		if v.reason == string(reason.PodFailing) {
+			status.State = string(Stalled) // A bad release does not have to reach its progress deadline first.
+		}
 		status.Ready, status.Updated, status.Replicas = g.Totals()
 		for _, z := range g.Zones {
 			status.Zones = append(status.Zones, rolloutgroup.ZoneStatus{
@@ -73,6 +76,9 @@ func (in Input) verdict(g Group, reasons []*reason.Reason) verdict {
 		}
 	}
 	v := verdict{reason: string(g.State), message: g.Cause}
+	if g.State == Blocked {
+		v.reason = string(g.Reasons[0].Code)
+	}
 	if g.State != Settled {
 		return v
 	}

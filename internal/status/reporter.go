@@ -46,6 +46,7 @@ type identity struct {
 type announcement struct {
 	message string
 	until   time.Time
+	private bool
 	at      time.Time // zero if the reason has not been announced yet
 	// next is the latest wording, which may not have been announced yet, and since is when it first appeared.
 	next  string
@@ -53,9 +54,9 @@ type announcement struct {
 }
 
 // dueAt returns when a reason should next be announced.
-func (a announcement) dueAt(why *reason.Reason) time.Time {
+func (a announcement) dueAt(snap *group.Snapshot, why *reason.Reason) time.Time {
 	transient := why.Code == reason.ZoneRecovering || why.Code == reason.OtherZoneDown ||
-		why.Code == reason.StatusStale || why.Code == reason.ZoneAbsent
+		why.Code == reason.StatusStale || why.Code == reason.ZoneAbsent || awaitsCheck(snap, why)
 	switch {
 	case a.at.IsZero() && !transient:
 		return a.since
@@ -63,10 +64,15 @@ func (a announcement) dueAt(why *reason.Reason) time.Time {
 		return a.at.Add(remindAfter)
 	case !a.at.IsZero() && !a.until.Equal(why.Until):
 		return a.since
-	case why.Private && !a.at.IsZero():
+	case why.Private && a.private:
 		return a.at.Add(rewordAfter)
 	}
 	return a.since.Add(transientFor)
+}
+
+// awaitsCheck reports whether the reason may only say that a check has yet to answer.
+func awaitsCheck(snap *group.Snapshot, why *reason.Reason) bool {
+	return snap.RolloutGroup != nil && !why.Private && (why.Code == reason.BeforeRestart || why.Code == reason.AfterRestart)
 }
 
 // NewReporter makes a Reporter.
@@ -109,11 +115,11 @@ func (r *Reporter) Report(snap *group.Snapshot, reasons []*reason.Reason, now ti
 		if last.next != why.Message {
 			last.next, last.since = why.Message, now
 		}
-		if due := last.dueAt(why); now.Before(due) {
+		if due := last.dueAt(snap, why); now.Before(due) {
 			again = timing.Earliest(again, due)
 		} else {
 			r.Announce(z.Workload, why)
-			last.message, last.until, last.at = why.Message, why.Until, now
+			last.message, last.until, last.private, last.at = why.Message, why.Until, why.Private, now
 		}
 		after[id] = last
 	}

@@ -114,7 +114,7 @@ func (c *Cluster) WriteMarker(_ context.Context, w *workload.Workload, marker wo
 
 // Update changes a StatefulSet, and leaves its pods as they are.
 func (c *Cluster) Update(w *workload.Workload, edit func(*workload.Workload)) {
-	next := *c.Workload(w.Namespace, w.Name)
+	next := *c.Workload(w.Namespace, w.Name).Stored()
 	edit(&next)
 	next.ResourceVersion = c.nextVersion()
 	c.PutWorkload(&next)
