@@ -31,7 +31,7 @@ func served(t *testing.T, operator *bed.Operator) *x509.Certificate {
 	return connection.(*tls.Conn).ConnectionState().PeerCertificates[0] //nolint:forcetypeassert // a tls.Dialer's
 }
 
-func storeCertificate(t *testing.T, n *bed.Namespace, name string) *x509.Certificate {
+func storeCertificate(t *testing.T, n *bed.Namespace, secretName, name string) *x509.Certificate {
 	t.Helper()
 	chain, key, err := cert.GenerateSelfSignedCertKey(name, nil, nil)
 	require.NoError(t, err)
@@ -76,7 +76,7 @@ func TestTwoReplicasRenewTheCertificateWithoutAFailedRequest(t *testing.T) {
 
 func TestAStoredCertificateIsReusedAndItsCAKeptInjected(t *testing.T) {
 	n := namespace(t)
-	stored := storeCertificate(t, n, n.ServiceName())
+	stored := storeCertificate(t, n, secretName, n.ServiceName())
 	operator := n.Start("-server-tls.enabled")
 	var failures atomic.Int32
 	operator.Inject(func(r bed.Request) bed.Fault {
@@ -106,7 +106,7 @@ func TestAStoredCertificateIsReusedAndItsCAKeptInjected(t *testing.T) {
 
 func TestAStoredCertificateWithAnotherNameIsReplaced(t *testing.T) {
 	n := namespace(t)
-	storeCertificate(t, n, "elsewhere.example.com")
+	storeCertificate(t, n, secretName, "elsewhere.example.com")
 	require.Equal(t, []string{n.ServiceName()}, served(t, n.Start("-server-tls.enabled")).DNSNames)
 }
 

@@ -116,12 +116,12 @@ func TestMissingPermissionsAreReportedOnceAndUsedOnceGranted(t *testing.T) {
 	require.LessOrEqual(t, len(forbidden), 12)
 }
 
-func TestRolloutsNeedNoBudgetCRD(t *testing.T) {
+func TestRolloutsNeedNoCRDAndNoticeThoseInstalledLater(t *testing.T) {
 	t.Parallel()
 	own := bed.StartPlane(t)
 	own.Binary = plane.Binary
 	n := own.Namespace(t)
-	n.Kubectl("delete", "crd", "zoneawarepoddisruptionbudgets.rollout-operator.grafana.com")
+	n.Kubectl("delete", "crd", "zoneawarepoddisruptionbudgets.rollout-operator.grafana.com", "rolloutgroups.echelon.dev")
 	zones := n.Group("db", 2, bed.Annotation(settings.KeyMaxUnavailable, "2"))
 	operator := n.Start()
 	zones.Deploy("app:v2")
@@ -136,6 +136,12 @@ func TestRolloutsNeedNoBudgetCRD(t *testing.T) {
 	zones.Deploy("app:v3")
 	bed.Await(t, "the next rollout completes", zones.On("app:v3"))
 	requireWithin(t, observer, 1)
+
+	unlabelled := bed.Zones{n.Zone("stock", "a", 2, bed.Unlabelled)}.Settled()
+	n.Kubectl("wait", "--for=condition=Established", "crd/rolloutgroups.echelon.dev")
+	n.RolloutGroup("stock").Create("{}").AwaitReady()
+	unlabelled.Deploy("app:v2")
+	bed.Await(t, "the RolloutGroup's StatefulSet rolls", unlabelled.On("app:v2"))
 }
 
 func TestSpansReachTheCollector(t *testing.T) {
