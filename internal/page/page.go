@@ -23,6 +23,7 @@ func Handler() http.Handler {
 		"/status": "page.html", "/status/page.css": "page.css", "/status/page.js": "page.js",
 		"/status/card.js": "card.js", "/status/dom.js": "dom.js", "/status/groups.js": "groups.js",
 		"/status/reasons.js": "reasons.js", "/status/time.js": "time.js", "/status/zone.js": "zone.js",
+		"/status/rolloutgroup.js": "rolloutgroup.js",
 	} {
 		routes.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Security-Policy", policy)

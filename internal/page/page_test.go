@@ -138,6 +138,7 @@ func TestInChromium(t *testing.T) {
 		{"a group can be found and linked to", findsAndLinksGroups},
 		{"the keyboard reaches every pod, and keeps its focus", worksByKeyboard},
 		{"an older browser gets the page, or a word about itself", worksWithoutRecentBuiltIns},
+		{"the page shows what a RolloutGroup adds", showsRolloutGroups},
 		{"text from the cluster stays text", escapesClusterText},
 		{"the page stays usable with 100 groups of 3 x 200 pods", handlesManyGroups},
 	} {
@@ -209,15 +210,30 @@ func isReadableInEveryScheme(browser *tab) {
 	browser.do(chromedp.EmulateViewport(1100, 600))
 }
 
+func showsRolloutGroups(browser *tab) {
+	browser.serve(status.NewReport([]status.Group{statustest.Quorum(), statustest.WithoutZones()}, gt.Now))
+	browser.do(chromedp.Navigate(browser.address + "?filter=rolloutgroup"))
+	browser.awaitText("RolloutGroup db")
+	text := eval[string](browser, "document.body.innerText")
+	for _, part := range []string{
+		"Quorum: 4 of 5 voters up; the majority is 3", "Zones: by " + gt.TopologyKey, "a: etcd-0, etcd-3",
+		"etcd-4 is not Ready, in zone b", "Checks: safeToStop (http, from peers), isLeader (query), stepDown (exec)",
+		"Leader: etcd-1", "the annotation desired-replicas asks for 7", "RolloutGroup kafka", "NoWorkloads\n",
+	} {
+		require.Contains(browser.t, text, part)
+	}
+	browser.checkLayout("rolloutgroups", chromedp.FullScreenshot(100))
+}
+
 func escapesClusterText(browser *tab) {
 	const markup = `"><img src=x onerror=alert(1)><b id=made>`
-	text, err := json.Marshal(statustest.Report())
+	text, err := json.Marshal(status.NewReport(append(statustest.Report().Groups, statustest.Quorum()), gt.Now))
 	require.NoError(browser.t, err)
 	quoted, err := json.Marshal(markup + strings.Repeat("x", 300))
 	require.NoError(browser.t, err)
 	inner := string(quoted[1 : len(quoted)-1])
 	replacer := strings.NewReplacer("ingester", inner, "CrashLoopBackOff", inner,
-		"store-gateway", "b"+inner, "prod", inner)
+		"store-gateway", "b"+inner, "prod", inner, "etcd", inner, gt.TopologyKey, inner)
 	hostile := []byte(replacer.Replace(string(text)))
 	browser.report.Store(&hostile)
 	browser.do(chromedp.Navigate(browser.address + "?filter=%22%3E%3Cimg"))

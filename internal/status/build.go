@@ -48,7 +48,7 @@ func (in Input) Assess(now time.Time) Group {
 func (in Input) Build(reasons []*reason.Reason, now time.Time) Group {
 	snap := in.Snapshot
 	g := Group{Namespace: snap.Namespace, Name: snap.Name, Ungrouped: snap.Ungrouped, State: in.State(reasons),
-		Zones: []Zone{}, Last: snap.Ledger.Last, Promotion: snap.Ledger.Promotion}
+		Zones: []Zone{}, Last: snap.Ledger.Last, Promotion: snap.Ledger.Promotion, RolloutGroup: rolloutGroupOf(snap, now)}
 	byPriority := func(a, b *reason.Reason) int { return cmp.Compare(priority(b), priority(a)) }
 	for _, r := range slices.SortedStableFunc(slices.Values(reasons), byPriority) {
 		why := Reason{Code: r.Code, Fault: r.Code.Fault(), Zone: r.Zone, Object: r.Object,
@@ -218,9 +218,10 @@ func scalingUp(z *group.Zone) bool {
 func (in Input) zone(z *group.Zone, availability *budget.Availability) Zone {
 	record := in.Snapshot.Ledger.Zones[z.Name]
 	zone := Zone{Name: z.Name, Replicas: z.Replicas, Leader: z.Leader, Revision: z.UpdateRevision, Paused: z.Paused,
-		DelayEnds: record.DelayEnds, Rules: rules(z), Pods: []Pod{}}
+		DelayEnds: record.DelayEnds, Rules: rules(z, in.Snapshot.Rules().TopologyKey != ""), Pods: []Pod{}}
 	if target := in.target(z); target.Known {
 		zone.Desired, zone.HeldBy = &target.Replicas, heldBy(target)
+		zone.DesiredByAnnotation = strings.Contains(target.Source, settings.KeyDesired) && target.Replicas != z.Replicas
 	}
 	if reading := in.Readings[z.Name]; !z.Mirror.IsZero() {
 		zone.Reference = z.Mirror.String()
@@ -229,16 +230,17 @@ func (in Input) zone(z *group.Zone, availability *budget.Availability) Zone {
 		}
 	}
 	for _, ordinal := range z.EveryOrdinal() {
-		pod := z.Pod(ordinal)
+		pod, topologyZone := z.Pod(ordinal), in.Snapshot.TopologyZone(z, ordinal)
 		if pod == nil {
-			zone.Pods = append(zone.Pods, Pod{Name: z.PodName(ordinal), State: PodMissing, Detail: "missing"})
+			zone.Pods = append(zone.Pods,
+				Pod{Name: z.PodName(ordinal), State: PodMissing, Detail: "missing", TopologyZone: topologyZone})
 			continue
 		}
 		outage, _ := availability.Inspect(z, pod)
 		leaving := !z.Wants(pod.Ordinal) || record.Delayed.Lists(pod.Ordinal) || record.Shutdown.Lists(pod.Ordinal) ||
 			in.Snapshot.Ledger.Decommission.Pod == pod.Name
 		entry := Pod{Name: pod.Name, State: stateOf(pod), Detail: outage.State, Outdated: z.Outdated(pod),
-			Since: timing.Latest(pod.Created, pod.Transition), Leaving: leaving}
+			Since: timing.Latest(pod.Created, pod.Transition), Leaving: leaving, TopologyZone: topologyZone}
 		zone.Pods = append(zone.Pods, entry)
 		if z.Wants(pod.Ordinal) && pod.Up() {
 			zone.Ready++

@@ -65,6 +65,8 @@ type Group struct {
 	GuardsDeletes bool             `json:"guardsDeletes,omitempty"`
 	Last          ledger.Operation `json:"lastOperation,omitzero"`
 	Promotion     ledger.Promotion `json:"lastPromotion,omitzero"`
+	// RolloutGroup is absent unless the group has one.
+	RolloutGroup *RolloutGroup `json:"rolloutGroup,omitempty"`
 	// Incomplete means that the group has a RolloutGroup that the plugin's user may not read.
 	Incomplete bool `json:"incomplete,omitempty"`
 }
@@ -113,6 +115,8 @@ type Zone struct {
 	Leader            string `json:"leader,omitempty"`
 	// HeldBy names the setting that decides Desired, if that is force-replicas, min-replicas or max-replicas.
 	HeldBy string `json:"heldBy,omitempty"`
+	// DesiredByAnnotation means that Desired comes from desired-replicas, and that the zone has yet to reach it.
+	DesiredByAnnotation bool `json:"desiredByAnnotation,omitempty"`
 	// Ready and Updated count only the pods whose ordinals are within Replicas.
 	Ready    int    `json:"ready"`
 	Updated  int    `json:"updated"`
@@ -149,4 +153,6 @@ type Pod struct {
 	// Leaving means that the pod is prepared for removal, or is being removed.
 	Leaving bool      `json:"leaving,omitempty"`
 	Since   time.Time `json:"since,omitzero"`
+	// TopologyZone is absent if the group has no topologyKey, or if the pod's zone is unknown.
+	TopologyZone string `json:"topologyZone,omitempty"`
 }

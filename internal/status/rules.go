@@ -16,7 +16,7 @@ import (
 
 // rules lists the settings that apply to a zone and differ from their defaults. Each is named by
 // the last part of its key.
-func rules(z *group.Zone) (all []string) {
+func rules(z *group.Zone, byTopology bool) (all []string) {
 	add := func(set bool, key string, value fmt.Stringer) {
 		if set {
 			all = append(all, path.Base(key)+"="+display.Truncate(value.String()))
@@ -43,7 +43,9 @@ func rules(z *group.Zone) (all []string) {
 
 	add(z.SkipProbes, settings.KeyVerifyPeers, text("false"))
 
-	add(z.MaxUnavailable != settings.Amount{Value: 1}, settings.KeyMaxUnavailable, z.MaxUnavailable)
+	// Under a topologyKey the default is a whole topology zone, and not one pod.
+	add(z.MaxUnavailable != settings.Amount{Value: 1} || (byTopology && z.MaxUnavailableSet),
+		settings.KeyMaxUnavailable, z.MaxUnavailable)
 	add(len(z.Batches) > 0, settings.KeyBatches, batches(z.Batches))
 	add(z.RolloutPartition.Value > 0 && z.ProblemWith(settings.KeyPartition) == nil, settings.KeyPartition,
 		z.RolloutPartition)

@@ -62,6 +62,27 @@ func Report() status.Report {
 	return status.NewReport([]status.Group{failing(), delayed(), settled()}, gt.Now)
 }
 
+// Secret is in each field of the checks of Quorum that no report may show.
+const Secret = "s3cret"
+
+// Quorum is a group with a RolloutGroup that uses every field. It is in a rollout, and has been asked to grow.
+func Quorum() status.Group {
+	zone := gt.Zone("etcd", 5).Released().Spread("abcab").
+		Annotate(settings.KeyDesired, "7").Pod(4, gt.Updated, gt.Starting)
+	return Assess(group.Reading{}, zone, gt.RolloutGroup(gt.Quorum, gt.Topology, gt.Checks(
+		"safeToStop: {http: {port: 80, path: /"+Secret+", headers: {Key: "+Secret+"}, body: "+Secret+"}, from: Peers}",
+		"isLeader: {query: "+Secret+"}", "stepDown: {exec: {command: ["+Secret+"]}, expect: {body: "+Secret+"}}")),
+		gt.Ledger(func(l *ledger.Ledger) { l.SetLeader(gt.UID("etcd-1"), true) }))
+}
+
+// WithoutZones is a RolloutGroup that selects no workload.
+func WithoutZones() status.Group {
+	return status.Input{Snapshot: &group.Snapshot{
+		Key:          group.Key{Namespace: gt.Namespace, Name: "kafka"},
+		RolloutGroup: gt.RolloutGroupOf("kafka", gt.Quorum, "selector: {matchLabels: {app: kafka}}"),
+	}}.Assess(gt.Now)
+}
+
 func failing() status.Group {
 	a, b, c := Zones("ingester", 24, func(z gt.ZoneBuilder) gt.ZoneBuilder {
 		return z.Mirroring("ingester").Released().

@@ -152,9 +152,10 @@ func (out *printer) group(g status.Group) {
 		out.line()
 		out.tree(g.Zones)
 	}
-	if len(g.Budgets) > 0 || g.Last.Summary != "" || !g.Promotion.At.IsZero() {
+	if len(g.Budgets) > 0 || g.Last.Summary != "" || !g.Promotion.At.IsZero() || g.RolloutGroup != nil {
 		out.line()
 	}
+	out.rolloutGroup(g)
 	if budgets := strings.Join(g.Budgets, ", "); g.GuardsDeletes {
 		out.field("Budget", Faint, budgets+"; guards deletes too")
 	} else if budgets != "" {

@@ -65,6 +65,8 @@ func sourceOf(z status.Zone) string {
 		return z.Reference + " (its count is unknown)"
 	case z.Leader != "":
 		return "Following " + z.Leader
+	case z.DesiredByAnnotation:
+		return fmt.Sprintf("The annotation desired-replicas asks for %d", *z.Desired)
 	}
 	return "Sized by spec.replicas"
 }

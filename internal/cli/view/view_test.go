@@ -80,9 +80,10 @@ func TestStatus(t *testing.T) {
 				b.Annotate(settings.KeyForce, "200").Annotate(settings.KeyDecommissionURL, gt.HookURL))),
 		"faulty": reportOf(st.Assess(group.Reading{}, a.Released()),
 			st.Assess(group.Reading{}, gt.Zone("typo", 1).Label(settings.KeyGroup, "typo").MaxUnavailable("x"))),
-		"empty":   reportOf(),
-		"partial": partial,
-		"stalled": reportOf(quota),
+		"empty":         reportOf(),
+		"rolloutgroups": reportOf(st.Quorum(), st.WithoutZones()),
+		"partial":       partial,
+		"stalled":       reportOf(quota),
 		"large": reportOf(st.Assess(group.Reading{},
 			a.Released().Pods(gt.Updated), scattered.Pod(190, gt.Crashing), c.Released().Paused(), gt.ZoneBudget(50))),
 		"alike": reportOf(st.Assess(group.Reading{Err: errors.New("it does not exist")},
@@ -101,11 +102,12 @@ func TestStatus(t *testing.T) {
 func TestControlCharactersAreEscaped(t *testing.T) {
 	const hostile = "\x1b]0;x\a\r\n\u009b\u202e"
 	report := reportOf(status.Group{Namespace: hostile, Name: hostile, Cause: hostile, Budgets: []string{hostile},
-		Last:      ledger.Operation{Summary: hostile},
-		Promotion: ledger.Promotion{By: hostile, At: gt.Now, Gate: hostile, Zone: hostile},
-		Reasons:   []status.Reason{{Code: hostile, Zone: hostile, Message: hostile, Event: hostile + "!", Next: hostile}},
+		Last:         ledger.Operation{Summary: hostile},
+		Promotion:    ledger.Promotion{By: hostile, At: gt.Now, Gate: hostile, Zone: hostile},
+		RolloutGroup: &status.RolloutGroup{TopologyKey: hostile, Leaders: []string{hostile}},
+		Reasons:      []status.Reason{{Code: hostile, Zone: hostile, Message: hostile, Event: hostile + "!", Next: hostile}},
 		Zones: []status.Zone{{Name: hostile, Reference: hostile, Rules: []string{hostile},
-			Pods: []status.Pod{{Name: hostile, Detail: hostile}}}}})
+			Pods: []status.Pod{{Name: hostile, Detail: hostile, TopologyZone: hostile}}}}})
 	report.Warnings = []string{hostile}
 	var verdicts strings.Builder
 	require.NoError(t, Verdicts(&verdicts,

@@ -2,6 +2,7 @@
 
 import { el, keepingFocus } from "./dom.js";
 import { drawReasons } from "./reasons.js";
+import { drawRolloutGroup } from "./rolloutgroup.js";
 import { countdown, duration, since, tick, withLocalTimes } from "./time.js";
 import { drawZone } from "./zone.js";
 
@@ -83,6 +84,7 @@ export class Card {
       expanded: this.expandedZones.has(zone.name),
       toggle: () => this.toggleZone(zone.name),
     }));
-    this.node.append(el("div", "body", group.reasons && drawReasons(group.reasons), zones, drawFacts(group)));
+    this.node.append(el("div", "body", group.reasons && drawReasons(group.reasons), zones,
+      group.rolloutGroup && drawRolloutGroup(group), drawFacts(group)));
   }
 }

@@ -18,8 +18,9 @@ function matches(group, words) {
   const text = [
     keyOf(group), labelOf(group), inTrouble(group) && "trouble",
     group.state === "Stalled" && "Blocked", // A link to the blocked groups must not lose one when it gets worse.
+    group.rolloutGroup && "RolloutGroup",
     (group.reasons ?? []).map((r) => [r.code, r.message]),
-    group.zones.map((zone) => [zone.name, zone.pods.map((pod) => [pod.name, pod.detail])]),
+    group.zones.map((zone) => [zone.name, zone.pods.map((pod) => [pod.name, pod.detail, pod.topologyZone])]),
   ].flat(Infinity).filter(Boolean).join(" ").toLowerCase();
   return words.every((word) => text.includes(word));
 }

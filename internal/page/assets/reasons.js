@@ -37,7 +37,7 @@ export function drawReasons(reasons) {
     advised.add(last.next);
     return el("li", first.fault ? "reason fault" : "reason",
       el("p", "", withLocalTimes(first.message)),
-      el("p", "faint", el("code", "", last.code), " in ", zonesOf(same),
+      el("p", "faint", el("code", "", last.code), first.zone && [" in ", zonesOf(same)],
         first.since && [", for ", since(first.since)],
         first.until && countdown(", ends in ", first.until, first.since && [" ", elapsed(first.since, first.until)])),
       similar.length > 0 && el("p", "faint", "Likewise in ", zonesOf(similar)),

@@ -5,8 +5,10 @@ import { countdown } from "./time.js";
 
 const MAX_LISTED_PODS = 4;
 
-const describe = (pod) =>
-  [pod.detail || pod.state, pod.leaving && "leaving", pod.outdated && "old revision"].filter(Boolean).join(", ");
+const describe = (pod) => [
+  pod.detail || pod.state, pod.leaving && "leaving", pod.outdated && "old revision",
+  pod.topologyZone && `in zone ${pod.topologyZone}`,
+].filter(Boolean).join(", ");
 
 function drawSquares(zone, progress) {
   const row = el("div", "pods");
@@ -46,6 +48,7 @@ function drawNames(zone, { id, words, expanded, toggle }) {
 }
 
 function sourceOf(zone) {
+  if (zone.desiredByAnnotation) return `the annotation desired-replicas asks for ${zone.desired}`;
   const source = zone.reference
     ? `${zone.reference} asks for ${zone.referenceReplicas ?? "an unknown count"}`
     : zone.leader && `follows ${zone.leader}`;
