@@ -79,7 +79,7 @@ func (a *app) command() *cobra.Command {
 	flags.StringVar(&a.tracker, "zone-tracker", config.DefaultTracker,
 		"The ConfigMap that the operator's -zone-tracker.config-map-name names")
 	root.AddCommand(a.status(), a.wait(), a.pause(), a.resume(), a.restart(), a.promote(), a.forget(),
-		a.canEvict(), a.lint(), a.version())
+		a.history(), a.undo(), a.check(), a.canEvict(), a.lint(), a.version())
 	a.completeFlags(root)
 	return root
 }

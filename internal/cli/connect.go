@@ -26,6 +26,9 @@ type session struct {
 	namespace string
 	tracker   string
 
+	// config is for the requests that open a stream.
+	config *rest.Config
+
 	apps           appsclient.AppsV1Interface
 	workloads      statefulset.Adapter
 	core           coreclient.CoreV1Interface
@@ -58,6 +61,7 @@ func (a *app) connect() (*session, error) {
 	s := &session{
 		namespace:      namespace,
 		tracker:        a.tracker,
+		config:         config,
 		apps:           kube.Dial(d, appsclient.NewForConfigAndClient),
 		core:           kube.Dial(d, coreclient.NewForConfigAndClient),
 		policy:         kube.Dial(d, policyclient.NewForConfigAndClient),

@@ -10,6 +10,8 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
+const fieldManager = "kubectl-echelon"
+
 func annotation(z *group.Zone, key string, value *string) workload.Patch {
 	return workload.Patch{Metadata: workload.PatchMetadata{UID: z.UID, Annotations: map[string]*string{key: value}}}
 }
@@ -20,7 +22,7 @@ func (s *session) annotate(ctx context.Context, z *group.Zone, key string, value
 }
 
 func (s *session) patch(ctx context.Context, z *group.Zone, change workload.Patch) (*workload.Workload, error) {
-	stored, err := s.workloads.Patch(ctx, z.Workload, change, metav1.PatchOptions{FieldManager: "kubectl-echelon"})
+	stored, err := s.workloads.Patch(ctx, z.Workload, change, metav1.PatchOptions{FieldManager: fieldManager})
 	if err != nil {
 		return nil, fmt.Errorf("changing StatefulSet %s: %w", z.Name, err)
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +38,8 @@ type clusterState struct {
 
 	// These mean that the user may not list the kind.
 	rolloutGroupsHidden, nodesHidden bool
+	// ledgerHidden means that the user may not read or write a ledger.
+	ledgerHidden atomic.Bool
 
 	mu sync.Mutex
 	// A warning keeps a command from deciding anything. A note does not.
@@ -219,5 +222,6 @@ type ledgerPermissions struct {
 
 func (lp ledgerPermissions) RecordDenied(permission kube.Permission, _ string) {
 	permission.Verbs = "get or update"
+	lp.state.ledgerHidden.Store(true)
 	lp.state.warnForbidden(permission, "the ledger is left out: claims, delays and the answers of pods")
 }

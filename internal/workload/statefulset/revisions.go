@@ -1,0 +1,84 @@
+package statefulset
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+
+	"echelon.dev/echelon/internal/workload"
+)
+
+// Revision is a pod template that a StatefulSet has or once had, from a ControllerRevision.
+type Revision struct {
+	Name string
+	// Number grows each time that a template is applied, also one that the StatefulSet had before.
+	Number int64
+	// Created is when the template was first applied.
+	Created time.Time
+	// patch is the strategic merge patch that puts the template back.
+	patch []byte
+}
+
+// Revisions lists the revisions that Kubernetes still keeps of a StatefulSet, in the order of their numbers.
+func (a Adapter) Revisions(ctx context.Context, w *workload.Workload) (revisions []Revision, _ error) {
+	list, err := a.API.ControllerRevisions(w.Namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: labels.Set(w.Selector.Map()).String()})
+	if err != nil {
+		return nil, err
+	}
+	for i := range list.Items {
+		item := &list.Items[i]
+		if owner := metav1.GetControllerOfNoCopy(item); owner != nil && owner.UID == w.UID {
+			revisions = append(revisions, Revision{item.Name, item.Revision, item.CreationTimestamp.Time, item.Data.Raw})
+		}
+	}
+	slices.SortFunc(revisions, func(a, b Revision) int { return cmp.Compare(a.Number, b.Number) })
+	return revisions, nil
+}
+
+// Restore gives a StatefulSet the pod template of one of its revisions, and returns the metadata that it had before.
+// It returns workload.ErrChanged if the StatefulSet was recreated, or its spec changed, since planned was read.
+func (a Adapter) Restore(
+	ctx context.Context, planned *workload.Workload, revision Revision, options metav1.PatchOptions,
+) (*metav1.ObjectMeta, error) {
+	// Only the template is taken, so that a forged revision cannot change another field with the caller's permissions.
+	var patch struct {
+		Metadata workload.PatchMetadata `json:"metadata"`
+		Spec     struct {
+			Template map[string]json.RawMessage `json:"template"`
+		} `json:"spec"`
+	}
+	if json.Unmarshal(revision.patch, &patch) != nil || patch.Spec.Template["spec"] == nil {
+		return nil, fmt.Errorf("ControllerRevision %s holds no pod template", revision.Name)
+	}
+	patch.Spec.Template["$patch"] = json.RawMessage(`"replace"`)
+	api := a.API.StatefulSets(planned.Namespace)
+	var live *appsv1.StatefulSet
+	// The status changes often during a rollout, and the resourceVersion with it.
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
+		live, err = api.Get(ctx, planned.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if live.UID != planned.UID || live.Generation != planned.Generation {
+			return workload.ErrChanged
+		}
+		patch.Metadata = workload.PatchMetadata{UID: live.UID, ResourceVersion: live.ResourceVersion}
+		body, _ := json.Marshal(patch) // It was decoded from JSON.
+		_, err = api.Patch(ctx, planned.Name, types.StrategicMergePatchType, body, options)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &live.ObjectMeta, nil
+}
