@@ -14,6 +14,7 @@ import (
 func (l *Linter) checkGates(set located[statefulSet]) {
 	s, onePod := set.object, settings.Amount{Value: 1}
 	hasLargerBatch := slices.ContainsFunc(s.Batches, func(size settings.Amount) bool { return size != onePod })
+	wholeZones := s.rolloutGroup != nil && s.rolloutGroup.TopologyKey != "" && !s.MaxUnavailableSet
 	for _, gate := range []struct {
 		key      string
 		mistaken bool
@@ -23,7 +24,7 @@ func (l *Linter) checkGates(set located[statefulSet]) {
 			"spec.minReadySeconds is 0, " +
 				"so the query can pass before Prometheus has scraped a new pod; set that to two scrape intervals or more"},
 		{settings.KeyBatches,
-			s.MaxUnavailable == onePod && s.ProblemWith(settings.KeyMaxUnavailable) == nil && hasLargerBatch,
+			s.MaxUnavailable == onePod && s.ProblemWith(settings.KeyMaxUnavailable) == nil && hasLargerBatch && !wholeZones,
 			"every wave is one pod, because " + settings.KeyMaxUnavailable + " is 1; raise that"},
 		{settings.KeyPartition, s.RolloutPartition == settings.Amount{Value: 100, Percent: true},
 			"100% keeps every pod on its revision; lower it, or pause the zone"},
@@ -44,12 +45,16 @@ func selectsByTemplate(selector labels.Selector, template labels.Set) bool {
 		!slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return !template.Has(r.Key()) })
 }
 
-// checkPrometheus finds health queries whose operator has no Prometheus URL. It can tell that
-// only from the flags of a Deployment.
+// lacksPrometheus can tell only from the flags of a Deployment.
+func (o operator) lacksPrometheus() bool {
+	return o.Kind == kindDeployment.Kind && o.flags.PrometheusURL == "" && !o.flags.DryRun
+}
+
+// checkPrometheus finds health queries whose operator has no Prometheus URL.
 func (l *Linter) checkPrometheus(n *namespace) {
 	for _, o := range l.operatorsOf(n) {
 		for _, set := range n.sets.sorted() {
-			if o.Kind == kindDeployment.Kind && o.flags.PrometheusURL == "" && !o.flags.DryRun && set.object.HealthQuery != "" {
+			if o.lacksPrometheus() && set.object.HealthQuery != "" {
 				l.report(Error, CheckGate, set.Origin, "annotation %s: the operator, %s, has no -prometheus.url, "+
 					"so the query holds every rollout; set that flag", settings.KeyHealthQuery, o.Object())
 			}
@@ -66,7 +71,8 @@ func (l *Linter) checkShare(snap *group.Snapshot, z *group.Zone, origin Origin) 
 }
 
 func (l *Linter) checkGuards(object *unstructured.Unstructured, origin Origin) {
-	isBudget := object.GroupVersionKind().GroupKind() == kindBudget
+	kind := object.GroupVersionKind().GroupKind()
+	isBudget := kind == kindBudget || kind == kindRolloutGroup
 	for _, message := range settings.GuardProblems(object.GetLabels(), object.GetAnnotations(), isBudget) {
 		l.report(Error, CheckSetting, origin, "%s", message)
 	}

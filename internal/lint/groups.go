@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"echelon.dev/echelon/internal/display"
-	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/settings"
 )
 
@@ -17,7 +16,7 @@ func (l *Linter) checkGroupLabels(n *namespace) {
 	}
 	delete(zones, "")
 	for _, set := range n.sets.sorted() {
-		name, ofPods := set.object.Group, set.object.raw.Spec.Template.Labels[settings.KeyGroup]
+		name, ofPods := set.object.Stored().Group, set.object.raw.Spec.Template.Labels[settings.KeyGroup]
 		switch {
 		case name == "":
 		case ofPods != "" && ofPods != name:
@@ -45,21 +44,4 @@ func similarGroup(name, zone string, zones map[string][]string) string {
 	}
 	slices.Sort(candidates)
 	return display.Nearest(name, candidates)
-}
-
-// checkRolloutLast finds a rollout-last that has nothing to order, since it works within a zone.
-func (l *Linter) checkRolloutLast(n *namespace, snap *group.Snapshot) {
-	var single []string
-	for _, z := range snap.Zones {
-		s := n.sets[z.Name].object
-		if s.Last != nil && s.Replicas == 1 && (l.live != nil || !s.Managed()) {
-			single = append(single, z.Name)
-		}
-	}
-	if len(single) > 0 && len(snap.Zones) > 1 {
-		l.report(Warning, CheckGate, n.sets[single[0]].Origin, "annotation %s orders the pods within a zone only, and "+
-			"there is one pod in %s, so the pod that it selects may restart first; have the pod hand over its role in %s, "+
-			"or order the zones with %s", settings.KeyLast, abbreviateNames(single), settings.KeyBeforeRestartURL,
-			settings.KeyOrder)
-	}
 }

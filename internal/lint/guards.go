@@ -49,13 +49,10 @@ func (n *namespace) recordGuards(object *unstructured.Unstructured, origin Origi
 
 // checkGuardsAreEnforced finds the guards whose requests reach no operator.
 func (l *Linter) checkGuardsAreEnforced(ctx context.Context, n *namespace) {
-	deployed := l.deployedFor(n)
-	acting := slices.DeleteFunc(slices.Clone(deployed), func(o operator) bool { return o.flags.DryRun })
-	// Manifests without the operator may be only a part of a cluster, and shadow mode enforces nothing by design.
-	if len(acting) == 0 && (l.live == nil || len(deployed) > 0) {
+	acting, knowable := l.actingFor(n)
+	if !knowable {
 		return
 	}
-	listens := len(acting) == 0 || slices.ContainsFunc(acting, func(o operator) bool { return o.flags.TLS.Enabled })
 	byRoute := func(a, b guard) int { return strings.Compare(a.route, b.route) }
 	for _, g := range slices.SortedFunc(maps.Keys(n.guarded), byRoute) {
 		var objects []string
@@ -63,7 +60,7 @@ func (l *Linter) checkGuardsAreEnforced(ctx context.Context, n *namespace) {
 			objects = append(objects, origin.Object())
 		}
 		switch callers := l.callersOf(ctx, n, g.route); {
-		case !listens:
+		case !anyListens(acting):
 			l.reportNoTLS(acting[0], g.subject(objects), g.consequence, callers)
 		case len(callers) > 0 || n.unlisted[kindValidating.Kind]:
 		case g.route == prepareRoute && l.live != nil: // checkWebhooks reports this.
@@ -73,6 +70,19 @@ func (l *Linter) checkGuardsAreEnforced(ctx context.Context, n *namespace) {
 				g.consequence)
 		}
 	}
+}
+
+// actingFor returns the operators that act on a namespace, and whether a missing webhook is a finding. Manifests
+// without the operator may be only a part of a cluster, and shadow mode enforces nothing by design.
+func (l *Linter) actingFor(n *namespace) (acting []operator, knowable bool) {
+	deployed := l.deployedFor(n)
+	acting = slices.DeleteFunc(slices.Clone(deployed), func(o operator) bool { return o.flags.DryRun })
+	return acting, len(acting) > 0 || (l.live != nil && len(deployed) == 0)
+}
+
+// anyListens reports whether one of the operators serves webhooks. An operator that lint cannot see may do so.
+func anyListens(acting []operator) bool {
+	return len(acting) == 0 || slices.ContainsFunc(acting, func(o operator) bool { return o.flags.TLS.Enabled })
 }
 
 func (l *Linter) reportNoTLS(o operator, subject, consequence string, callers []admissionv1.WebhookClientConfig) {

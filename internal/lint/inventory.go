@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/workload/statefulset"
@@ -78,6 +79,9 @@ type namespace struct {
 	budgets     named[json.RawMessage]
 	pdbs        named[policyv1.PodDisruptionBudget]
 	autoscalers named[autoscaler] // by kind/name
+	// everySet also holds the StatefulSets that a later one of the same name replaces.
+	everySet      []located[statefulSet]
+	rolloutGroups named[*rolloutgroup.Group]
 	// configMaps holds those among the manifests that are named like a ledger.
 	configMaps named[corev1.ConfigMap]
 	// guarded holds the objects that rely on each guard.
@@ -109,6 +113,8 @@ type appManifest struct {
 type statefulSet struct {
 	*workload.Workload
 	raw appManifest
+	// rolloutGroup is nil unless the StatefulSet's group has one.
+	rolloutGroup *rolloutgroup.Group
 }
 
 type replicaTemplate struct {
@@ -163,12 +169,19 @@ var (
 	kindNamespace    = schema.GroupKind{Kind: "Namespace"}
 	kindTemplate     = schema.GroupKind{Group: zpdb.Resource.Group, Kind: "ReplicaTemplate"}
 	kindBudget       = schema.GroupKind{Group: zpdb.Resource.Group, Kind: zpdb.Kind}
+	kindRolloutGroup = schema.GroupKind{Group: rolloutgroup.Resource.Group, Kind: rolloutgroup.Kind}
 	kindPDB          = schema.GroupKind{Group: policyv1.GroupName, Kind: "PodDisruptionBudget"}
 	kindHPA          = schema.GroupKind{Group: autoscalingv1.GroupName, Kind: "HorizontalPodAutoscaler"}
 	kindScaledObject = schema.GroupKind{Group: "keda.sh", Kind: "ScaledObject"}
 	kindValidating   = schema.GroupKind{Group: admissionv1.GroupName, Kind: "ValidatingWebhookConfiguration"}
 	kindMutating     = schema.GroupKind{Group: admissionv1.GroupName, Kind: "MutatingWebhookConfiguration"}
 	kindDefinition   = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+)
+
+// The names of Echelon's CRDs.
+var (
+	budgetResource       = zpdb.Resource.GroupResource().String()
+	rolloutGroupResource = rolloutgroup.Resource.GroupResource().String()
 )
 
 func isKind(ref settings.Ref, kind schema.GroupKind) bool {
@@ -220,6 +233,8 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 		decodeAndPut(l, &n.templates, origin.Name, object, origin)
 	case kindBudget:
 		decodeAndPut(l, &n.budgets, origin.Name, object, origin)
+	case kindRolloutGroup:
+		l.addRolloutGroup(n, object, origin)
 	case kindPDB:
 		decodeAndPut(l, &n.pdbs, origin.Name, object, origin)
 	case kindHPA, kindScaledObject:
@@ -244,8 +259,8 @@ func (l *Linter) addSet(n *namespace, object *unstructured.Unstructured, origin 
 	object.SetNamespace(origin.Namespace)
 	var raw appManifest
 	if typed, ok := l.decodeApp(object, origin); ok && l.decodeInto(&raw, object, origin) {
-		set := located[statefulSet]{origin, statefulSet{statefulset.Adapter{}.Trim(typed), raw}}
-		l.checkSetAlone(set)
+		set := located[statefulSet]{origin, statefulSet{Workload: statefulset.Adapter{}.Trim(typed), raw: raw}}
+		n.everySet = append(n.everySet, set)
 		put(l, &n.sets, origin.Name, set)
 	}
 }

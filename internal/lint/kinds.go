@@ -15,7 +15,7 @@ import (
 // checkedKinds are the kinds in which a misspelling would keep lint from seeing a zone, or what guards or scales it.
 var checkedKinds = []schema.GroupKind{
 	kindSet, kindDeployment, kindService, kindTemplate, kindBudget, kindPDB, kindHPA, kindScaledObject,
-	kindValidating, kindMutating,
+	kindValidating, kindMutating, kindRolloutGroup,
 }
 
 var apiVersionPattern = regexp.MustCompile(`^v\d+((alpha|beta)\d+)?$`)
@@ -36,7 +36,7 @@ func (l *Linter) checkKind(versioned schema.GroupVersionKind, origin Origin) {
 		nearGroup := display.Nearest(kind.Group, []string{known.Group}) != ""
 		nearKind := display.Nearest(norm.NFKC.String(kind.Kind), []string{known.Kind}) != ""
 		switch {
-		case kind.Kind == known.Kind && (builtIn || nearGroup):
+		case kind.Kind == known.Kind && (builtIn || nearGroup || known == kindRolloutGroup):
 			l.report(errorIf(builtIn), CheckInput, origin, "apiVersion: the API group %q has no such kind; did you mean %q?",
 				display.Truncate(kind.Group), known.Group)
 			return

@@ -50,6 +50,8 @@ const (
 	CheckClaim       Check = "volume-claim"
 	CheckLedger      Check = "ledger"
 	CheckSwitchBack  Check = "switch-back"
+
+	CheckRolloutGroup Check = "rollout-group"
 )
 
 // Checks lists every check.
@@ -57,7 +59,7 @@ func Checks() []Check {
 	return []Check{
 		CheckInput, CheckSetting, CheckLeader, CheckStrategy, CheckGate, CheckReference, CheckReplicas, CheckPort,
 		CheckService, CheckAutoscaler, CheckBudget, CheckPDB, CheckPermissions, CheckWebhook, CheckZonePause,
-		CheckOperator, CheckGroup, CheckName, CheckClaim, CheckLedger, CheckSwitchBack,
+		CheckOperator, CheckGroup, CheckName, CheckClaim, CheckLedger, CheckSwitchBack, CheckRolloutGroup,
 	}
 }
 
@@ -118,6 +120,8 @@ type Linter struct {
 	operators []operator // those among the Deployments whose flags parse
 	// flagsUnknown is true if the flags of some operator do not parse.
 	flagsUnknown bool
+	// lacksRolloutGroupCRD is true if the cluster does not serve RolloutGroups.
+	lacksRolloutGroupCRD bool
 	// ledgerLabels holds each operator's value of -ledger.labels.
 	ledgerLabels []located[string]
 	findings     []Finding
@@ -139,6 +143,12 @@ func (l *Linter) Run(ctx context.Context) Result {
 	l.findOperators()
 	for _, name := range l.names() {
 		n := l.namespaces[name]
+		n.applyRolloutGroups()
+		for _, set := range n.everySet {
+			l.checkSetAlone(set)
+		}
+		l.checkRolloutGroups(ctx, n)
+		l.checkDefinitionIsInstalled(ctx, n)
 		l.checkSets(ctx, n)
 		l.checkGroupLabels(n)
 		l.checkClaims(ctx, n)

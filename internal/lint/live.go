@@ -15,6 +15,7 @@ import (
 
 	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/zpdb"
 )
@@ -39,6 +40,7 @@ var listedKinds = []struct {
 	{kindDeployment, "v1", "deployments"},
 	{kindService, "v1", "services"},
 	{kindBudget, zpdb.Resource.Version, zpdb.Resource.Resource},
+	{kindRolloutGroup, rolloutgroup.Resource.Version, rolloutgroup.Resource.Resource},
 	{kindPDB, "v1", "poddisruptionbudgets"},
 	{kindHPA, "v2", "horizontalpodautoscalers"},
 	{kindScaledObject, "v1alpha1", "scaledobjects"},
@@ -60,6 +62,8 @@ func (l *Linter) ReadCluster(ctx context.Context, live *Live, namespace string) 
 			return fmt.Errorf("listing StatefulSets: %w", err)
 		case !apierrors.IsNotFound(err): // NotFound only means that the CRD is not installed.
 			l.reportUnlisted(Origin{Namespace: namespace, Kind: source.kind.Kind}, err)
+		case source.kind == kindRolloutGroup:
+			l.lacksRolloutGroupCRD = true
 		}
 	}
 	l.readWebhooks(ctx, kindValidating)

@@ -10,7 +10,6 @@ import (
 	"echelon.dev/echelon/internal/certs"
 	"echelon.dev/echelon/internal/config"
 	"echelon.dev/echelon/internal/kube"
-	"echelon.dev/echelon/internal/zpdb"
 )
 
 // Account is a ServiceAccount.
@@ -55,7 +54,7 @@ func (l *Linter) checkPermissions(ctx context.Context, n *namespace) {
 
 // checkRequirements reports the missing permissions. It stops at the first permission that it cannot check.
 func (l *Linter) checkRequirements(ctx context.Context, n *namespace, o operator) error {
-	for _, required := range l.requirements(ctx, n, o.flags) {
+	for _, required := range l.requirements(ctx, n, o) {
 		missing, err := l.lacking(ctx, o.account, required.Permission)
 		if err != nil {
 			return err
@@ -98,12 +97,13 @@ func (l *Linter) lacking(ctx context.Context, account Account, permission kube.P
 
 // requirements lists the permissions that the operator needs. It leaves out those that it works well without, such as
 // create and patch on Events.
-func (l *Linter) requirements(ctx context.Context, n *namespace, flags *config.Config) []requirement {
-	watched := n.name
+func (l *Linter) requirements(ctx context.Context, n *namespace, o operator) []requirement {
+	watched, flags := n.name, o.flags
 	if slices.Contains(flags.Kubernetes.Namespaces, "") {
 		watched = ""
 	}
-	all := slices.Concat(requirementsToWatch(n, watched), l.requirementsToMirror(ctx, n, flags))
+	all := slices.Concat(requirementsToWatch(n, watched), l.requirementsToMirror(ctx, n, flags),
+		l.requirementsOfRolloutGroups(ctx, n, o, watched))
 	if !flags.DryRun {
 		all = slices.Concat(all, requirementsToWrite(n, flags), l.requirementsToInjectCA(flags))
 	}
@@ -120,7 +120,7 @@ func requirementsToWatch(n *namespace, watched string) []requirement {
 	return []requirement{
 		{on("get list watch", "statefulsets.apps", watched, ""), Error, "the operator does nothing", true},
 		{on("get list watch", "pods", watched, ""), Error, "the operator does nothing", true},
-		{on("list watch", zpdb.Resource.GroupResource().String(), watched, ""), errorIf(len(n.budgets) > 0),
+		{on("list watch", budgetResource, watched, ""), errorIf(len(n.budgets) > 0),
 			"restarts and evictions wait wherever that CRD is installed", true},
 	}
 }

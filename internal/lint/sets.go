@@ -34,7 +34,7 @@ func (l *Linter) checkSetAlone(set located[statefulSet]) {
 	sts := set.object.raw
 	for _, onPods := range []map[string]string{sts.Spec.Template.Labels, sts.Spec.Template.Annotations} {
 		for _, key := range slices.Sorted(maps.Keys(onPods)) {
-			if sts.Labels[key] == "" && sts.Annotations[key] == "" && isSetting(key, onPods[key]) {
+			if set.object.Labels.Get(key) == "" && sts.Annotations[key] == "" && isSetting(key, onPods[key]) {
 				l.report(Warning, CheckSetting, set.Origin, "%s is only on the pod template, where it has no effect; "+
 					"put it in the StatefulSet's own metadata", display.Truncate(key))
 			}
@@ -118,8 +118,14 @@ func replicasSource(meta metav1.ObjectMeta, replicas *int32) string {
 // model returns the namespace as it would be with one Ready pod in each StatefulSet, as input for the planners.
 func (n *namespace) model() *cluster.Index {
 	index := cluster.NewIndex()
+	for _, stored := range n.rolloutGroups {
+		// No check is run here, and a mistake in the spec must not hide those elsewhere.
+		g, rules := *stored.object, *stored.object.Rules
+		g.Rules, rules.CaughtUp, rules.Err = &rules, nil, nil
+		index.PutRolloutGroup(&g)
+	}
 	for name, s := range n.sets {
-		w := *s.object.Workload
+		w := *s.object.Stored()
 		w.UID = types.UID(name)
 		w.Replicas, w.StatusReplicas, w.MinReady = 1, 1, 0
 		w.CurrentRevision, w.UpdateRevision = "", ""
@@ -138,13 +144,12 @@ func (l *Linter) checkSets(ctx context.Context, n *namespace) {
 		anyOnDelete := slices.ContainsFunc(snap.Zones, func(z *group.Zone) bool { return z.OnDelete })
 		for _, why := range rollout.Next(rollout.Input{Snapshot: snap, Now: time.Now()}).Reasons {
 			if why.Code == reason.NotOnDelete {
-				// A group with no OnDelete zone at all may be there only to scale.
-				l.report(errorIf(anyOnDelete), CheckStrategy, n.sets[why.Zone].Origin, "%s", why.Message)
+				// A group with no OnDelete zone and no RolloutGroup may be there only to scale.
+				l.report(errorIf(anyOnDelete || !why.Advisory), CheckStrategy, n.sets[why.Zone].Origin, "%s", why.Message)
 			}
 		}
 		l.checkPauseBetweenZones(n, snap)
 		l.checkPortablePause(n, snap)
-		l.checkRolloutLast(n, snap)
 		for _, z := range snap.Zones {
 			set := n.sets[z.Name]
 			l.checkLeaderZone(n, snap, z)

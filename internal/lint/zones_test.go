@@ -3,6 +3,8 @@ package lint
 import (
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 func TestAZoneInTheWrongGroup(t *testing.T) {
@@ -28,17 +30,10 @@ func TestANameThatIsTooLongForPods(t *testing.T) {
 	}.run(t, CheckName)
 }
 
-func TestRolloutLastWithOnePodInAZone(t *testing.T) {
-	both := func(annotations, spec string) list {
-		annotations += "echelon.dev/rollout-last: role=leader"
-		return list{zone{annotations: annotations, spec: spec}.String(),
-			zone{name: "db-b", annotations: annotations, spec: spec}.String()}
-	}
-	cases{
-		"one pod":           {both("", "replicas: 1"), list{`warning gate StatefulSet/db-a: .*one pod in db-a, db-b`}},
-		"two pods":          {both("", "replicas: 2"), nil},
-		"an unknown number": {both(mirrors, ""), nil},
-	}.run(t, CheckGate)
+func TestRolloutLastAlsoOrdersZonesOfOnePod(t *testing.T) {
+	const last = "echelon.dev/rollout-last: role=leader"
+	require.Empty(t, findingsOf(t, CheckGate,
+		list{zone{annotations: last}.String(), zone{name: "db-b", annotations: last}.String()}))
 }
 
 func TestABudgetOnAGroupOfOneStatefulSet(t *testing.T) {
