@@ -111,9 +111,10 @@ func TestCheckShowsEachAnswer(t *testing.T) {
 }
 
 func TestCheckNeverRunsStepDown(t *testing.T) {
+	checks := gt.Checks(httpCheck("isLeader", "200,503,503", ""), httpCheck("stepDown", "201,201,201", ""))
 	zone, requests := serveEtcd(t)
 	invocation{
-		given:  []step{kv(zone, gt.Checks(httpCheck("isLeader", "200,503,503", ""), httpCheck("stepDown", "201,201,201", "")))},
+		given:  []step{kv(zone, checks)},
 		args:   "check kv --direct",
 		stdout: "isLeader (http)\n  yes    etcd-0\n  no     etcd-1  the check isLeader gets status 503\n",
 		stderr: "isLeader sends GET to port admin of each pod\n",

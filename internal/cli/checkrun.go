@@ -157,12 +157,13 @@ func noteOnLeaders(answers []view.PodAnswer) string {
 }
 
 func overallAnswer(c *rolloutgroup.Check, result view.CheckResult) view.Answer {
+	refusing := podsThatSay(view.No, slices.Concat(result.Answers, result.ByPeers))
 	switch {
 	case len(podsThatSay(view.Failed, result.Answers)) > 0:
 		return view.Failed
 	case c.Purpose == rolloutgroup.IsLeader && len(podsThatSay(view.Yes, result.Answers)) == 0:
 		return view.No
-	case c.Purpose != rolloutgroup.IsLeader && len(podsThatSay(view.No, slices.Concat(result.Answers, result.ByPeers))) > 0:
+	case c.Purpose != rolloutgroup.IsLeader && len(refusing) > 0:
 		return view.No
 	}
 	return view.Yes

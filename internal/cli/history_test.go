@@ -55,7 +55,8 @@ func TestUndoRefusesBeforeItChangesAnything(t *testing.T) {
 			code: ExitError, stderr: "nothing was changed: listing the ControllerRevisions",
 		},
 		"a forbidden ledger": {
-			given: []step{forbid("get configmaps")}, args: "undo db", code: ExitError, stderr: "nothing was changed: the history",
+			given: []step{forbid("get configmaps")}, args: "undo db",
+			code: ExitError, stderr: "nothing was changed: the history",
 		},
 	})
 }

@@ -7,9 +7,9 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
@@ -31,7 +31,8 @@ func (s *session) dialThroughAPI(ctx context.Context, pod check.Pod, port int) (
 	}
 	tunnel, _, err := spdy.NegotiateStreaming(upgrader, &http.Client{Transport: transport}, request,
 		portforward.PortForwardProtocolV1Name)
-	if apierrors.IsForbidden(err) {
+	// The client passes on only the text of a refused upgrade.
+	if err != nil && strings.Contains(err.Error(), "is forbidden") {
 		return nil, errForbidden("create on pods/portforward; if you can reach the pods' IPs, give --direct")
 	}
 	if err != nil {

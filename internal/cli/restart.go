@@ -102,16 +102,8 @@ func (a *app) restartPods(
 		if pod == nil {
 			return fmt.Errorf("there is no pod %q in namespace %s", t.name, t.key.Namespace)
 		}
-		if t.zones[0].BeforeRestartURL != "" && pod.Up() && !skipHook {
-			return negativeAnswer(fmt.Sprintf("nothing was restarted: pod %s has to be asked on its %s, "+
-				"which only the operator does; restart its zone, or give --skip-before-restart",
-				t.name, settings.KeyBeforeRestartURL))
-		}
-		snap := state.cluster.Snapshot(t.key)
-		if checks := checksBeforeStop(snap.Rules()); len(checks) > 0 && pod.Up() && !skipHook {
-			return negativeAnswer(fmt.Sprintf("nothing was restarted: pod %s has to go through %s of %s, "+
-				"which only the operator runs; restart its zone, evict the pod, or give --skip-before-restart",
-				t.name, strings.Join(checks, " and "), snap.RolloutGroup))
+		if err := state.refuseUnasked(t); err != nil && pod.Up() && !skipHook {
+			return err
 		}
 		if !slices.Contains(pending[t.key], pod) {
 			pending[t.key] = append(pending[t.key], pod)
@@ -149,6 +141,22 @@ func (a *app) restartPods(
 		}
 		progress("waiting to restart " + strings.Join(refusals, "; "))
 	}
+}
+
+// refuseUnasked returns an error if the operator would call the pod before it stops it, which the plugin does not do.
+func (state *clusterState) refuseUnasked(pod target) error {
+	if pod.zones[0].BeforeRestartURL != "" {
+		return negativeAnswer(fmt.Sprintf("nothing was restarted: pod %s has to be asked on its %s, "+
+			"which only the operator does; restart its zone, or give --skip-before-restart",
+			pod.name, settings.KeyBeforeRestartURL))
+	}
+	snap := state.cluster.Snapshot(pod.key)
+	if checks := checksBeforeStop(snap.Rules()); len(checks) > 0 {
+		return negativeAnswer(fmt.Sprintf("nothing was restarted: pod %s has to go through %s of %s, "+
+			"which only the operator runs; restart its zone, evict the pod, or give --skip-before-restart",
+			pod.name, strings.Join(checks, " and "), snap.RolloutGroup))
+	}
+	return nil
 }
 
 // restartWave claims and deletes the pods that may be restarted now, as the operator does. It returns the other pods,

@@ -80,7 +80,8 @@ func TestUndoFindsTheLastGoodRevision(t *testing.T) {
 		"no history, and one candidate":               {onV2[:1], nil, "a:v1"},
 		"no history, and a candidate that was undone": {zones{pastOf("a", "v2 v1", "v1")}, nil, "--to-revision"},
 		"no history, and several zones":               {onV2, history{scaled}, "the revisions of a are 1 (v1), 2 (v2)"},
-		"a revision that is gone":                     {zones{onV2[0], pastOf("b", "v2", "v2")}, history{toV2}, `no revision "v1" of b`},
+		"a revision that is gone": {
+			zones{onV2[0], pastOf("b", "v2", "v2")}, history{toV2}, `no revision "v1" of b`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var all []zonePast

@@ -89,6 +89,23 @@ func TestUndoTakesBackAFinishedRolloutOfARolloutGroup(t *testing.T) {
 	require.Equal(t, []string{"app:2"}, templateImages(zones))
 }
 
+func TestRestartOfPodsKeepsTheQuorum(t *testing.T) {
+	n := namespace(t)
+	members := n.Members("kv", 3)
+	zones := members.Zones().Settled()
+	n.RolloutGroup("kv").Create("{quorum: true, checks: {safeToStop: {http: {port: admin, path: /health}}}}")
+	require.Contains(t, plugin(n, cli.ExitNo, "restart", members.Pod(0)), "has to go through safeToStop")
+
+	// No operator runs, so only the named pods restart, and they come back on an image that stays unready.
+	zones.Deploy(bed.ImageUnready)
+	awaitStatus(n, "kv", "0/3")
+	second := n.Pod(members.Pod(1)).UID
+	text := plugin(n, cli.ExitNo, "restart", members.Pod(0), members.Pod(1), "--skip-before-restart", "--timeout=2s")
+	require.Contains(t, text, "pod/"+members.Pod(0)+" deleted")
+	require.Equal(t, second, n.Pod(members.Pod(1)).UID)
+	require.Contains(t, plugin(n, cli.ExitNo, "can-evict", members.Pod(2)), "keeps 2 of its 3 voters up")
+}
+
 func TestCheckRunsCommandsWithTheUsersOwnPermissions(t *testing.T) {
 	n := namespace(t)
 	members := n.Members("kv", 3)
