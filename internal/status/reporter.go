@@ -72,7 +72,8 @@ func (a announcement) dueAt(snap *group.Snapshot, why *reason.Reason) time.Time 
 
 // awaitsCheck reports whether the reason may only say that a check has yet to answer.
 func awaitsCheck(snap *group.Snapshot, why *reason.Reason) bool {
-	return snap.RolloutGroup != nil && !why.Private && (why.Code == reason.BeforeRestart || why.Code == reason.AfterRestart)
+	return snap.RolloutGroup != nil && !why.Private &&
+		(why.Code == reason.BeforeRestart || why.Code == reason.AfterRestart)
 }
 
 // NewReporter makes a Reporter.
