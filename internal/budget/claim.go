@@ -27,7 +27,9 @@ func Claim(snap *group.Snapshot, disruptions []group.Disruption, now time.Time) 
 		}
 		l.Claim(cause, now, pods...)
 		for _, d := range disruptions {
-			if d.Action != group.StepDown && hasToCatchUp(snap, d.Zone) {
+			if d.Action == group.StepDown {
+				l.LimitToStepDown(d.Pod.UID, cause)
+			} else if hasToCatchUp(snap, d.Zone) {
 				l.AddCatchUp(ledger.CatchUp{Pod: d.Pod.Name, Replaces: d.Pod.UID})
 			}
 		}

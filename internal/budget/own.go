@@ -74,7 +74,8 @@ func (a *Availability) denyByOwnBudget(z *group.Zone, pod *workload.Pod) *reason
 		return nil
 	}
 	census := a.Census()
-	others := census.downWhere(func(other downPod) bool { return other.Pod != pod.Name })
+	isOther := func(other downPod) bool { return other.Pod != pod.Name }
+	others := census.downWhere(isOther)
 	if rules.TopologyKey != "" {
 		if refusal := cmp.Or(a.denyIfOtherTopologyZoneDown(z, pod), a.DenyIfAtLimit(z, pod)); refusal != nil {
 			return refusal
@@ -88,7 +89,9 @@ func (a *Availability) denyByOwnBudget(z *group.Zone, pod *workload.Pod) *reason
 		staying--
 	}
 	if census.CanKeepMajority() && staying < census.Majority() {
-		return cmp.Or(others, census.removed).Reason(reason.QuorumAtRisk, z.Name,
+		// A downscale disregards the pods that are to leave and are down, but they are voters all the same.
+		leaving := AvailabilityOf(a.snap, ledger.Eviction, a.now).Census().downWhere(isOther)
+		return cmp.Or(others, census.removed, leaving).Reason(reason.QuorumAtRisk, z.Name,
 			fmt.Sprintf("%s keeps %d of its %d voters up, and only %d would stay up",
 				a.snap.RolloutGroup, census.Majority(), census.Voters, staying))
 	}

@@ -190,3 +190,13 @@ func TestAGroupsOwnBudgetGivesAdvice(t *testing.T) {
 		require.Equal(t, want, strings.Join(got, ", "))
 	}
 }
+
+func TestAClaimToStepDownLetsNoDeleteThrough(t *testing.T) {
+	for action, guarded := range map[group.Action]bool{group.StepDown: true, group.Delete: false} {
+		snap := gt.Given{a, gt.RolloutGroup(gt.Quorum)}.Snapshot()
+		snap.RolloutGroup.GuardsDeletes = true
+		z, pod := snap.Find("a-0")
+		budget.Claim(snap, []group.Disruption{{Zone: z, Pod: pod, Action: action, Cause: ledger.Restart}}, gt.Now)
+		require.Equal(t, guarded, budget.GuardsDelete(snap, pod, gt.Now))
+	}
+}

@@ -64,7 +64,11 @@ func MayGrow(snap *group.Snapshot, z *group.Zone, to int, now time.Time) *reason
 	if !claimed && !snap.IsRemovedVoter(z, z.End()) {
 		after.Voters++
 	}
-	if down := census.downWhere(others); down.Count > 0 && after.Up < after.Majority() {
+	down := census.downWhere(others)
+	if down.Count == 0 && after.Voters > 2 && 2*after.Up >= after.Voters {
+		down = census.removed // The new voter would cost the group the majority that it still has.
+	}
+	if down.Count > 0 && after.Up < after.Majority() {
 		return down.Reason(reason.QuorumAtRisk, z.Name, fmt.Sprintf(
 			"with pod %s, %s would need %d voters up, and has %d", next, snap.RolloutGroup, after.Majority(), after.Up))
 	}

@@ -98,11 +98,10 @@ func (c *Cluster) WriteMarker(ctx context.Context, w *workload.Workload, marker 
 	})
 }
 
-// WriteDesired writes the annotation desired-replicas.
+// WriteDesired writes the annotation desired-replicas. It does not retry a conflict, which may be with a later count.
 func (c *Cluster) WriteDesired(ctx context.Context, w *workload.Workload, replicas int) error {
-	return c.annotate(ctx, w, settings.KeyDesired, new(strconv.Itoa(replicas)), func(*workload.Workload) bool {
-		return true
-	})
+	metadata := workload.PatchMetadata{Annotations: map[string]*string{settings.KeyDesired: new(strconv.Itoa(replicas))}}
+	return asErrChanged(c.patch(ctx, w, workload.Patch{Metadata: metadata}, false))
 }
 
 // RemoveDesired removes the annotation desired-replicas, if the StatefulSet has the count that it names.

@@ -14,7 +14,6 @@ import (
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/reason"
-	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/timing"
 )
 
@@ -98,8 +97,8 @@ func (rec *reconciliation) reconcileAsElected(ctx context.Context) {
 func (rec *reconciliation) reconcileEmptyGroup(ctx context.Context) bool {
 	key := rec.snap.Key
 	rec.forget(key)
-	if rec.mem.term.elected && !rec.Shadow {
-		rec.writeObjectStatus(ctx, status.Input{Snapshot: rec.snap}, nil)
+	if rec.mem.term.elected {
+		rec.reportEmptyGroup(ctx)
 	}
 	if rec.mem.term.elected && !rec.Shadow && len(rec.snap.Ledger.Members) > 0 {
 		rec.syncLedger(ctx)

@@ -47,6 +47,17 @@ func (rec *reconciliation) report(ctx context.Context) {
 	rec.writeObjectStatus(ctx, input, reasons)
 }
 
+// reportEmptyGroup says why a RolloutGroup has no workload, if the group has one.
+func (rec *reconciliation) reportEmptyGroup(ctx context.Context) {
+	input := status.Input{Snapshot: rec.snap}
+	if rec.snap.RolloutGroup != nil {
+		rec.board.Post(input, []*reason.Reason{input.WithoutZones()})
+	}
+	if !rec.Shadow {
+		rec.writeObjectStatus(ctx, input, nil)
+	}
+}
+
 // writeObjectStatus brings the status of the group's RolloutGroup up to date, if it has one.
 func (rec *reconciliation) writeObjectStatus(ctx context.Context, input status.Input, reasons []*reason.Reason) {
 	object, j := input.Snapshot.RolloutGroup, &rec.mem.statusWrite

@@ -42,6 +42,8 @@ type Claim struct {
 	UID   types.UID `json:"uid"`
 	Cause Cause     `json:"cause"`
 	At    time.Time `json:"at"`
+	// StepDown means that the pod is claimed only so that it can step down. Nobody may delete it on this claim.
+	StepDown bool `json:"stepDown,omitempty"`
 }
 
 // ExpiresAt is the time from which the claimed request can no longer take effect.
@@ -68,6 +70,14 @@ func (l *Ledger) Claim(cause Cause, now time.Time, pods ...*workload.Pod) {
 	l.DropClaims(func(c Claim) bool { return c.Cause == cause && renewed[c.UID] })
 	for _, pod := range pods {
 		l.Claims = append(l.Claims, Claim{Pod: pod.Name, UID: pod.UID, Cause: cause, At: now})
+	}
+}
+
+// LimitToStepDown marks a pod's claim as one under which it only steps down. Copies of the ledger are not affected.
+func (l *Ledger) LimitToStepDown(pod types.UID, cause Cause) {
+	l.Claims = slices.Clone(l.Claims)
+	for i, c := range l.Claims {
+		l.Claims[i].StepDown = c.StepDown || (c.UID == pod && c.Cause == cause)
 	}
 }
 

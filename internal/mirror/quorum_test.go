@@ -32,6 +32,9 @@ func TestAQuorumChangesByOneVoterAtATime(t *testing.T) {
 		"it grows past an old pod that is down": {gt.Given{five.Pod(0, gt.NotReady), quorum}, asks(7), []string{"a to 6"}},
 		"no new voter takes the majority away": {
 			gt.Given{a.Pod(0, gt.NotReady), quorum}, asks(5), []string{"a: QuorumAtRisk pod/a-0"}},
+		"nor does it beside a removed voter": {
+			gt.Given{mirroring("a", 2), gt.Zone("b", 0), quorum, gt.RemovedVoters("b", 0)}, asks(3),
+			[]string{"a: QuorumAtRisk pod/b-0"}},
 		"from nothing all start together":       {gt.Given{mirroring("a", 0), quorum}, asks(5), []string{"a to 5"}},
 		"without a majority all start together": {gt.Given{a.Missing(1, 2), quorum}, asks(5), []string{"a to 5"}},
 		"pods that fail to catch up are no majority": {

@@ -161,7 +161,7 @@ var codeInfos = map[Code]codeInfo{
 		"Nothing; this ends when the pod answers, turns not Ready, or its node proves to be alive."},
 	ZoneJoined:    {0, retryLater, justWait},
 	LedgerRebuilt: {0, retryLater, justWait},
-	QuorumAtRisk: {stalls, retryWhenUp, "Bring the named pod back, or add voters. If the pod was removed, " +
+	QuorumAtRisk: {stalls, retryWhenUp, inspectPod + " If the pod was removed, " +
 		"take it out of the application's members, and run kubectl echelon forget on it."},
 	SteppingDown: {gate | provisional | stalls, retryLater, waitOrPromote},
 	NoWorkloads: {0, "",

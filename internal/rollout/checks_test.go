@@ -98,6 +98,19 @@ func TestAFixReplacesAPodThatNeverCaughtUp(t *testing.T) {
 	require.NotContains(t, o.reconcile(), "restart a-1", "it may still be one of the two voters that are left")
 }
 
+func TestAFixReplacesSeveralPodsThatNeverCaughtUpOneByOne(t *testing.T) {
+	fixed := a.Revisions(gt.Old, "v3").Pod(1, gt.Updated, gt.ReadyFor(0)).Pod(2, gt.Updated, gt.ReadyFor(0))
+	o := newOperator(t, gt.Given{fixed, checked(gt.CaughtUp), gt.AllCaughtUp("a-1", "a-2")})
+	o.Replies = gt.Replies{"caughtUp a-1": podcall.ErrNotYet, "caughtUp a-2": podcall.ErrNotYet}
+	o.reconcile()
+	require.Empty(t, o.in.Snapshot.Ledger.Claims, "they get some time")
+	o.in.Now = gt.In(2 * time.Minute)
+	o.reconcile()
+	o.reconcile()
+	require.Len(t, o.in.Snapshot.Ledger.Claims, 1)
+	require.Equal(t, "a-1", o.in.Snapshot.Ledger.Claims[0].Pod)
+}
+
 func follows(o *operator, pods ...string) {
 	for _, pod := range pods {
 		o.Replies["isLeader "+pod] = podcall.ErrNotLeader
@@ -151,7 +164,9 @@ func TestALeaderStepsDownUnderAClaimBeforeItRestarts(t *testing.T) {
 
 	o = newOperator(t, given)
 	o.expect(0, "isLeader a-0", "safeToStop a-0", "stepDown a-0", "a: SteppingDown pod/a-0")
-	require.Equal(t, []ledger.Claim{gt.Claim(ledger.Restart, "a-0", 0)}, o.in.Snapshot.Ledger.Claims)
+	claim := gt.Claim(ledger.Restart, "a-0", 0)
+	claim.StepDown = true
+	require.Equal(t, []ledger.Claim{claim}, o.in.Snapshot.Ledger.Claims)
 	o.expect(time.Second, "isLeader a-0", "a: SteppingDown pod/a-0")
 	follows(o, "a-0")
 	o.expect(time.Second, "isLeader a-0", "a: BeforeRestart pod/a-0")

@@ -185,6 +185,45 @@ func (pl *planner) longDownPods(z *group.Zone) (pods []*workload.Pod) {
 	return pods
 }
 
+// replaceFailedRelease ends the deadlock of several pods that are Ready, and never catch up on a revision that has
+// since been replaced. Each counts as down and so keeps the budget from the others. One goes at a time, and only while
+// nothing is down but pods that have failed to catch up for quorumWait.
+func (pl *planner) replaceFailedRelease(toRoll, down []*group.Zone) {
+	snap := pl.Snapshot
+	if check := snap.Rules().CaughtUp; check == nil || check.FromPeers {
+		return // A peer's "no" may be about another pod, and this one may well serve.
+	}
+	availability, lagging := budget.AvailabilityOf(snap, ledger.Eviction, pl.Now), 0
+	for _, z := range down {
+		before := lagging
+		for _, pod := range z.WantedPods() {
+			if !pod.Up() || !snap.Lags(z, pod) {
+				continue
+			}
+			due := pod.Transition.Add(quorumWait)
+			pl.Calls.WakeAt(due)
+			claimed := slices.ContainsFunc(snap.Ledger.Claims, func(c ledger.Claim) bool { return c.UID == pod.UID })
+			if !claimed && !pl.Now.Before(due) {
+				lagging++
+			}
+		}
+		if availability.Zone(z).Count > lagging-before {
+			return
+		}
+	}
+	if len(pl.Wave) > 0 || lagging < 2 {
+		return
+	}
+	for _, z := range toRoll {
+		for _, pod := range z.WantedPods() {
+			if snap.Lags(z, pod) && z.NeedsUpdate(pod) && z.OnUnfinishedRevision(pod) && !pl.leftAlone(z, pod) {
+				pl.restart(z, pod)
+				return
+			}
+		}
+	}
+}
+
 // removeLeftovers deletes the pods that a downscale has removed from spec.replicas, that are not Ready, and that
 // Kubernetes will not delete: under OrderedReady it waits for every lower pod to be available first.
 func (pl *planner) removeLeftovers() {

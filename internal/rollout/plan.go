@@ -164,6 +164,7 @@ func (pl *planner) plan() {
 	default:
 		pl.replaceWhileZonesAreDown(toRoll, down)
 	}
+	pl.replaceFailedRelease(toRoll, down)
 	pl.Calls.WakeAt(pl.availability.NextChange())
 	pl.Waiting = len(pl.Wave) == 0 && !pl.blocked
 	if pl.Waiting {

@@ -78,6 +78,8 @@ func (pl *planner) choose(z *group.Zone, candidates []*workload.Pod) (wave []*wo
 			return 0
 		case z.HasAnalysis() && !hasPassed(pl.release(z), pod.Revision):
 			return 1 // The pod is on a revision that has not passed its analysis.
+		case z.OwnBudget && z.OnUnfinishedRevision(pod):
+			return 1 // The pod may be the one that the new revision is meant to fix.
 		}
 		return 2
 	}

@@ -213,7 +213,8 @@ func (p *parser) statuses(field string, spec *CheckSpec) (statuses []int) {
 		what, least, most = "an exit code", 0, 255
 	}
 	for part := range strings.SplitSeq(strings.Trim(text, "[]"), ",") {
-		status, err := strconv.Atoi(strings.Trim(part, "\" \t\n"))
+		part = strings.Trim(part, "\" \t\n")
+		status, err := strconv.Atoi(part)
 		if err != nil || status < least || status > most || len(statuses) == maxListEntries {
 			p.reject(field, "%q is not %s; write a number from %d to %d, or a list of up to %d",
 				display.Truncate(part), what, least, most, maxListEntries)

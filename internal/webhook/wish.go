@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
@@ -30,6 +32,9 @@ func (h *Webhooks) scaleInSteps(ctx context.Context, r *Request) *Response {
 	}
 	d := &decrease{Request: r, from: write.from, to: write.To}
 	w, err := h.workloadBeforeWrite(ctx, r, true)
+	if cached := h.Cluster.Workload(r.Namespace, r.Name); err != nil && cached != nil && cached.OwnBudget {
+		return deny(0, "the count of %d for %s cannot be checked now: %v; try again", write.To, describe(r), err)
+	}
 	if err != nil || w == nil || !w.OwnBudget || !w.ScaledByHand() {
 		return nil // The checks that follow report a workload that cannot be read.
 	}
@@ -48,11 +53,13 @@ func (h *Webhooks) scaleInSteps(ctx context.Context, r *Request) *Response {
 		return deny(http.StatusConflict, "%s", refusal.Advice())
 	case refused && refusal.Code.Final() && write.To < write.from:
 		return d.deny("%s", refusal.Advice())
-	case err == nil && w.Desired == nil && h.Guard.Peek(group.KeyOf(w)).Ledger.Zones[w.Name].Wish.At.IsZero():
-		return allow()
 	}
 	// A write that is admitted also replaces an earlier wish.
-	operations, wishErr := h.recordWish(ctx, r, w, write)
+	annotates := err != nil || w.Desired != nil
+	operations, wishErr := h.recordWish(ctx, r, w, write, annotates)
+	if !annotates && (wishErr == nil || guard.IsRefusal(wishErr)) {
+		return allow()
+	}
 	if wishErr != nil {
 		return deny(0, "the count of %d for %s cannot be recorded now: %v; try again", write.To, describe(r), wishErr)
 	}
@@ -86,17 +93,23 @@ func (h *Webhooks) admitStep(ctx context.Context, r *Request, w *workload.Worklo
 	return h.admitDownscale(ctx, w, budget.Downscale{To: to}, dryRun(r))
 }
 
-// recordWish stores the count that a write asks for. It returns the operations of a JSON patch, if that can do it.
+// recordWish stores the count that a write asks for, if the annotation has to change or the stored ledger holds an
+// earlier wish that would overrule the write. It returns the operations of a JSON patch, if that can do it.
 func (h *Webhooks) recordWish(
-	ctx context.Context, r *Request, w *workload.Workload, write *replicasWrite,
+	ctx context.Context, r *Request, w *workload.Workload, write *replicasWrite, annotates bool,
 ) (operations []string, err error) {
-	switch {
-	case onScale(r) && dryRun(r):
-		return nil, nil
-	case onScale(r):
-		_, err = h.Guard.Amend(ctx, group.KeyOf(w), mirror.RecordWish(w, write.To))
+	if !dryRun(r) {
+		_, err = h.Guard.Amend(ctx, group.KeyOf(w), func(snap *group.Snapshot, now time.Time) error {
+			if snap.Ledger.Zones[w.Name].Wish.At.IsZero() && (!annotates || !onScale(r)) {
+				return nil
+			}
+			return mirror.RecordWish(w, write.To)(snap, now)
+		})
+	}
+	if onScale(r) || !annotates || (err != nil && !guard.IsRefusal(err)) {
 		return nil, err
-	case write.next.Annotations == nil:
+	}
+	if write.next.Annotations == nil {
 		operations = append(operations, `{"op":"add","path":"/metadata/annotations","value":{}}`)
 	}
 	return append(operations, fmt.Sprintf(`{"op":"add","path":"/metadata/annotations/%s","value":"%d"}`,

@@ -58,3 +58,13 @@ func TestADefaultReachesTheDownscaleWebhooks(t *testing.T) {
 	require.Regexp(t, "^denied.*no-downscale", newFixture(gt.Given{plain, rules}).ask(t,
 		"no-downscale", update(t, plain, 2)))
 }
+
+func TestALaterWriteReplacesAWishThatIsStillInTheLedger(t *testing.T) {
+	fx := newFixture(gt.Given{plain, gt.RolloutGroup(gt.Quorum)})
+	require.Regexp(t, "^patched", fx.ask(t, "prepare-downscale", scale(t, "a", 3, 7)))
+	require.Regexp(t, "^patched", fx.ask(t, "prepare-downscale", update(t, plain, 5)))
+	require.Equal(t, 5, fx.ledger().Zones["a"].Wish.Replicas)
+
+	fx.readErr = gt.ErrBroken
+	require.Regexp(t, "^denied.*cannot be checked now", fx.ask(t, "prepare-downscale", scale(t, "a", 3, 9)))
+}
