@@ -43,7 +43,7 @@ func (l *Linter) addRolloutGroup(n *namespace, object *unstructured.Unstructured
 	put(l, &n.rolloutGroups, origin.Name, located[*rolloutgroup.Group]{origin, g})
 }
 
-// applyRolloutGroups gives each StatefulSet its group and its defaults, so that every check sees what the operator sees.
+// applyRolloutGroups gives each StatefulSet its group and its defaults, so that each check sees them too.
 func (n *namespace) applyRolloutGroups() {
 	groups := rolloutgroup.Groups{}
 	for name, g := range n.rolloutGroups {

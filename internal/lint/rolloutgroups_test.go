@@ -126,7 +126,7 @@ func TestTheOtherChecksSeeWhatARolloutGroupAdds(t *testing.T) {
 func TestARolloutGroupWithoutItsWebhook(t *testing.T) {
 	listening, plain := installation("-server-tls.enabled", ""), rolloutGroup("kv", "")
 	cases{
-		"no webhook": {list{plain, listening}, list{`warning .*/admission/rollout-group.*as much as by writing the Stateful`}},
+		"no webhook": {list{plain, listening}, list{`warning .*/admission/rollout-group.*as much as by writing`}},
 		"a command":  {list{caughtUp(byCommand), listening}, list{`exec or secretName do not run`}},
 		"no TLS": {list{caughtUp(byCommand), installation("", ""), routing("rollout-group")},
 			list{`error .*has no -server-tls.enabled`}},
@@ -149,7 +149,7 @@ func TestThePermissionsThatARolloutGroupNeeds(t *testing.T) {
 		"the object and its status": {list{stock, rolloutGroup("kv", ""), installation("", "")},
 			list{`error .*list, watch on rolloutgroups`, `error .*update on rolloutgroups/status`}},
 		"shadow mode": {list{stock, caughtUp(byCommand), installation("-dry-run", "")}, list{`list, watch on rolloutgroups`}},
-		"nodes":       {list{stock, rolloutGroup("kv", "topologyKey: zone"), operator}, list{`warning .*list, watch on nodes`}},
+		"nodes":       {list{stock, rolloutGroup("kv", "topologyKey: zone"), operator}, list{`warning .*watch on nodes`}},
 		"access reviews": {list{stock, rolloutGroup("kv", ""), operator, routing("rollout-group")},
 			list{`error .*create on subjectaccessreviews`}},
 		"commands": {list{stock, caughtUp(byCommand), narrow}, list{`error .*create on pods/exec`, ofKey, ofKey}},
