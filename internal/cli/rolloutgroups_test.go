@@ -233,3 +233,16 @@ func TestForgetWaitsUntilARemovedVoterNoLongerCounts(t *testing.T) {
 		require.Equal(t, !operatorRuns, strings.Contains(stderr, "it is withdrawn"), stderr)
 	}
 }
+
+func TestLintReportsAMissingCRDOnlyBesideItsWebhook(t *testing.T) {
+	for path, reported := range map[string]bool{"/admission/rollout-group": true, "/admission/pod-eviction": false} {
+		api := ct.NewAPIServer(zoneA)
+		api.Fail("list "+rolloutGroups, http.StatusNotFound)
+		api.Put("validatingwebhookconfigurations", &unstructured.Unstructured{Object: map[string]any{
+			"metadata": map[string]any{"name": "echelon"},
+			"webhooks": []any{map[string]any{"clientConfig": map[string]any{"service": map[string]any{"path": path}}}},
+		}})
+		_, stdout, stderr := runAgainst(t, api, "lint")
+		require.Equal(t, reported, strings.Contains(stdout, "no RolloutGroup can be created"), stdout+stderr)
+	}
+}
