@@ -104,7 +104,7 @@ func (q *Questions) askAbout(
 	}
 	var first *Wait
 	voters, peers := 0, 0
-	for _, other := range q.snap.Zones {
+	for _, other := range q.snap.Members() {
 		voters += other.Replicas
 		for _, peer := range other.WantedPods() {
 			if peer != pod && isPeer(other, peer) {
@@ -218,7 +218,8 @@ const (
 // over to. If due is true, the pod has to be claimed before the scheduler's calls are made.
 func (q *Questions) StepDown(z *group.Zone, pod *workload.Pod) (due bool, wait *Wait) {
 	check := q.snap.Rules().StepDown
-	if check == nil || (len(q.snap.Members()) == 1 && z.Replicas == 1) {
+	hasPods := func(other *group.Zone) bool { return other != z && other.Replicas > 0 }
+	if check == nil || (z.Replicas == 1 && !slices.ContainsFunc(q.snap.Members(), hasPods)) {
 		return false, nil
 	}
 	request, last := podcall.CheckOn(check, q.snap, z, pod), q.lastStepDown(z, pod)

@@ -2,6 +2,7 @@ package budget
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/group"
@@ -30,8 +31,9 @@ func StartsTogether(snap *group.Snapshot) bool {
 	var voters, up int
 	for _, z := range snap.Members() {
 		voters += z.Replicas + len(snap.Ledger.Zones[z.Name].RemovedVoters)
-		for _, pod := range z.WantedPods() {
-			if pod.Up() && !snap.Lags(z, pod) {
+		// A StatefulSet that was created again has yet to adopt its pods, which serve all the while.
+		for _, pod := range slices.Concat(z.Pods, z.Unowned) {
+			if z.Wants(pod.Ordinal) && pod.Up() && !snap.Lags(z, pod) {
 				up++
 			}
 		}
@@ -79,6 +81,7 @@ func MayGrow(snap *group.Snapshot, z *group.Zone, to int, now time.Time) *reason
 func ClaimGrowth(snap *group.Snapshot, z *group.Zone, to int, now time.Time) *reason.Reason {
 	refusal := MayGrow(snap, z, to, now)
 	if refusal == nil && z.Quorum {
+		snap.AddsVoter = !StartsTogether(snap)
 		snap.Ledger.Joining = ledger.Joining{
 			Zone: z.Name, UID: z.UID, Generation: z.Generation, Until: now.Add(ledger.ClaimLifetime).UTC(),
 		}

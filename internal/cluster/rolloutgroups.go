@@ -117,11 +117,14 @@ func (c *Cache) RolloutGroups() (groups []*rolloutgroup.Group) {
 	return groups
 }
 
-// HasRolloutGroups reports whether a namespace has any RolloutGroup.
-func (c *Cache) HasRolloutGroups(namespace string) bool {
+// RolloutGroupsIn names the groups of a namespace that have a RolloutGroup, in name order.
+func (c *Cache) RolloutGroupsIn(namespace string) (keys []group.Key) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return len(c.read(namespace).rolloutGroups) > 0
+	for _, name := range slices.Sorted(maps.Keys(c.read(namespace).rolloutGroups)) {
+		keys = append(keys, group.Key{Namespace: namespace, Name: name})
+	}
+	return keys
 }
 
 // WithDefaults returns a workload with the group and the defaults that a RolloutGroup gives it. The workloads that

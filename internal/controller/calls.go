@@ -21,6 +21,9 @@ func (rec *reconciliation) startCalls(
 	defer mem.mu.Unlock()
 	for _, request := range due {
 		z := rec.snap.Zone(request.Zone)
+		if z == nil && request.Check != nil {
+			z = group.ZoneNamed(rec.snap.Absent, request.Zone) // Its pods still answer as peers.
+		}
 		if z == nil {
 			continue
 		}

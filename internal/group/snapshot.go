@@ -59,6 +59,8 @@ type Snapshot struct {
 	Liveness Liveness
 	// TakingDown holds the pods that were claimed on this snapshot, on the assumption that the other pods are available.
 	TakingDown workload.Pods
+	// AddsVoter means that a quorum's new voter was claimed on this snapshot, on the same assumption.
+	AddsVoter bool
 }
 
 // Tracked is a zone's entry in the zone tracker.

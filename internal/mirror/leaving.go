@@ -87,7 +87,8 @@ func (pl *planner) forgetPods() {
 		recorded := !pl.record.ForgottenPods[ordinal].At.Before(request.At)
 		// A pod that was created after the request is new, and the person has not seen it.
 		pod := z.AnyPod(ordinal)
-		counts := z.Wants(ordinal) || pl.Snapshot.IsRemovedVoter(z, ordinal)
+		// A request from before the last downscale was about an earlier voter of that name.
+		counts := z.Wants(ordinal) || (pl.Snapshot.IsRemovedVoter(z, ordinal) && !request.At.Before(pl.record.LastDownscale))
 		seen := (pod == nil && counts) || (pod != nil && !pod.Created.After(request.At))
 		if z.PodName(ordinal) == name && !recorded && seen && forget.AppliesTo(pod) {
 			forget.Ordinals = append(forget.Ordinals, ordinal)

@@ -93,3 +93,13 @@ func TestARemovedVoterCountsUntilItIsBackOrForgotten(t *testing.T) {
 	ledgersync.Prune(o.in.Snapshot, gt.Now)
 	require.Equal(t, []int{4}, o.in.Snapshot.Ledger.Zones["a"].RemovedVoters)
 }
+
+func TestAnOldRequestForgetsNoLaterVoter(t *testing.T) {
+	forget := settings.Forget{By: "admin", At: gt.Ago(time.Minute), Pods: []string{"a-4"}}
+	o := newOperator(t, gt.Given{
+		gt.Zone("a", 4).Annotate(settings.KeyForget, forget.String()), gt.RolloutGroup(gt.Quorum), gt.RemovedVoters("a", 4),
+		gt.Recorded("a", func(rec *ledger.Record) { rec.LastDownscale = gt.Now }),
+	}, group.Reading{})
+	o.reconcile()
+	require.Empty(t, o.in.Snapshot.Ledger.Zones["a"].ForgottenPods)
+}

@@ -191,3 +191,10 @@ func TestALeaderThatWillNotStepDownStaysAndLeavesRoomForEvictions(t *testing.T) 
 	o.replace(zone.Annotate(settings.KeyPromote, settings.Promote{By: "admin", At: o.in.Now}.String()))
 	require.Contains(t, o.reconcile(), "restart a-0")
 }
+
+func TestTheOnlyPodOfAGroupHasNobodyToHandOverTo(t *testing.T) {
+	given := gt.Given{released("a", 1), gt.Zone("b", 0), checked(gt.IsLeader, gt.StepDown), leading("a-0")}
+	o := newOperator(t, given)
+	o.in.WaitingSince = gt.Ago(time.Minute)
+	o.expect(0, "isLeader a-0", "restart a-0")
+}

@@ -211,7 +211,8 @@ func (pl *planner) replaceFailedRelease(toRoll, down []*group.Zone) {
 			return
 		}
 	}
-	if len(pl.Wave) > 0 || lagging < 2 {
+	// A single such pod is replaced within the budget, unless its zone has to wait for a zone that waits for it.
+	if len(pl.Wave) > 0 || lagging == 0 || (lagging == 1 && !overtakes(down[0], toRoll)) {
 		return
 	}
 	for _, z := range toRoll {

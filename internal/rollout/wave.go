@@ -32,8 +32,8 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 		if refusal == nil {
 			var wave []*workload.Pod
 			wave, refusal = pl.choose(z, candidates)
-			allowed := pl.awaitOrder(z, pl.safeToStop(z, pl.allowedByHealth(z, wave)))
-			for _, pod := range pl.allowedByChecks(z, allowed) {
+			allowed := pl.allowedByChecks(z, pl.safeToStop(z, pl.allowedByHealth(z, wave)))
+			for _, pod := range pl.awaitOrder(z, allowed) {
 				pl.restart(z, pod)
 				pl.Verdicts = append(pl.Verdicts, pl.admitted[pod])
 			}

@@ -11,6 +11,7 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/display"
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
@@ -86,6 +87,8 @@ func (in Input) verdict(g Group, reasons []*reason.Reason) verdict {
 		v.reason = string(reason.ZoneAbsent)
 	} else if slices.ContainsFunc(in.Snapshot.Zones, outdated) {
 		v.reason = "PodsOutdated"
+	} else if slices.ContainsFunc(in.Snapshot.Zones, func(z *group.Zone) bool { return !z.StatusCurrent }) {
+		v.reason = string(reason.StatusStale) // A paused zone may have a template that no revision shows yet.
 	}
 	v.ready = v.reason == string(Settled)
 	return v

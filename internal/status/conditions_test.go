@@ -27,6 +27,8 @@ func TestExactlyOneConditionOfARolloutGroupHolds(t *testing.T) {
 		"a template is not seen yet": {gt.Given{zone.Unobserved(), rules}, "Reconciling Rolling"},
 		"a rollout is due":           {gt.Given{zone.Released(), rules}, "Reconciling Rolling"},
 		"paused":                     {gt.Given{zone.Released().Paused(), rules}, "Reconciling Paused"},
+		"a paused zone has a template that is not seen yet": {gt.Given{zone.Paused().Unobserved(), rules},
+			"Reconciling StatusStale"},
 		"a partition keeps pods": {gt.Given{zone.Released().Annotate(settings.KeyPartition, "100%"), rules},
 			"Reconciling PodsOutdated"},
 		"a pod has not caught up": {gt.Given{zone, gt.RolloutGroup(gt.Checks(gt.CaughtUp))}, "Reconciling Rolling"},

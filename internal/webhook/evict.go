@@ -3,6 +3,7 @@ package webhook
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"time"
 
@@ -60,7 +61,7 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 	}
 	if w == nil {
 		budgets := h.Cluster.Budgets(namespace)
-		if len(budgets.Budgets) == 0 && budgets.BudgetsErr == nil && !h.Cluster.HasRolloutGroups(namespace) {
+		if len(budgets.Budgets) == 0 && budgets.BudgetsErr == nil && len(h.Cluster.RolloutGroupsIn(namespace)) == 0 {
 			return budget.NotInScope
 		}
 		pod, err := h.Cluster.GetPod(ctx, namespace, name)
@@ -93,12 +94,21 @@ func (h *Webhooks) evictUnowned(
 	ctx context.Context, budgets *group.Snapshot, pod *workload.Pod, dry bool,
 ) budget.Verdict {
 	verdict := budget.Evict(budgets, nil, pod, time.Now())
-	if verdict != budget.NotInScope || !pod.Orphan {
+	if verdict != budget.NotInScope || !pod.Orphan || len(h.Cluster.RolloutGroupsIn(pod.Namespace)) == 0 {
 		return verdict
 	}
-	for _, key := range h.Cluster.Selected(pod) {
-		if h.Guard.Peek(key).GuardsEvictions() {
-			return h.Guard.EvictOrphan(ctx, key, pod.Name, dry)
+	switch w, err := h.Cluster.GetWorkload(ctx, pod.Namespace, workload.NameOf(pod.Name)); {
+	case err != nil:
+		return budget.Unchecked(pod.Name, err)
+	case w != nil && w.Selector.Selects(pod.Labels) && h.Guard.Peek(group.KeyOf(w)).GuardsEvictions():
+		return budget.Unchecked(pod.Name, errors.New("its StatefulSet is being recreated"))
+	case w != nil:
+		return verdict
+	}
+	// A replica that has just started has read no ledger yet, and only the ledgers know of deleted zones.
+	for _, key := range h.Cluster.RolloutGroupsIn(pod.Namespace) {
+		if h.Guard.Peek(key).GuardsEvictions() && verdict == budget.NotInScope {
+			verdict = h.Guard.EvictOrphan(ctx, key, pod.Name, dry)
 		}
 	}
 	return verdict

@@ -106,7 +106,12 @@ func (fx *fixture) WorkloadsIn(string) (workloads []*workload.Workload) {
 	return workloads
 }
 
-func (fx *fixture) HasRolloutGroups(string) bool { return fx.view.RolloutGroup != nil }
+func (fx *fixture) RolloutGroupsIn(string) []group.Key {
+	if fx.view.RolloutGroup == nil {
+		return nil
+	}
+	return []group.Key{fx.view.Key}
+}
 
 func (fx *fixture) WithDefaults(w *workload.Workload) *workload.Workload {
 	if g := fx.view.RolloutGroup; g != nil {

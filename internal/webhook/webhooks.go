@@ -30,7 +30,7 @@ type Cluster interface {
 	Workload(namespace, name string) *workload.Workload
 	WorkloadsIn(namespace string) []*workload.Workload
 	WithDefaults(w *workload.Workload) *workload.Workload
-	HasRolloutGroups(namespace string) bool
+	RolloutGroupsIn(namespace string) []group.Key
 	Owner(namespace, pod string, owner types.UID) *workload.Workload
 	Pod(namespace, name string) *workload.Pod
 	Budgets(namespace string) *group.Snapshot

@@ -27,7 +27,7 @@ func (h *Webhooks) scaleInSteps(ctx context.Context, r *Request) *Response {
 	write := h.replicasWriteIn(r)
 	// Only a write to /scale shows that someone asks for the count that the workload has.
 	if write == nil || write.own || write.Shift != 0 || (write.from == write.To && !onScale(r)) ||
-		!h.Cluster.HasRolloutGroups(r.Namespace) {
+		len(h.Cluster.RolloutGroupsIn(r.Namespace)) == 0 {
 		return nil
 	}
 	d := &decrease{Request: r, from: write.from, to: write.To}
