@@ -67,20 +67,32 @@ func creationReview(manifest *set) *review {
 	}}
 }
 
-// scaleReview describes every write as one on /scale, which is the smallest to encode.
+// scaleReview describes a write on /scale, which is the smallest to encode, unless it is meant for the object.
 func scaleReview(r *scaleRequest, old *set) *review {
 	options := runtime.RawExtension{Raw: fmt.Appendf(nil, `{"fieldManager":%q}`, r.manager)}
+	subresource := "scale"
 	scale := func(replicas int, version string) runtime.RawExtension {
 		const format = `{"metadata":{"uid":%q,"resourceVersion":%q},"spec":{"replicas":%d}}`
 		return runtime.RawExtension{Raw: fmt.Appendf(nil, format, old.uid, version, replicas)}
 	}
+	if r.onObject {
+		subresource, scale = "", old.encodeWith
+	}
 	version := strconv.Itoa(old.version)
 	return &review{hook: "prepare-downscale", request: &webhook.Request{
-		Operation: admissionv1.Update, Namespace: namespace, Name: r.zone.name,
-		Resource: metav1.GroupVersionResource{Group: "apps", Version: "v1", Resource: "statefulsets"}, SubResource: "scale",
+		Operation: admissionv1.Update, Namespace: namespace, Name: r.zone.name, SubResource: subresource,
+		Resource:  metav1.GroupVersionResource{Group: "apps", Version: "v1", Resource: "statefulsets"},
 		OldObject: scale(old.replicas, version), Object: scale(r.to, cmp.Or(r.version, version)),
 		Options: options, DryRun: new(r.dryRun),
 	}}
+}
+
+func (s *set) encodeWith(replicas int, version string) runtime.RawExtension {
+	object := *s.render(0)
+	object.ResourceVersion, object.Spec.Replicas = version, new(small(replicas))
+	raw, err := json.Marshal(&object)
+	must(err)
+	return runtime.RawExtension{Raw: raw}
 }
 
 // parents embeds a nil interface, since only requests on other kinds need it.
@@ -154,4 +166,29 @@ func (w *world) afterAdmission(r *review, sent time.Time, next func(error)) {
 			next(nil)
 		}
 	})
+}
+
+// applyPatch changes a write as the webhook's JSON patch says.
+func (r *scaleRequest) applyPatch(patch []byte) {
+	var operations []struct {
+		Path  string
+		Value json.RawMessage
+	}
+	must(json.Unmarshal(patch, &operations))
+	for _, op := range operations {
+		switch {
+		case op.Path == "/spec/replicas":
+			must(json.Unmarshal(op.Value, &r.to))
+		case op.Path == "/metadata/annotations/echelon.dev~1desired-replicas" && r.onObject:
+			must(json.Unmarshal(op.Value, &r.desired))
+		case op.Path != "/metadata/annotations" || !r.onObject:
+			panic("the model cannot patch " + op.Path)
+		}
+	}
+}
+
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
 }

@@ -59,13 +59,17 @@ type scaleRequest struct {
 	to      int
 	version string // the precondition
 	dryRun  bool
-	manager string
-	by      *process // nil for a person
-	sent    time.Time
-	reply   func(error)
+	// onObject means that the webhook sees the whole StatefulSet, and not its /scale.
+	onObject bool
+	manager  string
+	by       *process // nil for a person
+	sent     time.Time
+	reply    func(error)
 
-	// reviewed is when the review that admitted it began, or zero.
-	reviewed time.Time
+	// reviewed and admitted are when the review that admitted it began and ended, or zero.
+	reviewed, admitted time.Time
+	// desired is the annotation desired-replicas that the webhook has added to it, if any.
+	desired string
 }
 
 func (r *scaleRequest) actor() string {
@@ -81,7 +85,10 @@ func (w *world) scale(r *scaleRequest) {
 	old, began := r.zone.set, w.now
 	r.reviewed = time.Time{}
 	ownUpscale := r.to > old.replicas && r.by != nil
-	if !w.webhooks || old.gone || r.to == old.replicas || ownUpscale {
+	// To take a wish back, a person has to write the present count to /scale. On the object, that is no change.
+	takesBack := w.ownBudget() && r.by == nil && r.to == old.replicas
+	r.onObject = r.onObject && !takesBack
+	if !w.webhooks || old.gone || (r.to == old.replicas && !takesBack) || ownUpscale || w.skipsScaleGuard(r) {
 		w.storeScale(r)
 		return
 	}
@@ -92,12 +99,15 @@ func (w *world) scale(r *scaleRequest) {
 			r.reply(err)
 		case r.zone.set != old && r.version == "":
 			w.scale(r)
-		case request.patch != nil:
-			w.count(r.actor(), "is kept from scaling", r.zone.name)
-			r.to = old.replicas
-			w.storeScale(r)
 		default:
-			r.reviewed = began
+			asked := r.to
+			if request.patch != nil {
+				r.applyPatch(request.patch)
+			}
+			if r.to != asked {
+				w.count(r.actor(), "is kept from scaling", r.zone.name)
+			}
+			r.reviewed, r.admitted = began, request.answered
 			w.storeScale(r)
 		}
 	})
@@ -120,7 +130,14 @@ func (w *world) storeScale(r *scaleRequest) {
 			return // the count may be more than the model has room for
 		}
 		w.noteGrowth(r)
+		if w.rolloutGroup {
+			w.changeVoters(z, r.to)
+		}
 		w.editSet(z, func(s *set) { s.replicas, s.contested = r.to, r.by == nil && z.managed() })
+	}
+	if !r.dryRun && r.desired != "" {
+		w.count(r.actor(), "has a wish stored on", z.name+" for "+r.desired)
+		w.editSet(z, func(s *set) { s.desired = r.desired })
 	}
 	r.reply(nil)
 }
@@ -150,6 +167,7 @@ func (w *world) drain(p *pod) {
 	}
 	request, what, decided := evictionReview(s), "evicts", began
 	owner := s.pod.owner
+	s.evictionAsked = true
 	if w.guardDeletes && w.chance(50) {
 		request, what = podDeletionReview(s.pod), "deletes, guarded,"
 		// A guarded delete may be admitted under the decision that has just claimed the pod.
@@ -158,6 +176,9 @@ func (w *world) drain(p *pod) {
 	w.review(request, began, func(err error) {
 		if err == nil && s.holds(p) && !s.pod.terminating {
 			w.count("drain", what, s.name)
+			if w.safeToStop != "" || w.stepDown {
+				w.checkAnswers(decision{cause: eviction, began: decided}, s)
+			}
 			if w.covered(s.zone) && (request.hook != "guard-deletes" || w.guardsDelete(s.zone, owner, began)) {
 				w.checkBudget(decision{cause: eviction, began: decided, made: request.answered}, s)
 				if (owner != "" && s.pod.owner != "") || p.phase != pending { // a Pending orphan is evicted without a claim

@@ -62,15 +62,15 @@ func runHere(t *testing.T) result {
 	return r
 }
 
-// runInWorkers shares the seeds of the flags among copies of this program.
-func runInWorkers(t *testing.T) result {
+// runInWorkers shares a range of seeds among copies of this program.
+func runInWorkers(t *testing.T, from, count uint64) result {
 	t.Helper()
 	var mu sync.Mutex
 	total, told := result{Tally: Tally{}}, time.Now()
 	batches, ctx := errgroup.WithContext(t.Context())
 	batches.SetLimit(*workers)
-	size := min(batchSize, *histories/uint64(max(*workers, 1))+1)
-	for done := uint64(0); done < *histories; done += size {
+	size := min(batchSize, count/uint64(max(*workers, 1))+1)
+	for done := uint64(0); done < count; done += size {
 		batches.Go(func() error {
 			mu.Lock()
 			enough := len(total.Failures) >= *failures
@@ -78,13 +78,13 @@ func runInWorkers(t *testing.T) result {
 			if enough {
 				return nil
 			}
-			r, err := runWorker(ctx, *first+done, min(size, *histories-done))
+			r, err := runWorker(ctx, from+done, min(size, count-done))
 			mu.Lock()
 			defer mu.Unlock()
 			total.add(r)
 			if time.Since(told) > time.Minute {
 				told = time.Now()
-				t.Logf("%d of %d histories, %d failing", total.Histories, *histories, len(total.Failures))
+				t.Logf("%d of %d histories, %d failing", total.Histories, count, len(total.Failures))
 			}
 			return err
 		})

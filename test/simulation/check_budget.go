@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +21,7 @@ const (
 	external     cause = "a mishap"
 	restart      cause = "a restart"
 	eviction     cause = "an eviction"
+	upscale      cause = "an upscale"
 	downscale    cause = "a downscale"
 	decommission cause = "a decommission"
 )
@@ -33,7 +35,7 @@ type decision struct {
 	began, made time.Time
 }
 
-func (w *world) covered(z *zone) bool { return w.budget != noBudget && !z.bad }
+func (w *world) covered(z *zone) bool { return w.ownBudget() || (w.budget != noBudget && !z.bad) }
 
 // checkBudget runs just before a decision takes pods of one zone down.
 func (w *world) checkBudget(d decision, victims ...*slot) {
@@ -41,7 +43,11 @@ func (w *world) checkBudget(d decision, victims ...*slot) {
 		switch {
 		case s.down:
 		case !s.outage.ended.After(d.began) || (d.cause != downscale && s.pod.created.After(d.made)):
-			w.checkOtherZones(d, s)
+			if w.ownBudget() {
+				w.checkOwnBudget(d, s)
+			} else {
+				w.checkOtherZones(d, s)
+			}
 			w.checkOwnZone(d, s)
 			w.checkLastCopy(d, s)
 			s.blame = &outage{cause: d.cause, since: w.now}
@@ -162,7 +168,7 @@ func (w *world) checkOwnZone(d decision, victim *slot) {
 		}
 	}
 	if ours := func(c cause) bool { return c == restart || c == decommission }; ours(d.cause) && !victim.zone.bad {
-		within(w.maxUnavailable, ours)
+		within(cmp.Or(w.maxUnavailable, maxPods), ours)
 	}
 	if d.cause != downscale && w.covered(victim.zone) && w.budget == byZone {
 		within(w.allowance, func(c cause) bool { return c != downscale })
@@ -174,6 +180,8 @@ func (w *world) describeDown(slots ...*slot) string {
 	for _, s := range slots {
 		if died := s.node.died; !died.IsZero() {
 			parts = append(parts, s.name+" is on a node that has been dead since "+w.formatTime(died))
+		} else if !s.down {
+			parts = append(parts, s.name+" is removed, or Ready for less than minReadySeconds")
 		} else {
 			parts = append(parts, s.name+" is down from "+string(s.outage.cause)+" since "+w.formatTime(s.outage.since))
 		}

@@ -136,9 +136,12 @@ func (w *world) checkRestart(s *slot, d decision) {
 			w.violate(Due, "%s restarts inside the partition", s.name)
 		}
 		w.checkBatch(s, d)
-		w.checkOrder(s, d)
+		if !w.isLeader && w.caughtUp == "" { // Leaders and pods that lag have an order of their own.
+			w.checkOrder(s, d)
+		}
 		w.checkGates(s, d)
 	}
+	w.checkAnswers(d, s)
 	w.checkBudget(d, s)
 	if !z.maybe(d.began, func(spec specState, _ podStates) bool { return spec.update != revision && !spec.paused }) {
 		w.violate(Due, "%s restarts, though it is up to date or its zone is paused", s.name)

@@ -1,6 +1,9 @@
 package simulation
 
-import "cmp"
+import (
+	"cmp"
+	"strconv"
+)
 
 // The rules on the end of a history.
 const (
@@ -26,7 +29,7 @@ func (w *world) notAtRest() *Violation {
 	if w.drains > 0 {
 		return broken(Converges, "%d evictions are still refused", w.drains)
 	}
-	return w.wrongStatus()
+	return cmp.Or(w.wrongStatus(), w.groupNotAtRest())
 }
 
 func (w *world) stillPrepared(z *zone) *Violation {
@@ -87,6 +90,9 @@ func (w *world) wrongStatus() *Violation {
 func (w *world) unfinished(z *zone) string {
 	if t := w.targetOf(z); z.managed() && (!t.known || t.replicas != z.set.replicas) {
 		return z.name + " is not at its target"
+	}
+	if z.set.desired == strconv.Itoa(z.wish) && z.wish != z.set.replicas && !z.writing {
+		return z.name + " is not at the count in its annotation"
 	}
 	for _, s := range z.slots[:z.set.replicas] {
 		if s.ordinal >= w.partition && s.pod != nil && s.pod.revision != z.set.status.update {

@@ -35,6 +35,10 @@ func (w *world) checkScale(r *scaleRequest) {
 	} else {
 		w.checkSteps(r)
 	}
+	if w.ownBudget() {
+		w.checkResize(r)
+		return
+	}
 	if r.to > z.set.replicas {
 		// An upscale is harmless, and may come from a cache of any age.
 		if r.by != nil && !z.asked(time.Time{}, func(n int) bool { return n >= r.to }) {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
 )
 
@@ -70,6 +71,7 @@ func (c configMapClient) store(
 			w.count(proc.name, "meets a conflict on", name)
 			return nil, conflict
 		}
+		data = w.dropUnguarded(data)
 		stored, exists := w.configMaps[name]
 		if !exists {
 			stored = configMap{uid: w.nextUID(), created: w.now}
@@ -79,4 +81,10 @@ func (c configMapClient) store(
 		w.noteDetail(proc.name, "stores", name, data[ledgerstore.DataKey])
 		return w.configMaps[name].render(name, proc.skew), nil
 	})
+}
+
+// storedLedger returns the ledger of the first zone's group.
+func (w *world) storedLedger() ledger.Ledger {
+	l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(w.zones[0].key()).Name].data)
+	return l
 }

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/settings"
 )
@@ -149,7 +150,10 @@ func (c setClient) patch(
 			if err := z.set.refuses(patch.Metadata.ResourceVersion); err != nil {
 				return nil, err
 			}
-			if marker := patch.Metadata.Annotations[settings.KeyMarker]; marker != nil {
+			if desired, written := patch.Metadata.Annotations[settings.KeyDesired]; written {
+				w.count(proc.name, "writes desired-replicas on", name+" as '"+ptr.Deref(desired, "")+"'")
+				w.editSet(z, func(s *set) { s.desired = ptr.Deref(desired, "") })
+			} else if marker := patch.Metadata.Annotations[settings.KeyMarker]; marker != nil {
 				w.noteDetail(proc.name, "marks", name, *marker)
 				w.editSet(z, func(s *set) { s.marker = *marker })
 			} else {
@@ -169,7 +173,7 @@ func (c setClient) patch(
 		r := &scaleRequest{
 			zone: z, to: *patch.Spec.Replicas, version: patch.Metadata.ResourceVersion,
 			dryRun:  len(options.DryRun) > 0,
-			manager: options.FieldManager, by: proc, sent: c.sent,
+			manager: options.FieldManager, by: proc, sent: c.sent, onObject: w.rolloutGroup,
 		}
 		r.reply = func(err error) {
 			stored = new(*z.set.render(proc.skew))

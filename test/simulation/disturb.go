@@ -13,7 +13,7 @@ func (w *world) planDisturbances() {
 		w.rescale, w.rescale, w.drainNode, w.revert, w.pause, w.force, w.hideReference, w.failPod, w.losePod,
 		w.lagWatch, w.lagWatch, w.breakWatch, w.crashAny, w.freezeAny, w.stealLease,
 	}
-	if w.pacing != (pacing{}) {
+	if w.pacing != (pacing{}) && !w.rolloutGroup {
 		changes = append(changes, w.release, w.release, w.release, w.release)
 		others = append(others, w.promote, w.loseMonitoring, w.release)
 	}
@@ -22,6 +22,10 @@ func (w *world) planDisturbances() {
 	}
 	if w.guardDeletes {
 		others = append(others, w.deleteZone)
+	}
+	if w.rolloutGroup {
+		changes = append(changes, w.release, w.drainLeader, w.growAtOnce)
+		others = append(others, w.groupDisturbances()...)
 	}
 	at := time.Second
 	plan := []func(){pick(w.dice, changes...)}
@@ -53,6 +57,8 @@ func (w *world) upheavals() []func() {
 	// The last zone can leave for good if the others do not need it for their budget.
 	dispensable := w.zoneCount == 3 && w.layout != twoGroups
 	switch {
+	case w.upheaval == zonesVanish && w.rolloutGroup:
+		return []func(){w.recreateAroundPods}
 	case w.upheaval == zonesVanish && dispensable:
 		return []func(){w.recreateZones, w.recreateZones, w.retireZone}
 	case w.upheaval == zonesVanish:
@@ -131,6 +137,9 @@ func (w *world) release() {
 	case w.chance(25):
 		w.tally["releases an image that crashes"]++
 		next = -next
+	case w.caughtUp == itself && w.chance(25):
+		w.tally["releases an image that never catches up"]++
+		next += unhealthyBase
 	case w.health && w.partition == 0 && !w.promotion.given && w.chance(40):
 		w.tally["releases an image that fails its query"]++
 		next, w.releasedUnhealthy = next+unhealthyBase, true
@@ -163,6 +172,10 @@ func (w *world) loseMonitoring() { w.unmonitoredUntil = w.now.Add(w.between(time
 // reapply writes a count over the one that Echelon manages, as an old manifest does.
 func (w *world) reapply() {
 	z := w.anyZone()
+	if w.rolloutGroup {
+		w.scaleByHand(z, w.number(0, maxPods))
+		return
+	}
 	w.scaleByHand(z, pick(w.dice, 0, w.size, w.anyCount(z.set.replicas)))
 }
 
@@ -195,7 +208,7 @@ func (w *world) apply(template revision) {
 func (w *world) anyZone() *zone { return w.zones[w.number(0, w.zoneCount-1)] }
 func (w *world) anySlot() *slot { return w.anyZone().slots[w.number(0, w.size-1)] }
 func (w *world) anyCount(now int) int {
-	return min(max(now+pick(w.dice, -2, -1, -1, -1, 1, 1), 0), maxPods)
+	return min(max(now+pick(w.dice, -2, -1, -1, -1, 1, 1), 0), largestZone)
 }
 
 func (w *world) rescale() {
@@ -206,6 +219,10 @@ func (w *world) rescale() {
 			to = w.size * row
 		}
 		w.setReference(reference{replicas: to})
+		return
+	}
+	if w.rolloutGroup {
+		w.rescaleGroup()
 		return
 	}
 	for _, z := range w.zones[:w.zoneCount] {

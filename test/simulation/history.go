@@ -79,6 +79,12 @@ type world struct {
 	// pendingActions counts the things that people and nodes have yet to do.
 	pendingActions int
 
+	// leader is the member that leads the application of a RolloutGroup, or nil.
+	leader      *slot
+	checkOutage checkOutage
+	// takeDowns holds when a restart, an eviction or a guarded delete took down a member that served.
+	takeDowns []time.Time
+
 	trace     trace
 	tally     Tally
 	violation *Violation
@@ -91,7 +97,11 @@ func (h History) Run(t *testing.T) (outcome Outcome) {
 	pprof.Do(context.Background(), pprof.Labels("seed", strconv.FormatUint(h.Seed, 10)), func(context.Context) {
 		synctest.Test(t, func(*testing.T) {
 			d := dice{rand.New(rand.NewPCG(h.Seed, 0x6563_6865_6c6f_6e))} //nolint:gosec // it has to repeat
-			w := &world{scenario: drawScenario(d), dice: d, without: h.Without, tally: Tally{}}
+			draw := drawScenario
+			if h.Seed >= FirstGroupSeed {
+				draw = drawGroupScenario
+			}
+			w := &world{scenario: draw(d), dice: d, without: h.Without, tally: Tally{}}
 			drawn := *w.scenario // zoneSettings can be removed in mid-history
 			w.play()
 			outcome = Outcome{Violation: w.violation, Tally: w.tally, scenario: &drawn, trace: w.trace}

@@ -89,7 +89,18 @@ func (w *world) createPod(s *slot) {
 		created: w.now, transition: w.now,
 	}
 	s.app.stop, s.app.catchUp = hookWork{}, hookWork{}
+	if w.rolloutGroup {
+		w.putPod(s, "is created on "+p.revision.String(), p)
+		w.schedule(p)
+		return
+	}
+	p.node = s.node
 	w.putPod(s, "is created on "+p.revision.String(), p)
+	w.startPod(p)
+}
+
+func (w *world) startPod(p *pod) {
+	s := p.slot
 	w.kubelet(p, w.usually(w.spread(200*time.Millisecond, 5*time.Second), time.Minute), func() {
 		w.startApp(s)
 		switch {

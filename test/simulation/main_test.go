@@ -13,7 +13,7 @@ import (
 
 var (
 	first     = flag.Uint64("first", 1, "the first seed")
-	histories = flag.Uint64("histories", 2000, "how many seeds to run")
+	histories = flag.Uint64("histories", zoneHistories, "how many seeds to run")
 	without   = flag.String("without", "", "a safeguard to take away")
 	failures  = flag.Int("failures", 3, "how many failing histories end the run")
 	workers   = flag.Int("workers", runtime.GOMAXPROCS(0), "how many processes share the seeds")

@@ -30,6 +30,9 @@ func (w *world) runEarlier() {
 	for _, z := range w.zones {
 		index.PutWorkload(z.set.trim(0))
 	}
+	if w.rolloutGroup {
+		index.PutRolloutGroup(w.parsedGroup())
+	}
 	if w.budget != noBudget {
 		index.PutBudget(w.storedBudget())
 	}
@@ -154,7 +157,9 @@ func (w *world) removeSet(z *zone) {
 func (w *world) createSet(z *zone) {
 	uid, copied := w.nextUID(), w.chance(30) // from the object that was deleted, with what the operator wrote on it
 	replicas := max(z.set.replicas, w.adoptable(z))
-	if w.webhooks && (z.managed() || w.prepare) {
+	if w.rolloutGroup {
+		replicas = z.set.replicas
+	} else if w.webhooks && (z.managed() || w.prepare) {
 		replicas = 1
 	}
 	renew := func(s *set) {
@@ -173,8 +178,13 @@ func (w *world) createSet(z *zone) {
 		}
 		w.startOver(z.group)
 		w.beginAnew(z)
+		if w.rolloutGroup {
+			w.changeVoters(z, replicas)
+			w.replaceFirstRevisionLater(z)
+		}
 		w.editSet(z, renew)
 		w.syncSoon(z)
+		w.repeatWishes()
 	}
 	if !w.webhooks || w.without == CreateGuard {
 		store()
@@ -319,6 +329,7 @@ func (w *world) loseLedger() {
 	w.count("person", "deletes the ledger", name)
 	w.ledgerLost = w.now
 	delete(w.configMaps, name)
+	w.repeatWishes()
 	if w.chance(50) {
 		w.crashAll()
 	}
@@ -328,6 +339,7 @@ func (w *world) loseLedger() {
 			if _, exists := w.configMaps[name]; !exists {
 				w.count("person", "restores the ledger", name)
 				w.configMaps[name] = configMap{version: w.nextVersion(), uid: w.nextUID(), created: w.now, data: backup.data}
+				w.repeatWishes()
 			}
 		})
 	}

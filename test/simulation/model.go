@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 )
@@ -28,6 +30,8 @@ type objects struct {
 	// backups holds every version that each ConfigMap has had.
 	backups map[string][]configMap
 	nodes   []*node
+	// groupObject is the RolloutGroup, if the scenario has one.
+	groupObject rolloutgroup.Object
 }
 
 // zone is a StatefulSet through all its versions.
@@ -52,11 +56,12 @@ type zone struct {
 	// beganUnhealthy means that it was created on an unhealthy revision while the ledger had no record of it.
 	beganUnhealthy bool
 
+	wishes
 	zoneRecord
 }
 
 func (z *zone) key() group.Key {
-	return group.Key{Namespace: namespace, Name: z.set.labels[settings.KeyGroup]}
+	return group.Key{Namespace: namespace, Name: cmp.Or(z.set.labels[settings.KeyGroup], z.group)}
 }
 
 func (z *zone) managed() bool { return z.mirrors || z.leader != nil }
@@ -93,6 +98,8 @@ type set struct {
 	force         *int
 	lastDownscale time.Time
 	promoted      time.Time
+	desired       string // the annotation desired-replicas
+	forget        settings.Forget
 	// contested means that a person was the last to set the replicas.
 	contested bool
 
@@ -120,6 +127,7 @@ type slot struct {
 	app     app
 	cleaned bool // some pod of it has finished a cleanup
 
+	member
 	slotRecord
 }
 
@@ -144,6 +152,7 @@ type pod struct {
 	version  int
 	revision revision
 	created  time.Time
+	node     *node // nil until it is scheduled
 
 	phase       phase
 	ready       bool
@@ -156,6 +165,9 @@ type pod struct {
 }
 
 func (pod *pod) up() bool { return pod != nil && pod.ready && !pod.terminating }
+
+// address stands for the pod's IP. It starts with the name of its slot.
+func (pod *pod) address() string { return pod.slot.name + "." + string(pod.uid) }
 
 func (w *world) slots(yield func(*slot) bool) {
 	for _, z := range w.zones {
@@ -203,11 +215,15 @@ func (w *world) populate() {
 	if w.layout == badNeighbour {
 		w.addZone(&zone{name: neighbour, group: neighbour, mirrors: true, bad: true})
 	}
+	if w.rolloutGroup {
+		w.createRolloutGroup()
+		w.moveLeader()
+	}
 	w.observeTargets()
 }
 
 func (w *world) addZone(z *zone) {
-	z.index = len(w.zones)
+	z.index, z.wish = len(w.zones), w.size
 	w.zones = append(w.zones, z)
 	past := w.now.Add(-time.Hour)
 	z.set = &set{
@@ -219,12 +235,17 @@ func (w *world) addZone(z *zone) {
 	for ordinal := range z.slots {
 		s := &slot{zone: z, ordinal: ordinal, name: z.name + "-" + strconv.Itoa(ordinal), node: w.nodeFor(z, ordinal)}
 		z.slots[ordinal] = s
+		if w.rolloutGroup {
+			w.labelNode(s)
+		}
 		if s.wanted() {
 			s.pod = &pod{
 				slot: s, uid: w.nextUID(), owner: z.set.uid, version: w.version, revision: 1, created: past,
-				phase: running, ready: true, transition: past, readyTime: past,
+				node: s.node, phase: running, ready: true, transition: past, readyTime: past,
 			}
 			s.app.dataSince, s.wasWanted = past, true
+			s.voter, s.readySince = true, past
+			w.observePlacement(s)
 		}
 	}
 	w.observeZone(z)
@@ -292,6 +313,9 @@ func (w *world) removePod(s *slot) {
 
 func (w *world) podChanged(s *slot, what string) {
 	w.note(s.name, what, "")
+	if w.rolloutGroup {
+		w.memberChanged(s)
+	}
 	w.observe(s)
 	w.observeZone(s.zone)
 	w.syncSoon(s.zone)

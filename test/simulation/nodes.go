@@ -31,6 +31,8 @@ type nodeSettings struct {
 // node is a machine with its kubelet.
 type node struct {
 	name string
+	// topologyZone is the value of its label for that, or "".
+	topologyZone string
 	// died is when it lost power, or zero while it runs.
 	died    time.Time
 	renewed time.Time
@@ -110,7 +112,7 @@ func (w *world) killNode() {
 	w.count(n.name, "loses power", "")
 	w.nodeDied, n.died = true, w.now
 	w.onSlotsOf(n, func(s *slot) {
-		if s.pod != nil {
+		if s.pod != nil && s.pod.node != nil {
 			s.stopped = s.pod
 		}
 	})

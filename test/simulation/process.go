@@ -92,7 +92,7 @@ func (proc *process) assemble() {
 	proc.cache = cluster.NewCache(proc.queue.Add)
 	c := &cluster.Cluster{
 		Cache: proc.cache, Workloads: statefulset.Adapter{API: appsClient{proc: proc}}, Core: coreClient{proc: proc},
-		Metadata:    metadataClient{proc: proc},
+		Metadata: metadataClient{proc: proc}, Dynamic: groupClient{proc: proc},
 		Permissions: kube.NewPermissions(nil, silent), Log: silent,
 	}
 	configMaps := func(string) ledgerstore.ConfigMaps { return configMapClient{proc} }
@@ -102,7 +102,7 @@ func (proc *process) assemble() {
 
 	ledgers := ledgerstore.NewStore(configMaps, c.Permissions, w.replicas == 1)
 	ledgers.Restores = true
-	calls := podcall.Engine{Pods: pods, Health: monitoring{proc}}
+	calls := podcall.Engine{Pods: pods, Health: monitoring{proc}, Checks: checkClient{proc}}
 	monitor := &liveness.Monitor{
 		Leases: proc.leases, Probe: proc.probe, Renewal: proc.renewal,
 		Changed: proc.queue.Add, Announce: proc.giveUpProbes,
@@ -110,13 +110,16 @@ func (proc *process) assemble() {
 	}
 	g := &guard.Guard{
 		Cluster: c, Writer: c, Ledgers: ledgers, Calls: calls, Liveness: monitor, Changed: proc.queue.Add,
-		Pacer: &pacer{proc: proc},
+		Pacer: &pacer{proc: proc}, Go: monitor.Go,
 	}
 	proc.guard = g
 	if w.tracker {
 		g.Tracker = ledgerstore.NewTracker(configMaps, c.Permissions, trackerName)
 	}
+	var writer controller.Cluster = c
 	switch w.without {
+	case OutdatedPods:
+		writer = readyOnAnyRevision{c}
 	case LiveConfirmation:
 		g.Cluster = unconfirmed{c}
 	case Undo:
@@ -135,7 +138,7 @@ func (proc *process) assemble() {
 		Namespaces: []string{namespace}, Synced: synced,
 	}).Routes()
 	proc.controller = controller.New(controller.Options{
-		Queue: proc.queue, Cluster: c, References: proc.references, Calls: calls, Guard: g,
+		Queue: proc.queue, Cluster: writer, References: proc.references, Calls: calls, Guard: g,
 		Reporter: status.NewReporter(silent, noEvents{}), Metrics: controllerMetrics, Log: silent,
 		CountVerdict: webhookMetrics.Count, Replicated: w.replicas > 1,
 		ReadyTimePatchTimeout: 5 * time.Second, Go: proc.spawn,

@@ -25,6 +25,7 @@ type queue struct {
 type queued struct {
 	dirty, running bool
 	began          time.Time // the last reconcile
+	viewFrom       time.Time // that reconcile has seen every change from before this
 	wake           time.Time // the earliest AddAfter; later ones are dropped
 }
 
@@ -66,7 +67,10 @@ func (q *queue) offer(key group.Key) {
 }
 
 func (q *queue) begin(key group.Key) {
-	q.edit(key, func(g *queued) { g.dirty, g.running, g.began = false, true, q.proc.w.now })
+	q.edit(key, func(g *queued) {
+		g.dirty, g.running = false, true
+		g.began, g.viewFrom = q.proc.w.now, q.proc.viewFrom()
+	})
 	q.ready <- key
 }
 

@@ -36,12 +36,15 @@ type target struct {
 
 type specState struct {
 	replicas int
-	update   revision
-	paused   bool
-	away     bool // its StatefulSet is deleted, or being so
+	// update is the template that the StatefulSet controller has seen.
+	template, update revision
+	paused           bool
+	away             bool // its StatefulSet is deleted, or being so
 }
 
-type podStates [maxPods]struct {
+type podStates [maxPods]podState
+
+type podState struct {
 	revision  revision // zero while there is no pod
 	up, ready bool
 }
@@ -72,6 +75,8 @@ func (w *world) targetOf(z *zone) target {
 		count = z.leader.set.replicas
 	case z.mirrors && !w.reference.unreadable:
 		count = (w.partOf(z) + w.perPod() - 1) / w.perPod()
+	case w.rolloutGroup && !z.mirrors:
+		return target{true, z.wish}
 	default:
 		return target{}
 	}
@@ -103,7 +108,7 @@ func (w *world) observeZone(z *zone) {
 			pods[i].revision, pods[i].up, pods[i].ready = s.pod.revision, s.pod.up(), s.pod.ready
 		}
 	}
-	spec := specState{z.set.replicas, z.set.status.update, z.set.paused, z.set.gone || z.set.deleting}
+	spec := specState{z.set.replicas, z.set.template, z.set.status.update, z.set.paused, z.set.gone || z.set.deleting}
 	if label := z.key().Name; !slices.Contains(z.labelled, label) {
 		z.labelled = append(z.labelled, label)
 	}
@@ -123,6 +128,8 @@ type slotRecord struct {
 	blame *outage
 	// awaited means that Echelon took its pod down, and no replacement has said that it has caught up.
 	awaited bool
+	// joinAdmitted is when the decision ended that last added it to a quorum.
+	joinAdmitted time.Time
 }
 
 // outage is a stretch of time in which a slot is down.
@@ -139,7 +146,7 @@ func (w *world) observe(s *slot) {
 	}
 	down := s.pod != nil
 	if wanted {
-		down = !s.pod.up() || s.awaited || s.app.handOff.begun()
+		down = !s.pod.up() || s.awaited || s.behind || s.app.handOff.begun()
 	}
 	switch {
 	case down && s.blame != nil:

@@ -28,8 +28,14 @@ func (s *set) render(skew time.Duration) *appsv1.StatefulSet {
 	}
 	z := s.zone
 	annotations := s.annotations
-	if s.marker != "" || s.paused || s.force != nil || !s.lastDownscale.IsZero() || !s.promoted.IsZero() {
+	if s.marker != "" || s.paused || s.force != nil || !s.lastDownscale.IsZero() || !s.promoted.IsZero() ||
+		s.desired != "" || len(s.forget.Pods) > 0 {
 		annotations = maps.Clone(annotations)
+	}
+	annotations.set(settings.KeyDesired, s.desired, s.desired != "")
+	if forget := s.forget; len(forget.Pods) > 0 {
+		forget.At = forget.At.Add(-skew)
+		annotations[settings.KeyForget] = forget.String()
 	}
 	if s.marker != "" {
 		annotations[settings.KeyMarker] = s.marker
@@ -136,7 +142,9 @@ var probed = []corev1.Container{
 func (pod *pod) render(skew time.Duration) *corev1.Pod {
 	object := &corev1.Pod{ObjectMeta: pod.metadata()}
 	object.CreationTimestamp, object.Labels = seenBy(skew, pod.created), pod.labels()
-	object.Spec.NodeName = pod.slot.node.name
+	if pod.node != nil {
+		object.Spec.NodeName = pod.node.name
+	}
 	if pod.slot.zone.probed {
 		object.Spec.Containers = probed
 	}
@@ -150,7 +158,7 @@ func (pod *pod) render(skew time.Duration) *corev1.Pod {
 		condition.Status = corev1.ConditionTrue
 	}
 	object.Status = corev1.PodStatus{
-		Phase: corev1.PodRunning, PodIP: pod.slot.name, Conditions: []corev1.PodCondition{condition},
+		Phase: corev1.PodRunning, PodIP: pod.address(), Conditions: []corev1.PodCondition{condition},
 	}
 	if pod.phase != pending {
 		object.Status.StartTime = new(seenBy(skew, pod.created))

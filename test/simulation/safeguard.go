@@ -4,10 +4,15 @@ import (
 	"context"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/podclient"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -31,6 +36,69 @@ const (
 	// LivenessCheck is taken away by a guard that believes Ready.
 	LivenessCheck Safeguard = "liveness"
 )
+
+// These are taken away by leaving that field out of the RolloutGroup that the operator is shown.
+const (
+	QuorumField     Safeguard = "quorum"
+	SafeToStopField Safeguard = "safeToStop"
+	CaughtUpField   Safeguard = "caughtUp"
+	IsLeaderField   Safeguard = "isLeader"
+	StepDownField   Safeguard = "stepDown"
+)
+
+// The other safeguards of a RolloutGroup.
+const (
+	// NodeZones is taken away by showing the operator every node in the same topology zone.
+	NodeZones Safeguard = "node-zones"
+	// ScaleGuard is taken away by an API server that sends no write of a person's replicas to the webhook.
+	ScaleGuard Safeguard = "scale-guard"
+	// RemovedVoters is taken away by an API server that stores a ledger without its removed voters.
+	RemovedVoters Safeguard = "removed-voters"
+	// JoiningClaim is taken away by an API server that stores a ledger without the claim of an upscale.
+	JoiningClaim Safeguard = "joining-claim"
+	// HandOverClaim is taken away by an API server that stores a ledger without the claims of leaders that step down.
+	HandOverClaim Safeguard = "hand-over-claim"
+	// DryRunMark is taken away by an API server that does not tell the webhook that an eviction is a dry run.
+	DryRunMark Safeguard = "dry-run"
+	// OutdatedPods is taken away by writing the condition Ready whenever all pods are Ready.
+	OutdatedPods Safeguard = "outdated-pods"
+)
+
+func (w *world) skipsScaleGuard(r *scaleRequest) bool { return w.without == ScaleGuard && r.by == nil }
+
+// dropUnguarded returns a ledger without the part that the history goes without.
+func (w *world) dropUnguarded(data map[string]string) map[string]string {
+	var drop func(*ledger.Ledger)
+	switch w.without {
+	case RemovedVoters:
+		drop = func(l *ledger.Ledger) {
+			for _, z := range w.zones {
+				l.Edit(z.name, func(rec *ledger.Record) { rec.RemovedVoters = nil })
+			}
+		}
+	case JoiningClaim:
+		drop = func(l *ledger.Ledger) { l.Joining = ledger.Joining{} }
+	case HandOverClaim:
+		drop = func(l *ledger.Ledger) { l.DropClaims(func(c ledger.Claim) bool { return c.Cause == ledger.HandOver }) }
+	default:
+		return data
+	}
+	l, edition, err := ledgerstore.Decode(data)
+	must(err)
+	drop(&l)
+	data, err = ledgerstore.Encode(l, edition)
+	must(err)
+	return data
+}
+
+type readyOnAnyRevision struct{ *cluster.Cluster }
+
+func (c readyOnAnyRevision) WriteStatus(ctx context.Context, g *rolloutgroup.Group, status rolloutgroup.Status) error {
+	if status.Ready == status.Replicas {
+		meta.FindStatusCondition(status.Conditions, rolloutgroup.ConditionReady).Status = metav1.ConditionTrue
+	}
+	return c.Cluster.WriteStatus(ctx, g, status)
+}
 
 type unconfirmed struct{ *cluster.Cluster }
 
@@ -59,6 +127,24 @@ func (w *world) relies() bool {
 		return w.upheaval == zonesVanish
 	case LivenessCheck:
 		return w.upheaval == nodeDies
+	case QuorumField: // With a topologyKey, the group still has a budget.
+		return w.quorum && w.topology
+	case NodeZones:
+		return w.topology
+	case ScaleGuard, RemovedVoters:
+		return w.quorum && w.scaling == byHand
+	case JoiningClaim: // Without faults, a write seldom takes long enough to need its claim.
+		return w.quorum && w.scaling == byHand && w.faultRate >= 10
+	case OutdatedPods:
+		return w.rolloutGroup
+	case SafeToStopField:
+		return w.safeToStop != ""
+	case CaughtUpField:
+		return w.caughtUp != ""
+	case IsLeaderField:
+		return w.isLeader && !w.stepDown
+	case StepDownField, HandOverClaim, DryRunMark:
+		return w.stepDown
 	}
 	return w.hides || !strings.Contains(string(w.without), "/")
 }

@@ -10,7 +10,9 @@ import (
 
 const (
 	maxZones = 4
-	maxPods  = 4 // in a zone
+	maxPods  = 5 // in a zone
+	// largestZone is how far a zone grows that has no RolloutGroup, or that Echelon scales.
+	largestZone = 4
 	// shortestDelay outlasts a call that a dead replica has left in flight. No shorter delay can be served for certain.
 	shortestDelay = 50 * time.Second
 )
@@ -57,6 +59,7 @@ type scenario struct {
 
 	upheaval upheaval
 	nodeSettings
+	groupRules
 }
 
 // upheaval is a kind of disturbance that only some histories have.
@@ -97,8 +100,8 @@ const (
 	byPartition budgetMode = "partitions"
 )
 
-func drawScenario(d dice) *scenario {
-	s := &scenario{
+func drawOperator(d dice) *scenario {
+	return &scenario{
 		startsAfter:      d.between(time.Hour, 7*24*time.Hour).Truncate(time.Minute),
 		replicas:         pick(d, 1, 1, 2, 2, 2, 3),
 		faultRate:        pick(d, 0, 2, 5, 10, 20),
@@ -108,25 +111,27 @@ func drawScenario(d dice) *scenario {
 		waitsForResync:   d.chance(20),
 		firstStart:       d.chance(15),
 		promptReconciles: d.chance(20),
-
-		zoneCount: pick(d, 2, 2, 2, 3),
-		size:      pick(d, 1, 1, 2, 2, 3),
-		layout:    cmp.Or(sometimes(d, 12, twoGroups, twoGroups, badNeighbour), oneGroup),
-		scaling:   pick(d, byHand, mirroring, mirroring, following),
-
-		budget:         pick(d, noBudget, byZone, byZone, byZone, byPartition),
-		allowance:      pick(d, 1, 1, 2),
-		maxUnavailable: pick(d, 1, 1, 2, 50),
-		minReady:       pick(d, 0, 0, 0, 10*time.Second),
-		ordered:        d.chance(20),
-
-		prepare:   d.chance(60),
-		zonePause: pick(d, 0, 0, 0, time.Minute),
-		forgetful: d.chance(30),
 	}
+}
+
+func (s *scenario) skew(d dice) {
 	if s.skewed {
 		s.slowestClock = -time.Duration(d.number(0, int(maxSkew/time.Second))) * time.Second
 	}
+}
+
+func drawScenario(d dice) *scenario {
+	s := drawOperator(d)
+	s.zoneCount, s.size = pick(d, 2, 2, 2, 3), pick(d, 1, 1, 2, 2, 3)
+	s.layout = cmp.Or(sometimes(d, 12, twoGroups, twoGroups, badNeighbour), oneGroup)
+	s.scaling = pick(d, byHand, mirroring, mirroring, following)
+
+	s.budget, s.allowance = pick(d, noBudget, byZone, byZone, byZone, byPartition), pick(d, 1, 1, 2)
+	s.maxUnavailable = pick(d, 1, 1, 2, 50)
+	s.minReady, s.ordered = pick(d, 0, 0, 0, 10*time.Second), d.chance(20)
+
+	s.prepare, s.zonePause, s.forgetful = d.chance(60), pick(d, 0, 0, 0, time.Minute), d.chance(30)
+	s.skew(d)
 	if s.scaling != byHand {
 		s.delay = sometimes(d, 40, shortestDelay, 2*time.Minute)
 		s.drainsUnready = s.delay > 0 && d.chance(25)

@@ -93,8 +93,9 @@ func (w *world) describe(z *zone) {
 	z.minReady = w.minReady
 	z.probed, z.ordered = w.probes, w.ordered
 	z.set.labels = zoneSettings{settings.KeyGroup: z.group}
-	z.set.annotations = zoneSettings{settings.KeyMaxUnavailable: strconv.Itoa(w.maxUnavailable)}
+	z.set.annotations = zoneSettings{}
 	labels, annotations := z.set.labels, z.set.annotations
+	annotations.set(settings.KeyMaxUnavailable, strconv.Itoa(w.maxUnavailable), w.maxUnavailable > 0)
 	labels.set("app", "store", !z.bad)
 	labels.set(settings.KeyZonePause, w.zonePause.String(), w.zonePause > 0 || z.leader != nil)
 	labels.set(settings.KeyNoDelete, "true", w.guardDeletes)

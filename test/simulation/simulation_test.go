@@ -17,8 +17,9 @@ import (
 )
 
 func TestHistories(t *testing.T) {
-	require.True(t, *without == "" || guarded[Safeguard(*without)] != nil,
-		"-without takes one of %v", slices.Sorted(maps.Keys(guarded)))
+	safeguards := slices.Concat(slices.Sorted(maps.Keys(guarded)), slices.Sorted(maps.Keys(guardedInGroups)))
+	require.True(t, *without == "" || slices.Contains(safeguards, Safeguard(*without)),
+		"-without takes one of %v", safeguards)
 	switch {
 	case *asWorker:
 		require.NoError(t, json.NewEncoder(os.Stdout).Encode(runHere(t)))
@@ -28,18 +29,49 @@ func TestHistories(t *testing.T) {
 		t.Log(describe(h, outcome, math.MaxInt))
 		assert.Nil(t, outcome.Violation)
 	default:
-		began := time.Now()
-		r := runInWorkers(t)
-		t.Logf("what happened:\n%s", r.Tally)
-		for _, failure := range r.Failures {
-			t.Error(failure)
-		}
-		if r.Histories >= 2000 && *without == "" {
-			assert.Subset(t, slices.Collect(maps.Keys(r.Tally)), expected(), "some things no longer happen in any history")
-		}
-		t.Logf("%d histories from seed %d in %s, %d failing, %.2f ms of CPU each", r.Histories, *first,
-			time.Since(began).Round(time.Second), len(r.Failures), r.cpu.Seconds()*1000/float64(r.Histories))
+		runMany(t, *first, *histories)
 	}
+}
+
+// TestRolloutGroupHistories is the part of an ordinary test run that has RolloutGroups.
+func TestRolloutGroupHistories(t *testing.T) { runMany(t, FirstGroupSeed+1, groupHistories) }
+
+const (
+	// zoneHistories and groupHistories are how many histories it takes for everything that is expected to happen.
+	zoneHistories  = 2000
+	groupHistories = 500
+)
+
+func runMany(t *testing.T, from, count uint64) {
+	t.Helper()
+	began := time.Now()
+	r := runInWorkers(t, from, count)
+	t.Logf("what happened:\n%s", r.Tally)
+	for _, failure := range r.Failures {
+		t.Error(failure)
+	}
+	enough, events := r.Histories >= zoneHistories, expected()
+	if from >= FirstGroupSeed {
+		enough, events = r.Histories >= groupHistories, expectedOfGroups
+	}
+	if enough && *without == "" {
+		assert.Subset(t, slices.Collect(maps.Keys(r.Tally)), events, "some things no longer happen in any history")
+	}
+	t.Logf("%d histories from seed %d in %s, %d failing, %.2f ms of CPU each", r.Histories, from,
+		time.Since(began).Round(time.Second), len(r.Failures), r.cpu.Seconds()*1000/float64(r.Histories))
+}
+
+var expectedOfGroups = []string{
+	"restarts", "evicts", "deletes, guarded,", "evicts, as a dry run,", "scales up", "scales down", "prepares",
+	"writes the replicas through /scale:", "writes the replicas through the object:", "has a wish stored on",
+	"writes desired-replicas on", "grows without a majority", "leaves, and stays a voter", "forgets the voter",
+	"comes back in another zone", "stays Pending", "becomes the leader", "takes a leader down",
+	"gets a yes to safeToStop from", "gets a no to safeToStop from", "gets a yes to caughtUp from",
+	"gets a no to caughtUp from", "gets a yes to isLeader from", "gets a no to isLeader from",
+	"gets a yes to stepDown from", "has a check fail:", "has a check hang:",
+	"releases an image that crashes", "releases an image that never catches up", "reverts",
+	"writes the condition Ready", "writes the condition Reconciling", "writes the condition Stalled",
+	"crashes", "loses the lease", "has a watch lag:", "meets a conflict on", "does not store an admitted write to",
 }
 
 // expected lists what has to happen in some history for a passing run to mean something.
@@ -98,10 +130,32 @@ var guarded = map[Safeguard][]Rule{
 	settings.KeyWindow:           {InWindow},
 }
 
+// guardedInGroups is like guarded, for the histories that have a RolloutGroup.
+var guardedInGroups = map[Safeguard][]Rule{
+	QuorumField:     {KeepsMajority},
+	NodeZones:       {OneTopologyZone},
+	SafeToStopField: {SaidSafe},
+	CaughtUpField:   {OnePod, KeepsMajority},
+	IsLeaderField:   {LeaderLast},
+	StepDownField:   {HandedOver},
+	ScaleGuard:      {OneVoter},
+	RemovedVoters:   {KeepsMajority},
+	JoiningClaim:    {OnePod, OneVoter, KeepsMajority},
+	HandOverClaim:   {UnderClaim},
+	DryRunMark:      {UnderClaim},
+	OutdatedPods:    {TrulyReady},
+}
+
 func TestEachRemovalIsCaught(t *testing.T) {
+	testRemovals(t, 0, guarded)
+	testRemovals(t, FirstGroupSeed, guardedInGroups)
+}
+
+func testRemovals(t *testing.T, from uint64, guarded map[Safeguard][]Rule) {
+	t.Helper()
 	for _, safeguard := range slices.Sorted(maps.Keys(guarded)) {
 		t.Run(path.Base(string(safeguard)), func(t *testing.T) {
-			for seed := range uint64(20_000) {
+			for seed := from; seed < from+20_000; seed++ {
 				v := (History{Seed: seed, Without: safeguard}).Run(t).Violation
 				if v != nil && slices.Contains(guarded[safeguard], v.Rule) {
 					t.Logf("seed %d: %s: %s", seed, v.Rule, v.Detail)
@@ -115,10 +169,14 @@ func TestEachRemovalIsCaught(t *testing.T) {
 }
 
 func TestASeedGivesOneHistory(t *testing.T) {
-	for seed := *first; seed <= *first+*histories/40; seed++ {
+	repeat := func(seed uint64) {
 		h := History{Seed: seed}
 		once, again := h.Run(t), h.Run(t)
 		assert.Equal(t, once.Events(), again.Events(), "seed %d", seed)
+	}
+	for i := range *histories/80 + 1 {
+		repeat(*first + i)
+		repeat(FirstGroupSeed + *first + i)
 	}
 	assert.NotEqual(t, History{Seed: 1}.Run(t).Events(), History{Seed: 2}.Run(t).Events())
 }

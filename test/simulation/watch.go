@@ -20,11 +20,30 @@ type watch struct {
 	due     bool
 	stalled time.Time
 	broken  bool // it gets no events until it has listed again
+	// behindSince is when the cache was last known to be current. It means nothing while the cache is current.
+	behindSince time.Time
 }
 
-type watches struct{ sets, pods, reference, leases *watch }
+// watches has no groups and no nodes in a scenario without a RolloutGroup.
+type watches struct{ sets, pods, reference, leases, groups, nodes *watch }
 
-func (ws watches) all() []*watch { return []*watch{ws.sets, ws.pods, ws.reference, ws.leases} }
+func (ws watches) all() []*watch {
+	if ws.groups == nil {
+		return []*watch{ws.sets, ws.pods, ws.reference, ws.leases}
+	}
+	return []*watch{ws.groups, ws.nodes, ws.sets, ws.pods, ws.reference, ws.leases}
+}
+
+// viewFrom returns a time before which the replica has seen every change to StatefulSets and pods.
+func (proc *process) viewFrom() time.Time {
+	from := proc.w.now
+	for _, wt := range []*watch{proc.watches.sets, proc.watches.pods} {
+		if !wt.current() && wt.behindSince.Before(from) {
+			from = wt.behindSince
+		}
+	}
+	return from
+}
 
 // watch fills the replica's caches and keeps them informed.
 func (proc *process) watch() {
@@ -33,6 +52,10 @@ func (proc *process) watch() {
 		pods:      &watch{proc: proc, resource: "pods", list: proc.listPods},
 		reference: &watch{proc: proc, resource: "the reference", list: proc.references.list},
 		leases:    &watch{proc: proc, resource: "leases", list: proc.listLeases},
+	}
+	if proc.w.rolloutGroup {
+		proc.watches.groups = &watch{proc: proc, resource: "rolloutgroups", list: proc.listRolloutGroups}
+		proc.watches.nodes = &watch{proc: proc, resource: "nodes", list: proc.listNodes}
 	}
 	for _, watch := range proc.watches.all() {
 		watch.list()()
@@ -81,9 +104,16 @@ func (proc *process) listPods() func() {
 }
 
 func (wt *watch) send(event func()) {
+	wt.fallBehind()
 	if !wt.broken {
 		wt.events = append(wt.events, event)
 		wt.schedule()
+	}
+}
+
+func (wt *watch) fallBehind() {
+	if wt.current() {
+		wt.behindSince = wt.proc.w.now
 	}
 }
 
@@ -123,9 +153,11 @@ func (wt *watch) relist(gap time.Duration) {
 		return
 	}
 	w.count(wt.proc.name, "has a watch break:", wt.resource+" for "+gap.Round(time.Millisecond).String())
+	wt.fallBehind()
 	wt.broken, wt.events = true, nil
 	wt.proc.after(gap, func() {
 		wt.broken, wt.stalled = false, w.now.Add(w.spread(time.Millisecond, 5*time.Second))
-		wt.send(wt.list())
+		wt.events = []func(){wt.list()}
+		wt.schedule()
 	})
 }
