@@ -35,13 +35,16 @@ func (w *world) reach(set *statefulSet, ordinal int) error {
 		return podcall.ErrNoAnswer
 	case p.terminating():
 		return errRefused
-	case p.state == ready || (p.state == notReady && !w.options.on(hung)):
+	case p.state == ready || p.state == electing || (p.state == notReady && !w.options.on(hung)):
 		return nil
 	}
 	return unreachable
 }
 
 func (w *world) answer(p *pod, request podcall.Request) (since time.Time, err error) {
+	if request.Check != nil {
+		return since, w.answerCheck(p, request.Check)
+	}
 	begin := func(at *time.Time) {
 		if request.Cancel {
 			*at = time.Time{}

@@ -18,15 +18,27 @@ const (
 	lost
 	// starting is a replacement on its way up. No case begins with one.
 	starting
+	// electing is a replacement that runs, and waits for a majority before it turns Ready.
+	electing
 )
 
 // podLetters names the pods that a case can begin with: each state on the old revision, and then on the new one.
 const podLetters = "rucplRUCPL"
 
-// podStart is a pod at the beginning of a case, as one of podLetters.
+// groupPodLetters adds the pods that are Ready and never catch up. Only a RolloutGroup can tell those apart.
+const groupPodLetters = podLetters + "bB"
+
+// podStart is a pod at the beginning of a case, as one of groupPodLetters.
 type podStart byte
 
-func (p podStart) state() state { return state(strings.IndexByte(podLetters, byte(p)) % int(starting)) }
+func (p podStart) state() state {
+	if p.behind() {
+		return ready
+	}
+	return state(strings.IndexByte(podLetters, byte(p)) % int(starting))
+}
+
+func (p podStart) behind() bool { return p == 'b' || p == 'B' }
 
 func (p podStart) outdated() bool { return p >= 'a' }
 
@@ -43,14 +55,17 @@ func (c Case) String() string { return strings.Join(c.zones, "-") + ":" + c.opti
 // Parse returns the case of that name.
 func Parse(name string) (Case, error) {
 	pods, words, _ := strings.Cut(name, ":")
-	zones := strings.Split(pods, "-")
-	for _, zone := range zones {
-		if zone == "" || len(zone) >= maxPods || strings.Trim(zone, podLetters) != "" {
-			return Case{}, fmt.Errorf("zone %q needs one or two of the letters %s", zone, podLetters)
+	parsed, err := parseOptions(words)
+	c, largest, letters := Case{strings.Split(pods, "-"), parsed}, 2, podLetters
+	if c.hasRolloutGroup() {
+		largest, letters = largestGroup, groupPodLetters
+	}
+	for _, zone := range c.zones {
+		if zone == "" || len(zone) > largest || strings.Trim(zone, letters) != "" {
+			return Case{}, fmt.Errorf("zone %q needs from 1 to %d of the letters %s", zone, largest, letters)
 		}
 	}
-	parsed, err := parseOptions(words)
-	return Case{zones, parsed}, err
+	return c, err
 }
 
 // follows reports whether a zone takes its count from the first one.
@@ -64,11 +79,11 @@ func (c Case) target(zone int) int {
 	if c.follows(zone) {
 		zone = 0
 	}
-	switch size := len(c.zones[zone]); c.options[goal] {
+	switch size, step := len(c.zones[zone]), 1+int(c.options[byTwo]); c.options[goal] {
 	case grow:
-		return size + 1
+		return size + step
 	case shrink:
-		return size - 1
+		return max(0, size-step)
 	case toZero:
 		return 0
 	default:

@@ -6,6 +6,7 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/podcall"
 )
 
 // This file holds the clients that repeat a request until a webhook admits it.
@@ -16,6 +17,10 @@ func (w *world) scaleByHand() {
 	for _, set := range w.sets {
 		target := w.target(set.index)
 		if !w.scaledByHand(set.index) || set.Replicas == target {
+			continue
+		}
+		if w.group != nil {
+			w.writeOnce(set, target)
 			continue
 		}
 		if target > set.Replicas || !set.Prepare {
@@ -36,6 +41,8 @@ type drain struct {
 	pod *pod
 	// since and last are the first and the last attempt that was refused.
 	since, last time.Time
+	// calls holds the calls of a RolloutGroup's checks.
+	calls podcall.Calls
 }
 
 func (w *world) evict() {
@@ -51,6 +58,9 @@ func (w *world) evict() {
 	snap := w.pruned()
 	z, target := snap.Find(d.pod.name())
 	verdict := budget.Evict(snap, z, target, w.now)
+	if verdict.Claim && w.group != nil {
+		verdict.Refusal = w.askChecks(snap, z, target)
+	}
 	if verdict.Refusal != nil {
 		if !d.since.IsZero() {
 			budget.NoteDrain(snap, budget.NodeDrain{Pod: target.Name, Since: d.since, Interval: retryAfter}, w.now)
@@ -61,7 +71,8 @@ func (w *world) evict() {
 		if verdict.Claim {
 			budget.Claim(snap, budget.Admitted(z, target), w.now)
 		}
-		if w.budget() != 0 {
+		w.checkHandOver(d.pod)
+		if w.budget() != 0 || w.group != nil {
 			w.checkTakeDown(d.pod, "an eviction", w.budget() == partitionBudget)
 		}
 		w.deletePod(d.pod, "is evicted")

@@ -33,11 +33,7 @@ func zoneStarts() (zones []string) {
 // Unless everyOrder is set, three zones run in only one of their orders, which is drawn like a setting.
 func Cases(everyOrder bool) iter.Seq[Case] {
 	return func(yield func(Case) bool) {
-		var rows []options
-		for seed := range uint64(tables) {
-			rows = append(rows, pairwise(seed)...)
-		}
-		next := 0
+		rows, next := optionRows(zoneFactors), 0
 		for zones := range groups(everyOrder) {
 			for range []int{rowsForOneZone, rowsForTwoZones, 1}[len(zones)-1] {
 				if !yield(Case{zones, rows[next%len(rows)]}) {

@@ -27,13 +27,25 @@ func (w *world) runKubelets() {
 			case p.revision == newRevision && w.options.on(badTemplate):
 				p.state = crashing
 				w.podChanged(p, "crashes")
+			case w.waitsForMajority():
+				p.state = electing
+				w.podChanged(p, "waits for a majority")
 			default:
-				p.state, p.transition, set.ordinals[ordinal].hasData = ready, w.now, true
-				set.ordinals[ordinal].givenUp = false
-				w.podChanged(p, "is Ready")
+				w.makeReady(p)
 			}
 		}
 	}
+	if w.group != nil {
+		w.holdElection()
+	}
+}
+
+func (w *world) makeReady(p *pod) {
+	p.state, p.transition = ready, w.now
+	p.behind = p.revision == newRevision && w.options.on(laggingTemplate)
+	o := &p.set.ordinals[p.ordinal]
+	o.hasData, o.givenUp = true, false
+	w.podChanged(p, "is Ready")
 }
 
 // nextEvent is when the kubelet next changes the pod, or zero.
@@ -109,7 +121,18 @@ func (w *world) removePod(p *pod) {
 }
 
 func (w *world) setReplicas(set *statefulSet, replicas int) {
+	if replicas > set.Replicas {
+		w.checkGrowth(set, replicas)
+	}
 	w.checkDownscale(set, replicas)
+	for ordinal := replicas; ordinal < set.Replicas; ordinal++ {
+		o := &set.ordinals[ordinal]
+		told := o.pod != nil && (o.pod.prepared || !o.pod.decommissionBegan.IsZero())
+		o.staysVoter = w.hasQuorum() && o.hasData && !told
+	}
+	if set.Desired != nil && *set.Desired == replicas {
+		set.Desired = nil
+	}
 	set.Replicas = replicas
 	set.Generation++
 	w.setChanged(set, "is scaled to "+strconv.Itoa(replicas))

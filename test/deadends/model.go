@@ -10,6 +10,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
@@ -18,8 +19,10 @@ import (
 const (
 	oldRevision = "v1"
 	newRevision = "v2"
+	// failedRevision is a release between those two that never finished.
+	failedRevision = "v1-failed"
 	// maxPods is the size to which a zone can grow.
-	maxPods = 3
+	maxPods = largestGroup + 2
 	// wait is the length of the delay, of the pause between zones, of the soak and of a decommission.
 	wait = time.Minute
 )
@@ -36,6 +39,9 @@ type world struct {
 	// deadNodes is replaced and never changed, since snapshots share it.
 	deadNodes map[string]group.DeadNode
 	podsMade  int
+	// group is nil in a case without a RolloutGroup. leader is the pod that last led its application.
+	group  *rolloutgroup.Group
+	leader *pod
 
 	operator operator
 	drain    drain
@@ -66,6 +72,8 @@ type ordinalState struct {
 	volumeCreated time.Time
 	hasData       bool
 	givenUp       bool
+	// staysVoter means that its last pod left a quorum unprepared.
+	staysVoter bool
 }
 
 // pod is a pod in the model cluster, with the application in it.
@@ -76,6 +84,8 @@ type pod struct {
 	uid      types.UID
 	revision string
 	state    state
+	// behind means that it never catches up.
+	behind bool
 	// draining means that the pod fails its readiness probe only because it was told to leave.
 	draining            bool
 	created, transition time.Time

@@ -2,6 +2,7 @@ package deadends
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -92,7 +93,7 @@ func (w *world) scale(snap *group.Snapshot) {
 		delete(op.writes, z.Name)
 	}
 	for _, step := range plan.Upscales {
-		w.setReplicas(w.set(step.Zone.Name), step.To)
+		_ = w.scaleUp(w.set(step.Zone.Name), step.To) // After a refusal, the next plan gives the reason.
 	}
 	for _, round := range plan.Delays {
 		stored := snap
@@ -136,19 +137,24 @@ func (w *world) roll(snap *group.Snapshot) {
 		Snapshot: snap, LastCalls: op.rolloutCalls, DownscaleTargets: mirror.DownscaleTargets(snap, op.readings),
 		WaitingSince: op.waitingSince, LastZone: op.lastZone, Now: w.now,
 	})
+	before := *snap
 	_ = plan.Record(snap, w.now)
+	// The next plan goes by the answers to the checks that this one has stored.
+	w.busy = w.busy || (w.group != nil && !snap.SameLedgers(&before))
 	w.busy = w.busy || len(snap.Ledger.CatchUps) < len(op.ledger.CatchUps) // A downscale may be waiting for that.
 	budget.Claim(snap, plan.Wave, w.now)
 	op.ledger, op.reasons = snap.Ledger, append(op.reasons, plan.Reasons...)
-	for _, d := range plan.Wave {
+	deletes := slices.DeleteFunc(plan.Wave, func(d group.Disruption) bool { return d.Action != group.Delete })
+	for _, d := range deletes {
 		p := w.podNamed(d.Pod.Name)
+		w.checkHandOver(p)
 		w.checkTakeDown(p, "a restart", false)
 		w.deletePod(p, "is deleted by Echelon")
 	}
 	switch {
-	case len(plan.Wave) > 0:
-		op.waitingSince, op.lastZone, op.reserved = w.now, plan.Wave[0].Zone.Name, false
-	case plan.Waiting:
+	case len(deletes) > 0:
+		op.waitingSince, op.lastZone, op.reserved = w.now, deletes[0].Zone.Name, false
+	case plan.Waiting || len(plan.Wave) > 0:
 		op.waitingSince = cmp.Or(op.waitingSince, w.now)
 	default:
 		op.waitingSince = time.Time{}

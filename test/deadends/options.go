@@ -29,7 +29,52 @@ const (
 	hung
 	lostTerminating
 	revisionFinished
+	// The factors from here on are only for groups that have a RolloutGroup.
+	ownBudget
+	byTwo
+	removedVoters
+	placement
+	safeToStop
+	caughtUp
+	leadingPod
+	stepDown
+	needsMajority
+	laggingTemplate
+	failedRelease
 	factors
+)
+
+// zoneFactors and groupFactors are the factors of the pairwise tables, without and with a RolloutGroup.
+var (
+	zoneFactors = []factor{
+		goal, ordered, prepare, delay, unreadyWhenDraining, decommission, downStep, zonePause, leader, byHand, budgetKind,
+		twoAtOnce, afterRestart, soak, upscale, badTemplate, hung, lostTerminating, revisionFinished,
+	}
+	groupFactors = []factor{
+		goal, ordered, prepare, decommission, byHand, twoAtOnce, soak, badTemplate, hung, lostTerminating, revisionFinished,
+		byTwo, removedVoters, placement, safeToStop, caughtUp, leadingPod, stepDown, needsMajority, laggingTemplate,
+		failedRelease,
+	}
+)
+
+// The bits of ownBudget.
+const (
+	quorum = 1 << iota
+	topology
+)
+
+// The values of placement, apart from spreading the pods over three zones.
+const (
+	twoZones = iota + 1
+	oneZone
+	unlabelledNode
+)
+
+const (
+	// byPeers is the value of safeToStop and of caughtUp with which the other pods answer.
+	byPeers = 2
+	// lastLeads is the value of leadingPod with which the group's last pod leads at first.
+	lastLeads = 2
 )
 
 // The values of goal, apart from keeping the counts as they are.
@@ -71,6 +116,17 @@ var words = [factors][]string{
 	hung:                {"hung"},
 	lostTerminating:     {"lost-terminating"},
 	revisionFinished:    {"revision-finished"},
+	ownBudget:           {"quorum", "topology", "quorum+topology"},
+	byTwo:               {"by-two"},
+	removedVoters:       {"one-removed", "two-removed"},
+	placement:           {"two-zones", "one-zone", "unlabelled-node"},
+	safeToStop:          {"safe-to-stop", "safe-by-peers"},
+	caughtUp:            {"caught-up", "caught-up-by-peers"},
+	leadingPod:          {"first-leads", "last-leads"},
+	stepDown:            {"step-down"},
+	needsMajority:       {"needs-majority"},
+	laggingTemplate:     {"lagging-template"},
+	failedRelease:       {"failed-release"},
 }
 
 // options holds a value for each factor.

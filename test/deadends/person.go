@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/workload"
@@ -40,7 +41,7 @@ func (w *world) followAdvice(shown []status.Reason) bool {
 			(says("delete its Node") && p != nil && says(p.node()) && w.deleteNode(p)) ||
 			(says("pod template") && p != nil && w.fixTemplate(p)) ||
 			(says("restart the pod") && p != nil && w.restart(p)) ||
-			(says("kubectl echelon promote") && w.promote(w.set(why.Zone)))
+			(says("kubectl echelon promote") && w.promote(w.set(why.Zone), why.Code))
 	})
 }
 
@@ -69,8 +70,12 @@ func (w *world) deleteNode(p *pod) bool {
 }
 
 // fixTemplate gives the zone of a broken pod a good template. An outdated pod has a new template already, and no
-// template explains a pod that drains, terminates or is on a lost node.
+// template explains a pod that drains, terminates or is on a lost node. The log of a pod that waits for a majority
+// leads to the members that it waits for.
 func (w *world) fixTemplate(p *pod) bool {
+	if p.state == electing {
+		return slices.ContainsFunc(w.podsWhere(func(other *pod) bool { return other.state != electing }), w.fixTemplate)
+	}
 	if p.state == ready || p.state == lost || p.terminating() || p.revision != p.set.UpdateRevision {
 		return false
 	}
@@ -88,7 +93,11 @@ func (w *world) restart(p *pod) bool {
 	return true
 }
 
-func (w *world) promote(set *statefulSet) bool {
+// promote passes a gate. A person who passes caughtUp has found that the check is wrong about the zone's pods.
+func (w *world) promote(set *statefulSet, gate reason.Code) bool {
+	for _, p := range w.podsWhere(func(p *pod) bool { return p.set == set && gate == reason.AfterRestart }) {
+		p.behind = false
+	}
 	set.Promote = settings.Promote{By: "person", At: w.now}
 	w.setChanged(set, "PERSON promotes")
 	return true

@@ -20,6 +20,13 @@ func (w *world) snapshot() *group.Snapshot {
 	for i, set := range w.sets {
 		snap.Zones[i] = set.render()
 	}
+	snap.RolloutGroup = w.group
+	if w.hasTopology() {
+		snap.NodeZones = map[string]string{}
+		for _, p := range w.podsWhere(func(p *pod) bool { return p.state != neverStarted }) {
+			snap.NodeZones[p.node()] = w.topologyZone(p.set.index, p.ordinal)
+		}
+	}
 	return snap
 }
 

@@ -112,7 +112,7 @@ func (w *world) converged() bool {
 		}
 		for ordinal := range maxPods {
 			p := set.pod(ordinal)
-			inService := p.up() && p.revision == set.UpdateRevision &&
+			inService := p.up() && !p.behind && p.revision == set.UpdateRevision &&
 				!p.prepared && p.delayBegan.IsZero() && p.decommissionBegan.IsZero()
 			if (set.Wants(ordinal) && !inService) || (!set.Wants(ordinal) && p != nil) {
 				return false

@@ -10,6 +10,10 @@ import (
 // partition budget, an eviction has to spare only the other copies of its data partition. A pod outside
 // spec.replicas was checked when it was removed from there.
 func (w *world) checkTakeDown(p *pod, cause string, samePartition bool) {
+	if w.group != nil {
+		w.checkOwnBudget(p, cause)
+		return
+	}
 	if !p.up() || !p.set.Wants(p.ordinal) {
 		return
 	}
@@ -32,8 +36,9 @@ func (w *world) checkDownscale(set *statefulSet, replicas int) {
 	}
 	for ordinal := replicas; ordinal < set.Replicas; ordinal++ {
 		leaving := set.ordinals[ordinal]
-		// Only prepare-downscale makes a downscale wait for the other zones. A decommission was checked when it began.
-		if set.Prepare && set.DecommissionURL == "" {
+		// Only prepare-downscale and the group's own budget make a downscale wait for other pods. A decommission was
+		// checked when it began.
+		if (set.Prepare || w.group != nil) && set.DecommissionURL == "" {
 			w.checkTakeDown(leaving.pod, "a downscale", false)
 		}
 		if leaving.hasData && !leaving.givenUp && !w.mayLeave(set, leaving.pod) {

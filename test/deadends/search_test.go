@@ -18,6 +18,7 @@ import (
 var (
 	every      = flag.Int("every", 67, "run one case in that many")
 	everyOrder = flag.Bool("every-order", false, "run three zones in each of their orders")
+	only       = flag.String("only", "", "run only the cases with a RolloutGroup (groups), or without one (zones)")
 	replay     = flag.String("case", "", "run only the case of that name, with a trace")
 )
 
@@ -36,7 +37,17 @@ func TestEveryCaseConvergesOrEndsInAdviceThatWorks(t *testing.T) {
 		return
 	}
 	defer debug.SetGCPercent(debug.SetGCPercent(1600)) // Little stays alive, so the default collects all the time.
-	tallies := search(Cases(*everyOrder), *every)
+	require.Contains(t, []string{"", "zones", "groups"}, *only)
+	if *only != "groups" {
+		t.Run("zones", func(t *testing.T) { report(t, search(Cases(*everyOrder), *every)) })
+	}
+	if *only != "zones" {
+		t.Run("groups", func(t *testing.T) { report(t, search(GroupCases(), *every)) })
+	}
+}
+
+func report(t *testing.T, tallies map[Outcome]tally) {
+	t.Helper()
 	byCount := func(a, b Outcome) int { return tallies[b].cases - tallies[a].cases }
 	for _, outcome := range slices.SortedFunc(maps.Keys(tallies), byCount) {
 		if found := tallies[outcome]; outcome.Passed() {
@@ -80,10 +91,19 @@ func search(cases iter.Seq[Case], every int) map[Outcome]tally {
 }
 
 func TestEveryTwoOptionsMeetInATable(t *testing.T) {
-	rows := pairwise(0)
-	for _, p := range allPairs() {
-		require.True(t, slices.ContainsFunc(rows, p.in), "%+v", p)
+	for _, among := range [][]factor{zoneFactors, groupFactors} {
+		rows := pairwise(among, 0)
+		for _, p := range allPairs(among) {
+			require.True(t, slices.ContainsFunc(rows, p.in), "%+v", p)
+		}
 	}
+}
+
+func TestEveryListOfPodsIsEnumerated(t *testing.T) {
+	const n = len(groupPodLetters)
+	const ofFour = n * (n + 1) * (n + 2) * (n + 3) / 24
+	lists := slices.Sorted(podLists())
+	require.Len(t, slices.Compact(lists), n+n*n+n*n*n+ofFour+ofFour*(n+4)/5)
 }
 
 func TestEveryGroupIsEnumerated(t *testing.T) {
@@ -99,21 +119,26 @@ func TestEveryGroupIsEnumerated(t *testing.T) {
 }
 
 func TestACaseIsFoundByItsName(t *testing.T) {
-	for _, row := range pairwise(0) {
+	for _, row := range pairwise(zoneFactors, 0) {
 		c := Case{[]string{"rC", "L"}, row}
 		parsed, err := Parse(c.String())
 		require.NoError(t, err)
 		require.Equal(t, c, parsed)
 	}
-	for _, name := range []string{"", "rx:", "r--r:", "rrr:", "r:unknown"} {
+	for _, name := range []string{"", "rx:", "r--r:", "rrr:", "r:unknown", "b:", "rrrrrr:quorum"} {
 		_, err := Parse(name)
 		require.Error(t, err, name)
 	}
 }
 
 func TestNoCaseHasAnInvalidSetting(t *testing.T) {
-	for _, row := range pairwise(0) {
+	for _, row := range pairwise(zoneFactors, 0) {
 		w := newWorld(Case{[]string{"r", "r"}, row}, nil)
+		require.Empty(t, status.Problems(w.snapshot(), w.now), row.String())
+	}
+	for _, row := range pairwise(groupFactors, 0) {
+		row[ownBudget], row[removedVoters], row[placement] = quorum|topology, 0, 0
+		w := newWorld(Case{[]string{"rrr"}, row}, nil)
 		require.Empty(t, status.Problems(w.snapshot(), w.now), row.String())
 	}
 }

@@ -12,7 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
@@ -22,8 +24,13 @@ const hookURL = "http://pod:8080/hook"
 
 func newWorld(c Case, trace io.Writer) *world {
 	w := &world{Case: c, now: began, trace: trace, deadNodes: map[string]group.DeadNode{}, operator: newOperator()}
+	w.group = c.rolloutGroup()
 	for index := range c.zones {
-		w.sets = append(w.sets, &statefulSet{Workload: *workload.FromStatefulSet(c.statefulSet(index)), index: index})
+		set := workload.FromStatefulSet(c.statefulSet(index))
+		if w.group != nil {
+			set = rolloutgroup.Groups{w.group.Name: w.group}.Apply(set)
+		}
+		w.sets = append(w.sets, &statefulSet{Workload: *set, index: index})
 	}
 	if kind := c.budget(); kind != 0 {
 		w.budgets = []*zpdb.Budget{budgets[kind][c.options[twoAtOnce]]}
@@ -47,7 +54,10 @@ func newWorld(c Case, trace io.Writer) *world {
 		w.touch(set)
 	}
 	if zone, ordinal, drains := c.drained(); drains {
-		w.drain = drain{pod: w.sets[zone].pod(ordinal)}
+		w.drain = drain{pod: w.sets[zone].pod(ordinal), calls: podcall.Calls{}}
+	}
+	if w.group != nil {
+		w.setUpGroup()
 	}
 	return w
 }
@@ -56,10 +66,13 @@ func newWorld(c Case, trace io.Writer) *world {
 func (w *world) addPod(set *statefulSet, ordinal int, created time.Time) {
 	start, served := podStart(w.zones[set.index][ordinal]), created.Before(began)
 	p := w.newPod(set, ordinal, created)
-	p.state = start.state()
+	p.state, p.behind = start.state(), start.behind()
 	set.ordinals[ordinal].hasData = served
 	if start.outdated() {
 		p.revision = oldRevision
+		if w.options.on(failedRelease) && start != 'r' {
+			p.revision = failedRevision
+		}
 	}
 	if served && p.state != neverStarted {
 		p.transition = began.Add(-10 * time.Second)

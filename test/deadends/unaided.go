@@ -7,13 +7,14 @@ import (
 // needsNobody reports whether the case has to converge without a person. That is so if every pod is Ready, is outdated
 // under a good template, or is to leave and can do so.
 func (c Case) needsNobody() bool {
-	if (c.options.on(badTemplate) && c.createsPods()) || c.restartsLastCopy() {
+	if (c.options.on(badTemplate) && c.createsPods()) || c.restartsLastCopy() || c.groupNeedsPerson() {
 		return false
 	}
 	for zone, pods := range c.zones {
 		for ordinal := range len(pods) {
-			state := podStart(pods[ordinal]).state()
-			if state == lost || (state != ready && !c.isReplaced(zone, ordinal) && !c.canLeave(zone, ordinal)) {
+			p := podStart(pods[ordinal])
+			broken := p.state() != ready || p.behind()
+			if p.state() == lost || (broken && !c.isReplaced(zone, ordinal) && !c.canLeave(zone, ordinal)) {
 				return false
 			}
 		}
