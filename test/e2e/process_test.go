@@ -106,6 +106,7 @@ func TestMissingPermissionsAreReportedOnceAndUsedOnceGranted(t *testing.T) {
 		"get, create, update on configmaps",
 		"create on events",
 		"list, watch on replicatemplates",
+		"list, watch on rolloutgroups",
 		"get, list, watch on leases",
 	} {
 		message := `msg="a permission is missing" permission="` + permission
@@ -113,7 +114,7 @@ func TestMissingPermissionsAreReportedOnceAndUsedOnceGranted(t *testing.T) {
 	}
 	// A watch is tried as a stream and as a list.
 	forbidden := operator.Requests(func(r bed.Request) bool { return r.Status == http.StatusForbidden })
-	require.LessOrEqual(t, len(forbidden), 12)
+	require.LessOrEqual(t, len(forbidden), 14)
 }
 
 func TestRolloutsNeedNoCRDAndNoticeThoseInstalledLater(t *testing.T) {

@@ -80,7 +80,7 @@ func TestGitOpsToolsReadARolloutGroupsHealthTruly(t *testing.T) {
 	observer := m.Zones().Observe()
 	m.Zones().Deploy(bed.ImageCrashing)
 	require.NotContains(t, until(kstatus.FailedStatus), kstatus.CurrentStatus)
-	require.True(t, group.AwaitCause("PodFailing", m.Pod(0)).Is("Stalled"))
+	require.Equal(t, "Stalled", group.AwaitCause("PodFailing", m.Pod(0)).State)
 
 	t.Log("its revert heals")
 	m.Zones().Deploy("app:v2")
