@@ -276,10 +276,17 @@ func anEndlessReplyIsCutOff(n *bed.Namespace) {
 func aHangingCheckDelaysNoOtherGroup(n *bed.Namespace) {
 	t := n.T
 	hanging, other := n.Members("hanging", 3), n.Members("prompt", 3)
-	var timedOut atomic.Bool
+	var hangingCalls atomic.Int32
+	var askedMeanwhile atomic.Bool
 	hanging.Handle("/safe", func(_ int, _ http.ResponseWriter, r *http.Request) {
+		hangingCalls.Add(1)
+		defer hangingCalls.Add(-1)
 		<-r.Context().Done()
-		timedOut.Store(true)
+	})
+	other.Handle("/safe", func(int, http.ResponseWriter, *http.Request) {
+		if hangingCalls.Load() > 0 {
+			askedMeanwhile.Store(true)
+		}
 	})
 	n.RolloutGroup("prompt").Create(safeToStop(httpCheck)).AwaitReady()
 	group := n.RolloutGroup("hanging").Create(safeToStop(`{http: {port: admin, path: /safe}, timeout: 30s}`))
@@ -288,8 +295,8 @@ func aHangingCheckDelaysNoOtherGroup(n *bed.Namespace) {
 	bed.Await(t, "a check hangs", func() bool { return len(hanging.Calls("/safe")) > 0 })
 
 	other.Zones().Deploy("app:v2")
-	bed.Await(t, "the other group restarts a pod", func() bool { return other.Images()["app:v2"] > 0 })
-	require.False(t, timedOut.Load(), "it did not wait for the hanging check")
+	bed.Await(t, "the other group's rollout completes", other.Zones().On("app:v2"))
+	require.True(t, askedMeanwhile.Load(), "its checks ran while the other one hung")
 	require.NoError(t, group.Patch(bed.Nested("spec.checks.safeToStop.timeout", "1s")))
 	hanging.AwaitEvent(reason.CheckFailed, "1s")
 	require.True(t, hanging.Zones().On("app:v1")())

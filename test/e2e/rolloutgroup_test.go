@@ -33,9 +33,9 @@ func startChart(t *testing.T, n *bed.Namespace, values string) *bed.Operator {
 	t.Helper()
 	// The operator would take many seconds to make its own, larger keys under the race detector.
 	storeCertificate(t, n, "echelon-certificate", "echelon."+n.Name+".svc")
-	// On a busy machine, the entries that fail open must not time out.
-	port := installChart(n, bed.Chart(), values, "--set=replicas=0,webhooks.replicasOwner.timeoutSeconds=10,"+
-		"webhooks.createOverPods.unlabelledTimeoutSeconds=10")
+	// The webhooks must not time out on a busy machine.
+	port := installChart(n, bed.Chart(), values, "--set=replicas=0,webhooks.timeoutSeconds=30,"+
+		"webhooks.replicasOwner.timeoutSeconds=30,webhooks.createOverPods.unlabelledTimeoutSeconds=30")
 	awaitGuardedCreation(n)
 	operator := n.RunDeployment("echelon", "")
 	n.Route("echelon", port, operator)
