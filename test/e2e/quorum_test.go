@@ -145,6 +145,7 @@ func aWriteOfThePresentCountCancels(n *bed.Namespace) {
 	group.AwaitReady()
 	require.NoError(t, m.Scale(6))
 	bed.Await(t, "the first step is taken", m.Zones().At(4))
+	m.Zones().Settled() // Echelon refuses a write whose StatefulSet changes during the review.
 	require.NoError(t, m.Scale(4, "scale"))
 	awaitDesiredReplicas(n, m.Zone, "")
 	m.Refuse("/caught-up")
