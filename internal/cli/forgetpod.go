@@ -99,9 +99,10 @@ func (state *clusterState) forget(ctx context.Context, lost lostPods, timeout ti
 	}
 	z, forget := lost.zone, settings.Forget{By: by, At: now}
 	record := state.guard.Peek(z.Key()).Ledger.Zones[z.Name]
+	// The operator ignores a request that is no newer than its records, or that is dated before the pod was created or
+	// last Ready. Those times come from other clocks.
+	forget.At = timing.Latest(forget.At, record.ForgetHandled.Add(time.Millisecond))
 	for _, ordinal := range lost.ordinals {
-		// The operator ignores a request that is no newer than its record of the pod, or that is dated before the pod
-		// was created or last Ready. Those times come from other clocks.
 		forget.At = timing.Latest(forget.At, record.ForgottenPods[ordinal].At.Add(time.Millisecond))
 		if pod := z.AnyPod(ordinal); pod != nil {
 			forget.At = timing.Latest(forget.At, timing.Latest(pod.Created, pod.Transition))

@@ -7,6 +7,7 @@ package ledger
 
 import (
 	"maps"
+	"time"
 
 	"echelon.dev/echelon/internal/workload"
 )
@@ -37,6 +38,8 @@ type Record struct {
 	Wish Wish `json:"wish,omitzero"`
 	// ForgottenPods is edited by the mirror planner. It holds the pods that a person has given up, by ordinal.
 	ForgottenPods map[int]Forgotten `json:"forgottenPods,omitempty"`
+	// ForgetHandled is edited by the mirror planner. It is the time of the last recorded request to forget pods.
+	ForgetHandled time.Time `json:"forgetHandled,omitzero"`
 	// LeftPrepared is filled by ledgersync and trimmed by the mirror planner.
 	LeftPrepared LeftPrepared `json:"leftPrepared,omitzero"`
 	// Growth and Cleanup are edited by the mirror planner, and Release by the rollout planner.
@@ -49,7 +52,7 @@ type Record struct {
 func (rec Record) IsEmpty() bool {
 	return rec.LastDownscale.IsZero() && len(rec.Intents) == 0 && rec.Delayed.IsZero() && rec.Shutdown.IsZero() &&
 		rec.CancellingUntil.IsZero() && rec.Growth.IsZero() && rec.Cleanup == Cleanup{} && rec.Release == Release{} &&
-		len(rec.ForgottenPods) == 0 && rec.LeftPrepared == LeftPrepared{} &&
+		len(rec.ForgottenPods) == 0 && rec.ForgetHandled.IsZero() && rec.LeftPrepared == LeftPrepared{} &&
 		len(rec.RemovedVoters)+len(rec.Placement)+len(rec.CaughtUp) == 0 && rec.Wish == Wish{}
 }
 

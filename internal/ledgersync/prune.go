@@ -9,6 +9,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 )
@@ -157,6 +158,9 @@ func pruneRecord(rec *ledger.Record, z *group.Zone, readAt, arrived time.Time) {
 	rec.Intents = open
 	if !readAt.Before(rec.CancellingUntil) {
 		rec.CancellingUntil = time.Time{}
+	}
+	if z == nil || readAt.Sub(rec.ForgetHandled) >= settings.RequestLifetime {
+		rec.ForgetHandled = time.Time{}
 	}
 	if z == nil {
 		rec.LastDownscale, rec.Unpublished, rec.Growth = time.Time{}, false, workload.Growth{}

@@ -78,7 +78,8 @@ type Forget struct {
 // forgetPods plans to record the pods that the zone's forget annotation names. It leaves out those that are Ready.
 func (pl *planner) forgetPods() {
 	z, request := pl.z, pl.z.Forget
-	if pl.Now.Sub(request.At).Abs() >= settings.RequestLifetime || pl.Snapshot.LedgerErr != nil {
+	handled := !request.At.After(pl.record.ForgetHandled) // It must not also give up a later pod of the same name.
+	if handled || pl.Now.Sub(request.At).Abs() >= settings.RequestLifetime || pl.Snapshot.LedgerErr != nil {
 		return
 	}
 	forget := Forget{Zone: z, Forgotten: ledger.Forgotten{By: request.By, At: request.At}}
@@ -103,6 +104,10 @@ func (pl *planner) forgetPods() {
 // Record lists the pods as forgotten.
 func (f Forget) Record(snap *group.Snapshot, _ time.Time) error {
 	snap.Ledger.Edit(f.Zone.Name, func(rec *ledger.Record) {
+		if !f.At.After(rec.ForgetHandled) {
+			return
+		}
+		rec.ForgetHandled = f.At
 		rec.EditForgottenPods(func(pods map[int]ledger.Forgotten) {
 			for _, ordinal := range f.Ordinals {
 				pods[ordinal] = f.Forgotten

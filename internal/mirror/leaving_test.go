@@ -207,3 +207,20 @@ func TestAnOrdinalCountsAsLeftPreparedUntilItIsReadyAgain(t *testing.T) {
 		require.Equal(t, tc.want, observeStates(tc.states...).Ledger.Zones["a"].LeftPrepared.Ordinals, name)
 	}
 }
+
+func TestARequestToForgetIsUsedOnce(t *testing.T) {
+	forget := settings.Forget{By: "ana", At: gt.Ago(time.Minute), Pods: []string{"a-2"}}
+	for name, handled := range map[string]time.Time{"an earlier request": gt.Ago(2 * time.Minute),
+		"this request": forget.At} {
+		t.Run(name+" was recorded", func(t *testing.T) {
+			o := newOperator(t, gt.Given{
+				gt.Zone("a", 3).Missing(2).Annotate(settings.KeyForget, forget.String()),
+				gt.Recorded("a", func(rec *ledger.Record) { rec.ForgetHandled = handled }),
+			}, group.Reading{})
+			o.reconcile()
+			record := o.in.Snapshot.Ledger.Zones["a"]
+			require.Equal(t, handled.Before(forget.At), len(record.ForgottenPods) > 0)
+			require.True(t, forget.At.Equal(record.ForgetHandled))
+		})
+	}
+}
