@@ -150,7 +150,7 @@ func TestChecks(t *testing.T) {
 		"a leader zone outside the manifests": {list{follows("db-b", "db-a")},
 			list{`warning leader .*lint the zones of a group together`}},
 		"a zone that Kubernetes rolls": {list{zoneA, strings.Replace(zoneB, "OnDelete", "RollingUpdate", 1)},
-			list{`error strategy StatefulSet/db-b: .*set its spec.updateStrategy.type to OnDelete`}},
+			list{`error strategy StatefulSet/db-b: .*set its spec.updateStrategy.type to OnDelete, and its rollingUpdate`}},
 
 		"a port that a container has": {list{zone{labels: prepares, annotations: onPort + `"8080"`}.String()}, nil},
 		"a port that no container has": {list{zone{labels: prepares, annotations: onPort + `"80"`}.String()},

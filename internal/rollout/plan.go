@@ -115,7 +115,7 @@ func (pl *planner) rollable() bool {
 		if !z.OnDelete {
 			why := reason.New(reason.NotOnDelete, z.Name, "spec.updateStrategy",
 				"no zone of group %s is rolled, because Kubernetes restarts the pods of %s itself; "+
-					"set its spec.updateStrategy.type to OnDelete",
+					"set its spec.updateStrategy.type to OnDelete, and its rollingUpdate to null",
 				pl.Snapshot.Name, z.Name)
 			// A group without a RolloutGroup may exist only for scaling.
 			why.Advisory = !waiting && pl.Snapshot.RolloutGroup == nil

@@ -35,7 +35,7 @@ func Status(w io.Writer, report status.Report, style Style) error {
 	out.list(quiet)
 	if len(report.Groups) == 0 {
 		out.gap()
-		out.line("No StatefulSet here has the label " + settings.KeyGroup + " or a setting of Echelon's.")
+		out.line("No StatefulSet here has the label " + settings.KeyGroup + ", a RolloutGroup or a setting of Echelon's.")
 	}
 	_, err := io.WriteString(w, out.text.String())
 	return err
