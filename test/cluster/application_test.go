@@ -24,13 +24,14 @@ import (
 
 const applicationChart = "testdata/application"
 
-// values are those of the application's chart.
+// values are those of the charts in testdata.
 type values struct {
 	System          string            `json:"system,omitempty"`
 	Replicas        int               `json:"replicas,omitempty"`
 	Mirror          bool              `json:"mirror,omitempty"`
 	Version         int               `json:"version"`
 	Broken          bool              `json:"broken,omitempty"`
+	Isolated        bool              `json:"isolated,omitempty"`
 	MinReadySeconds int               `json:"minReadySeconds,omitempty"`
 	Labels          map[string]string `json:"labels,omitempty"`
 	Annotations     map[string]string `json:"annotations,omitempty"`
@@ -44,13 +45,14 @@ func delayed(delay time.Duration) map[string]string {
 // application is a group of three zones, with its client.
 type application struct {
 	*namespace
+	chart  string
 	group  string
 	values values
 }
 
 func (n *namespace) application(name string, v values) *application {
 	v.Annotations = maps.Clone(v.Annotations)
-	return &application{namespace: n, group: name, values: v}
+	return &application{namespace: n, chart: applicationChart, group: name, values: v}
 }
 
 func (a *application) zone(zone string) string { return a.group + "-" + zone }
@@ -63,7 +65,7 @@ func (a *application) valuesFile() string {
 
 func (a *application) manifest() string {
 	a.t.Helper()
-	return a.run(a.valuesFile(), "helm", "template", a.group, applicationChart, "--values=-")
+	return a.run(a.valuesFile(), "helm", "template", a.group, a.chart, "--values=-")
 }
 
 func (a *application) deploy() {

@@ -52,8 +52,7 @@ func TestEtcdIsDrainedDuringARollout(t *testing.T) {
 	rollout := etcd.observe()
 	etcd.deployNextVersion()
 	rollout.awaitRemovalIn("zone-a")
-	uncordon := etcd.undoable(func() { etcd.kubectl("uncordon", node) })
-	etcd.kubectl("drain", node, "--ignore-daemonsets", "--timeout="+patience.String())
+	uncordon := etcd.drain(node)
 
 	// The evicted member has no other node, so it stays down until this one is uncordoned.
 	etcd.observe().requireNone(10*time.Second, "zone-c")

@@ -37,12 +37,13 @@ type namespace struct {
 	release release
 }
 
-// install follows docs/install.md.
-func install(t *testing.T, name string, r release) *namespace {
+// install follows docs/install.md. A setting is a value of the chart, as NAME=VALUE.
+func install(t *testing.T, name string, r release, settings ...string) *namespace {
 	t.Helper()
 	n := &namespace{t: t, name: name, release: r}
 	t.Cleanup(n.remove)
-	n.helm("install", "echelon", r.chart(), "--create-namespace", "--set", "image.repository="+operatorImage, "--wait")
+	set := strings.Join(append(settings, "image.repository="+operatorImage), ",")
+	n.helm("install", "echelon", r.chart(), "--create-namespace", "--set", set, "--wait")
 	return n
 }
 
@@ -84,7 +85,11 @@ func (n *namespace) describe() {
 func (n *namespace) try(input, program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience+time.Minute) // cleanups outlive the test's context
 	defer cancel()
-	command := exec.CommandContext(ctx, program, slices.Concat(args, []string{"--namespace", n.name})...)
+	endOfFlags := slices.Index(args, "--")
+	if endOfFlags < 0 {
+		endOfFlags = len(args)
+	}
+	command := exec.CommandContext(ctx, program, slices.Insert(slices.Clone(args), endOfFlags, "--namespace", n.name)...)
 	command.Env = []string{"HOME=" + filepath.Join(*work, "home"), "KUBECONFIG=" + os.Getenv("KUBECONFIG")}
 	var stderr bytes.Buffer
 	command.Stdin, command.Stderr = strings.NewReader(input), &stderr

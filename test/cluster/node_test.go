@@ -40,6 +40,14 @@ func (n *namespace) undoable(undo func()) func() {
 	return once
 }
 
+// drain returns when the node is empty, and leaves it cordoned.
+func (n *namespace) drain(node string) (uncordon func()) {
+	n.t.Helper()
+	uncordon = n.undoable(func() { n.kubectl("uncordon", node) })
+	n.kubectl("drain", node, "--ignore-daemonsets", "--timeout="+patience.String())
+	return uncordon
+}
+
 // cutPower stops a node without warning.
 func (n *namespace) cutPower(node string) (restore func()) {
 	n.t.Helper()

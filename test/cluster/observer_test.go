@@ -31,7 +31,7 @@ type removal struct {
 
 // observer records which pods of an application are removed. It shares no code with the operator.
 type observer struct {
-	app *application
+	namespace *namespace
 
 	mu       sync.Mutex
 	removals []removal
@@ -40,16 +40,21 @@ type observer struct {
 
 func (a *application) observe() *observer {
 	a.t.Helper()
-	pods, selector := kube.CoreV1().Pods(a.name), "rollout-group="+a.group
-	list, err := pods.List(a.t.Context(), metav1.ListOptions{LabelSelector: selector})
-	require.NoError(a.t, err)
-	events, err := watchtools.NewRetryWatcherWithContext(a.t.Context(), list.ResourceVersion, &cache.ListWatch{
+	return a.observePods(metav1.ListOptions{LabelSelector: "rollout-group=" + a.group})
+}
+
+func (n *namespace) observePods(selected metav1.ListOptions) *observer {
+	n.t.Helper()
+	pods := kube.CoreV1().Pods(n.name)
+	list, err := pods.List(n.t.Context(), selected)
+	require.NoError(n.t, err)
+	events, err := watchtools.NewRetryWatcherWithContext(n.t.Context(), list.ResourceVersion, &cache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.LabelSelector = selector
+			options.LabelSelector, options.FieldSelector = selected.LabelSelector, selected.FieldSelector
 			return pods.Watch(ctx, options)
 		}})
-	require.NoError(a.t, err)
-	o := &observer{app: a}
+	require.NoError(n.t, err)
+	o := &observer{namespace: n}
 	go func() {
 		for event := range events.ResultChan() {
 			if pod, ok := event.Object.(*corev1.Pod); ok {
@@ -80,7 +85,7 @@ func (o *observer) record(pod *corev1.Pod, removed bool) {
 func (o *observer) all() []removal {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	assert.False(o.app.t, o.ended, "the observer's watch has ended, so it may have missed a removal")
+	assert.False(o.namespace.t, o.ended, "the observer's watch has ended, so it may have missed a removal")
 	return slices.Clone(o.removals)
 }
 
@@ -95,28 +100,46 @@ func (o *observer) pods(except ...string) (names []string) {
 }
 
 func (o *observer) awaitRemovalIn(zone string) {
-	o.app.t.Helper()
-	o.app.await("a pod of "+o.app.zone(zone)+" is removed", func(c *assert.CollectT) {
+	o.namespace.t.Helper()
+	o.namespace.await("a pod of "+zone+" is removed", func(c *assert.CollectT) {
 		assert.True(c, slices.ContainsFunc(o.all(), func(r removal) bool { return r.zone == zone }))
 	})
 }
 
 // requireOneZoneAtATime checks that no pod went before the earlier ones of other zones had been replaced.
 func (o *observer) requireOneZoneAtATime() {
-	o.app.t.Helper()
+	o.namespace.t.Helper()
 	all := o.all()
 	for i, later := range all {
 		for _, earlier := range all[:i] {
 			overlaps := earlier.replaced.IsZero() || earlier.replaced.After(later.at)
-			require.False(o.app.t, overlaps && earlier.zone != later.zone,
+			require.False(o.namespace.t, overlaps && earlier.zone != later.zone,
 				"%s was removed while %s was down", later.pod, earlier.pod)
 		}
 	}
 }
 
+// requireOnePodAtATime checks that no pod went before the one before it had been replaced.
+func (o *observer) requireOnePodAtATime() {
+	o.namespace.t.Helper()
+	all := o.all()
+	for i := 1; i < len(all); i++ {
+		earlier, later := all[i-1], all[i]
+		overlaps := earlier.replaced.IsZero() || earlier.replaced.After(later.at)
+		require.False(o.namespace.t, overlaps, "%s was removed while %s was down", later.pod, earlier.pod)
+	}
+}
+
+// requireNoMore checks for a while that no pod is removed besides those given, which are in the order of removal.
+func (o *observer) requireNoMore(during time.Duration, removed ...string) {
+	o.namespace.t.Helper()
+	time.Sleep(during) // nothing signals that a pod is not going to be removed
+	require.Equal(o.namespace.t, removed, o.pods(), "the pods that were removed")
+}
+
 // requireNone checks for a while that no pod is removed, outside the zones that are excepted.
 func (o *observer) requireNone(during time.Duration, except ...string) {
-	o.app.t.Helper()
+	o.namespace.t.Helper()
 	time.Sleep(during) // nothing signals that a pod is not going to be removed
-	require.Empty(o.app.t, o.pods(except...), "the pods that were removed")
+	require.Empty(o.namespace.t, o.pods(except...), "the pods that were removed")
 }

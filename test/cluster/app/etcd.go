@@ -5,32 +5,19 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
 	"time"
 )
-
-// etcdPatience outlasts an election, and a request to a member that is gone.
-const etcdPatience = 15 * time.Second
 
 // etcd is the client URLs of the members. It speaks to their JSON gateway.
 type etcd []string
 
 func encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 
-// write tries the members in turn, as etcd's own client does. An acknowledged key has to reach every member.
-func (members etcd) write(ctx context.Context, key string) (copies []copyOf, err error) {
-	deadline := time.Now().Add(etcdPatience)
-	for i := rand.IntN(len(members)); time.Now().Before(deadline); i++ { //nolint:gosec // it only spreads the load
-		_, err = post(ctx, 2*time.Second, members[i%len(members)]+"/v3/kv/put", fmt.Sprintf(`{"key": %q}`, encode(key)))
-		if err == nil {
-			for _, member := range members {
-				copies = append(copies, copyOf{member, key})
-			}
-			return copies, nil
-		}
-		time.Sleep(100 * time.Millisecond)
-	}
-	return nil, err
+func (members etcd) write(ctx context.Context, key string) ([]copyOf, error) {
+	return writeToAny(members, key, func(member string) error {
+		_, err := post(ctx, 2*time.Second, member+"/v3/kv/put", fmt.Sprintf(`{"key": %q}`, encode(key)))
+		return err
+	})
 }
 
 func (members etcd) read(ctx context.Context) (map[copyOf]bool, error) {
@@ -50,4 +37,26 @@ func (members etcd) read(ctx context.Context) (map[copyOf]bool, error) {
 		}
 	}
 	return existing, nil
+}
+
+// role reads a key first, which only a member of a working quorum can do.
+func (etcd) role(ctx context.Context, address string) (bool, error) {
+	gateway := "http://" + address + "/v3"
+	if _, err := post(ctx, time.Second, gateway+"/kv/range", fmt.Sprintf(`{"key": %q}`, encode("any"))); err != nil {
+		return false, err
+	}
+	body, err := post(ctx, time.Second, gateway+"/maintenance/status", "{}")
+	if err != nil {
+		return false, err
+	}
+	var status struct {
+		Header struct {
+			Member string `json:"member_id"`
+		}
+		Leader string
+	}
+	if err := json.Unmarshal(body, &status); err != nil {
+		return false, err
+	}
+	return status.Leader == status.Header.Member, nil
 }

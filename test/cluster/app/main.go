@@ -1,8 +1,9 @@
 // Command app is the program in the pods of the tests on real nodes. Its first argument picks a role.
 //
-//	store                      a member of a sharded store that has to be drained and prepared before it leaves
-//	store-client SERVICE       writes to that store, archives what its members hand off, and feeds an HPA
-//	etcd-client URL...         writes to etcd
+//	store                           a member of a sharded store that has to be drained and prepared before it leaves
+//	store-client SERVICE            writes to that store, archives what its members hand off, and feeds an HPA
+//	etcd-client URL...              writes to etcd
+//	quorum-client SYSTEM ADDRESS... writes to etcd, zookeeper or valkey, and tells of its members at /members
 //
 // A client serves its verdict on every write at /report.
 package main
@@ -41,8 +42,10 @@ func run(ctx context.Context, args []string) error {
 		return runStoreClient(ctx, args[1])
 	case len(args) > 1 && args[0] == "etcd-client":
 		return runClient(ctx, etcd(args[1:]), http.NewServeMux())
+	case len(args) > 2 && args[0] == "quorum-client":
+		return runQuorumClient(ctx, args[1], args[2:])
 	}
-	return errors.New("usage: app store | store-client SERVICE | etcd-client URL [URL]")
+	return errors.New("usage: app store | store-client SERVICE | etcd-client URL [URL] | quorum-client SYSTEM ADDRESS")
 }
 
 // serve answers requests until the context ends, and then finishes those in hand.

@@ -12,6 +12,16 @@ type Report struct {
 	Lost []string
 }
 
+// Members is what a client sees of the members of a quorum system.
+type Members struct {
+	// Leaders names the pods that say that they lead.
+	Leaders []string
+	// NotServing describes the members that cannot serve now.
+	NotServing []string
+	// MajorityLost describes each time that half of the members or more were down together.
+	MajorityLost []string
+}
+
 // HandOff is what a prepared member of the store sends to the archive as it stops.
 type HandOff struct {
 	Pod string
