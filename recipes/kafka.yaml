@@ -35,6 +35,7 @@ spec:
           - -c
           - |
             unset JMX_PORT KAFKA_OPTS KAFKA_HEAP_OPTS
-            /opt/kafka/bin/kafka-metadata-quorum.sh --bootstrap-server localhost:9092 describe --status |
-              grep -x "LeaderId: *${HOSTNAME##*-}"
+            status=$(/opt/kafka/bin/kafka-metadata-quorum.sh --bootstrap-server localhost:9092 describe --status) &&
+              echo "$status" | sed -n "s/^LeaderId: *${HOSTNAME##*-}\$/leader/p"
+      expect: {body: '^leader'}
       timeout: 30s

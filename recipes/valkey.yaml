@@ -10,10 +10,10 @@ spec:
     matchLabels: {app.kubernetes.io/name: valkey}
   quorum: true
   checks:
-    # Does each of the other members see every slot served?
+    # Does each of the other members see every slot served, and is it a primary or in sync with one?
     safeToStop:
-      exec: {container: valkey, command: [valkey-cli, cluster, info]}
-      expect: {body: 'cluster_state:ok'}
+      exec: {container: valkey, command: [sh, -c, 'valkey-cli cluster info && valkey-cli info replication']}
+      expect: {body: '(?s)cluster_state:ok\s.*\s(role:master|master_link_status:up)\s'}
       from: Peers
     # Has this member joined the cluster and loaded its data, and is it a primary or in sync with one?
     caughtUp:
