@@ -74,6 +74,10 @@ func (s stock) rollAndDrain() {
 	s.awaitReady()
 	s.requireUnharmed()
 	leader, followers := s.member(leaderOrdinal), []string{s.member(0), s.member(2)}
+	answers, err := s.try("", s.release.plugin(), "check", s.group)
+	if assert.NoError(s.t, err, answers) {
+		assert.Regexp(s.t, `(?s)\nisLeader .*yes +`+leader, answers)
+	}
 	s.await("a follower may be evicted", func(c *assert.CollectT) { assert.NoError(c, s.tryEviction(followers[0])) })
 	nodes := []string{s.pod(s.t, followers[0]).Spec.NodeName, s.pod(s.t, followers[1]).Spec.NodeName}
 
@@ -112,6 +116,9 @@ func (s stock) survivesBadReleases() {
 			require.True(c, testbed.Serving(s.pod(c, pod)))
 			require.Len(c, s.members(c).NotServing, 1)
 		})
+		answers, err := s.try("", s.release.plugin(), "check", s.group)
+		require.Error(s.t, err, "the plugin's check finds the member that does not serve")
+		assert.Regexp(s.t, `(no|error) +`+pod+` +the check caughtUp`, answers)
 	})
 }
 
