@@ -17,6 +17,7 @@ import (
 
 var (
 	every      = flag.Int("every", 67, "run one case in that many")
+	part       = flag.Int("part", 0, "which of those cases to run, from 0 to one less than -every")
 	everyOrder = flag.Bool("every-order", false, "run three zones in each of their orders")
 	only       = flag.String("only", "", "run only the cases with a RolloutGroup (groups), or without one (zones)")
 	replay     = flag.String("case", "", "run only the case of that name, with a trace")
@@ -80,7 +81,7 @@ func search(cases iter.Seq[Case], every int) map[Outcome]tally {
 	}
 	n := 0
 	for c := range cases {
-		if n%every == 0 {
+		if n%every == *part {
 			queue <- c
 		}
 		n++

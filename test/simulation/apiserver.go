@@ -148,7 +148,8 @@ func (w *world) guardsDelete(z *zone, owner types.UID, began time.Time) bool {
 	if owner != "" {
 		return owner == z.set.uid && !z.wasAway(began)
 	}
-	return slices.ContainsFunc(w.zones, func(other *zone) bool { return w.covered(other) && !other.wasAway(time.Time{}) })
+	present := func(other *zone) bool { return w.covered(other) && !other.wasAway(time.Time{}) }
+	return w.rolloutGroup || slices.ContainsFunc(w.zones, present)
 }
 
 // drain evicts a pod, or deletes it where that is guarded, and like kubectl asks again until it is gone.
@@ -176,10 +177,11 @@ func (w *world) drain(p *pod) {
 	w.review(request, began, func(err error) {
 		if err == nil && s.holds(p) && !s.pod.terminating {
 			w.count("drain", what, s.name)
-			if w.safeToStop != "" || w.stepDown {
+			judged := request.hook != "guard-deletes" || w.guardsDelete(s.zone, owner, began)
+			if judged && (w.safeToStop != "" || w.stepDown) {
 				w.checkAnswers(decision{cause: eviction, began: decided}, s)
 			}
-			if w.covered(s.zone) && (request.hook != "guard-deletes" || w.guardsDelete(s.zone, owner, began)) {
+			if judged && w.covered(s.zone) {
 				w.checkBudget(decision{cause: eviction, began: decided, made: request.answered}, s)
 				if (owner != "" && s.pod.owner != "") || p.phase != pending { // a Pending orphan is evicted without a claim
 					w.await(s)
