@@ -45,6 +45,9 @@ func TestWavesUnderAGroupsOwnBudget(t *testing.T) {
 			gt.Given{six.Pod(1, gt.Updated).Pod(4, gt.Updated), topology}, []string{"restart a-0 a-3"}},
 		"the next zone waits for the last": {
 			gt.Given{six.Pod(1, gt.Updated).Pod(4, gt.Updated, gt.Starting), topology}, []string{"a: OtherZoneDown pod/a-4"}},
+		"the pod is named that keeps an outdated one from being replaced": {
+			gt.Given{released("a", 3).Spread("xyz").Pod(0, gt.NotReady).Pod(1, gt.Updated, gt.Pending), topology},
+			[]string{"a: ZoneRecovering pod/a-1"}},
 		"max-unavailable replaces the first pod's turn": {gt.Given{six.MaxUnavailable("3"), topology},
 			[]string{"restart a-1 a-4"}},
 		"a zone goes only as far as the majority allows": {

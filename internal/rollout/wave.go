@@ -46,12 +46,18 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 			}
 		}
 	}
-	if outage := pl.availability.Zone(z); refusal == nil && outage.Count > 0 {
+	// A refusal that names an outdated pod which is down would hide the pod that keeps it from being replaced.
+	if outage := pl.availability.Zone(z); outage.Count > 0 && (refusal == nil || pl.namesWaitingPod(z, refusal)) {
 		refusal = pl.blocker(z, outage).Reason(reason.ZoneRecovering, z.Name, "the rollout waits for "+z.Name+" to recover")
 	}
 	if len(pl.Wave) == 0 && refusal != nil {
 		pl.explain(refusal)
 	}
+}
+
+func (pl *planner) namesWaitingPod(z *group.Zone, refusal *reason.Reason) bool {
+	named := z.PodNamed(refusal.Pod())
+	return z.OwnBudget && named != nil && pl.awaitsReplacement(z, named)
 }
 
 // blocker returns the outage that a person has to look at. An outdated pod that is down waits for the pods that are
