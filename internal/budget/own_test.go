@@ -49,6 +49,11 @@ func TestEvictionsUnderAQuorum(t *testing.T) {
 		"a pod that has not caught up goes itself":       {gt.Given{a, caughtUp, gt.AllCaughtUp("a-0")}, allowed},
 		"a pod that has not caught up is treated as serving": {
 			gt.Given{a.Missing(1), caughtUp, gt.AllCaughtUp("a-0")}, atRisk + "a-1"},
+		"an orphan that has not caught up blocks the others": {
+			gt.Given{a, b.Pods(gt.Orphaned).Deleted(time.Minute), caughtUp, gt.AllCaughtUp("b-1")},
+			"429 denied: ZoneAbsent pod/b-1"},
+		"an orphan keeps its last answer": {
+			gt.Given{a, b.Pods(gt.Orphaned).Deleted(time.Minute), caughtUp, gt.AllCaughtUp()}, allowed},
 		"a ZoneAwarePodDisruptionBudget applies too": {
 			gt.Given{a, b, quorum, gt.ZoneBudget(0)}, "403 max-unavailable-0: BudgetZero ZoneAwarePodDisruptionBudget zpdb1"},
 	}.run(t)

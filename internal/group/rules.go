@@ -50,9 +50,12 @@ func (snap *Snapshot) TopologyZone(z *Zone, ordinal int) string {
 	return pod.Labels.Get(key) // From 1.35, Kubernetes copies a node's zone and region to its pods.
 }
 
-// AwaitsCaughtUp reports whether the pod has yet to pass the check caughtUp since it last came up.
+// AwaitsCaughtUp reports whether the pod has yet to pass the check caughtUp since it last came up. A pod whose
+// StatefulSet is deleted keeps its last answer, and is asked again when that is back.
 func (snap *Snapshot) AwaitsCaughtUp(z *Zone, pod *workload.Pod) bool {
-	return snap.Rules().CaughtUp != nil && snap.Zone(z.Name) != nil && z.Absence == "" &&
+	present := z.Absence == "" && snap.Zone(z.Name) != nil
+	deleted := z.Absence == ledger.Deleted && ZoneNamed(snap.Absent, z.Name) != nil
+	return snap.Rules().CaughtUp != nil && (present || deleted) &&
 		snap.Ledger.Zones[z.Name].CaughtUp[pod.Ordinal] != ledger.CheckedOf(pod, true)
 }
 
