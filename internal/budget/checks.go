@@ -239,11 +239,31 @@ func (q *Questions) StepDown(z *group.Zone, pod *workload.Pod) (due bool, wait *
 		last.Repeats < quickStepDowns}
 }
 
+// AwaitHandOver returns a wait while a pod outside the wave is stepping down. It may hand over to a pod of the wave
+// that has just said that it does not lead.
+func (q *Questions) AwaitHandOver(z *group.Zone, wave []*workload.Pod) *Wait {
+	for _, claim := range q.snap.Ledger.Claims {
+		_, pod := q.snap.Find(claim.Pod)
+		if !claim.StepDown || claim.Done(pod) || !pod.Up() || !q.now.Before(claim.ExpiresAt()) {
+			continue
+		}
+		if !slices.Contains(wave, pod) {
+			why := reason.New(reason.SteppingDown, z.Name, "pod/"+pod.Name,
+				"pod %s is stepping down, and any other pod may become the leader", pod.Name)
+			return &Wait{Gate: reason.SteppingDown, Reason: why.Ending(claim.ExpiresAt())}
+		}
+	}
+	return nil
+}
+
 // BeforeEviction asks the checks about a pod that the budget would let someone else take down. If stepDown is true, the
 // pod has to be claimed before the scheduler's calls are made.
 func (q *Questions) BeforeEviction(z *group.Zone, pod *workload.Pod) (stepDown bool, wait *Wait) {
 	if !pod.Up() {
 		return false, nil
+	}
+	if wait := q.AwaitHandOver(z, []*workload.Pod{pod}); wait != nil {
+		return false, wait
 	}
 	var leads bool
 	if q.snap.Rules().StepDown != nil {

@@ -84,6 +84,10 @@ func (pl *planner) allowedByChecks(z *group.Zone, wave []*workload.Pod) []*workl
 	if rules.StepDown != nil && slices.ContainsFunc(wave, pl.Snapshot.Leads) {
 		wave = wave[:1] // A leader must not hand over to a pod that is about to go.
 	}
+	if wait := pl.unlessPromoted(z, questions.AwaitHandOver(z, wave)); wait != nil {
+		pl.blockAtGate(wait.Gate, wait.Reason, wait.Asking)
+		return nil
+	}
 	changed, wait := pl.findLeaders(questions, z, wave)
 	for _, pod := range wave {
 		wait = budget.FirstWait(wait, pl.unlessPromoted(z, questions.SafeToStop(z, pod, wave)))

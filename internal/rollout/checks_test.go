@@ -201,3 +201,13 @@ func TestTheOnlyPodOfAGroupHasNobodyToHandOverTo(t *testing.T) {
 	o.in.WaitingSince = gt.Ago(time.Minute)
 	o.expect(0, "isLeader a-0", "restart a-0")
 }
+
+func TestNoPodRestartsWhileAnotherStepsDown(t *testing.T) {
+	oneZone := released("a", 3).Spread("xxx").Pod(1, gt.Updated)
+	rules := gt.RolloutGroup(gt.Topology, gt.Checks(gt.IsLeader, gt.StepDown))
+	stepsDown := gt.Ledger(func(l *ledger.Ledger) { l.Claims[0].StepDown = true })
+	scenarios{
+		"the leader may hand over to the pod that is next": {
+			gt.Given{oneZone, rules, gt.Claimed(ledger.HandOver, "a-2", 0), stepsDown}, []string{"a: SteppingDown pod/a-2"}},
+	}.run(t)
+}

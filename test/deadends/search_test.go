@@ -154,6 +154,8 @@ func TestRareCasesConverge(t *testing.T) {
 			"pause,leader,two-at-once,upscale-unseen",
 		"a missing pod needs no preparation": "PU-Uc:zero,ordered,prepare,delay,zone-budget,after-restart,upscale-seen," +
 			"hung,lost-terminating,revision-finished",
+		"a Pending pod holds an outdated one": "BuPur:prepare,hung,lost-terminating,topology,unlabelled-node,first-leads",
+		"a leader hands over to the next pod": "rRR:drain-last,topology,one-zone,last-leads,step-down",
 	} {
 		c, err := Parse(name)
 		require.NoError(t, err)
