@@ -97,7 +97,7 @@ func denyShrinking(snap *group.Snapshot, z *group.Zone, leaving []int, now time.
 	if len(leaving) > 1 {
 		return oneAtATime(snap, z, "shrinks")
 	}
-	pod := z.Pod(leaving[0])
+	pod := z.AnyPod(leaving[0]) // It serves even if its StatefulSet has yet to adopt it.
 	if pod == nil || !pod.Ready {
 		return nil
 	}

@@ -21,7 +21,9 @@ func TestAQuorumChangesByOneVoterAtATime(t *testing.T) {
 		return gt.Zone("a", replicas).Annotate(settings.KeyDesired, count)
 	}
 	scenarios{
-		"it grows by one":        {gt.Given{a, quorum}, asks(7), []string{"a to 4"}},
+		"it grows by one": {gt.Given{a, quorum}, asks(7), []string{"a to 4"}},
+		"a pod that is not adopted yet needs the budget too": {
+			gt.Given{five.Missing(1).Pod(4, gt.Orphaned), quorum}, asks(4), []string{"a: QuorumAtRisk pod/a-1"}},
 		"one of its zones grows": {gt.Given{a, b, quorum}, asks(7), []string{"a to 4"}},
 		"the next waits for the last": {gt.Given{five.Pod(4, gt.Starting), quorum}, asks(7),
 			[]string{"a: StepSettling pod/a-4"}},

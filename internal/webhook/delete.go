@@ -86,11 +86,13 @@ func (h *Webhooks) guardDelete(ctx context.Context, r *Request, pod *metav1.Part
 // guardOrphan decides on the deletion of a pod without an owner, in a group that still counts the pod's zone.
 func (h *Webhooks) guardOrphan(ctx context.Context, r *Request, pod *metav1.PartialObjectMetadata) budget.Verdict {
 	labelled := &workload.Pod{Namespace: r.Namespace, Name: pod.Name, Labels: workload.LabelsOf(pod.Labels)}
+	// A replica that has just started has read no ledger yet, and only the ledgers know of deleted zones.
+	keys := slices.Concat(h.Cluster.Selected(labelled), h.Cluster.RolloutGroupsIn(r.Namespace))
 	switch w, err := h.Cluster.GetWorkload(ctx, r.Namespace, workload.NameOf(pod.Name)); {
 	case err != nil:
 		return budget.Unchecked(pod.Name, err)
 	case !budget.GuardsDelete(h.Cluster.Budgets(r.Namespace), labelled, time.Now()) &&
-		!slices.ContainsFunc(h.Cluster.Selected(labelled), func(key group.Key) bool {
+		!slices.ContainsFunc(keys, func(key group.Key) bool {
 			return budget.GuardsDelete(h.Guard.Peek(key), labelled, time.Now())
 		}):
 		return budget.NotInScope
@@ -99,7 +101,7 @@ func (h *Webhooks) guardOrphan(ctx context.Context, r *Request, pod *metav1.Part
 	case w != nil:
 		return budget.NotInScope // Someone has taken the pod out of its zone.
 	}
-	for _, key := range h.Cluster.Selected(labelled) {
+	for _, key := range keys {
 		verdict := h.Guard.DeleteOrphan(ctx, key, pod.Name, dryRun(r))
 		if verdict != budget.NotInScope {
 			return verdict

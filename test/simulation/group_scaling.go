@@ -59,7 +59,7 @@ func (w *world) shrinkTwice() {
 // repeatWishes has a person write the counts again, after a loss of the ledger or the StatefulSet that had them.
 func (w *world) repeatWishes() {
 	for _, z := range w.zones {
-		if w.ownBudget() && !z.managed() {
+		if w.rolloutGroup && !z.managed() {
 			w.wishFor(z, z.wish)
 		}
 	}

@@ -157,9 +157,7 @@ func (w *world) removeSet(z *zone) {
 func (w *world) createSet(z *zone) {
 	uid, copied := w.nextUID(), w.chance(30) // from the object that was deleted, with what the operator wrote on it
 	replicas := max(z.set.replicas, w.adoptable(z))
-	if w.rolloutGroup {
-		replicas = z.set.replicas
-	} else if w.webhooks && (z.managed() || w.prepare) {
+	if w.webhooks && (z.managed() || w.prepare) && !w.rolloutGroup {
 		replicas = 1
 	}
 	renew := func(s *set) {
