@@ -57,6 +57,9 @@ prometheus:
 #     clusterScoped: false
 references: []
 
+# Kinds besides StatefulSet whose objects can be zones, each as RESOURCE.GROUP. For example: [deployments.apps]
+workloads: []
+
 # What the checks of RolloutGroups may use, in each namespace that is served.
 rolloutGroups:
   # Lets the operator run commands in any pod, which checks with exec need.

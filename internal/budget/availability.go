@@ -128,7 +128,8 @@ func (a *Availability) Down(z *group.Zone, pod *workload.Pod) bool {
 // Inspect says why a pod counts as down, if it does.
 func (a *Availability) Inspect(z *group.Zone, pod *workload.Pod) (Outage, bool) {
 	leaves, leavesFrom := a.leavesAnyway(z, pod)
-	if leaves {
+	// An unnumbered workload may have more pods than it asks for while it replaces them. It does not need those.
+	if leaves || (z.Unnumbered && !z.Wants(pod.Ordinal)) {
 		return Outage{}, false
 	}
 	o, down := a.inspectPod(z, pod)
@@ -207,6 +208,10 @@ func (a *Availability) outageWithout(z *group.Zone, pod *workload.Pod) Outage {
 }
 
 func (a *Availability) count(z *group.Zone, except *workload.Pod) (outage Outage) {
+	if z.CountErr != nil || (!z.PodsKnown() && z.Absence == "" && z.Replicas > 0) {
+		return Outage{Zone: z.Name, Count: max(1, z.Replicas), Pod: z.PodName(0),
+			State: "unknown, as the /scale of " + z.Name + " cannot be read or has no selector"}
+	}
 	for _, pod := range z.Pods {
 		if o, down := a.Inspect(z, pod); down && (except == nil || pod.UID != except.UID) {
 			outage = outage.plus(o)

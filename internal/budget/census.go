@@ -35,7 +35,7 @@ func (a *Availability) Census() *Census {
 		return a.census
 	}
 	a.census = &Census{}
-	for _, z := range a.snap.Members() {
+	for _, z := range a.snap.Numbered().Members() {
 		a.countPods(z)
 		a.countRemovedVoters(z)
 		if joining := a.snap.Ledger.Joining; joining.Pending(z.Workload, a.now) {

@@ -33,6 +33,7 @@ type Questions struct {
 
 // NewQuestions accepts an answer until keepFor after the slowest check may have ended.
 func NewQuestions(snap *group.Snapshot, calls *podcall.Scheduler, keepFor time.Duration, now time.Time) *Questions {
+	snap = snap.Numbered()
 	var slowest time.Duration
 	for _, check := range snap.Rules().Checks() {
 		slowest = max(slowest, check.Timeout)
@@ -259,7 +260,7 @@ func (q *Questions) AwaitHandOver(z *group.Zone, wave []*workload.Pod) *Wait {
 // BeforeEviction asks the checks about a pod that the budget would let someone else take down. If stepDown is true, the
 // pod has to be claimed before the scheduler's calls are made.
 func (q *Questions) BeforeEviction(z *group.Zone, pod *workload.Pod) (stepDown bool, wait *Wait) {
-	if !pod.Up() {
+	if !pod.Up() || z.Unnumbered {
 		return false, nil
 	}
 	if wait := q.AwaitHandOver(z, []*workload.Pod{pod}); wait != nil {

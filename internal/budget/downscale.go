@@ -135,7 +135,7 @@ func cancellingWithWayOut(snap *group.Snapshot, z *group.Zone, leaving []int) *r
 // available. It also refuses while another zone of the group has pods that need an update.
 func denyIfOtherZonesBusy(snap *group.Snapshot, z *group.Zone, to int, now time.Time) *reason.Reason {
 	peers := slices.DeleteFunc(snap.RelevantZones(), func(other *group.Zone) bool {
-		return !slices.Contains(snap.Members(), other) &&
+		return (other.Unnumbered || !slices.Contains(snap.Members(), other)) &&
 			!slices.ContainsFunc(snap.Budgets, func(b *zpdb.Budget) bool {
 				return b.Covers(z.Workload) && b.Covers(other.Workload)
 			})

@@ -30,7 +30,7 @@ func (a *Availability) Staying(z *group.Zone) workload.Ordinals {
 // zone that Echelon scales, the ledger has their targets.
 func (a *Availability) expectFollowers(leader *group.Zone, to int) {
 	for _, z := range a.snap.Zones {
-		if z.Leader == leader.Name && z.Force == nil && to < z.Replicas {
+		if a.snap.LeaderOf(z) == leader && z.Force == nil && to < z.Replicas {
 			follows := z.FollowsDownTo(to)
 			a.targets[z.Name] = follows
 			a.expectFollowers(z, follows)

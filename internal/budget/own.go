@@ -21,7 +21,7 @@ import (
 // admitToGroup applies the group's RolloutGroup, if that has a say in evictions.
 func (a *Availability) admitToGroup(z *group.Zone, pod *workload.Pod) Verdict {
 	switch {
-	case !a.snap.GuardsEvictions():
+	case !a.snap.GuardsEvictions() || z.Unnumbered:
 		return NotInScope
 	case !pod.Ready:
 		return Allowed // It is already down.
@@ -47,9 +47,9 @@ func denyIfRulesUnusable(snap *group.Snapshot, zone string) *reason.Reason {
 	case len(snap.Contested) > 0:
 		w := snap.Contested[0]
 		return reason.New(reason.InvalidRolloutGroup, zone, workload.Object(w.Name),
-			blockedPrefix+"the groups %s select StatefulSet %s, which can be in only one; "+
+			blockedPrefix+"the groups %s select %s, which can be in only one; "+
 				"narrow a selector, or correct its label %s",
-			display.Truncate(strings.Join(w.ClaimedBy, " and ")), w.Name, settings.KeyGroup)
+			display.Truncate(strings.Join(w.ClaimedBy, " and ")), workload.Describe(w.Name), settings.KeyGroup)
 	}
 	return nil
 }
@@ -156,7 +156,7 @@ func Advisories(snap *group.Snapshot, now time.Time) (reasons []*reason.Reason) 
 		reasons = append(reasons, census.removed.Reason(reason.QuorumAtRisk, census.removed.Zone,
 			fmt.Sprintf("%s counts %d voters", snap.RolloutGroup, census.Voters)))
 	}
-	for _, z := range snap.Zones {
+	for _, z := range snap.Numbered().Zones {
 		unplaced := func(pod *workload.Pod) bool { return pod.Node != "" && snap.TopologyZone(z, pod.Ordinal) == "" }
 		if i := slices.IndexFunc(z.Pods, unplaced); i >= 0 && rules.TopologyKey != "" {
 			reasons = append(reasons, reason.New(reason.ZoneUnknown, z.Name, "node/"+z.Pods[i].Node,

@@ -29,7 +29,7 @@ func StepTowards(snap *group.Snapshot, z *group.Zone, target int) int {
 // is Ready counts as up until it has failed the check caughtUp.
 func StartsTogether(snap *group.Snapshot) bool {
 	var voters, up int
-	for _, z := range snap.Members() {
+	for _, z := range snap.Numbered().Members() {
 		voters += z.Replicas + len(snap.Ledger.Zones[z.Name].RemovedVoters)
 		// A StatefulSet that was created again has yet to adopt its pods, which serve all the while.
 		for _, pod := range slices.Concat(z.Pods, z.Unowned) {

@@ -37,6 +37,9 @@ func started(snap *group.Snapshot, z *group.Zone, span workload.Span) ([]int, bo
 // startedInFollowers returns the ordinals of a span that a follower zone may have run, in no order.
 func startedInFollowers(snap *group.Snapshot, z *group.Zone, span workload.Span) (started []int, ok bool) {
 	for _, follower := range snap.Followers(z) {
+		if follower.Unnumbered {
+			continue // None of its pods is the counterpart of one here.
+		}
 		same := workload.Span{First: follower.Counterpart(z.Ordinals, span.First),
 			End: follower.Counterpart(z.Ordinals, span.End)}
 		theirs, ok := snap.Ledger.Zones[follower.Name].Growth.MayHaveRun(follower.Workload, follower.Pods, same)

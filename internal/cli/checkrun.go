@@ -26,7 +26,7 @@ type zonePod struct {
 
 // podsToAsk returns the pods that are up, and the names of the others.
 func podsToAsk(snap *group.Snapshot) (up []zonePod, down []string) {
-	for _, z := range snap.Zones {
+	for _, z := range snap.Numbered().Zones {
 		for _, ordinal := range z.EveryOrdinal() {
 			if pod := z.Pod(ordinal); pod != nil && pod.Up() {
 				up = append(up, zonePod{z, pod})

@@ -37,6 +37,7 @@ type app struct {
 	kubeconfig    *genericclioptions.ConfigFlags
 	allNamespaces bool
 	tracker       string
+	otherKinds    []string
 	format        format
 }
 
@@ -78,6 +79,8 @@ func (a *app) command() *cobra.Command {
 	a.kubeconfig.AddFlags(flags)
 	flags.StringVar(&a.tracker, "zone-tracker", config.DefaultTracker,
 		"The ConfigMap that the operator's -zone-tracker.config-map-name names")
+	flags.StringSliceVar(&a.otherKinds, "workloads", nil,
+		"Further kinds to read as zones, such as deployments.apps. Those that a ledger lists are read anyway")
 	root.AddCommand(a.status(), a.wait(), a.pause(), a.resume(), a.restart(), a.promote(), a.forget(),
 		a.history(), a.undo(), a.check(), a.canEvict(), a.lint(), a.version())
 	a.completeFlags(root)

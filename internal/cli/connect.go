@@ -25,6 +25,8 @@ type session struct {
 	// namespace is "" for all namespaces.
 	namespace string
 	tracker   string
+	// otherKinds is the value of --workloads.
+	otherKinds []string
 
 	// config is for the requests that open a stream.
 	config *rest.Config
@@ -61,6 +63,7 @@ func (a *app) connect() (*session, error) {
 	s := &session{
 		namespace:      namespace,
 		tracker:        a.tracker,
+		otherKinds:     a.otherKinds,
 		config:         config,
 		apps:           kube.Dial(d, appsclient.NewForConfigAndClient),
 		core:           kube.Dial(d, coreclient.NewForConfigAndClient),

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -70,8 +71,7 @@ func (s *session) newEvictionChecker(
 	c := &evictionChecker{clusterState: state, after: map[group.Key]*group.Snapshot{}, spent: map[string]int32{}}
 	var keys []group.Key
 	for _, pod := range pods {
-		if w := c.cluster.Owner(pod.Namespace, pod.Name, workload.OwnerOf(pod)); w != nil &&
-			!slices.Contains(keys, group.KeyOf(w)) {
+		if w := c.zoneOf(workload.PodOf(pod)); w != nil && !slices.Contains(keys, group.KeyOf(w)) {
 			keys = append(keys, group.KeyOf(w))
 		}
 	}
@@ -86,12 +86,16 @@ func (s *session) newEvictionChecker(
 	return c, err
 }
 
+func (c *evictionChecker) zoneOf(pod *workload.Pod) *workload.Workload {
+	return cmp.Or(c.cluster.Selecting(pod), c.cluster.Owner(pod.Namespace, pod.Name, pod.Owner))
+}
+
 func (c *evictionChecker) check(ctx context.Context, object *corev1.Pod, now time.Time) view.Eviction {
 	e := view.Eviction{Namespace: object.Namespace, Pod: object.Name, Verdict: view.Allowed}
 	pod := workload.PodOf(object)
 	current := c.cluster.Budgets(pod.Namespace)
 	after := current
-	if w := c.cluster.Owner(pod.Namespace, pod.Name, pod.Owner); w != nil {
+	if w := c.zoneOf(pod); w != nil {
 		current = c.guard.Peek(group.KeyOf(w))
 		ledgersync.Prune(current, now)
 		if c.after[group.KeyOf(w)] == nil {
@@ -115,6 +119,9 @@ func (c *evictionChecker) check(ctx context.Context, object *corev1.Pod, now tim
 		return e
 	case verdict == budget.NotInZone:
 		e.Reason = "a " + zpdb.Kind + " applies only to the pods of StatefulSets"
+		if len(c.cluster.OtherKinds) > 0 {
+			e.Reason += ", and of the other zones that it selects"
+		}
 	case later != nil:
 		e.Verdict, e.Code, e.Reason = view.InTurn, later.Code, later.Message
 	case verdict == budget.NotInScope:

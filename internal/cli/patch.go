@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/workload"
 )
@@ -22,9 +23,17 @@ func (s *session) annotate(ctx context.Context, z *group.Zone, key string, value
 }
 
 func (s *session) patch(ctx context.Context, z *group.Zone, change workload.Patch) (*workload.Workload, error) {
-	stored, err := s.workloads.Patch(ctx, z.Workload, change, metav1.PatchOptions{FieldManager: fieldManager})
+	var kind discovery.Adapter = s.workloads
+	if z.Unnumbered {
+		other := s.references.Scalable(s.metadata, z.Resource().String())
+		if err := other.Resolve(ctx); err != nil {
+			return nil, err
+		}
+		kind = other
+	}
+	stored, err := kind.Patch(ctx, z.Workload, change, metav1.PatchOptions{FieldManager: fieldManager})
 	if err != nil {
-		return nil, fmt.Errorf("changing StatefulSet %s: %w", z.Name, err)
+		return nil, fmt.Errorf("changing %s: %w", workload.Describe(z.Name), err)
 	}
 	return stored, nil
 }

@@ -36,6 +36,9 @@ type clusterState struct {
 	guard   *guard.Guard
 	events  map[eventQuery]func() ([]*corev1.Event, error)
 
+	// kindsRead holds the kinds besides StatefulSet whose workloads are all in the cache.
+	kindsRead map[string]bool
+
 	// These mean that the user may not list the kind.
 	rolloutGroupsHidden, nodesHidden bool
 	// ledgerHidden means that the user may not read or write a ledger.
@@ -46,12 +49,13 @@ type clusterState struct {
 	warnings, notes map[string]bool
 }
 
-// readState reads the RolloutGroups, the StatefulSets and the budgets. The rest is read on demand, by readGroups.
+// readState reads the RolloutGroups, the workloads and the budgets. The rest is read on demand, by readGroups.
 func (s *session) readState(ctx context.Context) (*clusterState, error) {
 	ignoreChange := func(group.Key) {}
 	configMaps := func(namespace string) ledgerstore.ConfigMaps { return s.core.ConfigMaps(namespace) }
 	state := &clusterState{session: s, warnings: map[string]bool{}, notes: map[string]bool{},
-		events: map[eventQuery]func() ([]*corev1.Event, error){},
+		kindsRead: map[string]bool{},
+		events:    map[eventQuery]func() ([]*corev1.Event, error){},
 		cluster: &cluster.Cluster{Cache: cluster.NewCache(ignoreChange), Workloads: s.workloads, Core: s.core,
 			Dynamic: s.dynamic, Metadata: s.metadata, Permissions: s.permissions}}
 	state.guard = &guard.Guard{
@@ -71,6 +75,9 @@ func (s *session) readState(ctx context.Context) (*clusterState, error) {
 		return nil, err
 	}
 	state.cluster.ReplaceWorkloads(s.namespace, workloads)
+	if err := state.readOtherKinds(ctx); err != nil {
+		return nil, err
+	}
 	budgets, err := list[*unstructured.Unstructured](ctx, s.dynamic.Resource(zpdb.Resource).Namespace(s.namespace).List,
 		metav1.ListOptions{}, cluster.BudgetOf)
 	if apierrors.IsForbidden(err) && !s.serves(ctx, zpdb.Resource.GroupVersion().String(), zpdb.Resource.Resource) {
@@ -121,6 +128,7 @@ func (state *clusterState) readGroups(ctx context.Context, keys ...group.Key) er
 	if err := inParallel(ctx, keys, state.guard.Reread); err != nil {
 		return err
 	}
+	state.warnOfUnreadKinds(keys)
 	absent := func(key group.Key) []*group.Zone { return state.guard.Peek(key).RelevantAbsent() }
 	if err := inParallel(ctx, state.podQueries(keys, absent), state.readPods); err != nil {
 		return err
@@ -156,14 +164,18 @@ type podQuery struct{ namespace, selector string }
 
 // podQueries returns one query for each zone. If there are many zones, it returns a single query for all their pods.
 func (state *clusterState) podQueries(keys []group.Key, zonesOf func(group.Key) []*group.Zone) []podQuery {
-	queries := map[podQuery]bool{}
+	queries, allPods := map[podQuery]bool{}, workload.PodLabel
 	for _, key := range keys {
 		for _, z := range zonesOf(key) {
-			queries[podQuery{z.Namespace, labels.Set(z.Selector.Map()).String()}] = true
+			if !z.Unnumbered {
+				queries[podQuery{z.Namespace, labels.Set(z.Selector.Map()).String()}] = true
+			} else if z.PodSelector != nil {
+				queries[podQuery{z.Namespace, z.PodSelector.String()}], allPods = true, ""
+			}
 		}
 	}
 	if len(queries) > parallelRequests {
-		return []podQuery{{state.namespace, workload.PodLabel}}
+		return []podQuery{{state.namespace, allPods}}
 	}
 	return slices.Collect(maps.Keys(queries))
 }

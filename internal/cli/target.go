@@ -42,6 +42,9 @@ func splitName(arg string) (kind, string, error) {
 	if k, known := kinds[strings.ToLower(word)]; known {
 		return k, name, nil
 	}
+	if strings.Contains(word, ".") { // A zone of another kind has that in its name, as in deployments.apps/ruler.
+		return kindZone, strings.ToLower(word) + "/" + name, nil
+	}
 	return "", "", fmt.Errorf("%q: %q is not a kind; write group, zone, pod or node before the slash, "+
 		"and give the namespace with -n", display.Truncate(arg), display.Truncate(word))
 }
@@ -101,14 +104,15 @@ func (state *clusterState) find(arg string) ([]target, error) {
 	}
 	all := state.targets()
 	for _, t := range all {
-		if t.kind == kindZone && t.name == workload.NameOf(name) {
+		if t.kind == kindZone && t.name == workload.NameOf(name) && !t.zones[0].Unnumbered {
 			all = append(all, target{kindPod, t.zones[0].PodName(workload.OrdinalOf(name)), t.key, t.zones})
 		}
 	}
 	var found []target
 	for _, t := range all {
 		taken := slices.ContainsFunc(found, func(other target) bool { return other.key.Namespace == t.key.Namespace })
-		if t.name == name && (wanted == "" || wanted == t.kind) && !taken {
+		named := t.name == name || (t.kind == kindZone && strings.Contains(name, "/") && t.zones[0].IsNamed(name))
+		if named && (wanted == "" || wanted == t.kind) && !taken {
 			found = append(found, t)
 		}
 	}
@@ -181,19 +185,21 @@ func (a *app) lookUp(ctx context.Context, args []string) (*clusterState, []targe
 	return state, targets, nil
 }
 
-// rolloutZones returns each zone of the targets once. It refuses a single pod and a StatefulSet without a group, since
-// Echelon rolls out neither.
+// rolloutZones returns each zone of the targets once. It refuses a single pod, a StatefulSet without a group, and a
+// zone that replaces its pods itself, since Echelon rolls out none of those.
 func rolloutZones(targets []target) (zones []*group.Zone, err error) {
 	for _, t := range targets {
 		switch {
 		case t.kind == kindPod:
 			return nil, fmt.Errorf("%s is a pod; name its zone, %s, or its group", t.name, t.zones[0].Name)
+		case !slices.ContainsFunc(t.zones, func(z *group.Zone) bool { return !z.Unnumbered }):
+			return nil, fmt.Errorf("%s replaces its pods itself, so Echelon does not roll it; use kubectl rollout", t.name)
 		case t.key.Ungrouped:
 			return nil, fmt.Errorf("StatefulSet %s has no label %s, so Echelon does not roll it; "+
 				"add the label, or select it with a RolloutGroup", t.name, settings.KeyGroup)
 		}
 		for _, z := range t.zones {
-			if !slices.ContainsFunc(zones, func(other *group.Zone) bool { return other.UID == z.UID }) {
+			if !z.Unnumbered && !slices.ContainsFunc(zones, func(other *group.Zone) bool { return other.UID == z.UID }) {
 				zones = append(zones, z)
 			}
 		}

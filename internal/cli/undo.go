@@ -101,7 +101,7 @@ func (state *clusterState) planUndo(
 func (state *clusterState) readPasts(
 	ctx context.Context, key group.Key, history []ledger.PastOperation,
 ) (all []zonePast, _ error) {
-	for _, z := range rollout.InOrder(state.cluster.Snapshot(key).Zones) {
+	for _, z := range rollout.InOrder(state.cluster.Snapshot(key).Numbered().Zones) {
 		if !z.StatusCurrent || z.UpdateRevision == "" {
 			return nil, fmt.Errorf("the StatefulSet controller has yet to see the last change of %s; try again", z.Name)
 		}

@@ -36,11 +36,11 @@ func (idx *Index) remember(w *workload.Workload, final bool) {
 // addAbsent adds the zones that a ledger lists and that the snapshot lacks.
 func (idx *Index) addAbsent(snap *group.Snapshot, members []ledger.Member) {
 	for _, m := range members {
-		if !m.IsLocal() || snap.Zone(m.Name) != nil {
+		if !m.IsLocal() || snap.Zone(m.Zone()) != nil {
 			continue
 		}
 		selected := func(b *zpdb.Budget) bool { return b.Selector.Selects(m.Labels) }
-		present := func(z *group.Zone) bool { return z.Name == m.Name }
+		present := func(z *group.Zone) bool { return z.Name == m.Zone() }
 		switch {
 		case !m.Outside && m.Forgotten:
 			snap.ForgottenZones = append(snap.ForgottenZones, idx.absentZone(snap.Namespace, m))
@@ -56,17 +56,17 @@ func (idx *Index) addAbsent(snap *group.Snapshot, members []ledger.Member) {
 // group.
 func (idx *Index) absentZone(namespace string, m ledger.Member) *group.Zone {
 	z := &group.Zone{Workload: m.StandIn(namespace), Absence: ledger.Deleted}
-	if w := idx.workloads[m.Name]; w != nil {
-		current := idx.zone(m.Name)
+	if w := idx.workloads[m.Zone()]; w != nil {
+		current := idx.zone(m.Zone())
 		z.Absence, z.Pods, z.Unowned = ledger.Relabelled, current.Pods, current.Unowned
 		z.UID, z.Generation, z.Deleting, z.Marker = w.UID, w.Generation, w.Deleting, w.Marker
 		z.Selector, z.Ordinals = w.Selector, w.Ordinals
 		return z
 	}
-	if last := idx.former[m.Name]; last.final && last.UID == m.UID {
+	if last := idx.former[m.Zone()]; last.final && last.UID == m.UID {
 		z.Ordinals = last.Ordinals // The ledger may have missed the last change.
 	}
-	z.Pods = idx.podsByWorkload[m.Name]
+	z.Pods = idx.podsByWorkload[m.Zone()]
 	return z
 }
 

@@ -2,10 +2,12 @@ package cluster
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -106,11 +108,17 @@ func (c *Cache) RefreshWorkload(w *workload.Workload) {
 func putWorkload(idx *Index, w *workload.Workload) []group.Key {
 	old := idx.workloads[w.Name]
 	if old != nil && old.UID == w.UID && !kube.Newer(w.ResourceVersion, old.ResourceVersion) {
-		return nil
+		// The same version may turn out to have a /scale that can be read, or that cannot.
+		if w.ResourceVersion != old.ResourceVersion || fmt.Sprint(w.CountErr) == fmt.Sprint(old.CountErr) {
+			return nil
+		}
 	}
 	keys := idx.affectedByWorkload(old)
 	idx.PutWorkload(w)
 	w = idx.workloads[w.Name]
+	if old != nil && (old.Mirror != w.Mirror || old.Leader != w.Leader) {
+		keys = append(keys, groupsMirroring(idx, w.AsReference())...) // The change may have ended a loop.
+	}
 	if old != nil && old.Mirror != w.Mirror {
 		keys = append(keys, groupsSharingReference(idx, old)...)
 	}
@@ -119,8 +127,12 @@ func putWorkload(idx *Index, w *workload.Workload) []group.Key {
 
 // groupsSharingReference returns the groups that mirror the same reference as a StatefulSet. They have to compute the
 // reference's status again when that StatefulSet stops mirroring it, or changes while it has a share.
-func groupsSharingReference(idx *Index, w *workload.Workload) (keys []group.Key) {
-	for _, other := range idx.mirroring(w.Mirror) {
+func groupsSharingReference(idx *Index, w *workload.Workload) []group.Key {
+	return groupsMirroring(idx, w.Mirror)
+}
+
+func groupsMirroring(idx *Index, ref settings.Ref) (keys []group.Key) {
+	for _, other := range idx.mirroring(ref) {
 		keys = append(keys, group.KeyOf(other))
 	}
 	return keys
@@ -130,6 +142,9 @@ func groupsSharingReference(idx *Index, w *workload.Workload) (keys []group.Key)
 func (c *Cache) RemoveWorkload(w *workload.Workload) {
 	c.edit(w.Namespace, func(idx *Index) []group.Key {
 		w := idx.rolloutGroups.Apply(w)
+		if last := idx.workloads[w.Name]; last != nil && w.CountErr != nil {
+			w = last // The /scale of an object that is gone cannot be read.
+		}
 		keys := append(idx.affectedByWorkload(idx.workloads[w.Name]), groupsSharingReference(idx, w)...)
 		idx.removeWorkload(w.Name)
 		idx.remember(w, true)
@@ -139,10 +154,19 @@ func (c *Cache) RemoveWorkload(w *workload.Workload) {
 
 // ReplaceWorkloads replaces the StatefulSets of a scope with a complete list.
 func (c *Cache) ReplaceWorkloads(scope string, all []*workload.Workload) {
+	c.ReplaceWorkloadsOf(workload.StatefulSets, scope, all)
+}
+
+// ReplaceWorkloadsOf replaces the workloads of one kind in a scope with a complete list.
+func (c *Cache) ReplaceWorkloadsOf(resource schema.GroupResource, scope string, all []*workload.Workload) {
+	if len(all) == 0 && resource != workload.StatefulSets && len(c.workloadsOf(resource, scope)) == 0 {
+		return // A kind that stays absent wakes no group.
+	}
 	replace(c, scope, all, func(w *workload.Workload) string { return w.Namespace },
 		func(idx *Index, workloads []*workload.Workload) {
 			c.relists++
 			gone := maps.Clone(idx.workloads)
+			maps.DeleteFunc(gone, func(_ string, w *workload.Workload) bool { return w.Resource() != resource })
 			for _, w := range workloads {
 				delete(gone, w.Name)
 				idx.PutWorkload(w)
@@ -176,8 +200,12 @@ func putPod(idx *Index, pod *workload.Pod) []group.Key {
 		}
 		pod.Terminating = pod.Terminating || old.Terminating
 	}
+	var keys []group.Key
+	if old := idx.pods[pod.Name]; old != nil && !slices.Equal(old.Labels, pod.Labels) {
+		keys = idx.affectedByPod(old)
+	}
 	idx.PutPod(pod)
-	return idx.affectedByPod(pod)
+	return append(keys, idx.affectedByPod(pod)...)
 }
 
 // RemovePod removes a pod after a watch event.
@@ -229,7 +257,7 @@ func (c *Cache) Snapshot(key group.Key, members ...ledger.Member) *group.Snapsho
 func (c *Cache) complete(snap *group.Snapshot) *group.Snapshot {
 	snap.BudgetsErr = c.budgetsErrFor(snap.Namespace)
 	snap.RolloutGroupsErr = cmp.Or(c.rolloutGroupsErr[snap.Namespace], c.rolloutGroupsErr[""])
-	snap.NodeZones = c.nodeZones(snap)
+	snap.NodeZones, snap.Loops = c.nodeZones(snap), c.read(snap.Namespace).loopsIn(snap)
 	return snap
 }
 

@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"cmp"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"maps"
 	"slices"
 	"time"
@@ -26,6 +27,7 @@ type Index struct {
 	groups    buckets[group.Key]
 	labels    buckets[workload.Label]
 	mirrors   buckets[settings.Ref]
+	kinds     buckets[schema.GroupResource]
 	// contested holds the workloads that several groups claim, under each of those.
 	contested buckets[string]
 
@@ -35,6 +37,8 @@ type Index struct {
 	// podsByWorkload holds the pods by the StatefulSet that their name points to, sorted by ordinal. A change replaces
 	// the slice, because snapshots share it.
 	podsByWorkload map[string][]*workload.Pod
+	// podsBySelector holds the pods of each unnumbered workload that has a selector, by their names.
+	podsBySelector map[string]map[string]*workload.Pod
 
 	former map[string]formerWorkload
 	pruned time.Time
@@ -68,6 +72,8 @@ func NewIndex() *Index {
 		groups:         buckets[group.Key]{},
 		labels:         buckets[workload.Label]{},
 		mirrors:        buckets[settings.Ref]{},
+		kinds:          buckets[schema.GroupResource]{},
+		podsBySelector: map[string]map[string]*workload.Pod{},
 		contested:      buckets[string]{},
 		rolloutGroups:  rolloutgroup.Groups{},
 		pods:           map[string]*workload.Pod{},
@@ -81,11 +87,14 @@ func NewIndex() *Index {
 // PutWorkload adds or replaces a StatefulSet, with what its RolloutGroup gives it.
 func (idx *Index) PutWorkload(w *workload.Workload) {
 	w = idx.rolloutGroups.Apply(w)
-	if old := idx.workloads[w.Name]; old != nil && group.KeyOf(old) != group.KeyOf(w) {
+	old, oldPods := idx.workloads[w.Name], idx.podsBySelector[w.Name]
+	if old != nil && group.KeyOf(old) != group.KeyOf(w) {
 		idx.remember(old, false)
 	}
 	idx.removeWorkload(w.Name)
 	idx.workloads[w.Name], idx.owners[w.UID] = w, w
+	idx.kinds.add(w.Resource(), w.Name)
+	idx.selectPods(w, old, oldPods)
 	idx.editBuckets(w, buckets[group.Key].add, buckets[workload.Label].add, buckets[settings.Ref].add)
 	for _, name := range w.ClaimedBy {
 		idx.contested.add(name, w.Name)
@@ -96,6 +105,8 @@ func (idx *Index) removeWorkload(name string) {
 	if w := idx.workloads[name]; w != nil {
 		delete(idx.workloads, name)
 		delete(idx.owners, w.UID)
+		delete(idx.podsBySelector, name)
+		idx.kinds.remove(w.Resource(), name)
 		idx.editBuckets(w, buckets[group.Key].remove, buckets[workload.Label].remove, buckets[settings.Ref].remove)
 		for _, claimant := range w.ClaimedBy {
 			idx.contested.remove(claimant, name)
@@ -118,35 +129,53 @@ func (idx *Index) editBuckets(
 	}
 }
 
-// PutPod adds or replaces a pod. It keeps only pods that a StatefulSet owns or has orphaned.
+// PutPod adds or replaces a pod.
 func (idx *Index) PutPod(pod *workload.Pod) {
 	idx.removePod(pod.Name)
+	idx.addPod(pod)
 	if pod.Owner != "" || pod.Orphan {
 		siblings := idx.podsByWorkload[workload.NameOf(pod.Name)]
 		at, _ := slices.BinarySearchFunc(siblings, pod, workload.ByOrdinal)
-		idx.pods[pod.Name] = pod
 		idx.podsByWorkload[workload.NameOf(pod.Name)] = slices.Concat(siblings[:at], []*workload.Pod{pod}, siblings[at:])
 	}
 }
 
+func (idx *Index) addPod(pod *workload.Pod) {
+	idx.pods[pod.Name] = pod
+	for _, w := range idx.selecting(pod) {
+		idx.podsBySelector[w.Name][pod.Name] = pod
+	}
+}
+
 func (idx *Index) removePod(name string) {
-	if pod := idx.pods[name]; pod != nil {
-		delete(idx.pods, name)
-		siblings := idx.podsByWorkload[workload.NameOf(pod.Name)]
-		at := slices.Index(siblings, pod)
-		idx.podsByWorkload[workload.NameOf(pod.Name)] = slices.Concat(siblings[:at], siblings[at+1:])
-		if len(siblings) == 1 {
-			delete(idx.podsByWorkload, workload.NameOf(pod.Name))
-		}
+	pod := idx.pods[name]
+	if pod == nil {
+		return
+	}
+	delete(idx.pods, name)
+	for _, selected := range idx.podsBySelector {
+		delete(selected, name)
+	}
+	siblings := idx.podsByWorkload[workload.NameOf(name)]
+	if at := slices.Index(siblings, pod); at >= 0 && len(siblings) > 1 {
+		idx.podsByWorkload[workload.NameOf(name)] = slices.Concat(siblings[:at], siblings[at+1:])
+	} else if at >= 0 {
+		delete(idx.podsByWorkload, workload.NameOf(name))
 	}
 }
 
 // SetPods replaces every pod.
 func (idx *Index) SetPods(pods []*workload.Pod) {
 	idx.pods, idx.podsByWorkload = map[string]*workload.Pod{}, map[string][]*workload.Pod{}
+	for _, selected := range idx.podsBySelector {
+		clear(selected)
+	}
 	for _, pod := range pods {
+		if idx.pods[pod.Name] != nil {
+			continue // Two of the lists that the pods come from have it.
+		}
+		idx.addPod(pod)
 		if pod.Owner != "" || pod.Orphan {
-			idx.pods[pod.Name] = pod
 			idx.podsByWorkload[workload.NameOf(pod.Name)] = append(idx.podsByWorkload[workload.NameOf(pod.Name)], pod)
 		}
 	}
@@ -193,7 +222,7 @@ func (idx *Index) Snapshot(key group.Key, members ...ledger.Member) *group.Snaps
 		}
 	}
 	for _, m := range members {
-		if m.IsLocal() && !m.Outside && !m.Forgotten && idx.workloads[m.Name] == nil {
+		if m.IsLocal() && !m.Outside && !m.Forgotten && idx.workloads[m.Zone()] == nil {
 			idx.match(m.Labels, matched)
 		}
 	}
@@ -226,6 +255,10 @@ func (idx *Index) zone(name string) *group.Zone {
 	z := &group.Zone{Workload: idx.workloads[name], Pods: idx.podsByWorkload[name]}
 	if former, known := idx.former[name]; known && group.KeyOf(former.Workload) != z.Key() {
 		z.Former = group.KeyOf(former.Workload)
+	}
+	if z.Unnumbered {
+		z.Pods = workload.NumberPods(slices.Collect(maps.Values(idx.podsBySelector[name])))
+		return z
 	}
 	unowned := func(pod *workload.Pod) bool { return pod.Owner != z.UID }
 	if slices.ContainsFunc(z.Pods, unowned) {
@@ -266,8 +299,12 @@ func (idx *Index) selectWorkloads(selector workload.Labels) (workloads []*worklo
 
 // affectedByPod returns the groups that have to know when a pod changes.
 func (idx *Index) affectedByPod(pod *workload.Pod) []group.Key {
-	return append(idx.affectedByWorkload(idx.workloads[workload.NameOf(pod.Name)]),
+	keys := append(idx.affectedByWorkload(idx.workloads[workload.NameOf(pod.Name)]),
 		idx.affectedByWorkload(idx.former[workload.NameOf(pod.Name)].Workload)...)
+	for _, w := range idx.selecting(pod) {
+		keys = append(keys, idx.affectedByWorkload(w)...)
+	}
+	return keys
 }
 
 // affectedByWorkload returns the groups that have to know when a StatefulSet changes.

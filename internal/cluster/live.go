@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/selection"
 
+	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
@@ -30,8 +31,8 @@ func (c *Cluster) Live(ctx context.Context, key group.Key, members ...ledger.Mem
 	assumed := c.Snapshot(key, members...)
 	// The queries depend on the group's zones, so the lists are repeated if the group has changed.
 	for range 4 {
-		queries, podSelector := workloadQueries(assumed), podQuery(assumed)
-		live, err := c.list(ctx, key, members, queries, podSelector)
+		queries, podSelectors := workloadQueries(assumed), podQueries(assumed)
+		live, err := c.list(ctx, key, members, queries, podSelectors)
 		if err != nil && ctx.Err() != nil {
 			// All the lists fail when the context ends. The message should not depend on which one noticed first.
 			return nil, fmt.Errorf("listing the StatefulSets and pods of %s: %w", key.Name, ctx.Err())
@@ -39,7 +40,7 @@ func (c *Cluster) Live(ctx context.Context, key group.Key, members ...ledger.Mem
 		if err != nil {
 			return nil, err
 		}
-		if queriesCover(queries, podSelector, live) {
+		if queriesCover(queries, podSelectors, live) {
 			return live, nil
 		}
 		assumed = live
@@ -48,44 +49,79 @@ func (c *Cluster) Live(ctx context.Context, key group.Key, members ...ledger.Mem
 }
 
 // queriesCover reports whether the queries that were sent cover the group as it turned out to be.
-func queriesCover(sent []metav1.ListOptions, pods string, live *group.Snapshot) bool {
-	notSent := func(query metav1.ListOptions) bool { return !slices.Contains(sent, query) }
-	return len(live.Listed()) == 0 || (podQuery(live) == pods && !slices.ContainsFunc(workloadQueries(live), notSent))
+func queriesCover(sent []workloadQuery, pods []string, live *group.Snapshot) bool {
+	notSent := func(query workloadQuery) bool { return !slices.Contains(sent, query) }
+	return len(live.Listed()) == 0 ||
+		(slices.Equal(podQueries(live), pods) && !slices.ContainsFunc(workloadQueries(live), notSent))
 }
 
-func workloadQueries(snap *group.Snapshot) []metav1.ListOptions {
+// workloadQuery asks for the workloads of every kind that match a label selector, or for the one that is a zone.
+type workloadQuery struct{ selector, zone string }
+
+func workloadQueries(snap *group.Snapshot) []workloadQuery {
 	own := workload.LabelsOf(map[string]string{settings.KeyGroup: snap.Name})
-	queries := []metav1.ListOptions{{LabelSelector: labels.Set(own.Map()).String()}}
+	queries := []workloadQuery{{selector: labels.Set(own.Map()).String()}}
 	if snap.Ungrouped {
-		queries[0] = byName(snap.Name)
+		queries[0] = workloadQuery{zone: snap.Name}
 	}
 	if selector := snap.Rules().Selector; selector != nil {
-		queries = append(queries, metav1.ListOptions{LabelSelector: selector.String()})
+		queries = append(queries, workloadQuery{selector: selector.String()})
 	}
 	for _, z := range snap.Listed() {
 		if z.Absence != "" {
-			queries = append(queries, byName(z.Name))
+			queries = append(queries, workloadQuery{zone: z.Name})
 		}
 	}
 	for _, b := range snap.Budgets {
 		if snap.Ungrouped || !own.Selects(b.Selector) {
-			queries = append(queries, metav1.ListOptions{LabelSelector: labels.Set(b.Selector.Map()).String()})
+			queries = append(queries, workloadQuery{selector: labels.Set(b.Selector.Map()).String()})
 		}
 	}
 	return queries
 }
 
-func byName(name string) metav1.ListOptions {
-	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+// listWorkloads answers a query for one kind.
+func (c *Cluster) listWorkloads(
+	ctx context.Context, kind discovery.Adapter, namespace string, query workloadQuery,
+) (workloads []*workload.Workload, err error) {
+	options := metav1.ListOptions{LabelSelector: query.selector}
+	if query.zone != "" {
+		resource, name := workload.SplitZoneName(query.zone)
+		if resource != kind.Resource() {
+			return nil, nil
+		}
+		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", name).String()
+	}
+	list, err := kind.Source(namespace).List(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	err = meta.EachListItem(list, func(object runtime.Object) error {
+		workloads = append(workloads, c.trimmed(ctx, kind, object))
+		return nil
+	})
+	return workloads, err
+}
+
+// podQueries returns the selectors that cover the pods of every zone.
+func podQueries(snap *group.Snapshot) (selectors []string) {
+	var numbered []*group.Zone
+	for _, z := range snap.Listed() {
+		if !z.Unnumbered {
+			numbered = append(numbered, z)
+		} else if z.PodSelector != nil {
+			selectors = append(selectors, z.PodSelector.String())
+		}
+	}
+	if len(numbered) > 0 {
+		selectors = append(selectors, podQuery(numbered))
+	}
+	return selectors
 }
 
 // podQuery returns one selector that covers every zone, so that a single list shows all their pods at the same
 // moment.
-func podQuery(snap *group.Snapshot) string {
-	zones := snap.Listed()
-	if len(zones) == 0 {
-		return ""
-	}
+func podQuery(zones []*group.Zone) string {
 	values := map[string][]string{}
 	for _, z := range zones {
 		for key, value := range z.Selector.Map() {
@@ -105,26 +141,32 @@ func podQuery(snap *group.Snapshot) string {
 }
 
 func (c *Cluster) list(
-	ctx context.Context, key group.Key, members []ledger.Member, queries []metav1.ListOptions, podSelector string,
+	ctx context.Context, key group.Key, members []ledger.Member, queries []workloadQuery, podSelectors []string,
 ) (*group.Snapshot, error) {
-	var pods []*workload.Pod
-	workloads := make([][]*workload.Workload, len(queries))
-	requests, ctx := errgroup.WithContext(ctx)
+	// A kind of which the cache has no workload here has none that this group could have counted on.
+	others := slices.DeleteFunc(slices.Clone(c.OtherKinds), func(kind discovery.OptionalAdapter) bool {
+		return kind.Resource() == c.Workloads.Resource() || len(c.workloadsOf(kind.Resource(), key.Namespace)) == 0
+	})
+	pods := make([][]*workload.Pod, len(podSelectors))
+	workloads := make([][]*workload.Workload, len(queries)*(1+len(others)))
+	requests, listing := errgroup.WithContext(ctx)
 	for i, query := range queries {
-		requests.Go(panics.Catching(func() error {
-			list, err := c.Workloads.Source(key.Namespace).List(ctx, query)
-			if err != nil {
+		requests.Go(panics.Catching(func() (err error) {
+			if workloads[i], err = c.listWorkloads(listing, c.Workloads, key.Namespace, query); err != nil {
 				return fmt.Errorf("listing the StatefulSets of %s: %w", key.Name, err)
 			}
-			return meta.EachListItem(list, func(object runtime.Object) error {
-				workloads[i] = append(workloads[i], c.trimmed(object))
-				return nil
-			})
+			return nil
 		}))
+		for k, kind := range others {
+			requests.Go(panics.Catching(func() error {
+				workloads[(k+1)*len(queries)+i] = c.listOtherKind(listing, kind, key.Namespace, query)
+				return listing.Err()
+			}))
+		}
 	}
-	if podSelector != "" {
+	for i, selector := range podSelectors {
 		requests.Go(panics.Catching(func() (err error) {
-			if pods, err = c.confirmPods(ctx, key.Namespace, podSelector); err != nil {
+			if pods[i], err = c.confirmPods(listing, key.Namespace, selector); err != nil {
 				return fmt.Errorf("listing the pods of %s: %w", key.Name, err)
 			}
 			return nil
@@ -133,17 +175,18 @@ func (c *Cluster) list(
 	if err := requests.Wait(); err != nil {
 		return nil, err
 	}
-	return c.Compose(key, slices.Concat(workloads...), pods, members...), nil
+	return c.Compose(key, slices.Concat(workloads...), slices.Concat(pods...), members...), nil
 }
 
 // trimmed converts a workload. If the cache has the same version, it returns that, to save parsing the settings again.
-func (c *Cluster) trimmed(object runtime.Object) *workload.Workload {
+func (c *Cluster) trimmed(ctx context.Context, kind discovery.Adapter, object runtime.Object) *workload.Workload {
 	read, _ := meta.Accessor(object) // Every workload has metadata.
-	cached := c.Workload(read.GetNamespace(), read.GetName())
-	if cached != nil && cached.UID == read.GetUID() && cached.ResourceVersion == read.GetResourceVersion() {
+	cached := c.Workload(read.GetNamespace(), workload.ZoneName(kind.Resource(), read.GetName()))
+	if cached != nil && cached.CountErr == nil && cached.UID == read.GetUID() &&
+		cached.ResourceVersion == read.GetResourceVersion() {
 		return cached
 	}
-	return c.Workloads.Trim(object)
+	return kind.Convert(ctx, object)
 }
 
 // Compose builds a snapshot from objects that were just read, and from the cached budgets.
@@ -202,7 +245,7 @@ func (c *Cluster) confirmPods(ctx context.Context, namespace, selector string) (
 	requests.SetLimit(parallelRequests)
 	for i := range list.Items {
 		item := &list.Items[i]
-		if !workload.CanBeInZone(item) {
+		if !c.mayBeInZone(item) {
 			continue
 		}
 		cached := c.Pod(namespace, item.Name)
@@ -235,13 +278,18 @@ func (c *Cluster) GetPod(ctx context.Context, namespace, name string) (*workload
 	return workload.PodOf(pod), nil
 }
 
-// GetWorkload reads a StatefulSet from the API server. It returns nil if the StatefulSet does not exist.
+// GetWorkload reads a zone's workload from the API server. It returns nil if that does not exist.
 func (c *Cluster) GetWorkload(ctx context.Context, namespace, name string) (*workload.Workload, error) {
-	object, err := c.Workloads.Get(ctx, namespace, name)
+	resource, objectName := workload.SplitZoneName(name)
+	kind := c.adapterFor(resource)
+	if kind == nil {
+		return nil, fmt.Errorf("the objects of %s are not read; add the kind to -workloads", resource)
+	}
+	object, err := kind.Get(ctx, namespace, objectName)
 	if err != nil {
 		return nil, ignoreNotFound(err)
 	}
-	w := c.trimmed(object)
+	w := c.trimmed(ctx, kind, object)
 	c.RefreshWorkload(w)
 	return c.WithDefaults(w), nil
 }

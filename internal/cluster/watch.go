@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -50,6 +51,9 @@ func (c *Cluster) Watch(
 		}
 	}
 	for _, scope := range scopes {
+		for _, kind := range c.OtherKinds {
+			start(func(synced func()) { c.watchOtherKind(ctx, kind, scope, synced) })
+		}
 		start(func(synced func()) { c.watchRolloutGroups(ctx, scope, kinds, needNodes, synced) })
 		start(func(synced func()) {
 			c.watchWorkloads(ctx, scope, synced, c.watchErrorHandler("statefulsets", scopes, synced))
@@ -94,7 +98,7 @@ func (c *Cluster) watchWorkloads(ctx context.Context, scope string, synced func(
 			Verbs: "list watch", Group: resource.Group, Resource: resource.Resource, Namespace: scope,
 		},
 		Consequence: withoutPermission,
-		Trim:        c.Workloads.Trim,
+		Trim:        func(object runtime.Object) *workload.Workload { return c.Workloads.Convert(ctx, object) },
 		Put:         c.PutWorkload,
 		Remove:      c.RemoveWorkload,
 		Replace: func(all []*workload.Workload) {
@@ -112,21 +116,30 @@ type watchedPod struct {
 	owned           *workload.Pod
 }
 
-func trimPod(pod *corev1.Pod) watchedPod {
+func (c *Cluster) trimPod(pod *corev1.Pod) watchedPod {
 	watched := watchedPod{namespace: pod.Namespace, name: pod.Name}
-	if workload.CanBeInZone(pod) {
+	if c.mayBeInZone(pod) {
 		watched.owned = workload.PodOf(pod)
 	}
 	return watched
 }
 
+// mayBeInZone is true for every pod once there are other kinds, since any selector may turn out to match it.
+func (c *Cluster) mayBeInZone(pod metav1.Object) bool {
+	return len(c.OtherKinds) > 0 || workload.CanBeInZone(pod)
+}
+
 func (c *Cluster) watchPods(ctx context.Context, scope string, synced func(), broken func(error)) {
 	remove := func(watched watchedPod) { c.RemovePod(&workload.Pod{Namespace: watched.namespace, Name: watched.name}) }
+	selector := workload.PodLabel
+	if len(c.OtherKinds) > 0 {
+		selector = ""
+	}
 	kube.Watch[*corev1.Pod, watchedPod]{
-		Source:      kube.From(c.Core.Pods(scope), workload.PodLabel),
+		Source:      kube.From(c.Core.Pods(scope), selector),
 		Permission:  kube.Permission{Verbs: "list watch", Resource: "pods", Namespace: scope},
 		Consequence: withoutPermission,
-		Trim:        trimPod,
+		Trim:        c.trimPod,
 		Put: func(watched watchedPod) {
 			if watched.owned != nil {
 				c.PutPod(watched.owned)

@@ -25,7 +25,9 @@ import (
 // Cluster is the cache together with the clients behind it.
 type Cluster struct {
 	*Cache
-	Workloads   discovery.Adapter
+	Workloads discovery.NumberedAdapter
+	// OtherKinds are the further kinds whose objects are workloads.
+	OtherKinds  []discovery.OptionalAdapter
 	Core        coreclient.CoreV1Interface
 	Dynamic     dynamic.Interface
 	Metadata    metadata.Interface
@@ -54,11 +56,12 @@ var ownWrite = metav1.PatchOptions{FieldManager: workload.FieldManager}
 // patch changes a workload, on the precondition that it still has the given resourceVersion.
 func (c *Cluster) patch(ctx context.Context, w *workload.Workload, patch workload.Patch, dryRun bool) error {
 	patch.Metadata.ResourceVersion = w.ResourceVersion
+	kind := c.adapterFor(w.Resource())
 	if !dryRun {
-		return c.cacheResult(c.Workloads.Patch(ctx, w, patch, ownWrite))
+		return c.cacheResult(kind.Patch(ctx, w, patch, ownWrite))
 	}
 	options := metav1.PatchOptions{FieldManager: workload.FieldManager, DryRun: []string{metav1.DryRunAll}}
-	_, err := c.Workloads.Patch(ctx, w, patch, options)
+	_, err := kind.Patch(ctx, w, patch, options)
 	return err
 }
 

@@ -58,6 +58,11 @@ func splitList(text string) (items []string) {
 // complete fills in the settings that follow from the flags, and reports every problem at once.
 func (c *Config) complete(raw *rawFlags) error {
 	errs := &problems{}
+	c.Workloads = splitList(strings.ToLower(raw.workloads))
+	for _, kind := range c.Workloads {
+		errs.require(len(validation.IsDNS1123Subdomain(kind)) == 0, "workloads",
+			"%q is not a kind; write its resource and its API group, such as deployments.apps", kind)
+	}
 	c.LogFormat = strings.ToLower(strings.TrimSpace(c.LogFormat))
 	errs.require(c.LogFormat == "logfmt" || c.LogFormat == "json",
 		"log.format", "%q is not a format; write logfmt or json", c.LogFormat)

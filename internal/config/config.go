@@ -35,9 +35,11 @@ type Config struct {
 	LedgerLabels          map[string]string
 	UseTracker            bool
 	TrackerName           string
-	ApprovalKeySecret     string
-	PrometheusURL         string
-	Prometheus            PrometheusAccess
+	// Workloads are the kinds besides StatefulSets whose objects can be zones.
+	Workloads         []string
+	ApprovalKeySecret string
+	PrometheusURL     string
+	Prometheus        PrometheusAccess
 }
 
 // Kubernetes says which cluster and namespaces are served.
@@ -89,7 +91,7 @@ func (e UsageError) Unwrap() error { return e.error }
 // rawFlags holds the text of the flags whose values are checked after parsing.
 type rawFlags struct {
 	level, namespaces, clientNames, paths, agents string
-	ledgerLabels                                  string
+	ledgerLabels, workloads                       string
 	headers, headerFiles                          []string
 }
 
@@ -129,6 +131,8 @@ func (c *Config) flags(raw *rawFlags) *flag.FlagSet {
 	f.StringVar(&raw.ledgerLabels, "ledger.labels", "", "Labels to put on the ledgers' ConfigMaps: key=value,key=value.")
 	f.BoolVar(&c.UseTracker, "use-zone-tracker", false, "Publish each downscale in a ConfigMap in place of an annotation.")
 	f.StringVar(&c.TrackerName, "zone-tracker.config-map-name", DefaultTracker, "Name of that ConfigMap.")
+	f.StringVar(&raw.workloads, "workloads", "",
+		"Kinds besides StatefulSets whose objects can be zones, between commas, such as deployments.apps.")
 	f.StringVar(&c.ApprovalKeySecret, "rollout-groups.key-secret", "echelon-approval-key",
 		"Secret in the operator's namespace with the key that signs approved RolloutGroups. It is created when needed.")
 	f.StringVar(&c.PrometheusURL, "prometheus.url", "", "Base URL of the Prometheus API that health queries are asked of.")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -37,6 +38,12 @@ func (l *Layer) Replicas(
 			path, reason.ErrForbidden, permission)
 	}
 	return from, to, nil
+}
+
+// ReplicasPointer returns where the objects of a kind keep their replicas, as a JSON pointer.
+func (l *Layer) ReplicasPointer(ctx context.Context, resource schema.GroupVersionResource) (string, error) {
+	paths, err := l.readPaths(ctx, resource)
+	return "/" + strings.Join(fields(cmp.Or(paths.Spec, defaultSpecPath)), "/"), err
 }
 
 func countAt(path string, text []byte) *int {

@@ -65,8 +65,12 @@ type listing struct {
 const minCatalogAge = time.Second
 
 func (c *catalog) resolve(ctx context.Context, ref settings.Ref) (kind, error) {
+	return c.lookUp(ctx, func(list *listing) (kind, error) { return list.find(ref) })
+}
+
+func (c *catalog) lookUp(ctx context.Context, find func(*listing) (kind, error)) (kind, error) {
 	if current := c.current.Load(); current != nil {
-		if k, err := current.find(ref); err == nil || time.Since(current.read) < minCatalogAge {
+		if k, err := find(current); err == nil || time.Since(current.read) < minCatalogAge {
 			return k, err
 		}
 	}
@@ -74,7 +78,7 @@ func (c *catalog) resolve(ctx context.Context, ref settings.Ref) (kind, error) {
 	if err != nil {
 		return kind{}, fmt.Errorf("the API server's kinds cannot be listed: %w", err)
 	}
-	return current.find(ref)
+	return find(current)
 }
 
 // expire makes the next lookup read the catalog again, unless it was read after that time.

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/metadata"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
@@ -51,4 +52,10 @@ func (i *Inspector) Inspect(ctx context.Context, namespace string, ref settings.
 		found.Selector = scale.Status.Selector
 	}
 	return found
+}
+
+// Scalable is like Layer.Scalable. It reads the objects with the given client.
+func (i *Inspector) Scalable(client metadata.Interface, typed string) *Scalable {
+	i.layer.Metadata = client
+	return i.layer.Scalable(typed)
 }

@@ -41,7 +41,7 @@ func (snap *Snapshot) Probes() bool {
 
 // EachPod yields every pod that affects the group's decisions, with its zone.
 func (snap *Snapshot) EachPod(yield func(*Zone, *workload.Pod) bool) {
-	for _, z := range snap.RelevantZones() {
+	for _, z := range snap.Numbered().RelevantZones() {
 		for _, pod := range z.Pods {
 			if !yield(z, pod) {
 				return

@@ -55,7 +55,7 @@ func (snap *Snapshot) TopologyZone(z *Zone, ordinal int) string {
 func (snap *Snapshot) AwaitsCaughtUp(z *Zone, pod *workload.Pod) bool {
 	present := z.Absence == "" && snap.Zone(z.Name) != nil
 	deleted := z.Absence == ledger.Deleted && ZoneNamed(snap.Absent, z.Name) != nil
-	return snap.Rules().CaughtUp != nil && (present || deleted) &&
+	return snap.Rules().CaughtUp != nil && !z.Unnumbered && (present || deleted) &&
 		snap.Ledger.Zones[z.Name].CaughtUp[pod.Ordinal] != ledger.CheckedOf(pod, true)
 }
 

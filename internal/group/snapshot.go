@@ -26,6 +26,8 @@ type Snapshot struct {
 	// Sharers holds, for each reference that a zone has a share of, all the workloads of the namespace that have a
 	// share of it, in name order. The keys are in the form that Ref.Canonical returns.
 	Sharers map[settings.Ref][]*workload.Workload
+	// Loops holds, by zone, the chain of workloads through which the zone takes its count from itself.
+	Loops map[string][]string
 	// Arrived is when the API server's answers to the list requests arrived. It is zero for a snapshot from the cache.
 	Arrived time.Time
 
@@ -99,6 +101,9 @@ func (snap *Snapshot) FindRelevant(pod string) (*Zone, *workload.Pod) {
 
 // Find returns the zone that a pod is named after, and the pod if that zone owns it.
 func Find(zones []*Zone, pod string) (*Zone, *workload.Pod) {
+	if z, found := findUnnumbered(zones, pod); z != nil {
+		return z, found
+	}
 	if z := ZoneNamed(zones, workload.NameOf(pod)); z != nil {
 		return z, z.Pod(workload.OrdinalOf(pod))
 	}
@@ -109,6 +114,15 @@ func Find(zones []*Zone, pod string) (*Zone, *workload.Pod) {
 func FindAny(zones []*Zone, pod string) (*Zone, *workload.Pod) {
 	if z := ZoneNamed(zones, workload.NameOf(pod)); z != nil {
 		return z, z.AnyPod(workload.OrdinalOf(pod))
+	}
+	return findUnnumbered(zones, pod)
+}
+
+func findUnnumbered(zones []*Zone, pod string) (*Zone, *workload.Pod) {
+	for _, z := range zones {
+		if z.Unnumbered && z.PodNamed(pod) != nil {
+			return z, z.PodNamed(pod)
+		}
 	}
 	return nil, nil
 }
@@ -157,7 +171,7 @@ func (snap *Snapshot) Followers(leader *Zone) []*Zone {
 	chain := []*Zone{leader}
 	for i := 0; i < len(chain); i++ {
 		for _, z := range snap.RelevantZones() {
-			if z.Follows(chain[i].Name) && ZoneNamed(chain, z.Name) == nil {
+			if z.Follows(chain[i].Workload) && ZoneNamed(chain, z.Name) == nil {
 				chain = append(chain, z)
 			}
 		}
@@ -170,3 +184,48 @@ func (snap *Snapshot) Zone(name string) *Zone { return ZoneNamed(snap.Zones, nam
 
 // Members returns the zones that are in the group, followed by the absent zones.
 func (snap *Snapshot) Members() []*Zone { return slices.Concat(snap.Zones, snap.Absent) }
+
+// LeadersOf returns the present zones that a zone's annotation may name as its leader zone. A bare name means the zone
+// itself only if no other has it.
+func (snap *Snapshot) LeadersOf(z *Zone) (leaders []*Zone) {
+	for _, other := range snap.Zones {
+		if z.Leader != "" && other.IsNamed(z.Leader) {
+			leaders = append(leaders, other)
+		}
+	}
+	if len(leaders) > 1 {
+		leaders = slices.DeleteFunc(leaders, func(other *Zone) bool { return other.Name == z.Name })
+	}
+	return leaders
+}
+
+// LeaderOf returns a zone's leader zone, or nil if there is not exactly one.
+func (snap *Snapshot) LeaderOf(z *Zone) *Zone {
+	if leaders := snap.LeadersOf(z); len(leaders) == 1 {
+		return leaders[0]
+	}
+	return nil
+}
+
+// Numbered returns the group as restarts, quorums and checks see it. An unnumbered zone counts there only as one of
+// another group does: through a budget that selects it. The result may be the snapshot itself.
+func (snap *Snapshot) Numbered() *Snapshot {
+	unnumbered := func(z *Zone) bool { return z.Unnumbered }
+	if !slices.ContainsFunc(snap.Zones, unnumbered) && !slices.ContainsFunc(snap.Absent, unnumbered) {
+		return snap
+	}
+	view := *snap
+	view.Zones = slices.DeleteFunc(slices.Clone(snap.Zones), unnumbered)
+	view.Absent = slices.DeleteFunc(slices.Clone(snap.Absent), unnumbered)
+	for _, z := range snap.Members() {
+		if z.Unnumbered && snap.HasBudget(z) {
+			view.Outside = append(slices.Clip(view.Outside), z)
+		}
+	}
+	return &view
+}
+
+// HasBudget reports whether a ZoneAwarePodDisruptionBudget selects the zone.
+func (snap *Snapshot) HasBudget(z *Zone) bool {
+	return slices.ContainsFunc(snap.Budgets, func(b *zpdb.Budget) bool { return b.Covers(z.Workload) })
+}

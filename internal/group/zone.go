@@ -14,7 +14,7 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
-// Zone is a StatefulSet with the pods that it owns.
+// Zone is a workload with the pods that it owns.
 type Zone struct {
 	*workload.Workload
 	Pods workload.Pods // including those that spec.replicas does not ask for
@@ -74,6 +74,11 @@ func (z *Zone) EveryOrdinal() []int {
 
 // PodNamed returns the pod of that name, or nil.
 func (z *Zone) PodNamed(name string) *workload.Pod {
+	if z.Unnumbered {
+		if i := slices.IndexFunc(z.Pods, func(pod *workload.Pod) bool { return pod.Name == name }); i >= 0 {
+			return z.Pods[i]
+		}
+	}
 	if workload.NameOf(name) == z.Name {
 		return z.Pod(workload.OrdinalOf(name))
 	}
@@ -100,13 +105,17 @@ func (z *Zone) MissingOf(ordinals workload.Ordinals) int {
 	return ordinals.Replicas - len(z.Pods.In(ordinals.Span()))
 }
 
-// WantedReady reports whether every pod that spec.replicas asks for exists, is Ready and is not terminating.
+// WantedReady reports whether every pod that spec.replicas asks for exists, is Ready and is not terminating. For a
+// workload whose pods are unknown, it goes by the count in the status.
 func (z *Zone) WantedReady() bool {
+	if !z.PodsKnown() {
+		return z.StatusReplicas >= z.Replicas
+	}
 	return z.Missing() == 0 && !slices.ContainsFunc(z.WantedPods(), func(pod *workload.Pod) bool { return !pod.Up() })
 }
 
 // AllReady is like WantedReady, and also requires that no other pod is left.
-func (z *Zone) AllReady() bool { return len(z.Pods) == z.Replicas && z.WantedReady() }
+func (z *Zone) AllReady() bool { return len(z.Pods) <= z.Replicas && z.WantedReady() }
 
 // InRolloutPartition returns the lowest ordinals, which a rollout leaves on their revision. A percentage is rounded up.
 func (z *Zone) InRolloutPartition() workload.Ordinals {
@@ -135,7 +144,7 @@ func (z *Zone) DescribeAbsence() string {
 	if z.Absence == ledger.Relabelled {
 		what = "has other labels now"
 	}
-	return fmt.Sprintf("StatefulSet %s %s (kubectl echelon forget zone/%[1]s stops counting it)", z.Name, what)
+	return fmt.Sprintf("%s %s (kubectl echelon forget zone/%s stops counting it)", workload.Describe(z.Name), what, z.Name)
 }
 
 // OnUnfinishedRevision reports whether the pod runs a revision whose rollout has not completed in the zone.

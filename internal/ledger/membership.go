@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"slices"
 	"time"
 
@@ -21,7 +22,7 @@ type Membership struct {
 	Orphaned time.Time `json:"orphaned,omitzero"`
 }
 
-// KindStatefulSet is the kind of every zone, as resource.group.
+// KindStatefulSet is the kind of a StatefulSet, as resource.group.
 const KindStatefulSet = "statefulsets.apps"
 
 // ZoneID says which object a zone is. Cluster and Namespace are empty where they are the ledger's own,
@@ -33,11 +34,17 @@ type ZoneID struct {
 	Name      string `json:"name"`
 }
 
-// LocalZone identifies a StatefulSet in the ledger's own cluster and namespace.
-func LocalZone(name string) ZoneID { return ZoneID{Kind: KindStatefulSet, Name: name} }
+// LocalZone identifies a zone in the ledger's own cluster and namespace.
+func LocalZone(zone string) ZoneID {
+	resource, object := workload.SplitZoneName(zone)
+	return ZoneID{Kind: resource.String(), Name: object}
+}
 
-// IsLocal reports whether the zone is a StatefulSet in the ledger's own cluster and namespace.
-func (id ZoneID) IsLocal() bool { return id == LocalZone(id.Name) }
+// Zone returns the zone's name within its namespace.
+func (id ZoneID) Zone() string { return workload.ZoneName(schema.ParseGroupResource(id.Kind), id.Name) }
+
+// IsLocal reports whether the zone is in the ledger's own cluster and namespace.
+func (id ZoneID) IsLocal() bool { return id.Cluster == "" && id.Namespace == "" }
 
 // Absence says why a zone that the ledger lists is not in the group any more.
 type Absence string
@@ -85,9 +92,10 @@ func (m Member) Equal(o Member) bool {
 
 // Description is a StatefulSet as it was last seen.
 type Description struct {
-	UID      types.UID       `json:"uid,omitempty"`
-	Labels   workload.Labels `json:"labels,omitempty"`
-	Selector workload.Labels `json:"selector,omitempty"`
+	UID        types.UID       `json:"uid,omitempty"`
+	Labels     workload.Labels `json:"labels,omitempty"`
+	Selector   workload.Labels `json:"selector,omitempty"`
+	Unnumbered bool            `json:"unnumbered,omitempty"`
 	workload.Ordinals
 	MinReady time.Duration `json:"minReady,omitempty"`
 
@@ -106,7 +114,7 @@ type Description struct {
 
 func (d Description) equal(o Description) bool {
 	return d.UID == o.UID && slices.Equal(d.Labels, o.Labels) && slices.Equal(d.Selector, o.Selector) &&
-		d.Ordinals == o.Ordinals && d.MinReady == o.MinReady &&
+		d.Unnumbered == o.Unnumbered && d.Ordinals == o.Ordinals && d.MinReady == o.MinReady &&
 		d.Mirror == o.Mirror && d.Share == o.Share && d.Leader == o.Leader &&
 		d.ZonePause == o.ZonePause && d.LastDownscale.Equal(o.LastDownscale) &&
 		d.Order == o.Order && d.Soak == o.Soak && d.HealthQuery == o.HealthQuery && d.AfterRestart == o.AfterRestart
@@ -117,15 +125,16 @@ func DescriptionOf(w *workload.Workload) Description {
 	return Description{
 		UID: w.UID, Labels: w.Labels, Selector: w.Selector, Ordinals: w.Ordinals, MinReady: w.MinReady,
 		Mirror: w.Mirror, Share: w.Share, Leader: w.Leader, ZonePause: w.ZonePause, LastDownscale: w.LastDownscale.UTC(),
-		Order: w.Order, Soak: w.Soak, HealthQuery: w.HealthQuery != "", AfterRestart: w.HasAfterRestartHook(),
+		Unnumbered: w.Unnumbered,
+		Order:      w.Order, Soak: w.Soak, HealthQuery: w.HealthQuery != "", AfterRestart: w.HasAfterRestartHook(),
 	}
 }
 
 // StandIn returns a stand-in for the StatefulSet of an absent zone.
 func (m Member) StandIn(namespace string) *workload.Workload {
 	return &workload.Workload{
-		Namespace: namespace, Name: m.Name, UID: m.UID, Created: m.Created, Labels: m.Labels, Selector: m.Selector,
-		Ordinals: m.Ordinals, StatusReplicas: m.Replicas, MinReady: m.MinReady,
+		Namespace: namespace, Name: m.Zone(), UID: m.UID, Created: m.Created, Labels: m.Labels, Selector: m.Selector,
+		Ordinals: m.Ordinals, StatusReplicas: m.Replicas, MinReady: m.MinReady, Unnumbered: m.Unnumbered,
 		Settings: settings.Settings{
 			Group: m.Labels.Map()[settings.KeyGroup], MaxUnavailable: settings.Amount{Value: 1},
 			Mirror: m.Mirror, Leader: m.Leader, ZonePause: m.ZonePause, LastDownscale: m.LastDownscale,
@@ -153,7 +162,7 @@ func (l *Ledger) PutMember(m Member) {
 		l.Members[i] = m
 	} else {
 		l.Members = append(l.Members, m)
-		slices.SortStableFunc(l.Members, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+		slices.SortStableFunc(l.Members, func(a, b Member) int { return cmp.Compare(a.Zone(), b.Zone()) })
 	}
 }
 
@@ -172,3 +181,13 @@ func (l *Ledger) DropWorkOn(zone string) {
 // OrphanGrace is how long Echelon waits for a StatefulSet to be recreated while its pods keep running, as
 // is done to resize their volumes.
 const OrphanGrace = 10 * time.Minute
+
+// OtherKinds returns the kinds besides StatefulSet that the local zones have, as resource.group.
+func (ms Membership) OtherKinds() (kinds []string) {
+	for _, m := range ms.Members {
+		if m.IsLocal() && m.Kind != KindStatefulSet && !slices.Contains(kinds, m.Kind) {
+			kinds = append(kinds, m.Kind)
+		}
+	}
+	return kinds
+}

@@ -39,9 +39,14 @@ func TestFormat1IsReadWithoutLoss(t *testing.T) {
 }
 
 // No field of a released file is ever changed or removed. The newest file fills every field.
+func TestFormat1WithOtherKindsIsReadWithoutLoss(t *testing.T) {
+	l, _ := golden(t, "ledger-v1-kinds.json")
+	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "the newest file has to fill every field")
+	require.Equal(t, "deployments.apps/db-a", l.Members[0].Zone())
+}
+
 func TestFormat1WithARolloutGroupIsReadWithoutLoss(t *testing.T) {
 	l, _ := golden(t, "ledger-v1-rollout-group.json")
-	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "the newest file has to fill every field")
 	require.Equal(t, []int{12}, l.Zones["db-a"].RemovedVoters)
 	require.Equal(t, "db-a-5d8f", l.Operations()[0].Revisions[0].From)
 }
@@ -100,7 +105,7 @@ func unset(v reflect.Value, path string) (paths []string) {
 }
 
 func TestEveryFieldOfAZonesEntryTakesPartInItsComparison(t *testing.T) {
-	l, _ := golden(t, "ledger-v1-rollout-group.json")
+	l, _ := golden(t, "ledger-v1-kinds.json")
 	full := l.Members[0]
 	require.True(t, full.Equal(l.Members[0]))
 	for _, field := range reflect.VisibleFields(reflect.TypeOf(full)) {

@@ -6,6 +6,8 @@ import (
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"echelon.dev/echelon/internal/ledger"
 )
 
 // The label that Echelon puts on each ledger that it creates.
@@ -14,11 +16,19 @@ const (
 	manager        = "echelon"
 )
 
+// OtherKindsLabel is on each ledger that lists a zone of another kind than StatefulSet. The plugin finds by it which
+// kinds it has to read.
+const OtherKindsLabel = "echelon.dev/other-kinds"
+
 // withLabels returns a ConfigMap's labels with the configured ones added.
-func (s *Store) withLabels(existing map[string]string) map[string]string {
+func (s *Store) withLabels(existing map[string]string, content ledger.Ledger) map[string]string {
 	all := make(map[string]string, len(existing)+len(s.Labels))
 	maps.Copy(all, existing)
 	maps.Copy(all, s.Labels)
+	delete(all, OtherKindsLabel)
+	if len(content.OtherKinds()) > 0 {
+		all[OtherKindsLabel] = "true"
+	}
 	return all
 }
 

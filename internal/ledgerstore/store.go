@@ -207,12 +207,12 @@ func (s *Store) write(ctx context.Context, old Copy, next ledger.Ledger) error {
 	if old.stored == nil {
 		object.ObjectMeta = metav1.ObjectMeta{
 			Name:   id.Name,
-			Labels: s.withLabels(map[string]string{managedByLabel: manager}),
+			Labels: s.withLabels(map[string]string{managedByLabel: manager}, next),
 		}
 		object, err = api.Create(ctx, object, metav1.CreateOptions{})
 	} else {
 		object.ObjectMeta = *old.stored
-		object.Labels = s.withLabels(object.Labels)
+		object.Labels = s.withLabels(object.Labels, next)
 		object, err = api.Update(ctx, object, metav1.UpdateOptions{})
 	}
 	switch {

@@ -59,11 +59,11 @@ func takeOver(snap *group.Snapshot, z *group.Zone, former ledger.Ledger, now tim
 		snap.Ledger.Promotion = former.Promotion
 	}
 	for _, other := range former.Members {
-		if !other.IsLocal() || other.Outside || snap.Zone(other.Name) != nil {
+		if !other.IsLocal() || other.Outside || snap.Zone(other.Zone()) != nil {
 			continue
 		}
 		if other.Absence == ledger.Deleted {
-			copyWork(snap, other.Name, former)
+			copyWork(snap, other.Zone(), former)
 		} else {
 			other.Absence, other.AbsentSince = ledger.Relabelled, now.UTC()
 		}
@@ -72,8 +72,8 @@ func takeOver(snap *group.Snapshot, z *group.Zone, former ledger.Ledger, now tim
 		}
 		other.Progress = workload.Progress{}
 		snap.Ledger.PutMember(other)
-		record := former.Zones[other.Name]
-		snap.Ledger.Edit(other.Name, func(rec *ledger.Record) {
+		record := former.Zones[other.Zone()]
+		snap.Ledger.Edit(other.Zone(), func(rec *ledger.Record) {
 			kept := ledger.Record{
 				Pause:   ledger.Pause{LastDownscale: record.LastDownscale},
 				Removal: ledger.Removal{Intents: record.Intents},

@@ -61,6 +61,9 @@ func listPresent(snap *group.Snapshot, z *group.Zone, outside bool) {
 	old, listed := snap.Ledger.Member(z.Name)
 	m := ledger.Member{ZoneID: old.ZoneID, Outside: outside, Created: old.Created,
 		Description: ledger.DescriptionOf(z.Workload)}
+	if z.CountErr != nil {
+		m.Ordinals = old.Ordinals
+	}
 	if !outside {
 		m.Progress = old.Progress
 		m.Sequence = max(m.Sequence, 1)
@@ -179,7 +182,7 @@ func pruneMembers(snap *group.Snapshot, readAt time.Time) {
 	zones := snap.Listed()
 	unused := func(m ledger.Member) bool {
 		undecided := !m.IsLocal() || (m.Outside && snap.BudgetsErr != nil)
-		return !undecided && group.ZoneNamed(zones, m.Name) == nil
+		return !undecided && group.ZoneNamed(zones, m.Zone()) == nil
 	}
 	if !slices.ContainsFunc(snap.Ledger.Members, unused) {
 		return
@@ -187,7 +190,7 @@ func pruneMembers(snap *group.Snapshot, readAt time.Time) {
 	var members []ledger.Member
 	for _, m := range snap.Ledger.Members {
 		if unused(m) {
-			snap.Ledger.DropWorkOn(m.Name)
+			snap.Ledger.DropWorkOn(m.Zone())
 		} else {
 			members = append(members, m)
 		}

@@ -16,7 +16,7 @@ func trackWhereabouts(snap *group.Snapshot) {
 	if snap.LedgerErr != nil || snap.RolloutGroupsErr != nil || snap.Rules().Err != nil {
 		return
 	}
-	for _, z := range snap.Zones {
+	for _, z := range snap.Numbered().Zones {
 		next := ledger.Whereabouts{RemovedVoters: removedVoters(snap, z), Placement: placement(snap, z)}
 		last := snap.Ledger.Zones[z.Name].Whereabouts
 		if !slices.Equal(next.RemovedVoters, last.RemovedVoters) || !maps.Equal(next.Placement, last.Placement) {

@@ -185,6 +185,8 @@ func (l *Linter) checkLeaderZone(n *namespace, snap *group.Snapshot, z *group.Zo
 	_, reasons := mirror.TargetOf(snap, z, group.Reading{})
 	switch _, known := n.sets[z.Leader]; {
 	case z.Leader == "" || len(reasons) == 0:
+	case !known && slices.ContainsFunc(l.deployedFor(n), func(o operator) bool { return len(o.flags.Workloads) > 0 }):
+		// The leader may be of a kind that is not read here.
 	case known || snap.Ungrouped || len(snap.Zones) > 1 || l.live != nil:
 		l.report(Error, CheckLeader, n.sets[z.Name].Origin, "%s", reasons[0].Message)
 	default:

@@ -78,7 +78,7 @@ func undoRatio(replicas int, ratio settings.Decimal, asked int) int {
 // back, where the sharers in one namespace count as one. It reports false if none writes back, or if the
 // reference's count is unknown, since undoing a ratio rounds towards that count.
 func Status(mirroring []*workload.Workload, reading group.Reading) (replicas int, wanted bool) {
-	if !reading.Known {
+	if !reading.Known || slices.ContainsFunc(mirroring, func(w *workload.Workload) bool { return w.CountErr != nil }) {
 		return 0, false
 	}
 	asked, sharing := reading.Replicas, map[string][]*workload.Workload{}
@@ -146,6 +146,9 @@ func waitForLastStep(snap *group.Snapshot, z *group.Zone, to int, now time.Time)
 			why.Code, why.Private = outage.Cause, true
 		}
 		return why
+	}
+	if z.Unnumbered && len(z.Pods) > z.Replicas {
+		return wait(z.Pods[z.Replicas].Name, "one more than "+z.Name+" asks for")
 	}
 	for _, pod := range z.Unowned {
 		if pod.Terminating {

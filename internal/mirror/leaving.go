@@ -36,7 +36,7 @@ func (c TargetsChange) Record(snap *group.Snapshot, now time.Time) error {
 // Ready costs no write for this.
 func (plan *Plan) addTargets(in Input, targets map[string]Target) {
 	change, snap := TargetsChange{map[string]int{}, plan.needsRoom}, in.Snapshot
-	for _, z := range snap.Zones {
+	for _, z := range snap.Numbered().Zones {
 		count := finalCount(z, targets)
 		leaving := z.PodsRemovedBy(z.Resized(count))
 		missing := len(leaving) < z.Replicas-count

@@ -45,8 +45,11 @@ func Observe(snap *group.Snapshot, before map[string]Observation, now time.Time)
 		if last.Zone == nil || last.Zone.UID != z.UID {
 			last = Observation{Zone: z, Since: now, Stale: true}
 		}
+		if last.Zone.CountErr != nil {
+			last.Zone, last.Stale = z, true
+		}
 		after[z.Name] = last
-		if z.Generation < last.Zone.Generation {
+		if z.Generation < last.Zone.Generation || z.CountErr != nil {
 			continue
 		}
 		member, _ := snap.Ledger.Member(z.Name)
@@ -79,7 +82,7 @@ func trackedZones(snap *group.Snapshot, anyZoneHasPause bool) map[string]bool {
 	for _, z := range snap.Zones {
 		if anyZoneHasPause || z.Prepare || z.Delay > 0 || z.DecommissionURL != "" || z.DownStep.Value > 0 {
 			for _, member := range append(snap.Followers(z), z) {
-				tracked[member.Name] = true
+				tracked[member.Name] = !member.Unnumbered
 			}
 		}
 	}
@@ -93,6 +96,9 @@ func withoutFollowed(growth workload.Growth, z *group.Zone, snap *group.Snapshot
 		return growth
 	}
 	for _, follower := range snap.Followers(z) {
+		if follower.Unnumbered {
+			continue
+		}
 		for _, pod := range follower.Pods {
 			ordinal := z.Counterpart(follower.Ordinals, pod.Ordinal)
 			// If the leader zone's own pod has been Ready, its status already shows that.

@@ -47,6 +47,10 @@ func TargetOf(snap *group.Snapshot, z *group.Zone, reading group.Reading) (Targe
 		return Target{}, nil
 	case !z.HasCountSource():
 		return targetByHand(snap, z), nil
+	case len(snap.Loops[z.Name]) > 0:
+		return Target{}, []*reason.Reason{reason.New(reason.InvalidSetting, z.Name, workload.Object(z.Name),
+			"%s takes its count from itself, in the loop %s; remove the mirror annotations from the one that should lead",
+			z.Name, display.Truncate(strings.Join(snap.Loops[z.Name], " -> ")))}
 	case !z.Mirror.IsZero():
 		target, fault = referenceTarget(snap, z, reading)
 	case z.Leader != "":
@@ -119,8 +123,14 @@ func applyBounds(z *group.Zone, t Target) Target {
 }
 
 func leaderTarget(snap *group.Snapshot, z *group.Zone) (Target, *reason.Reason) {
-	leader := snap.Zone(z.Leader)
-	if leader != nil {
+	switch leaders := snap.LeadersOf(z); {
+	case len(leaders) > 1:
+		return Target{}, invalidLeader(z, fmt.Sprintf("may mean %s or %s; write one of those",
+			workload.Object(leaders[0].Name), workload.Object(leaders[1].Name)))
+	case len(leaders) == 1 && leaders[0].CountErr != nil:
+		return Target{}, invalidLeader(z, "names a zone whose replicas are unknown: "+leaders[0].CountErr.Error())
+	case len(leaders) == 1:
+		leader := leaders[0]
 		return Target{
 			Known: true, Replicas: leader.Replicas, Source: "the leader " + leader.Name, Leader: leader, obeysZonePause: true,
 		}, nil
@@ -143,8 +153,8 @@ func leaderTarget(snap *group.Snapshot, z *group.Zone) (Target, *reason.Reason) 
 
 func leaderCycle(snap *group.Snapshot, z *group.Zone) *reason.Reason {
 	chain := []string{z.Name}
-	for next := snap.Zone(z.Leader); next != nil; next = snap.Zone(next.Leader) {
-		if next == z {
+	for next := snap.LeaderOf(z); next != nil; next = snap.LeaderOf(next) {
+		if next.Name == z.Name {
 			return invalidLeader(z, "makes the cycle "+strings.Join(append(chain, z.Name), " -> ")+
 				"; remove the annotation from the StatefulSet that should lead")
 		}

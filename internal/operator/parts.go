@@ -88,6 +88,9 @@ func (o *operator) assemble(ctx context.Context) error {
 		Interval: o.PollInterval, AllNamespaces: o.Kubernetes.Namespaces[0] == "", Changed: queue.Add,
 	})
 
+	for _, kind := range o.Workloads {
+		c.OtherKinds = append(c.OtherKinds, o.references.Scalable(kind))
+	}
 	configMaps := func(namespace string) ledgerstore.ConfigMaps { return c.Core.ConfigMaps(namespace) }
 	o.nodes = liveness.NewLeases(c.WakeNodes)
 	toPods := clientMetrics.Pods(o.tracing.Transport(podTransport()))

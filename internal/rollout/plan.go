@@ -74,7 +74,7 @@ func Next(in Input) Plan {
 }
 
 func run(in Input) *planner {
-	in.Snapshot = new(*in.Snapshot)
+	in.Snapshot = new(*in.Snapshot.Numbered())
 	pl := &planner{Input: in, Plan: Plan{progress: in.Snapshot, Calls: podcall.NewScheduler(in.LastCalls, in.Now)}}
 	pl.skipLastCopies()
 	pl.checkCatchUps()

@@ -22,6 +22,7 @@ import (
 func Request(
 	snap *group.Snapshot, pods []*workload.Pod, now time.Time,
 ) (wave []group.Disruption, refusal *reason.Reason) {
+	snap = snap.Numbered()
 	pl := planner{Input: Input{Snapshot: snap, Now: now}, Plan: Plan{Calls: podcall.NewScheduler(nil, now)}}
 	pl.loadAvailability()
 	for _, z := range snap.Zones {

@@ -83,11 +83,6 @@ func (s *Settings) ScaledOrGuarded() bool {
 		s.HasMistakeIn(KeyPrepare, KeyNoDownscale, KeyDecommissionURL)
 }
 
-// Follows reports whether the workload takes its count from the named StatefulSet, as its leader zone or its reference.
-func (s *Settings) Follows(name string) bool {
-	return s.Leader == name || s.Mirror.Canonical() == Ref{Group: "apps", Kind: "statefulset", Name: name}
-}
-
 // Shares reports whether the workload has, or seems meant to have, a share of its reference.
 func (s *Settings) Shares() bool {
 	return !s.Mirror.IsZero() && (s.Share > 0 || s.HasMistakeIn(KeyShare))

@@ -209,6 +209,9 @@ func scalingUp(z *group.Zone) bool {
 	const sameUpscaleWithin = time.Minute
 	members := z.WantedPods()
 	first := slices.IndexFunc(members, func(pod *workload.Pod) bool { return !pod.Up() })
+	if !z.PodsKnown() {
+		return !z.WantedReady()
+	}
 	return z.Missing() > 0 || (first >= 0 && !slices.ContainsFunc(members[first:], func(pod *workload.Pod) bool {
 		return pod.Terminating || (!pod.Ready && pod.WasReady()) ||
 			pod.Created.Before(members[first].Created.Add(-sameUpscaleWithin))
@@ -228,6 +231,13 @@ func (in Input) zone(z *group.Zone, availability *budget.Availability) Zone {
 		if reading.Known {
 			zone.ReferenceReplicas = &reading.Replicas
 		}
+	}
+	if z.Unnumbered {
+		zone.Kind = z.Kind().Kind
+	}
+	if !z.PodsKnown() {
+		zone.Ready, zone.Updated = z.StatusReplicas, z.StatusReplicas
+		return zone
 	}
 	for _, ordinal := range z.EveryOrdinal() {
 		pod, topologyZone := z.Pod(ordinal), in.Snapshot.TopologyZone(z, ordinal)

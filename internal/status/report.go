@@ -105,7 +105,9 @@ type Reason struct {
 
 // Zone is the report on one StatefulSet.
 type Zone struct {
-	Name     string `json:"name"`
+	Name string `json:"name"`
+	// Kind is absent for a StatefulSet. The Name of any other zone starts with its resource.
+	Kind     string `json:"kind,omitempty"`
 	Replicas int    `json:"replicas"`
 	// Desired is absent while it is not known.
 	Desired *int `json:"desired,omitempty"`

@@ -54,6 +54,9 @@ func (h *Webhooks) create(ctx context.Context, r *Request) *Response {
 	return answer
 }
 
-func setReplicas(replicas int) string {
-	return fmt.Sprintf(`{"op":"add","path":"/spec/replicas","value":%d}`, replicas)
+func setReplicas(replicas int) string { return setCount("/spec/replicas", replicas) }
+
+// setCount returns the operation of a JSON patch that sets the number at a JSON pointer.
+func setCount(pointer string, count int) string {
+	return fmt.Sprintf(`{"op":"add","path":%q,"value":%d}`, pointer, count)
 }

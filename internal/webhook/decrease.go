@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,9 +45,16 @@ func resourceOf(r *Request) schema.GroupVersionResource {
 	return schema.GroupVersionResource(r.Resource)
 }
 
-func (h *Webhooks) isWorkload(r *Request) bool {
+func (h *Webhooks) isStatefulSet(r *Request) bool {
 	return resourceOf(r).GroupResource() == h.Workloads.Resource()
 }
+
+func (h *Webhooks) isWorkload(r *Request) bool {
+	return slices.Contains(h.Cluster.WorkloadKinds(), resourceOf(r).GroupResource())
+}
+
+// zoneOf names the zone that a request on a workload is about.
+func zoneOf(r *Request) string { return workload.ZoneName(resourceOf(r).GroupResource(), r.Name) }
 
 func onScale(r *Request) bool { return r.SubResource == "scale" }
 
@@ -60,7 +68,7 @@ func (h *Webhooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Resp
 		// A custom resource may use spec.replicas for something else.
 		if json.Unmarshal(r.OldObject.Raw, &struct {
 			Metadata *metav1.ObjectMeta `json:"metadata"`
-		}{&d.old.ObjectMeta}) != nil || h.isWorkload(r) || onScale(r) {
+		}{&d.old.ObjectMeta}) != nil || h.isStatefulSet(r) || onScale(r) {
 			return nil, allow("Echelon cannot read the replicas of this object, and has not checked them")
 		}
 	}
@@ -68,7 +76,7 @@ func (h *Webhooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Resp
 	switch {
 	case onScale(r): // A Scale omits a count of 0.
 		from, to = new(ptr.Deref(from, 0)), new(ptr.Deref(to, 0))
-	case guarded(&d.old.ObjectMeta):
+	case guarded(&d.old.ObjectMeta) || (h.isWorkload(r) && !h.isStatefulSet(r)):
 		var err error
 		from, to, err = h.Parents.Replicas(ctx, resourceOf(r), r.OldObject.Raw, r.Object.Raw)
 		switch {

@@ -53,7 +53,8 @@ func (h *Webhooks) guardDeletes(ctx context.Context, r *Request) *Response {
 	if pod == nil {
 		return answer
 	}
-	if r.Resource.Resource != "pods" || !workload.CanBeInZone(pod) || isSystem(r.UserInfo) || !h.serves(r.Namespace) {
+	inZone := workload.CanBeInZone(pod) || h.selecting(r, pod) != nil
+	if r.Resource.Resource != "pods" || !inZone || isSystem(r.UserInfo) || !h.serves(r.Namespace) {
 		return allow()
 	}
 	verdict := h.guardDelete(ctx, r, pod)
@@ -70,6 +71,9 @@ func (h *Webhooks) guardDelete(ctx context.Context, r *Request, pod *metav1.Part
 	if err := h.awaitCache(ctx); err != nil {
 		return budget.Unchecked(pod.Name, err)
 	}
+	if w := h.selecting(r, pod); w != nil {
+		return h.Guard.Delete(ctx, group.KeyOf(w), pod.Name, pod.UID, dryRun(r))
+	}
 	if workload.IsOrphan(pod) {
 		return h.guardOrphan(ctx, r, pod)
 	}
@@ -81,6 +85,11 @@ func (h *Webhooks) guardDelete(ctx context.Context, r *Request, pod *metav1.Part
 	default:
 		return h.Guard.Delete(ctx, group.KeyOf(w), pod.Name, pod.UID, dryRun(r))
 	}
+}
+
+// selecting returns the unnumbered workload that a pod counts in, or nil.
+func (h *Webhooks) selecting(r *Request, pod *metav1.PartialObjectMetadata) *workload.Workload {
+	return h.Cluster.Selecting(&workload.Pod{Namespace: r.Namespace, Labels: workload.LabelsOf(pod.Labels)})
 }
 
 // guardOrphan decides on the deletion of a pod without an owner, in a group that still counts the pod's zone.

@@ -53,7 +53,7 @@ func (h *Webhooks) prepareDownscale(ctx context.Context, r *Request) *Response {
 	if !h.isWorkload(r) {
 		return allow("Echelon prepares only the pods of apps/v1 StatefulSets, and has not checked this object")
 	}
-	if r.Operation == "CREATE" && r.SubResource == "" {
+	if r.Operation == "CREATE" && r.SubResource == "" && h.isStatefulSet(r) {
 		return h.create(ctx, r)
 	}
 	if answer := h.scaleInSteps(ctx, r); answer != nil {
@@ -119,8 +119,8 @@ func (h *Webhooks) admitDownscale(
 // workloadBeforeUpdate returns the StatefulSet as it is before the update. If that fails, it returns the response
 // instead.
 func (h *Webhooks) workloadBeforeUpdate(ctx context.Context, d *decrease) (*workload.Workload, *Response) {
-	if onScale(d.Request) {
-		live, err := h.Cluster.GetWorkload(ctx, d.Namespace, d.Name)
+	if onScale(d.Request) || !h.isStatefulSet(d.Request) {
+		live, err := h.Cluster.GetWorkload(ctx, d.Namespace, zoneOf(d.Request))
 		if err == nil && live == nil {
 			err = errors.New("it does not exist")
 		}

@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -57,7 +58,7 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 	pod := h.Cluster.Pod(namespace, name)
 	var w *workload.Workload
 	if pod != nil {
-		w = h.Cluster.Owner(namespace, name, pod.Owner)
+		w = cmp.Or(h.Cluster.Selecting(pod), h.Cluster.Owner(namespace, name, pod.Owner))
 	}
 	if w == nil {
 		budgets := h.Cluster.Budgets(namespace)
@@ -66,6 +67,9 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 		}
 		pod, err := h.Cluster.GetPod(ctx, namespace, name)
 		if pod != nil {
+			w = h.Cluster.Selecting(pod)
+		}
+		if pod != nil && w == nil {
 			w, err = h.ownerOf(ctx, namespace, name, pod.Owner)
 		}
 		switch {

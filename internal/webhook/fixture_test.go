@@ -120,6 +120,16 @@ func (fx *fixture) WithDefaults(w *workload.Workload) *workload.Workload {
 	return w
 }
 
+func (*fixture) WorkloadKinds() []schema.GroupResource {
+	return []schema.GroupResource{workload.StatefulSets}
+}
+
+func (*fixture) Selecting(*workload.Pod) *workload.Workload { return nil }
+
+func (*fixture) ReplicasPointer(context.Context, schema.GroupVersionResource) (string, error) {
+	return "/spec/replicas", nil
+}
+
 func (fx *fixture) Owner(namespace, pod string, owner types.UID) *workload.Workload {
 	if w := fx.Workload(namespace, workload.NameOf(pod)); w != nil && w.UID == owner {
 		return w

@@ -25,17 +25,27 @@ const ownerTimeout = 3 * time.Second
 type replicasWrite struct {
 	budget.Downscale
 	from         int
-	next         scalable
+	old, next    scalable
 	fieldManager string
 	// own means that Echelon seems to be the writer.
 	own bool
 }
 
 // replicasWriteIn returns nil for a request that is no such write, or is one that the API server will refuse.
-func (h *Webhooks) replicasWriteIn(r *Request) *replicasWrite {
+func (h *Webhooks) replicasWriteIn(ctx context.Context, r *Request) *replicasWrite {
 	var old, next scalable
-	if r.Operation != "UPDATE" || (r.SubResource != "" && !onScale(r)) || !h.serves(r.Namespace) ||
-		json.Unmarshal(r.OldObject.Raw, &old) != nil || json.Unmarshal(r.Object.Raw, &next) != nil {
+	switch {
+	case r.Operation != "UPDATE" || (r.SubResource != "" && !onScale(r)) || !h.serves(r.Namespace):
+		return nil
+	case !onScale(r) && !h.isStatefulSet(r):
+		// The object may keep its replicas anywhere, and use spec.replicas for something else.
+		var object metav1.PartialObjectMetadata
+		from, to, err := h.Parents.Replicas(ctx, resourceOf(r), r.OldObject.Raw, r.Object.Raw)
+		if err != nil || json.Unmarshal(r.Object.Raw, &object) != nil {
+			return nil // prepare, which runs next, reports that.
+		}
+		old.Spec.Replicas, next.Spec.Replicas, next.ObjectMeta = from, to, object.ObjectMeta
+	case json.Unmarshal(r.OldObject.Raw, &old) != nil || json.Unmarshal(r.Object.Raw, &next) != nil:
 		return nil
 	}
 	write := budget.Downscale{To: ptr.Deref(next.Spec.Replicas, 0), Shift: shift(&old, &next)}
@@ -45,7 +55,7 @@ func (h *Webhooks) replicasWriteIn(r *Request) *replicasWrite {
 	var options metav1.UpdateOptions
 	_ = json.Unmarshal(r.Options.Raw, &options) // Without the options, the writer is unknown.
 	return &replicasWrite{
-		Downscale: write, from: ptr.Deref(old.Spec.Replicas, 0), next: next, fieldManager: options.FieldManager,
+		Downscale: write, from: ptr.Deref(old.Spec.Replicas, 0), old: old, next: next, fieldManager: options.FieldManager,
 		// Echelon never moves the first ordinal, so a write that does is someone else's, whatever its field manager.
 		own: options.FieldManager == workload.FieldManager && write.Shift == 0,
 	}
@@ -54,7 +64,7 @@ func (h *Webhooks) replicasWriteIn(r *Request) *replicasWrite {
 // checkReplicasOwner applies the replicas-owner setting to a write of a StatefulSet's replicas or first ordinal. It
 // returns a response if that decides the request, and nil if the other checks should go on.
 func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.WriteDecision, *Response) {
-	request := h.replicasWriteIn(r)
+	request := h.replicasWriteIn(ctx, r)
 	if request == nil {
 		return mirror.WriteDecision{}, nil
 	}
@@ -64,7 +74,7 @@ func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.W
 	}
 	ctx, cancel := context.WithTimeout(ctx, ownerTimeout)
 	defer cancel()
-	w, err := h.workloadBeforeWrite(ctx, r, to < from)
+	w, err := h.workloadBeforeWrite(ctx, r, request, to < from)
 	if err != nil {
 		return mirror.WriteDecision{}, (&decrease{Request: r, from: from, to: to}).unreadable(err)
 	}
@@ -87,6 +97,13 @@ func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.W
 	}
 	answer := allow(decision.Warning)
 	operations := setReplicas(from)
+	if !onScale(r) && !h.isStatefulSet(r) {
+		pointer, err := h.Parents.ReplicasPointer(ctx, resourceOf(r))
+		if err != nil {
+			return decision, (&decrease{Request: r, from: from, to: to}).deny("it cannot be checked now: %v; try again", err)
+		}
+		operations = setCount(pointer, from)
+	}
 	if write.Shift != 0 {
 		operations += fmt.Sprintf(`,{"op":"add","path":"/spec/ordinals","value":{"start":%d}}`, w.Start)
 	}
@@ -94,22 +111,26 @@ func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.W
 	return decision, answer
 }
 
-// workloadBeforeWrite returns the StatefulSet as it is before the write. For a write to /scale, it comes from the cache
-// unless live is set.
-func (h *Webhooks) workloadBeforeWrite(ctx context.Context, r *Request, live bool) (*workload.Workload, error) {
+// workloadBeforeWrite returns the workload as it is before the write. Where the request does not hold all of that, it
+// comes from the cache unless live is set.
+func (h *Webhooks) workloadBeforeWrite(
+	ctx context.Context, r *Request, write *replicasWrite, live bool,
+) (old *workload.Workload, err error) {
 	switch {
-	case onScale(r) && live:
-		return h.Cluster.GetWorkload(ctx, r.Namespace, r.Name)
-	case onScale(r):
-		return h.Cluster.Workload(r.Namespace, r.Name), nil
+	case !onScale(r) && h.isStatefulSet(r):
+		old, _, _ = h.decode(r.Namespace, r.OldObject.Raw) // prepare, which runs next, reports what is wrong with it.
+	case live:
+		old, err = h.Cluster.GetWorkload(ctx, r.Namespace, zoneOf(r))
+	default:
+		old = h.Cluster.Workload(r.Namespace, zoneOf(r))
 	}
-	old, _, err := h.decode(r.Namespace, r.OldObject.Raw)
-	if err != nil {
-		return nil, nil //nolint:nilnil,nilerr // prepare, which runs next, reports what is wrong with the object
+	if old == nil || onScale(r) {
+		return old, err
 	}
 	// The write that hands the replicas to Echelon is often the one that takes them out of the manifest.
-	next, _, err := h.decode(r.Namespace, r.Object.Raw)
-	if err == nil && !mirror.ChecksWrites(&old.Settings) && next.MeantToBeManaged() {
+	next := h.Cluster.WithDefaults(old.WithMetadata(&write.next.ObjectMeta))
+	if !mirror.ChecksWrites(&old.Settings) && next.MeantToBeManaged() {
+		old = new(*old)
 		next.Group = old.Group
 		old.Settings = next.Settings
 	}

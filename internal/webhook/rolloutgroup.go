@@ -15,6 +15,7 @@ import (
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/rolloutgroup"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Approvals records that the author of a RolloutGroup was allowed to write it. approval.Approvals implements it.
@@ -101,8 +102,9 @@ func (h *Webhooks) needsOf(namespace string, g *rolloutgroup.Group) (needs []nee
 			needs = append(needs, need{field, permission})
 		}
 	}
-	workloads := h.Workloads.Resource()
-	add("spec", kube.Permission{Verbs: "patch", Group: workloads.Group, Resource: workloads.Resource})
+	for _, kind := range h.Cluster.WorkloadKinds() {
+		add("spec", kube.Permission{Verbs: "patch", Group: kind.Group, Resource: kind.Resource})
+	}
 	for _, check := range g.Checks() {
 		field := string(check.Purpose)
 		if check.Exec != nil {
@@ -137,8 +139,8 @@ func (h *Webhooks) userMay(ctx context.Context, r *Request, permission kube.Perm
 func (h *Webhooks) overlapWarnings(g *rolloutgroup.Group) []string {
 	for _, w := range h.Cluster.WorkloadsIn(g.Namespace) {
 		if w.Group != "" && w.Group != g.Name && g.Selects(w) {
-			return []string{fmt.Sprintf("StatefulSet %s is in group %s already, and holds still while both groups select it",
-				w.Name, display.Printable(w.Group))}
+			return []string{fmt.Sprintf("%s is in group %s already, and holds still while both groups select it",
+				workload.Describe(w.Name), display.Printable(w.Group))}
 		}
 	}
 	return nil

@@ -28,6 +28,8 @@ import (
 // Cluster is the cache, together with the reads that bypass it.
 type Cluster interface {
 	Workload(namespace, name string) *workload.Workload
+	WorkloadKinds() []schema.GroupResource
+	Selecting(pod *workload.Pod) *workload.Workload
 	WorkloadsIn(namespace string) []*workload.Workload
 	WithDefaults(w *workload.Workload) *workload.Workload
 	RolloutGroupsIn(namespace string) []group.Key
@@ -43,6 +45,7 @@ type Cluster interface {
 // Parents reads the objects behind /scale. discovery.Layer implements it.
 type Parents interface {
 	Replicas(ctx context.Context, resource schema.GroupVersionResource, old, next []byte) (from, to *int, err error)
+	ReplicasPointer(ctx context.Context, resource schema.GroupVersionResource) (string, error)
 	Parent(
 		ctx context.Context, resource schema.GroupVersionResource, namespace, name string,
 	) (*metav1.PartialObjectMetadata, error)
@@ -56,7 +59,7 @@ type References interface {
 // Webhooks makes the decisions of the admission webhooks. It is safe for concurrent use.
 type Webhooks struct {
 	Cluster       Cluster
-	Workloads     discovery.Adapter
+	Workloads     discovery.NumberedAdapter
 	Parents       Parents
 	References    References
 	Guard         *guard.Guard

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,14 +25,17 @@ import (
 // more than may happen now is stored with the old count, and the new count becomes a wish. It returns nil for any
 // other request.
 func (h *Webhooks) scaleInSteps(ctx context.Context, r *Request) *Response {
-	write := h.replicasWriteIn(r)
+	if !h.isStatefulSet(r) {
+		return nil
+	}
+	write := h.replicasWriteIn(ctx, r)
 	// Only a write to /scale shows that someone asks for the count that the workload has.
 	if write == nil || write.own || write.Shift != 0 || (write.from == write.To && !onScale(r)) ||
 		len(h.Cluster.RolloutGroupsIn(r.Namespace)) == 0 {
 		return nil
 	}
 	d := &decrease{Request: r, from: write.from, to: write.To}
-	w, err := h.workloadBeforeWrite(ctx, r, true)
+	w, err := h.workloadBeforeWrite(ctx, r, write, true)
 	if cached := h.Cluster.Workload(r.Namespace, r.Name); err != nil && cached != nil && cached.OwnBudget {
 		return deny(0, "the count of %d for %s cannot be checked now: %v; try again", write.To, describe(r), err)
 	}
@@ -41,8 +45,9 @@ func (h *Webhooks) scaleInSteps(ctx context.Context, r *Request) *Response {
 	if write.To > max(settings.MaxReplicas, write.from) {
 		return deny(0, "%s cannot have %d replicas, as the limit is %d", describe(r), write.To, settings.MaxReplicas)
 	}
-	if stale := write.next.ResourceVersion != "" && write.next.ResourceVersion != w.ResourceVersion; stale ||
-		w.Replicas != write.from {
+	// A patch without a precondition carries the old object's version. The API server repeats it if that has changed.
+	stale := !slices.Contains([]string{"", write.old.ResourceVersion, w.ResourceVersion}, write.next.ResourceVersion)
+	if stale || w.Replicas != write.from {
 		// The API server would find this conflict only after the wish had been recorded.
 		return deny(http.StatusConflict, "%s", budget.Changed(w.Name).Advice())
 	}

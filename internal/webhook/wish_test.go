@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -67,4 +68,18 @@ func TestALaterWriteReplacesAWishThatIsStillInTheLedger(t *testing.T) {
 
 	fx.readErr = gt.ErrBroken
 	require.Regexp(t, "^denied.*cannot be checked now", fx.ask(t, "prepare-downscale", scale(t, "a", 3, 9)))
+}
+
+func TestOnlyAWritersOwnPreconditionMakesAWishStale(t *testing.T) {
+	for name, tc := range map[string]struct{ old, next, want string }{
+		"the status changed during the review": {"old", "old", "^patched"},
+		"the writer read an earlier version":   {"old", "older", "^denied 409"},
+	} {
+		request := scale(t, "a", 3, 7)
+		const scaleAt = `{"metadata":{"resourceVersion":%q},"spec":{"replicas":%d}}`
+		request.OldObject.Raw, request.Object.Raw = fmt.Appendf(nil, scaleAt, tc.old, 3),
+			fmt.Appendf(nil, scaleAt, tc.next, 7)
+		fx := newFixture(gt.Given{plain, gt.RolloutGroup(gt.Quorum)})
+		require.Regexp(t, tc.want, fx.ask(t, "prepare-downscale", request), name)
+	}
 }

@@ -18,10 +18,9 @@ type Defaults struct {
 
 // FromMetadata returns a workload of which only the name, the labels and the settings are known.
 func FromMetadata(namespace string, meta *metav1.ObjectMeta) *Workload {
-	return &Workload{
-		Namespace: namespace, Name: meta.Name, Labels: LabelsOf(meta.Labels), annotations: LabelsOf(meta.Annotations),
-		Service: "unknown", Settings: settings.Parse(meta.Labels, meta.Annotations),
-	}
+	w := fromMetadata(meta)
+	w.Namespace, w.Settings = namespace, settings.Parse(meta.Labels, meta.Annotations)
+	return w
 }
 
 // Stored returns the workload as the API server has it, without any Defaults.
@@ -49,8 +48,19 @@ func overlay(defaults map[string]string, own Labels) map[string]string {
 }
 
 func (w *Workload) parseSettings(budget settings.GroupBudget, labels, annotations map[string]string) {
-	w.Settings = settings.ParseUnder(budget, labels, annotations)
+	if w.Unnumbered {
+		w.Settings = settings.ParseUnnumbered(w.kind.Kind, w.PodsKnown() || w.CountErr != nil, labels, annotations)
+	} else {
+		w.Settings = settings.ParseUnder(budget, labels, annotations)
+	}
 	if w.Service == "" {
 		w.RequireService()
+	}
+	// An object that asks nothing of Echelon has no problem to report.
+	if w.CountErr != nil && (w.Group != "" || w.Configured()) {
+		w.Problems = append(w.Problems, settings.Problem{
+			Key: "replicas", Blocks: settings.BlocksScaling | settings.BlocksDownscale,
+			Message: "the replicas of " + w.Name + " are unknown: " + w.CountErr.Error(),
+		})
 	}
 }

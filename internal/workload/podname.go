@@ -7,8 +7,13 @@ import (
 	"echelon.dev/echelon/internal/display"
 )
 
-// PodName is the name of the pod with that ordinal.
-func (w *Workload) PodName(ordinal int) string { return w.Name + "-" + strconv.Itoa(ordinal) }
+// PodName is the name of the pod with that ordinal. For an unnumbered workload it only stands for some pod of it.
+func (w *Workload) PodName(ordinal int) string {
+	if w.Unnumbered {
+		return w.ObjectName() + "-*"
+	}
+	return w.Name + "-" + strconv.Itoa(ordinal)
+}
 
 // Host is the DNS name of the pod with that ordinal.
 func (w *Workload) Host(ordinal int, clusterDomain string) string {

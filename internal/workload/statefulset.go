@@ -3,7 +3,6 @@ package workload
 import (
 	"bytes"
 	"encoding/json"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -17,21 +16,13 @@ import (
 	"echelon.dev/echelon/internal/settings"
 )
 
-// StatefulSets is the resource of every workload.
+// StatefulSets is the resource that is always a workload.
 var StatefulSets = appsv1.Resource("statefulsets")
 
 // PodLabel is a label that every pod of a workload has, so it can be used as a selector of those pods.
 const PodLabel = appsv1.StatefulSetPodNameLabel
 
-// Object names a workload as kubectl does.
-func Object(name string) string { return "statefulset/" + name }
-
-// Reference identifies the workload in an Event.
-func (w *Workload) Reference() *corev1.ObjectReference {
-	return &corev1.ObjectReference{
-		APIVersion: "apps/v1", Kind: "StatefulSet", Namespace: w.Namespace, Name: w.Name, UID: w.UID,
-	}
-}
+var statefulSetKind = appsv1.SchemeGroupVersion.WithKind("StatefulSet")
 
 // OwnerOf returns the UID of the StatefulSet that controls a pod, if one does.
 func OwnerOf(pod metav1.Object) types.UID {
@@ -54,29 +45,19 @@ func CanBeInZone(pod metav1.Object) bool { return OwnerOf(pod) != "" || IsOrphan
 
 // FromStatefulSet trims a StatefulSet and parses its settings.
 func FromStatefulSet(sts *appsv1.StatefulSet) *Workload {
-	w := &Workload{
-		Namespace: sts.Namespace, Name: sts.Name, UID: sts.UID, ResourceVersion: sts.ResourceVersion,
-		Generation: sts.Generation, Labels: LabelsOf(sts.Labels), Deleting: sts.DeletionTimestamp != nil,
-		Created: sts.CreationTimestamp.UTC(), Marker: parseMarker(sts.Annotations[settings.KeyMarker]),
+	w := fromMetadata(&sts.ObjectMeta)
+	w.Selector = LabelsOf(ptr.Deref(sts.Spec.Selector, metav1.LabelSelector{}).MatchLabels)
+	w.Service = sts.Spec.ServiceName
+	w.Start = int(ptr.Deref(sts.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
+	w.Replicas = int(ptr.Deref(sts.Spec.Replicas, 1))
+	w.OnDelete = sts.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType
+	w.Ordered = sts.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement
+	w.MinReady = time.Duration(sts.Spec.MinReadySeconds) * time.Second
 
-		Selector: LabelsOf(ptr.Deref(sts.Spec.Selector, metav1.LabelSelector{}).MatchLabels),
-		Service:  sts.Spec.ServiceName,
-		Ordinals: Ordinals{
-			Start:    int(ptr.Deref(sts.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start),
-			Replicas: int(ptr.Deref(sts.Spec.Replicas, 1)),
-		},
-		OnDelete: sts.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType,
-		Ordered:  sts.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement,
-		MinReady: time.Duration(sts.Spec.MinReadySeconds) * time.Second,
+	w.StatusCurrent, w.StatusReplicas = sts.Status.ObservedGeneration >= sts.Generation, int(sts.Status.Replicas)
+	w.CurrentRevision, w.UpdateRevision = sts.Status.CurrentRevision, sts.Status.UpdateRevision
 
-		StatusCurrent:   sts.Status.ObservedGeneration >= sts.Generation,
-		StatusReplicas:  int(sts.Status.Replicas),
-		CurrentRevision: sts.Status.CurrentRevision, UpdateRevision: sts.Status.UpdateRevision,
-	}
-	annotations := maps.Clone(sts.Annotations)
-	maps.DeleteFunc(annotations, func(key, _ string) bool { return !settings.Concerns(key) })
-	w.annotations = LabelsOf(annotations)
-	w.parseSettings(settings.GroupBudget{}, sts.Labels, annotations)
+	w.parseSettings(settings.GroupBudget{}, sts.Labels, w.annotations.Map())
 	if rolling := sts.Spec.UpdateStrategy.RollingUpdate; rolling != nil {
 		w.rollsFrom = int(ptr.Deref(rolling.Partition, 0))
 	}
@@ -86,7 +67,6 @@ func FromStatefulSet(sts *appsv1.StatefulSet) *Workload {
 	w.OtherStorage = slices.ContainsFunc(sts.Spec.Template.Spec.Volumes, func(v corev1.Volume) bool {
 		return (v.HostPath != nil || v.PersistentVolumeClaim != nil) && !slices.Contains(w.ClaimTemplates, v.Name)
 	})
-	w.ScaledBy = scaledBy(sts.ManagedFields)
 	return w
 }
 

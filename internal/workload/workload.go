@@ -6,6 +6,8 @@
 package workload
 
 import (
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"reflect"
 	"slices"
 	"time"
@@ -15,7 +17,7 @@ import (
 	"echelon.dev/echelon/internal/settings"
 )
 
-// Workload is an object that runs numbered pods, trimmed to the fields that Echelon uses. It is always a StatefulSet.
+// Workload is an object that runs pods, trimmed to the fields that Echelon uses.
 type Workload struct {
 	Namespace, Name string
 	UID             types.UID
@@ -27,6 +29,14 @@ type Workload struct {
 	Created     time.Time
 	Deleting    bool
 	Marker      Marker
+
+	kind schema.GroupVersionKind
+	// Unnumbered means that the pods have no stable names. The workload's own controller chooses which of them a
+	// downscale removes, and replaces them after a change. PodSelector selects them, unless it is nil.
+	Unnumbered  bool
+	PodSelector labels.Selector
+	// CountErr is why the replicas are unknown. Replicas then means nothing.
+	CountErr error
 
 	Selector Labels // the selector's matchLabels
 	Service  string
@@ -80,3 +90,8 @@ func (w *Workload) KubernetesRolls(pod *Pod) bool {
 
 // HasDesiredCount reports whether the workload has the annotation desired-replicas, and has reached that count.
 func (w *Workload) HasDesiredCount() bool { return w.Desired != nil && *w.Desired == w.Replicas }
+
+// Follows reports whether the workload may take its count from another, as its leader zone or its reference.
+func (w *Workload) Follows(other *Workload) bool {
+	return w != other && ((w.Leader != "" && other.IsNamed(w.Leader)) || w.Mirror.Canonical() == other.AsReference())
+}

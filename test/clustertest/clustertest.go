@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
@@ -99,6 +100,11 @@ func (c *Cluster) Live(_ context.Context, key group.Key, members ...ledger.Membe
 // GetWorkload returns what the cache has.
 func (c *Cluster) GetWorkload(_ context.Context, namespace, name string) (*workload.Workload, error) {
 	return c.Workload(namespace, name), nil
+}
+
+// WorkloadKinds lists only StatefulSets.
+func (*Cluster) WorkloadKinds() []schema.GroupResource {
+	return []schema.GroupResource{workload.StatefulSets}
 }
 
 // GetPod returns what the cache has.

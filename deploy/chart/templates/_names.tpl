@@ -67,3 +67,13 @@ metadata:
 {{- define "echelon.validatesRolloutGroups" -}}
 {{ if and (include "echelon.admits" .) (dig "rolloutGroupValidation" "enabled" true .Values.webhooks) }}true{{ end }}
 {{- end -}}
+
+{{/* The kinds in workloads, as a JSON array of objects with name, resource and apiGroup. StatefulSets need no entry. */}}
+{{- define "echelon.workloads" -}}
+{{- $kinds := list }}
+{{- range without (.Values.workloads | default list) "statefulsets.apps" }}
+{{- $parts := splitn "." 2 . }}
+{{- $kinds = append $kinds (dict "name" . "resource" $parts._0 "apiGroup" ($parts._1 | default "")) }}
+{{- end }}
+{{- toJson $kinds }}
+{{- end -}}

@@ -64,6 +64,14 @@ subjects:
   resources: [events]
   verbs: [create, patch]
 {{- end }}
+{{- range include "echelon.workloads" . | fromJsonArray }}
+- apiGroups: [{{ quote .apiGroup }}]
+  resources: [{{ quote .resource }}]
+  verbs: [get, list, watch{{ if $writes }}, patch{{ end }}]
+- apiGroups: [{{ quote .apiGroup }}]
+  resources: ["{{ .resource }}/scale"]
+  verbs: [get{{ if $writes }}, patch{{ end }}]
+{{- end }}
 - apiGroups: [rollout-operator.grafana.com]
   resources: [zoneawarepoddisruptionbudgets]
   verbs: [get, list, watch]

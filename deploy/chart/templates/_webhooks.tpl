@@ -120,3 +120,28 @@ A key in the wrong place counts too, since the operator takes that setting as me
     !(request.namespace == "{{ .root.Release.Namespace }}" &&
     request.name.matches("^{{ include "echelon.name" .root }}{{ get $suffixes .resource }}$"))
 {{- end -}}
+
+{{/*
+The rules and conditions for the writes to one of workloads. Takes the root, the kind, and "<" for decreases or ">" for
+increases. The chart cannot know where a custom resource keeps its count, so any change of its spec may be a decrease.
+*/}}
+{{- define "echelon.match.workload" -}}
+{{- $compare := include "echelon.compare" (dict "path" ".spec.replicas" "is" .is) -}}
+rules:
+  - operations: [UPDATE]
+    apiGroups: [{{ quote .kind.apiGroup }}]
+    apiVersions: ["*"]
+    resources: [{{ quote .kind.resource }}, "{{ .kind.resource }}/scale"]
+    scope: Namespaced
+matchConditions:
+  - name: {{ eq .is "<" | ternary "replicas-may-decrease" "replicas-increase" }}
+    expression: >-
+      {{- if not (contains "." .kind.apiGroup) }}
+      {{ $compare }}
+      {{- else }}
+      request.kind.group == "autoscaling" ? {{ $compare }} : {{ eq .is "<" | ternary "object.?spec != oldObject.?spec" "false" }}
+      {{- end }}
+  {{- if has .kind.name (list "deployments.apps" "replicasets.apps") }}
+  {{- include "echelon.condition.notOwn" (dict "root" .root "resource" .kind.resource) | nindent 2 }}
+  {{- end }}
+{{- end -}}

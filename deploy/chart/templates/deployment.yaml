@@ -50,6 +50,9 @@ spec:
             {{- with $ledgerLabels }}
             - {{ printf "-ledger.labels=%s" (join "," .) | quote }}
             {{- end }}
+            {{- with .Values.workloads }}
+            - -workloads={{ join "," . }}
+            {{- end }}
             {{- with include "echelon.prometheus.args" . | trim }}
             {{- nindent 12 . }}
             {{- end }}

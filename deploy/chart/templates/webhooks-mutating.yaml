@@ -21,6 +21,11 @@ webhooks:
       - name: start-stays
         expression: {{ include "echelon.compare" (dict "path" ".spec.ordinals.start" "is" "==") }}
       {{- include "echelon.condition.notByOperator" $ | nindent 6 }}
+  {{- range include "echelon.workloads" $ | fromJsonArray }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" $.Values.webhooks.replicasOwner "name" (print "replicas-owner." .name) "route" "prepare-downscale" "effects" "NoneOnDryRun") | nindent 2 }}
+    {{- include "echelon.match.workload" (dict "root" $ "kind" . "is" ">") | nindent 4 }}
+      {{- include "echelon.condition.notByOperator" $ | nindent 6 }}
+  {{- end }}
   {{- end }}{{ end }}
 
   {{- with .Values.webhooks.prepareDownscale }}{{ if .enabled }}
@@ -28,6 +33,10 @@ webhooks:
     {{- include "echelon.rules.statefulSets" $ | nindent 4 }}
     matchConditions:
       {{- include "echelon.condition.mayRemovePods" $ | nindent 6 }}
+  {{- range include "echelon.workloads" $ | fromJsonArray }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" $.Values.webhooks.prepareDownscale "name" (print "prepare-downscale." .name) "route" "prepare-downscale" "effects" "NoneOnDryRun") | nindent 2 }}
+    {{- include "echelon.match.workload" (dict "root" $ "kind" . "is" "<") | nindent 4 }}
+  {{- end }}
   {{- end }}{{ end }}
 
   {{- /* After helm upgrade --reuse-values, these keys may be absent. So their defaults are repeated here. */}}

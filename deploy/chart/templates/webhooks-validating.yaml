@@ -8,6 +8,10 @@ webhooks:
     {{- include "echelon.rules.statefulSets" $ | nindent 4 }}
     matchConditions:
       {{- include "echelon.condition.mayRemovePods" $ | nindent 6 }}
+  {{- range include "echelon.workloads" $ | fromJsonArray }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" $hook "name" (print "no-downscale-workload." .name) "route" "no-downscale" "effects" "None") | nindent 2 }}
+    {{- include "echelon.match.workload" (dict "root" $ "kind" . "is" "<") | nindent 4 }}
+  {{- end }}
   {{- range .extraResources }}
   {{- $name := list "no-downscale" .resource .apiGroup | compact | join "." }}
   {{- include "echelon.webhook" (dict "root" $ "hook" $hook "name" $name "route" "no-downscale" "effects" "None") | nindent 2 }}
@@ -34,9 +38,11 @@ webhooks:
         resources: [pods/eviction]
         scope: Namespaced
     matchConditions:
-      {{- /* An Eviction carries nothing of its pod but the name. */}}
+      {{- /* An Eviction carries nothing of its pod but the name, and a pod of another kind may have any name. */}}
+      {{- if not (include "echelon.workloads" $ | fromJsonArray) }}
       - name: named-like-a-statefulset-pod
         expression: request.name.matches("-[0-9]+$")
+      {{- end }}
       {{- include "echelon.condition.notOwn" (dict "root" $ "resource" "pods") | nindent 6 }}
   {{- end }}{{ end }}
 
@@ -49,8 +55,10 @@ webhooks:
         resources: [pods]
         scope: Namespaced
     matchConditions:
+      {{- if not (include "echelon.workloads" $ | fromJsonArray) }}
       - name: owned-by-a-statefulset
         expression: oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.apiVersion == "apps/v1" && o.kind == "StatefulSet")
+      {{- end }}
       - name: not-terminating
         expression: "!has(oldObject.metadata.deletionTimestamp)"
       - name: not-by-the-control-plane

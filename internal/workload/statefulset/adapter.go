@@ -38,6 +38,11 @@ func (Adapter) Trim(object runtime.Object) *workload.Workload {
 	return workload.FromStatefulSet(object.(*appsv1.StatefulSet)) //nolint:forcetypeassert // Source delivers only these
 }
 
+// Convert is Trim.
+func (a Adapter) Convert(_ context.Context, object runtime.Object) *workload.Workload {
+	return a.Trim(object)
+}
+
 // Source lists and watches a namespace, or all of them for "".
 func (a Adapter) Source(namespace string) kube.Source {
 	return kube.From(a.API.StatefulSets(namespace), "")
