@@ -44,7 +44,7 @@ func (pl *planner) yield(z *group.Zone) *reason.Reason {
 	}
 	pl.Calls.WakeAt(until)
 	return reason.New(reason.GivingWay, z.Name, workload.Object(reservation.Zone),
-		"the rollout leaves room for an eviction in %s that has been waiting", reservation.Zone)
+		"the rollout leaves room for an eviction in %s that has been waiting", reservation.Zone).Ending(until)
 }
 
 // reserve reserves the next disruption if evictions or downscales took pods down while the rollout waited.

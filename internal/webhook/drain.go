@@ -5,20 +5,21 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // drainDetector distinguishes a drain, which keeps retrying the same pod, from a single denied eviction, which must
 // cost no request to the API server.
 type drainDetector struct {
 	mu      sync.Mutex
-	waiting map[podID]drain
+	waiting map[types.UID]drain
 	noted   map[group.Key]time.Time
 	swept   time.Time
 }
-
-type podID struct{ namespace, name string }
 
 type drain struct{ since, last time.Time }
 
@@ -31,27 +32,26 @@ const maxRetryInterval = 6 * time.Minute
 
 // refused records a denied eviction. It returns the drain that it is part of, and whether that is due to be
 // noted in the group's ledger.
-func (d *drainDetector) refused(key group.Key, pod string, now time.Time) (_ budget.NodeDrain, due bool) {
+func (d *drainDetector) refused(key group.Key, pod *workload.Pod, now time.Time) (_ budget.NodeDrain, due bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	expired := func(last time.Time) bool { return now.Sub(last) > maxRetryInterval }
 	if d.waiting == nil {
-		d.waiting, d.noted = map[podID]drain{}, map[group.Key]time.Time{}
+		d.waiting, d.noted = map[types.UID]drain{}, map[group.Key]time.Time{}
 	}
 	if expired(d.swept) {
 		d.swept = now
-		maps.DeleteFunc(d.waiting, func(_ podID, w drain) bool { return expired(w.last) })
+		maps.DeleteFunc(d.waiting, func(_ types.UID, w drain) bool { return expired(w.last) })
 		maps.DeleteFunc(d.noted, func(_ group.Key, at time.Time) bool { return expired(at) })
 	}
-	id := podID{key.Namespace, pod}
-	before := d.waiting[id]
+	before := d.waiting[pod.UID] // A later pod of the same name is not part of this drain.
 	if expired(before.last) {
 		before = drain{now, now}
 	}
-	d.waiting[id] = drain{before.since, now}
+	d.waiting[pod.UID] = drain{before.since, now}
 	due = now.Sub(before.since) >= minDrainDuration && now.Sub(d.noted[key]) >= time.Second
 	if due {
 		d.noted[key] = now
 	}
-	return budget.NodeDrain{Pod: pod, Since: before.since, Interval: now.Sub(before.last)}, due
+	return budget.NodeDrain{Pod: pod.Name, Since: before.since, Interval: now.Sub(before.last)}, due
 }

@@ -2,12 +2,14 @@ package webhook
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/workload"
@@ -105,10 +107,12 @@ func TestOnlyAnEvictionThatIsRetriedCountsAsADrain(t *testing.T) {
 		{"a-1", 5, 0, 5, false}, // A drain has just been noted for the group.
 		{"a-2", 10, 10, 0, false},
 		{"a-0", 10, 0, 5, true},
-		{"a-0", 370, 0, 360, true},  // A node autoscaler may wait for minutes.
-		{"a-0", 731, 731, 0, false}, // The earlier drain had given up.
+		{"a-1 again", 60, 60, 0, false}, // It is another pod of the same name.
+		{"a-0", 370, 0, 360, true},      // A node autoscaler may wait for minutes.
+		{"a-0", 731, 731, 0, false},     // The earlier drain had given up.
 	} {
-		drain, due := d.refused(group.Key{Name: "db"}, tc.pod, gt.In(tc.at*time.Second))
+		pod := &workload.Pod{Name: strings.TrimSuffix(tc.pod, " again"), UID: types.UID(tc.pod)}
+		drain, due := d.refused(group.Key{Name: "db"}, pod, gt.In(tc.at*time.Second))
 		require.Equal(t, gt.In(tc.since*time.Second), drain.Since, tc)
 		require.Equal(t, tc.interval*time.Second, drain.Interval, tc)
 		require.Equal(t, tc.due, due, tc)
