@@ -1,8 +1,11 @@
 package budget
 
 import (
+	"strings"
+
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -75,14 +78,19 @@ func (a *Availability) countPods(z *group.Zone) {
 }
 
 func (a *Availability) countRemovedVoters(z *group.Zone) {
+	const maxPodsNamed = 5
+	var pods []string
 	for _, ordinal := range a.snap.Ledger.Zones[z.Name].RemovedVoters {
 		if z.Wants(ordinal) {
 			continue
 		}
-		pod := z.PodName(ordinal)
+		pods = append(pods, "pod/"+z.PodName(ordinal))
 		a.census.Voters++
-		a.census.removed = Outage{Zone: z.Name, Count: 1, Pod: pod, State: "removed, and may still be a voter " +
-			"(once the application no longer counts it, run kubectl echelon forget pod/" + pod + ")"}
+		a.census.removed = Outage{Zone: z.Name, Count: 1, Pod: z.PodName(ordinal), Cause: reason.VoterRemoved}
+	}
+	if len(pods) > 0 {
+		a.census.removed.State = "removed, and may still be a voter (once the application no longer counts " +
+			"the removed pods, run kubectl echelon forget " + strings.Join(pods[:min(len(pods), maxPodsNamed)], " ") + ")"
 	}
 }
 

@@ -117,7 +117,7 @@ func (q *Questions) askAbout(
 	}
 	if peers == 0 && (voters > 1 || len(q.snap.Absent) > 0) {
 		return &Wait{Gate: gate, Reason: reason.New(gate, z.Name, "pod/"+pod.Name,
-			"no other pod is up that could say that pod %s %s", pod.Name, what)}
+			"no other pod is up and has caught up, so none can say that pod %s %s", pod.Name, what)}
 	}
 	return first
 }

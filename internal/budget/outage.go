@@ -20,7 +20,7 @@ type Outage struct {
 	Until time.Time // when it stops counting, if time alone decides
 	// Failing means that the pod will not come up by waiting.
 	Failing bool
-	// Cause is set if the real problem is the pod's node, or the absence of its zone.
+	// Cause is set if the real problem is the pod's node, the absence of its zone, or its removal from a quorum.
 	Cause reason.Code
 }
 

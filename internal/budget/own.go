@@ -153,7 +153,7 @@ func Advisories(snap *group.Snapshot, now time.Time) (reasons []*reason.Reason) 
 			census.Voters))
 	}
 	if census.removed.Count > 0 {
-		reasons = append(reasons, census.removed.Reason(reason.QuorumAtRisk, census.removed.Zone,
+		reasons = append(reasons, census.removed.Reason(reason.VoterRemoved, census.removed.Zone,
 			fmt.Sprintf("%s counts %d voters", snap.RolloutGroup, census.Voters)))
 	}
 	for _, z := range snap.Numbered().Zones {

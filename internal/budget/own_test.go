@@ -41,7 +41,8 @@ func TestEvictionsUnderAQuorum(t *testing.T) {
 		"a group of two loses one pod":      {gt.Given{gt.Zone("a", 2), quorum}, allowed},
 		"a group of two does not lose both": {gt.Given{gt.Zone("a", 2).Missing(1), quorum}, atRisk + "a-1"},
 		"a pod that is already down goes":   {gt.Given{a.Pods(gt.NotReady), quorum}, allowed},
-		"a removed voter counts":            {gt.Given{a, quorum, gt.RemovedVoters("a", 3)}, atRisk + "a-3"},
+		"a removed voter counts": {gt.Given{a, quorum, gt.RemovedVoters("a", 3)},
+			"429 denied: VoterRemoved pod/a-3"},
 		"a removed voter only counts towards the majority": {gt.Given{gt.Zone("a", 4), quorum, gt.RemovedVoters("a", 4)},
 			allowed},
 		"a pod that was never asked has not caught up":   {gt.Given{a, caughtUp}, atRisk + "a-1"},
@@ -184,7 +185,7 @@ func TestAGroupsOwnBudgetGivesAdvice(t *testing.T) {
 	for want, given := range map[string]gt.Given{
 		"":                                   {a.Spread("xyz"), both},
 		"NoMajorityPossible RolloutGroup db": {gt.Zone("a", 2), quorum},
-		"QuorumAtRisk pod/a-3":               {a, quorum, gt.RemovedVoters("a", 3)},
+		"VoterRemoved pod/a-3":               {a, quorum, gt.RemovedVoters("a", 3)},
 		"ZoneUnknown node/bare":              {a.Pod(1, gt.OnNode("bare")), topology},
 	} {
 		var got []string

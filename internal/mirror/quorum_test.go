@@ -36,7 +36,7 @@ func TestAQuorumChangesByOneVoterAtATime(t *testing.T) {
 			gt.Given{a.Pod(0, gt.NotReady), quorum}, asks(5), []string{"a: QuorumAtRisk pod/a-0"}},
 		"nor does it beside a removed voter": {
 			gt.Given{mirroring("a", 2), gt.Zone("b", 0), quorum, gt.RemovedVoters("b", 0)}, asks(3),
-			[]string{"a: QuorumAtRisk pod/b-0"}},
+			[]string{"a: VoterRemoved pod/b-0"}},
 		"from nothing all start together":       {gt.Given{mirroring("a", 0), quorum}, asks(5), []string{"a to 5"}},
 		"without a majority all start together": {gt.Given{a.Missing(1, 2), quorum}, asks(5), []string{"a to 5"}},
 		"pods that fail to catch up are no majority": {
@@ -51,7 +51,7 @@ func TestAQuorumChangesByOneVoterAtATime(t *testing.T) {
 		"it does not wait for one that leaves": {gt.Given{five.Pod(3, gt.NotReady), quorum}, asks(3), []string{"a to 4"}},
 		"a pod that is already down leaves":    {gt.Given{a.Pods(gt.NotReady), quorum}, asks(1), []string{"a to 2"}},
 		"removed voters keep it from losing its majority": {
-			gt.Given{a, quorum, gt.RemovedVoters("a", 3, 4)}, asks(1), []string{"a: QuorumAtRisk pod/a-4"}},
+			gt.Given{a, quorum, gt.RemovedVoters("a", 3, 4)}, asks(1), []string{"a: VoterRemoved pod/a-4"}},
 
 		"a wish is a target":           {gt.Given{wishing(3, "5"), quorum}, none, []string{"a to 4"}},
 		"a wish needs an own budget":   {gt.Given{wishing(3, "5")}, none, nil},

@@ -87,6 +87,7 @@ const (
 	InvalidRolloutGroup Code = "InvalidRolloutGroup"
 	CheckFailed         Code = "CheckFailed"
 	ZoneUnknown         Code = "ZoneUnknown"
+	VoterRemoved        Code = "VoterRemoved"
 )
 
 type trait uint8
@@ -161,9 +162,8 @@ var codeInfos = map[Code]codeInfo{
 		"Nothing; this ends when the pod answers, turns not Ready, or its node proves to be alive."},
 	ZoneJoined:    {0, retryLater, justWait},
 	LedgerRebuilt: {0, retryLater, justWait},
-	QuorumAtRisk: {stalls, retryWhenUp, inspectPod + " If the pod was removed, " +
-		"take it out of the application's members, and run kubectl echelon forget on it."},
-	SteppingDown: {gate | provisional | stalls, retryLater, waitOrPromote},
+	QuorumAtRisk:  {stalls, retryWhenUp, inspectPod},
+	SteppingDown:  {gate | provisional | stalls, retryLater, waitOrPromote},
 	NoWorkloads: {0, "",
 		"Create the workloads, or correct spec.selector. It matches their own labels, not their pods'."},
 	NoMajorityPossible: {0, "", "Run three or more pods, so that a majority stays up while one of them is down."},
@@ -205,8 +205,10 @@ var codeInfos = map[Code]codeInfo{
 	InvalidRolloutGroup: {fault | stalls | final, "", fixAsTold},
 	CheckFailed: {fault | private | stalls, retryLater,
 		"Run kubectl echelon check, and fix the check or the pod. kubectl echelon promote passes it once."},
+	VoterRemoved: {fault | stalls, "",
+		"Take the removed pods out of the application's members, and then run kubectl echelon forget on them."},
 	ZoneUnknown: {fault | private, "",
-		"Give the node the label that topologyKey names, and let Echelon list and watch nodes."},
+		"Check the topologyKey, give the node that label, and let Echelon list and watch nodes."},
 	InternalError: {fault | private | stalls, "try again", "Report the stack trace that is in the operator's log."},
 }
 

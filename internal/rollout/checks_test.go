@@ -34,7 +34,7 @@ func TestWavesUnderAGroupsOwnBudget(t *testing.T) {
 			gt.Given{released("a", 5).MaxUnavailable("2").Pod(0, gt.Updated, gt.Crashing), quorum},
 			[]string{"a: PodFailing pod/a-0"}},
 		"a removed voter holds a rollout that would break the majority": {
-			gt.Given{a, quorum, gt.RemovedVoters("a", 3)}, []string{"a: QuorumAtRisk pod/a-3"}},
+			gt.Given{a, quorum, gt.RemovedVoters("a", 3)}, []string{"a: VoterRemoved pod/a-3"}},
 		"without a majority the pods that are down come up together": {
 			gt.Given{longDown.Pod(0, gt.Updated, gt.Starting), quorum}, []string{"restart a-1 a-2 a-3"}},
 		"without a majority no further pod gets a revision that fails": {
