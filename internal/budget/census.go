@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"slices"
 	"strings"
 
 	"echelon.dev/echelon/internal/group"
@@ -89,6 +90,7 @@ func (a *Availability) countRemovedVoters(z *group.Zone) {
 		a.census.removed = Outage{Zone: z.Name, Count: 1, Pod: z.PodName(ordinal), Cause: reason.VoterRemoved}
 	}
 	if len(pods) > 0 {
+		slices.Reverse(pods) // The pod that the outage names comes first.
 		a.census.removed.State = "removed, and may still be a voter (once the application no longer counts " +
 			"the removed pods, run kubectl echelon forget " + strings.Join(pods[:min(len(pods), maxPodsNamed)], " ") + ")"
 	}

@@ -82,8 +82,9 @@ func (c *Client) authenticate(
 	return config, nil
 }
 
-var errUntrusted = errors.New("does not trust the pod's certificate; it has to be valid, signed by the Secret's ca.crt, " +
-	"and name the pod's IP, the pod's or its Service's DNS name, or the check's Host header")
+var errUntrusted = errors.New("does not trust the pod's certificate; it has to be valid, " +
+	"signed by the Secret's ca.crt, and name the pod's IP, the pod's or its Service's DNS name, " +
+	"or the check's Host header")
 
 // verify accepts a certificate for any of the names that a pod goes by. Few certificates name a pod's IP.
 func verify(state tls.ConnectionState, roots *x509.CertPool, pod Pod, hostHeader string) error {

@@ -49,7 +49,8 @@ func (state *clusterState) readKind(ctx context.Context, name string) error {
 	if state.kindsRead[resource.String()] || resource == workload.StatefulSets {
 		return nil
 	}
-	if state.kindsRead[resource.String()] = true; err != nil {
+	state.kindsRead[resource.String()] = true
+	if err != nil {
 		return err
 	}
 	workloads, err := list(ctx, kind.Source(state.namespace).List, metav1.ListOptions{},

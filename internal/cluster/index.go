@@ -4,11 +4,11 @@ package cluster
 
 import (
 	"cmp"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"maps"
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/group"

@@ -30,7 +30,8 @@ func TestARolloutGroupGivesItsWorkloadsAGroupAndDefaultsWhileItExists(t *testing
 		gt.Zone("a", 3).Ungrouped().MaxUnavailable("3"), gt.Zone("x", 1).Ungrouped().Label("app", "cache"))
 	clear(changed)
 	g := gt.RolloutGroupOf("db", selectsDB, gt.Quorum,
-		"defaults: {annotations: {rollout-max-unavailable: '2', echelon.dev/zone-soak: 1m}, labels: {grafana.com/no-downscale: 'true'}}")
+		"defaults: {annotations: {rollout-max-unavailable: '2', echelon.dev/zone-soak: 1m}, "+
+			"labels: {grafana.com/no-downscale: 'true'}}")
 	c.PutRolloutGroup(g)
 	c.Apply(gt.Zone("b", 3).Ungrouped())
 	require.Equal(t, map[string]bool{"a": true, "db": true}, changed)

@@ -2,10 +2,10 @@ package ledger
 
 import (
 	"cmp"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/settings"

@@ -83,11 +83,12 @@ func (in Input) verdict(g Group, reasons []*reason.Reason) verdict {
 	if g.State != Settled {
 		return v
 	}
-	if len(in.Snapshot.Absent) > 0 {
+	switch {
+	case len(in.Snapshot.Absent) > 0:
 		v.reason = string(reason.ZoneAbsent)
-	} else if slices.ContainsFunc(in.Snapshot.Zones, outdated) {
+	case slices.ContainsFunc(in.Snapshot.Zones, outdated):
 		v.reason = "PodsOutdated"
-	} else if slices.ContainsFunc(in.Snapshot.Zones, func(z *group.Zone) bool { return !z.StatusCurrent }) {
+	case slices.ContainsFunc(in.Snapshot.Zones, func(z *group.Zone) bool { return !z.StatusCurrent }):
 		v.reason = string(reason.StatusStale) // A paused zone may have a template that no revision shows yet.
 	}
 	v.ready = v.reason == string(Settled)
