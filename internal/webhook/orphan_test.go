@@ -78,3 +78,19 @@ func TestADeleteOfAnOrphanIsGuardedAtEveryStepOfARecreation(t *testing.T) {
 		})
 	}
 }
+
+func TestAReplicaThatHasReadNoLedgerGuardsTheOrphansOfAQuorum(t *testing.T) {
+	fx, c := newFixture(gt.Given{plain}), ct.New(func(group.Key) {}, plain)
+	quorum := gt.RolloutGroupOf(gt.Group, gt.Quorum)
+	quorum.GuardsDeletes = true
+	c.PutRolloutGroup(quorum)
+	fx.Cluster, fx.Guard.Cluster, fx.Guard.Ledgers = withoutAdoption{c}, c, c.NewStore()
+	_, err := fx.Guard.Transact(t.Context(), guard.Transaction{
+		Key:    fx.view.Key,
+		Decide: func(*group.Snapshot, time.Time) error { return nil },
+	})
+	require.NoError(t, err)
+	c.Delete(orphans.Missing(2))
+	fx.Guard.Ledgers = c.NewStore()
+	require.Regexp(t, "^denied 429: .*pod a-2 is missing", fx.deleteOrphan(t, 0))
+}
