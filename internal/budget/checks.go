@@ -2,10 +2,12 @@ package budget
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"echelon.dev/echelon/internal/group"
@@ -87,6 +89,10 @@ func (q *Questions) ask(check *rolloutgroup.Check, z *group.Zone, pod *workload.
 	return q.calls.Ask(q.request(check, z, pod), timing.Latest(q.since, after))
 }
 
+// portOpensWithin is how long after a pod has turned Ready it is no fault that the port of caughtUp is closed. An
+// admin port, such as ZooKeeper's, may open later than the one that the readiness probe tries.
+const portOpensWithin = time.Minute
+
 // askAbout runs a check about a pod: on the pod itself, or on each of its peers. The text in what follows the pod's
 // name in the reason.
 func (q *Questions) askAbout(
@@ -98,7 +104,12 @@ func (q *Questions) askAbout(
 		if answer.Succeeded {
 			return nil
 		}
-		return &Wait{answer.Reason(gate, z, pod.Ordinal, what), gate, answer.Err == nil}
+		why := answer.Reason(gate, z, pod.Ordinal, what)
+		starting := gate == reason.AfterRestart && q.now.Sub(pod.Transition) < portOpensWithin
+		if starting && errors.Is(answer.Err, syscall.ECONNREFUSED) {
+			why.Code = gate
+		}
+		return &Wait{why, gate, answer.Err == nil}
 	}
 	if !check.FromPeers {
 		return waitFor(q.ask(check, z, pod, after), "has yet to say that it "+what)

@@ -1,10 +1,13 @@
 package rollout_test
 
 import (
+	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podcall"
@@ -88,6 +91,14 @@ func TestAPodCountsAsUpOnceItHasCaughtUp(t *testing.T) {
 	o.restart()
 	clear(o.Replies)
 	o.expect(time.Second, "caughtUp a-0", "restart a-1")
+}
+
+func TestAClosedPortIsAFaultOnlyOnceThePodHasHadTimeToOpenIt(t *testing.T) {
+	justReady := func(pod *corev1.Pod) { pod.Status.Conditions[0].LastTransitionTime.Time = gt.Now }
+	o := newOperator(t, gt.Given{a.Pod(0, gt.Updated, justReady), checked(gt.CaughtUp), gt.AllCaughtUp("a-0")})
+	o.Replies["caughtUp a-0"] = fmt.Errorf("cannot connect: %w", syscall.ECONNREFUSED)
+	o.expect(0, "caughtUp a-0", "a: AfterRestart pod/a-0")
+	o.expect(time.Minute, "caughtUp a-0", "a: CheckFailed pod/a-0")
 }
 
 func TestAFixReplacesAPodThatNeverCaughtUp(t *testing.T) {
