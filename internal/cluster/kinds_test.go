@@ -1,0 +1,115 @@
+package cluster_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
+	ct "echelon.dev/echelon/test/clustertest"
+	gt "echelon.dev/echelon/test/grouptest"
+)
+
+var (
+	deployments    = schema.GroupResource{Group: "apps", Resource: "deployments"}
+	deploymentKind = schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "Deployment"}
+	theGroup       = group.Key{Namespace: gt.Namespace, Name: gt.Group}
+)
+
+// putDeployment adds a Deployment with the metadata of a zone, and a pod in each of the states.
+func putDeployment(c *ct.Cluster, like gt.ZoneBuilder, scale workload.Scale, states ...gt.PodState) {
+	meta := like.StatefulSet().ObjectMeta
+	meta.UID += "-deployment"
+	c.PutWorkload(workload.FromScale(deployments, deploymentKind, &meta, scale))
+	for i, state := range states {
+		pod := like.PodObject(0)
+		pod.Name = meta.Name + "-5d8f7c-" + string(rune('v'+i))
+		pod.UID, pod.OwnerReferences = gt.UID(pod.Name), []metav1.OwnerReference{}
+		pod.Labels["deployment"] = meta.Name
+		if state != nil {
+			state(pod)
+		}
+		c.PutPod(workload.PodOf(pod))
+	}
+}
+
+func TestABudgetCountsThePodsOfAnotherKindByItsSelector(t *testing.T) {
+	two := workload.Scale{Replicas: 2, Selector: "deployment=r"}
+	var up gt.PodState
+	for name, tc := range map[string]struct {
+		scale workload.Scale
+		pods  []gt.PodState
+		// want is part of the refusal of an eviction in another zone, or empty if that is admitted.
+		want string
+	}{
+		"all are up":                    {two, []gt.PodState{up, up}, ""},
+		"one is not Ready":              {two, []gt.PodState{gt.NotReady, up}, "pod r-5d8f7c-v is"},
+		"one is missing":                {two, []gt.PodState{up}, "missing"},
+		"one is terminating":            {two, []gt.PodState{up, gt.Terminating}, "pod r-5d8f7c-w is"},
+		"a surplus pod is starting":     {two, []gt.PodState{gt.NotReady, up, up}, ""},
+		"a replaced pod is terminating": {two, []gt.PodState{gt.Terminating, up, up}, ""},
+		"there is no selector":          {workload.Scale{Replicas: 2}, []gt.PodState{up, up}, "has no selector"},
+		"no selector, and no replicas":  {workload.Scale{}, nil, ""},
+		"the count cannot be read":      {workload.Scale{Err: gt.ErrBroken}, nil, "cannot be read"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := ct.New(func(group.Key) {}, gt.Zone("a", 2))
+			c.AddBudget()
+			putDeployment(c, gt.Zone("r", 2), tc.scale, tc.pods...)
+			snap := c.Snapshot(theGroup)
+			z, pod := snap.Find("a-0")
+			if refusal := budget.Evict(snap, z, pod, gt.Now).Refusal; tc.want == "" {
+				require.Nil(t, refusal)
+			} else {
+				require.NotNil(t, refusal)
+				require.Contains(t, refusal.Message, tc.want)
+			}
+		})
+	}
+}
+
+func TestALeaderZoneIsFoundAmongSeveralKinds(t *testing.T) {
+	for leader, want := range map[string]string{
+		"r":                  "deployments.apps/r",
+		"statefulset/a":      "a",
+		"Deployment/a":       "deployments.apps/a",
+		"deployments.apps/a": "deployments.apps/a",
+		"a":                  "may mean",
+		"statefulset/r":      "statefulset/r",
+		"broken":             "replicas are unknown",
+	} {
+		t.Run(leader, func(t *testing.T) {
+			c := ct.New(func(group.Key) {}, gt.Zone("a", 2), gt.Zone("f", 2).Following(leader))
+			putDeployment(c, gt.Zone("a", 3), workload.Scale{Replicas: 3})
+			putDeployment(c, gt.Zone("r", 4), workload.Scale{Replicas: 4})
+			putDeployment(c, gt.Zone("broken", 1), workload.Scale{Err: gt.ErrBroken})
+			snap := c.Snapshot(theGroup)
+			target, reasons := mirror.TargetOf(snap, snap.Zone("f"), group.Reading{})
+			if named := snap.Zone(want); named != nil {
+				require.Empty(t, reasons)
+				require.Equal(t, named.Replicas, target.Replicas)
+				return
+			}
+			require.False(t, target.Known)
+			require.Contains(t, reasons[0].Message, want)
+		})
+	}
+}
+
+func TestALoopThroughAReferenceAndALeaderZoneIsFound(t *testing.T) {
+	mirrorsDeployment := gt.Zone("a", 2).Mirroring("r").
+		Annotate(settings.KeyMirrorAPIVersion, "apps/v1").Annotate(settings.KeyMirrorKind, "Deployment")
+	c := ct.New(func(group.Key) {}, mirrorsDeployment)
+	putDeployment(c, gt.Zone("r", 2), workload.Scale{Replicas: 2})
+	require.Empty(t, c.Snapshot(theGroup).Loops)
+
+	c = ct.New(func(group.Key) {}, mirrorsDeployment)
+	putDeployment(c, gt.Zone("r", 2).Following("a"), workload.Scale{Replicas: 2})
+	require.Equal(t, map[string][]string{"a": {"a", "deployments.apps/r", "a"}}, c.Snapshot(theGroup).Loops)
+}
