@@ -1,10 +1,11 @@
 package controller
 
 import (
-	gt "echelon.dev/echelon/test/grouptest"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	gt "echelon.dev/echelon/test/grouptest"
 
 	"github.com/stretchr/testify/require"
 
