@@ -5,12 +5,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	gt "echelon.dev/echelon/test/grouptest"
-
 	"github.com/stretchr/testify/require"
 
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/status"
+	gt "echelon.dev/echelon/test/grouptest"
 )
 
 func TestAnOperationIncludesTheWaitBeforeItsFirstChange(t *testing.T) {

@@ -135,7 +135,7 @@ func TestAKindIsFollowedFromTheInstallationOfItsCRD(t *testing.T) {
 	name := pools.Resource.GroupResource().String()
 	operator := startChart(t, n, "workloads: ["+name+"]")
 	bed.Await(t, "a kind that is missing stops no other", sets.At(2))
-	operator.AwaitLog("install its CRD")
+	operator.AwaitLog("is not a namespaced kind that the API server serves")
 
 	follow := func() *bed.Reference {
 		n.Install(pools)
