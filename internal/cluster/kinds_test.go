@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -112,4 +113,24 @@ func TestALoopThroughAReferenceAndALeaderZoneIsFound(t *testing.T) {
 	c = ct.New(func(group.Key) {}, mirrorsDeployment)
 	putDeployment(c, gt.Zone("r", 2).Following("a"), workload.Scale{Replicas: 2})
 	require.Equal(t, map[string][]string{"a": {"a", "deployments.apps/r", "a"}}, c.Snapshot(theGroup).Loops)
+}
+
+func TestAStatefulSetWithRulesOfItsOwnDecidesOnPodsThatAnotherKindSelects(t *testing.T) {
+	apart := gt.Zone("a", 3).Edit(func(s *appsv1.StatefulSet) { s.Labels = map[string]string{"app": "own"} })
+	everyPod := workload.Scale{Replicas: 3, Selector: "!nothing"}
+	c := ct.New(func(group.Key) {}, apart)
+	c.AddBudget()
+	putDeployment(c, gt.Zone("r", 3), everyPod)
+	pod := c.Pod(gt.Namespace, "a-0")
+	require.NotNil(t, c.Selecting(pod), "the StatefulSet has no rules, as one that an operator makes")
+
+	c.PutRolloutGroup(gt.RolloutGroupOf("own", "selector: {matchLabels: {app: own}}", gt.Quorum))
+	require.Nil(t, c.Selecting(pod))
+
+	c = ct.New(func(group.Key) {}, gt.Zone("a", 3))
+	c.AddBudget()
+	putDeployment(c, gt.Zone("r", 3), everyPod)
+	require.Nil(t, c.Selecting(c.Pod(gt.Namespace, "a-0")))
+	z, _ := c.Snapshot(theGroup).Find("a-0")
+	require.Equal(t, "a", z.Name)
 }

@@ -34,20 +34,26 @@ func (idx *Index) selecting(pod *workload.Pod) (workloads []*workload.Workload) 
 	return workloads
 }
 
-// Selecting returns the unnumbered workload that a pod counts in under a budget, or nil.
+// Selecting returns the unnumbered workload that a pod counts in under a budget, or nil. A selector may also match
+// the pods of a StatefulSet. If that has a budget or a RolloutGroup of its own, it decides on them.
 func (c *Cache) Selecting(pod *workload.Pod) *workload.Workload {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	idx := c.read(pod.Namespace)
-	if pod.Finished() {
+	owner := idx.owners[pod.Owner]
+	if pod.Finished() || (owner != nil && (idx.hasBudget(owner) || idx.rolloutGroups[owner.Group] != nil)) {
 		return nil
 	}
 	for _, w := range idx.selecting(pod) {
-		budgets := map[string]bool{}
-		idx.match(w.Labels, budgets)
-		if len(budgets) > 0 {
+		if idx.hasBudget(w) {
 			return w
 		}
 	}
 	return nil
+}
+
+func (idx *Index) hasBudget(w *workload.Workload) bool {
+	budgets := map[string]bool{}
+	idx.match(w.Labels, budgets)
+	return len(budgets) > 0
 }

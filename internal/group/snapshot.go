@@ -99,15 +99,17 @@ func (snap *Snapshot) FindRelevant(pod string) (*Zone, *workload.Pod) {
 	return Find(snap.RelevantZones(), pod)
 }
 
-// Find returns the zone that a pod is named after, and the pod if that zone owns it.
+// Find returns the zone that a pod is named after, and the pod if that zone owns it. Any other pod is looked for in the
+// unnumbered zones.
 func Find(zones []*Zone, pod string) (*Zone, *workload.Pod) {
+	named := ZoneNamed(zones, workload.NameOf(pod))
+	if named != nil && named.Pod(workload.OrdinalOf(pod)) != nil {
+		return named, named.Pod(workload.OrdinalOf(pod))
+	}
 	if z, found := findUnnumbered(zones, pod); z != nil {
 		return z, found
 	}
-	if z := ZoneNamed(zones, workload.NameOf(pod)); z != nil {
-		return z, z.Pod(workload.OrdinalOf(pod))
-	}
-	return nil, nil
+	return named, nil
 }
 
 // FindAny is like Find, but also returns a pod that its zone has yet to adopt. Such a pod is not gone.

@@ -89,7 +89,9 @@ func (h *Webhooks) guardDelete(ctx context.Context, r *Request, pod *metav1.Part
 
 // selecting returns the unnumbered workload that a pod counts in, or nil.
 func (h *Webhooks) selecting(r *Request, pod *metav1.PartialObjectMetadata) *workload.Workload {
-	return h.Cluster.Selecting(&workload.Pod{Namespace: r.Namespace, Labels: workload.LabelsOf(pod.Labels)})
+	return h.Cluster.Selecting(&workload.Pod{
+		Namespace: r.Namespace, Owner: workload.OwnerOf(pod), Labels: workload.LabelsOf(pod.Labels),
+	})
 }
 
 // guardOrphan decides on the deletion of a pod without an owner, in a group that still counts the pod's zone.
