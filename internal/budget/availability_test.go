@@ -135,8 +135,8 @@ func TestADecommissionIsNotInterruptedByTheRemovalOfItsURL(t *testing.T) {
 		want   string
 	}{
 		"a decrease that removes the pod waits": {budget.Downscale{To: 2}, "CancellationRunning pod/a-2"},
-		"a move that removes the pod waits":     {budget.Downscale{To: 3, Shift: -1}, "CancellationRunning pod/a-2"},
-		"a move that keeps the pod passes":      {budget.Downscale{To: 2, Shift: 1}, ""},
+		"a move that removes the pod waits":     {shifted(3, -1), "CancellationRunning pod/a-2"},
+		"a move that keeps the pod passes":      {shifted(2, 1), ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			snap := gt.Given{a, b, gt.Decommissioning("a-2")}.Snapshot()
@@ -149,7 +149,7 @@ func TestADecommissionIsNotInterruptedByTheRemovalOfItsURL(t *testing.T) {
 func TestAMoveOfTheFirstOrdinalIsADownscale(t *testing.T) {
 	zone := a.Preparing().Paced("1h")
 	snap := gt.Given{zone, b, gt.ZoneBudget(1)}.Snapshot()
-	budget.RecordIntent(snap, "move", snap.Zone("a"), budget.Downscale{To: 3, Shift: 1}, []int{0}, gt.Now)
+	budget.RecordIntent(snap, "move", snap.Zone("a"), shifted(3, 1), []int{0}, gt.Now)
 	require.Equal(t, "OtherZoneDown pod/a-0", gt.Brief(evict(snap, "b-0").Refusal))
 	require.Equal(t, snap.Zone("a").Pods[:1], snap.TakingDown)
 
@@ -194,4 +194,8 @@ func TestWhichOfALeaderZonesUnstartedOrdinalsNeedPreparation(t *testing.T) {
 func TestACycleOfLeaderZonesHasEachFollowerOnce(t *testing.T) {
 	snap := gt.Given{a.Following("c"), b.Following("a"), c.Following("b")}.Snapshot()
 	require.Equal(t, []string{"b", "c"}, gt.Names(snap.Followers(snap.Zone("a"))))
+}
+
+func shifted(replicas, shift int) budget.Downscale {
+	return budget.Downscale{To: replicas, Move: workload.Move{Shift: shift}}
 }

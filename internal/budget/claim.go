@@ -30,7 +30,7 @@ func Claim(snap *group.Snapshot, disruptions []group.Disruption, now time.Time) 
 			if d.Action == group.StepDown {
 				l.LimitToStepDown(d.Pod.UID, cause)
 			} else if hasToCatchUp(snap, d.Zone) {
-				l.AddCatchUp(ledger.CatchUp{Pod: d.Pod.Name, Replaces: d.Pod.UID})
+				l.AddCatchUp(ledger.CatchUp{Pod: d.Pod.Name, Replaces: d.Pod.UID, Qualifier: d.Zone.Qualifier()})
 			}
 		}
 		if l.Reservation.For == cause {

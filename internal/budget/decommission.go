@@ -9,7 +9,6 @@ import (
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
-	"echelon.dev/echelon/internal/workload"
 )
 
 // Decommissioning reports whether the pod is being decommissioned, and that has not been cancelled.
@@ -18,20 +17,20 @@ func Decommissioning(snap *group.Snapshot, z *group.Zone, ordinal int) bool {
 	return d.Pod != "" && d.Pod == z.PodName(ordinal) && !d.Cancelling
 }
 
-// MayDecommission decides whether the decommission of the zone's highest pod may begin.
+// MayDecommission decides whether the decommission of the pod that is next to leave the zone may begin.
 func MayDecommission(snap *group.Snapshot, z *group.Zone, now time.Time) *reason.Reason {
-	top := z.Highest()
+	top := z.NextToLeave()
 	for _, l := range snap.Ledgers() {
 		if d := l.Decommission; d.Pod != "" && d.Pod != z.PodName(top) {
 			code := reason.OtherZoneScalingDown
-			if workload.NameOf(d.Pod) == z.Name {
+			if d.Zone() == z.Name {
 				code = reason.Decommissioning
 			}
 			return reason.New(code, z.Name, "pod/"+d.Pod,
 				"one pod is decommissioned at a time, and %s goes first", d.Pod)
 		}
 	}
-	if _, refusal := MayScaleDown(snap, z, Downscale{To: z.Replicas - 1, ObeysZonePause: true}, now); refusal != nil {
+	if _, refusal := MayScaleDown(snap, z, NextRemoval(z), now); refusal != nil {
 		return refusal
 	}
 	pod := z.Pod(top)

@@ -16,8 +16,7 @@ import (
 // Downscale is a write that removes pods from a zone.
 type Downscale struct {
 	To int
-	// Shift is how far the same write moves spec.ordinals.start.
-	Shift int
+	workload.Move
 	// ObeysZonePause applies the pause between zones even without the prepare-downscale
 	// label, and the zone's own pause as well as the other zones'. That is so for
 	// Echelon's own downscales, except that of a follower zone with a forced count. It is not so for a person's.
@@ -25,7 +24,16 @@ type Downscale struct {
 }
 
 // Kept is the ordinals that the zone has after the write.
-func (d Downscale) Kept(z *group.Zone) workload.Ordinals { return z.Moved(d.To, d.Shift) }
+func (d Downscale) Kept(z *group.Zone) workload.Ordinals { return z.Moved(d.To, d.Move) }
+
+// NextRemoval returns the downscale that removes only the pod that is next to leave the zone.
+func NextRemoval(z *group.Zone) Downscale {
+	next := z.Resized(z.Replicas - 1)
+	if z.AwaitsReserving() && z.LosesPodsTo(z.NextReserveStep()) {
+		next = z.NextReserveStep()
+	}
+	return Downscale{To: next.Replicas, Move: z.MoveTo(next), ObeysZonePause: true}
+}
 
 // DenyIfProtected refuses if the labels of a StatefulSet allow no decrease at all.
 func DenyIfProtected(name string, s *settings.Settings) *reason.Reason {
@@ -72,10 +80,10 @@ func MayScaleDown(snap *group.Snapshot, z *group.Zone, downscale Downscale, now 
 	if refusal := DenyIfInterruptingDecommission(snap, z, downscale); refusal != nil {
 		return nil, refusal
 	}
-	if top := z.Highest(); Decommissioning(snap, z, top) && slices.Equal(leaving, []int{top}) {
+	if top := z.NextToLeave(); Decommissioning(snap, z, top) && slices.Equal(leaving, []int{top}) {
 		return leaving, nil // the pod has counted as down since its decommission began
 	}
-	if refusal := denyShrinking(snap, z, leaving, now); refusal != nil {
+	if refusal := denyShrinking(snap, z, downscale, leaving, now); refusal != nil {
 		return nil, refusal
 	}
 	for _, other := range slices.Concat(snap.Members(), snap.ForgottenZones) {
@@ -90,7 +98,7 @@ func MayScaleDown(snap *group.Snapshot, z *group.Zone, downscale Downscale, now 
 			return nil, refusal
 		}
 		// A write whose intent was recorded before the reservation was made has to pass the admission webhook too.
-		if refusal := denyIfReserved(snap, z, now); refusal != nil && !HasIntent(snap, z, downscale.To) {
+		if refusal := denyIfReserved(snap, z, now); refusal != nil && !HasIntent(snap, z, downscale) {
 			return nil, refusal
 		}
 	}
@@ -102,7 +110,7 @@ func MayScaleDown(snap *group.Snapshot, z *group.Zone, downscale Downscale, now 
 func DenyIfInterruptingDecommission(snap *group.Snapshot, z *group.Zone, downscale Downscale) *reason.Reason {
 	for _, d := range snap.Ledger.Decommissions() {
 		ordinal := workload.OrdinalOf(d.Pod)
-		removed := workload.NameOf(d.Pod) == z.Name && z.Wants(ordinal) && !downscale.Kept(z).Wants(ordinal)
+		removed := d.Zone() == z.Name && z.Wants(ordinal) && !downscale.Kept(z).Wants(ordinal)
 		if removed && (z.DecommissionURL == "" || d.Pod != snap.Ledger.Decommission.Pod) {
 			return reason.New(reason.CancellationRunning, z.Name, "pod/"+d.Pod,
 				"pod %s has begun to hand its data off, and has yet to be put back in service", d.Pod)

@@ -25,10 +25,10 @@ func Removing(snap *group.Snapshot, z *group.Zone, ordinal int) bool {
 	})
 }
 
-// HasIntent reports whether a decrease of the zone, as it is now, to that count has been claimed.
-func HasIntent(snap *group.Snapshot, z *group.Zone, to int) bool {
+// HasIntent reports whether a decrease of the zone, as it is now, has been claimed.
+func HasIntent(snap *group.Snapshot, z *group.Zone, downscale Downscale) bool {
 	return slices.ContainsFunc(snap.Ledger.Zones[z.Name].Intents, func(i ledger.Intent) bool {
-		return i.UID == z.UID && i.Generation == z.Generation && i.To == to && i.Shift == 0
+		return i.UID == z.UID && i.Generation == z.Generation && i.To == downscale.To && i.Move == downscale.Move
 	})
 }
 
@@ -38,7 +38,7 @@ func RecordIntent(snap *group.Snapshot, id string, z *group.Zone, downscale Down
 	snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
 		rec.DropIntent(id)
 		rec.Intents = append(rec.Intents, ledger.Intent{
-			ID: id, UID: z.UID, Generation: z.Generation, From: z.Replicas, To: downscale.To, Shift: downscale.Shift,
+			ID: id, UID: z.UID, Generation: z.Generation, From: z.Replicas, To: downscale.To, Move: downscale.Move,
 			At: now, Harmless: len(leaving) == 0, Prepared: prepares(snap, z, downscale, leaving),
 		})
 		if z.Prepare {
@@ -66,6 +66,6 @@ func PreparedWithoutIntent(snap *group.Snapshot, z *group.Zone) ledger.Prepared 
 // prepares reports whether a downscale prepares every pod that it removes. Only Echelon's own downscales, which are the
 // paced ones, serve a delay or a decommission.
 func prepares(snap *group.Snapshot, z *group.Zone, downscale Downscale, leaving []int) bool {
-	return len(leaving) == z.Replicas-downscale.To && len(snap.Ledger.Zones[z.Name].ForgottenPods) == 0 &&
+	return len(leaving) == z.CountRemovedBy(downscale.Kept(z)) && len(snap.Ledger.Zones[z.Name].ForgottenPods) == 0 &&
 		(z.Prepare || (downscale.ObeysZonePause && (z.Delay > 0 || z.DecommissionURL != "")))
 }

@@ -9,6 +9,7 @@ import (
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/rolloutgroup"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -90,12 +91,19 @@ func ClaimGrowth(snap *group.Snapshot, z *group.Zone, to int, now time.Time) *re
 }
 
 // denyShrinking applies the group's own budget to a downscale. The ordinals are those that leave and may hold data.
-func denyShrinking(snap *group.Snapshot, z *group.Zone, leaving []int, now time.Time) *reason.Reason {
+func denyShrinking(
+	snap *group.Snapshot, z *group.Zone, downscale Downscale, leaving []int, now time.Time,
+) *reason.Reason {
 	if !z.OwnBudget {
 		return nil
 	}
 	if len(leaving) > 1 {
 		return oneAtATime(snap, z, "shrinks")
+	}
+	if z.Quorum && downscale.Reserves && downscale.Kept(z).LosesPodsTo(z.Ordinals) {
+		return reason.New(reason.StepSettling, z.Name, "spec.reserveOrdinals",
+			"%s %s does not add a voter while it removes one; lower spec.replicas in the same write, "+
+				"or give the count with the annotation %s", rolloutgroup.Kind, snap.Name, settings.KeyForce)
 	}
 	pod := z.AnyPod(leaving[0]) // It serves even if its StatefulSet has yet to adopt it.
 	if pod == nil || !pod.Ready {

@@ -87,7 +87,7 @@ func (s *session) newEvictionChecker(
 }
 
 func (c *evictionChecker) zoneOf(pod *workload.Pod) *workload.Workload {
-	return cmp.Or(c.cluster.Selecting(pod), c.cluster.Owner(pod.Namespace, pod.Name, pod.Owner))
+	return cmp.Or(c.cluster.Selecting(pod), c.cluster.Owner(pod.Namespace, pod.Owner))
 }
 
 func (c *evictionChecker) check(ctx context.Context, object *corev1.Pod, now time.Time) view.Eviction {

@@ -169,8 +169,8 @@ func (s *session) absentZones(ctx context.Context) (*clusterState, map[string][]
 
 func (state *clusterState) notAbsent(name string, absent map[string][]group.Key) error {
 	if w := state.cluster.Workload(state.namespace, name); w != nil {
-		return negativeAnswer(fmt.Sprintf("nothing was forgotten: StatefulSet %s exists, "+
-			"and only a zone that has left its group can be forgotten", name))
+		return negativeAnswer(fmt.Sprintf("nothing was forgotten: %s exists, "+
+			"and only a zone that has left its group can be forgotten", workload.Describe(name)))
 	}
 	if state.cluster.Workload(state.namespace, workload.NameOf(name)) != nil {
 		return fmt.Errorf("%s is named like a pod; to give up a pod and its data, write pod/%[1]s", name)

@@ -71,8 +71,8 @@ func (state *clusterState) findLostPods(targets []target) (all []lostPods, _ err
 		case state.missesRolloutGroup(snap):
 			return nil, fmt.Errorf("nothing was forgotten. %s", strings.Join(state.sortedWarnings(), " "))
 		case pod == nil && !z.Wants(ordinal) && !snap.IsRemovedVoter(z, ordinal):
-			return nil, fmt.Errorf("nothing was forgotten: there is no pod %s, and StatefulSet %s does not ask for it",
-				t.name, z.Name)
+			return nil, fmt.Errorf("nothing was forgotten: there is no pod %s, and %s does not ask for it",
+				t.name, workload.Describe(z.Name))
 		case pod != nil && pod.Ready:
 			return nil, negativeAnswer(fmt.Sprintf("nothing was forgotten: pod %s is Ready, so it may still serve and "+
 				"has to be prepared before it leaves; if its node is lost, try again once Kubernetes marks the pod "+

@@ -16,6 +16,7 @@ import (
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/workload/adapters"
 )
 
 // readOtherKinds reads the workloads of the kinds that --workloads names, and of those that a ledger lists.
@@ -42,8 +43,13 @@ func (state *clusterState) readOtherKinds(ctx context.Context) error {
 	return nil
 }
 
+// otherKind returns the adapter of a kind, as a user writes it.
+func (s *session) otherKind(name string) discovery.OptionalAdapter {
+	return adapters.For(s.references.Scalable(s.metadata, name), s.dynamic)
+}
+
 func (state *clusterState) readKind(ctx context.Context, name string) error {
-	kind := state.references.Scalable(state.metadata, name)
+	kind := state.otherKind(name)
 	err := kind.Resolve(ctx)
 	resource := kind.Resource()
 	if state.kindsRead[resource.String()] || resource == workload.StatefulSets {

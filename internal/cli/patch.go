@@ -22,14 +22,19 @@ func (s *session) annotate(ctx context.Context, z *group.Zone, key string, value
 	return err
 }
 
+// adapter returns the adapter of a zone's kind.
+func (s *session) adapter(ctx context.Context, z *group.Zone) (discovery.Adapter, error) {
+	if z.Resource() == s.workloads.Resource() {
+		return s.workloads, nil
+	}
+	other := s.otherKind(z.Resource().String())
+	return other, other.Resolve(ctx)
+}
+
 func (s *session) patch(ctx context.Context, z *group.Zone, change workload.Patch) (*workload.Workload, error) {
-	var kind discovery.Adapter = s.workloads
-	if z.Unnumbered {
-		other := s.references.Scalable(s.metadata, z.Resource().String())
-		if err := other.Resolve(ctx); err != nil {
-			return nil, err
-		}
-		kind = other
+	kind, err := s.adapter(ctx, z)
+	if err != nil {
+		return nil, err
 	}
 	stored, err := kind.Patch(ctx, z.Workload, change, metav1.PatchOptions{FieldManager: fieldManager})
 	if err != nil {

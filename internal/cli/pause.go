@@ -9,6 +9,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 func (a *app) pause() *cobra.Command {
@@ -39,7 +40,7 @@ func (a *app) resume() *cobra.Command {
 			return "", err
 		}
 		if problem := stored.ProblemWith(settings.KeyPaused); problem != nil {
-			return "", fmt.Errorf("StatefulSet %s is still held: its %s", z.Name, problem.Message)
+			return "", fmt.Errorf("%s is still held: its %s", workload.Describe(z.Name), problem.Message)
 		}
 		return outcome, nil
 	})
@@ -71,7 +72,7 @@ func (a *app) zoneCommand(
 				if err != nil {
 					return err
 				}
-				a.printResult("statefulset/%s %s", z.Name, outcome)
+				a.printResult("%s %s", workload.Object(z.Name), outcome)
 			}
 			return nil
 		},

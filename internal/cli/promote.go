@@ -17,6 +17,7 @@ import (
 	"echelon.dev/echelon/internal/rollout"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 func (a *app) promote() *cobra.Command {
@@ -48,7 +49,7 @@ The rest of the budget cannot be bypassed.`,
 			if record.Gate == "" {
 				a.printResult("the gate had opened by itself")
 			} else {
-				a.printResult("statefulset/%s passed the gate %s; recorded for %s", record.Zone, record.Gate, record.By)
+				a.printResult("%s passed the gate %s; recorded for %s", workload.Object(record.Zone), record.Gate, record.By)
 			}
 			return nil
 		},

@@ -80,9 +80,9 @@ func (a *app) restartZones(ctx context.Context, state *clusterState, targets []t
 			return err
 		}
 		if z.Paused {
-			a.printResult("statefulset/%s has a new revision, and rolls once it is resumed", z.Name)
+			a.printResult("%s has a new revision, and rolls once it is resumed", workload.Object(z.Name))
 		} else {
-			a.printResult("statefulset/%s has a new revision, and rolls in its turn", z.Name)
+			a.printResult("%s has a new revision, and rolls in its turn", workload.Object(z.Name))
 		}
 	}
 	return nil

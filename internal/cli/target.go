@@ -102,12 +102,19 @@ func (state *clusterState) find(arg string) ([]target, error) {
 	if err != nil {
 		return nil, err
 	}
+	var pods []target
 	all := state.targets()
 	for _, t := range all {
-		if t.kind == kindZone && t.name == workload.NameOf(name) && !t.zones[0].Unnumbered {
-			all = append(all, target{kindPod, t.zones[0].PodName(workload.OrdinalOf(name)), t.key, t.zones})
+		if t.kind == kindZone && t.zones[0].Names(name) {
+			pod := target{kindPod, t.zones[0].PodName(workload.OrdinalOf(name)), t.key, t.zones}
+			if t.zones[0].Wants(workload.OrdinalOf(name)) { // A zone of another kind may have the same name.
+				pods = slices.Insert(pods, 0, pod)
+			} else {
+				pods = append(pods, pod)
+			}
 		}
 	}
+	all = append(all, pods...)
 	var found []target
 	for _, t := range all {
 		taken := slices.ContainsFunc(found, func(other target) bool { return other.key.Namespace == t.key.Namespace })
@@ -195,8 +202,8 @@ func rolloutZones(targets []target) (zones []*group.Zone, err error) {
 		case !slices.ContainsFunc(t.zones, func(z *group.Zone) bool { return !z.Unnumbered }):
 			return nil, fmt.Errorf("%s replaces its pods itself, so Echelon does not roll it; use kubectl rollout", t.name)
 		case t.key.Ungrouped:
-			return nil, fmt.Errorf("StatefulSet %s has no label %s, so Echelon does not roll it; "+
-				"add the label, or select it with a RolloutGroup", t.name, settings.KeyGroup)
+			return nil, fmt.Errorf("%s has no label %s, so Echelon does not roll it; "+
+				"add the label, or select it with a RolloutGroup", workload.Describe(t.name), settings.KeyGroup)
 		}
 		for _, z := range t.zones {
 			if !z.Unnumbered && !slices.ContainsFunc(zones, func(other *group.Zone) bool { return other.UID == z.UID }) {

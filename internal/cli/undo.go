@@ -9,9 +9,11 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/rollout"
+	"echelon.dev/echelon/internal/workload"
 )
 
 func (a *app) undo() *cobra.Command {
@@ -56,7 +58,7 @@ pod template back and returns at once. The operator then rolls it out like any o
 			}
 			a.printNotes(state)
 			for _, z := range staying {
-				a.printResult("statefulset/%s stays on %s", z.Name, z.UpdateRevision)
+				a.printResult("%s stays on %s", workload.Object(z.Name), z.UpdateRevision)
 			}
 			return a.applyUndo(ctx, state.session, steps, dryRun)
 		},
@@ -124,13 +126,13 @@ func (a *app) applyUndo(ctx context.Context, s *session, steps []undoStep, dryRu
 	trial := metav1.PatchOptions{FieldManager: fieldManager, DryRun: []string{metav1.DryRunAll}}
 	var warnings []string
 	for _, step := range steps {
-		meta, err := s.workloads.Restore(ctx, step.Workload, step.to, trial)
+		meta, err := s.restore(ctx, step, trial)
 		if err != nil {
-			return fmt.Errorf("nothing was changed: StatefulSet %s: %w", step.Name, err)
+			return fmt.Errorf("nothing was changed: %s: %w", workload.Describe(step.Name), err)
 		}
 		if tool, found := deployerOf(meta); found {
-			warnings = append(warnings, fmt.Sprintf("Warning: %s manages StatefulSet %s, and %s.",
-				tool.name, step.Name, tool.consequence))
+			warnings = append(warnings, fmt.Sprintf("Warning: %s manages %s, and %s.",
+				tool.name, workload.Describe(step.Name), tool.consequence))
 		}
 	}
 	for _, warning := range warnings {
@@ -143,11 +145,26 @@ func (a *app) applyUndo(ctx context.Context, s *session, steps []undoStep, dryRu
 		}
 		if dryRun {
 			remark += " (dry run)"
-		} else if _, err := s.workloads.Restore(ctx, step.Workload, step.to,
-			metav1.PatchOptions{FieldManager: fieldManager}); err != nil {
-			return fmt.Errorf("changing StatefulSet %s: %w; only the zones listed so far have changed", step.Name, err)
+		} else if _, err := s.restore(ctx, step, metav1.PatchOptions{FieldManager: fieldManager}); err != nil {
+			return fmt.Errorf("changing %s: %w; only the zones listed so far have changed",
+				workload.Describe(step.Name), err)
 		}
-		a.printResult("statefulset/%s goes back from %s to %s%s", step.Name, step.UpdateRevision, step.to.Name, remark)
+		a.printResult("%s goes back from %s to %s%s",
+			workload.Object(step.Name), step.UpdateRevision, step.to.Name, remark)
 	}
 	return nil
+}
+
+// restore gives a zone the pod template of the step's revision, and returns the metadata that the zone had before.
+func (s *session) restore(ctx context.Context, step undoStep, options metav1.PatchOptions) (*metav1.ObjectMeta, error) {
+	kind, err := s.adapter(ctx, step.Zone)
+	if err != nil {
+		return nil, err
+	}
+	template, err := step.to.Template()
+	if err != nil {
+		return nil, err
+	}
+	//nolint:forcetypeassert // Only such a zone has revisions.
+	return kind.(discovery.NumberedAdapter).Restore(ctx, step.Workload, template, options)
 }

@@ -30,6 +30,7 @@ func (idx *Index) remember(w *workload.Workload, final bool) {
 		idx.pruned = now
 		maps.DeleteFunc(idx.former, func(_ string, f formerWorkload) bool { return now.Sub(f.at) > formerRetention })
 	}
+	idx.noteKind(w)
 	idx.former[w.Name] = formerWorkload{w, now, final}
 }
 
@@ -66,7 +67,9 @@ func (idx *Index) absentZone(namespace string, m ledger.Member) *group.Zone {
 	if last := idx.former[m.Zone()]; last.final && last.UID == m.UID {
 		z.Ordinals = last.Ordinals // The ledger may have missed the last change.
 	}
-	z.Pods = idx.podsByWorkload[m.Zone()]
+	if !z.Unnumbered {
+		z.Pods = idx.podsNamedAfter(m.Zone())
+	}
 	return z
 }
 
@@ -87,8 +90,10 @@ func (c *Cache) Selected(pod *workload.Pod) []group.Key {
 	defer c.mu.RUnlock()
 	idx := c.read(pod.Namespace)
 	keys := idx.appendBudgetPeers(nil, pod.Labels, group.Key{})
-	if former, known := idx.former[workload.NameOf(pod.Name)]; known {
-		keys = append(keys, group.KeyOf(former.Workload))
+	for _, zone := range idx.zonesNaming(pod.Name) {
+		if former, known := idx.former[zone]; known {
+			keys = append(keys, group.KeyOf(former.Workload))
+		}
 	}
 	slices.SortFunc(keys, func(a, b group.Key) int { return cmp.Compare(a.Name, b.Name) })
 	return slices.Compact(keys)

@@ -23,11 +23,12 @@ func (c *Cluster) Adoptable(ctx context.Context, namespace, name, selector strin
 		return nil, fmt.Errorf("listing its pods: %w", err)
 	}
 	var ordinals []int
+	_, object := workload.SplitZoneName(name)
 	for i := range list.Items {
 		pod := &list.Items[i]
 		owner := metav1.GetControllerOfNoCopy(pod)
 		ownerless := owner == nil || (predecessor != nil && owner.UID == predecessor.UID)
-		if workload.NameOf(pod.Name) == name && ownerless && pod.DeletionTimestamp == nil {
+		if workload.NameOf(pod.Name) == object && ownerless && pod.DeletionTimestamp == nil {
 			ordinals = append(ordinals, workload.OrdinalOf(pod.Name))
 		}
 	}

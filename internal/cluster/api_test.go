@@ -99,7 +99,7 @@ func clusterAt(config *rest.Config) *cluster.Cluster {
 
 func TestAThrottledWriteThatTakesPodsDownIsSentOnce(t *testing.T) {
 	c, api := connect(t, throttled)
-	require.True(t, apierrors.IsTooManyRequests(c.SetReplicas(t.Context(), a.Build().Workload, 2, false)))
+	require.True(t, apierrors.IsTooManyRequests(c.SetOrdinals(t.Context(), a.Build().Workload, resized(2), false)))
 	require.True(t, apierrors.IsTooManyRequests(c.DeletePod(t.Context(), a.Build().Pod(0))))
 	require.Equal(t, []string{"PATCH", "DELETE"}, api.methods)
 	require.JSONEq(t, `{"metadata": {"resourceVersion": "1"}, "spec": {"replicas": 2}}`, api.bodies[0])

@@ -298,15 +298,6 @@ func (c *Cache) WorkloadsIn(namespace string) []*workload.Workload {
 	return slices.SortedFunc(maps.Values(c.read(namespace).workloads), byWorkloadName)
 }
 
-// Owner returns the workload that owns a pod, given the UID in the pod's owner reference. It returns nil if the cache
-// does not have that workload.
-func (c *Cache) Owner(namespace, pod string, owner types.UID) *workload.Workload {
-	if w := c.Workload(namespace, workload.NameOf(pod)); w != nil && w.UID == owner {
-		return w
-	}
-	return nil
-}
-
 // Mirroring returns the StatefulSets of a scope that mirror a reference.
 func (c *Cache) Mirroring(scope string, ref settings.Ref) (workloads []*workload.Workload) {
 	c.mu.RLock()

@@ -34,7 +34,9 @@ type Index struct {
 	rolloutGroups rolloutgroup.Groups
 
 	pods map[string]*workload.Pod
-	// podsByWorkload holds the pods by the StatefulSet that their name points to, sorted by ordinal. A change replaces
+	// numbered holds the kinds, of present and former workloads, that name their pods after themselves.
+	numbered []schema.GroupResource
+	// podsByWorkload holds the pods by the object that their name points to, sorted by ordinal. A change replaces
 	// the slice, because snapshots share it.
 	podsByWorkload map[string][]*workload.Pod
 	// podsBySelector holds the pods of each unnumbered workload that has a selector, by their names.
@@ -73,6 +75,7 @@ func NewIndex() *Index {
 		labels:         buckets[workload.Label]{},
 		mirrors:        buckets[settings.Ref]{},
 		kinds:          buckets[schema.GroupResource]{},
+		numbered:       []schema.GroupResource{workload.StatefulSets},
 		podsBySelector: map[string]map[string]*workload.Pod{},
 		contested:      buckets[string]{},
 		rolloutGroups:  rolloutgroup.Groups{},
@@ -94,6 +97,7 @@ func (idx *Index) PutWorkload(w *workload.Workload) {
 	idx.removeWorkload(w.Name)
 	idx.workloads[w.Name], idx.owners[w.UID] = w, w
 	idx.kinds.add(w.Resource(), w.Name)
+	idx.noteKind(w)
 	idx.selectPods(w, old, oldPods)
 	idx.editBuckets(w, buckets[group.Key].add, buckets[workload.Label].add, buckets[settings.Ref].add)
 	for _, name := range w.ClaimedBy {
@@ -252,7 +256,7 @@ func (idx *Index) Snapshot(key group.Key, members ...ledger.Member) *group.Snaps
 }
 
 func (idx *Index) zone(name string) *group.Zone {
-	z := &group.Zone{Workload: idx.workloads[name], Pods: idx.podsByWorkload[name]}
+	z := &group.Zone{Workload: idx.workloads[name], Pods: idx.podsNamedAfter(name)}
 	if former, known := idx.former[name]; known && group.KeyOf(former.Workload) != z.Key() {
 		z.Former = group.KeyOf(former.Workload)
 	}
@@ -298,9 +302,11 @@ func (idx *Index) selectWorkloads(selector workload.Labels) (workloads []*worklo
 }
 
 // affectedByPod returns the groups that have to know when a pod changes.
-func (idx *Index) affectedByPod(pod *workload.Pod) []group.Key {
-	keys := append(idx.affectedByWorkload(idx.workloads[workload.NameOf(pod.Name)]),
-		idx.affectedByWorkload(idx.former[workload.NameOf(pod.Name)].Workload)...)
+func (idx *Index) affectedByPod(pod *workload.Pod) (keys []group.Key) {
+	for _, zone := range idx.zonesNaming(pod.Name) {
+		keys = slices.Concat(keys, idx.affectedByWorkload(idx.workloads[zone]),
+			idx.affectedByWorkload(idx.former[zone].Workload))
+	}
 	for _, w := range idx.selecting(pod) {
 		keys = append(keys, idx.affectedByWorkload(w)...)
 	}

@@ -29,6 +29,12 @@ func (c *Cluster) adapterFor(resource schema.GroupResource) discovery.Adapter {
 	return nil
 }
 
+// Numbered returns the adapter of a kind of workload whose pods have stable names, or nil for any other kind.
+func (c *Cluster) Numbered(resource schema.GroupResource) discovery.NumberedAdapter {
+	numbered, _ := c.adapterFor(resource).(discovery.NumberedAdapter)
+	return numbered
+}
+
 // WorkloadKinds lists the kinds whose objects can be zones.
 func (c *Cluster) WorkloadKinds() []schema.GroupResource {
 	kinds := []schema.GroupResource{c.Workloads.Resource()}

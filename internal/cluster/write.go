@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strconv"
 	"time"
 
@@ -65,13 +67,19 @@ func (c *Cluster) patch(ctx context.Context, w *workload.Workload, patch workloa
 	return err
 }
 
-// SetReplicas writes spec.replicas on the version of the StatefulSet that the count was planned on. After a conflict,
-// it retries only if nothing but the status has changed.
-func (c *Cluster) SetReplicas(ctx context.Context, planned *workload.Workload, replicas int, dryRun bool) error {
+// SetOrdinals writes the replicas, and the reserved ordinals if they change, on the version of the workload that they
+// were planned on. After a conflict, it retries only if nothing but the status has changed.
+func (c *Cluster) SetOrdinals(
+	ctx context.Context, planned *workload.Workload, next workload.Ordinals, dryRun bool,
+) error {
+	spec := workload.PatchSpec{Replicas: &next.Replicas}
+	if planned.MoveTo(next).Reserves {
+		spec.Reserved = &next.Reserved
+	}
 	const repeatWithin = time.Second
 	began := time.Now()
 	for w, attempt := planned, 1; ; attempt++ {
-		err := c.patch(ctx, w, workload.Patch{Spec: workload.PatchSpec{Replicas: &replicas}}, dryRun)
+		err := c.patch(ctx, w, workload.Patch{Spec: spec}, dryRun)
 		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			return err
 		}
@@ -81,7 +89,7 @@ func (c *Cluster) SetReplicas(ctx context.Context, planned *workload.Workload, r
 		if w == nil || !w.SameSpec(planned) || attempt == writeAttempts {
 			return workload.ErrChanged
 		}
-		if !dryRun && replicas < w.Replicas && time.Since(began) > repeatWithin {
+		if !dryRun && w.LosesPodsTo(next) && time.Since(began) > repeatWithin {
 			return workload.ErrLate
 		}
 	}
@@ -107,9 +115,13 @@ func (c *Cluster) WriteDesired(ctx context.Context, w *workload.Workload, replic
 	return asErrChanged(c.patch(ctx, w, workload.Patch{Metadata: metadata}, false))
 }
 
-// RemoveDesired removes the annotation desired-replicas, if the StatefulSet has the count that it names.
+// RemoveDesired removes the annotation of a wish that the workload has fulfilled. That change queues the group again,
+// in case there is a second one.
 func (c *Cluster) RemoveDesired(ctx context.Context, w *workload.Workload) error {
-	return c.annotate(ctx, w, settings.KeyDesired, nil, (*workload.Workload).HasDesiredCount)
+	key := cmp.Or(w.FulfilledWishes()...)
+	return c.annotate(ctx, w, key, nil, func(current *workload.Workload) bool {
+		return slices.Contains(current.FulfilledWishes(), key)
+	})
 }
 
 // annotate writes an annotation, or removes it for nil, if needed reports true for the StatefulSet. After a conflict,
@@ -137,7 +149,7 @@ func (c *Cluster) annotate(
 
 // AdvanceRevision makes the update revision the current one.
 func (c *Cluster) AdvanceRevision(ctx context.Context, w *workload.Workload) error {
-	return asErrChanged(c.cacheResult(c.Workloads.AdvanceRevision(ctx, w)))
+	return asErrChanged(c.cacheResult(c.Numbered(w.Resource()).AdvanceRevision(ctx, w)))
 }
 
 func asErrChanged(err error) error {

@@ -20,7 +20,7 @@ import (
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
-func TestSetReplicasRetriesOnlyAfterAChangeOfTheStatus(t *testing.T) {
+func TestSetOrdinalsRetriesOnlyAfterAChangeOfTheStatus(t *testing.T) {
 	scaled := found(a.Resized(2), "3")
 	for name, tc := range map[string]struct {
 		replies  []reply
@@ -41,7 +41,7 @@ func TestSetReplicasRetriesOnlyAfterAChangeOfTheStatus(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c, api := connect(t, tc.replies...)
 			c.PutWorkload(a.Build().Workload)
-			require.ErrorIs(t, c.SetReplicas(t.Context(), a.Build().Workload, 2, false), tc.err)
+			require.ErrorIs(t, c.SetOrdinals(t.Context(), a.Build().Workload, resized(2), false), tc.err)
 			require.Equal(t, strings.Fields(tc.requests), api.methods)
 			require.Equal(t, tc.cached, c.Workload(gt.Namespace, "a").Replicas)
 			if len(api.bodies) > 2 {
@@ -64,16 +64,16 @@ func TestOnlyARealDownscaleIsTooLateToRetryAfterASlowConflict(t *testing.T) {
 				t.Helper()
 				w.api.Apply(a)
 				w.api.Before = func(string) { gt.Advance(time.Second) }
-				require.ErrorIs(t, w.SetReplicas(t.Context(), a.Build().Workload, tc.replicas, tc.dryRun), tc.err)
+				require.ErrorIs(t, w.SetOrdinals(t.Context(), a.Build().Workload, resized(tc.replicas), tc.dryRun), tc.err)
 			})
 		})
 	}
 }
 
-func TestADryRunOfSetReplicasLeavesTheCacheAlone(t *testing.T) {
+func TestADryRunOfSetOrdinalsLeavesTheCacheAlone(t *testing.T) {
 	c, api := connect(t, found(a.Resized(2), "2"))
 	c.PutWorkload(a.Build().Workload)
-	require.NoError(t, c.SetReplicas(t.Context(), a.Build().Workload, 2, true))
+	require.NoError(t, c.SetOrdinals(t.Context(), a.Build().Workload, resized(2), true))
 	require.Equal(t, []string{"dryRun=All&fieldManager=" + workload.FieldManager}, api.queries)
 	require.Equal(t, 3, c.Workload(gt.Namespace, "a").Replicas)
 }
@@ -82,13 +82,13 @@ func TestTheResponseToAWriteDoesNotBringADeletedStatefulSetBack(t *testing.T) {
 	c, _ := connect(t, found(a.Resized(2), "2"))
 	c.PutWorkload(a.Build().Workload)
 	c.RemoveWorkload(a.Build().Workload)
-	require.NoError(t, c.SetReplicas(t.Context(), a.Build().Workload, 2, false))
+	require.NoError(t, c.SetOrdinals(t.Context(), a.Build().Workload, resized(2), false))
 	require.Nil(t, c.Workload(gt.Namespace, "a"))
 }
 
 func TestAWriteFailsIfTheReadAfterItsConflictFails(t *testing.T) {
 	c, _ := connect(t, conflict, forbidden, conflict, forbidden)
-	require.True(t, apierrors.IsForbidden(c.SetReplicas(t.Context(), a.Build().Workload, 2, false)))
+	require.True(t, apierrors.IsForbidden(c.SetOrdinals(t.Context(), a.Build().Workload, resized(2), false)))
 	require.True(t, apierrors.IsForbidden(c.WriteLastDownscale(t.Context(), a.Build().Workload, gt.Now)))
 }
 
@@ -180,3 +180,5 @@ func TestWriteReadyTimeChecksWhatWasStored(t *testing.T) {
 		})
 	}
 }
+
+func resized(replicas int) workload.Ordinals { return workload.Ordinals{Replicas: replicas} }

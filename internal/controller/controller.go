@@ -27,7 +27,7 @@ type Cluster interface {
 	TrackAbsentZones(absent []*group.Zone)
 	Mirroring(scope string, ref settings.Ref) []*workload.Workload
 
-	SetReplicas(ctx context.Context, planned *workload.Workload, replicas int, dryRun bool) error
+	SetOrdinals(ctx context.Context, planned *workload.Workload, next workload.Ordinals, dryRun bool) error
 	WriteLastDownscale(ctx context.Context, w *workload.Workload, at time.Time) error
 	WriteMarker(ctx context.Context, w *workload.Workload, marker workload.Marker) error
 	WriteDesired(ctx context.Context, w *workload.Workload, replicas int) error

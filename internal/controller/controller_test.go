@@ -200,13 +200,13 @@ func (w *fakeWorld) Emit(wl *workload.Workload, why *reason.Reason) {
 	w.events = append(w.events, string(why.Code)+" "+wl.Name)
 }
 
-func (w *fakeWorld) SetReplicas(ctx context.Context, wl *workload.Workload, replicas int, dryRun bool) error {
+func (w *fakeWorld) SetOrdinals(ctx context.Context, wl *workload.Workload, to workload.Ordinals, dryRun bool) error {
 	if dryRun {
 		return nil
 	}
 	err := w.request(ctx, "scale "+wl.Name)
 	if err == nil {
-		w.Update(wl, func(next *workload.Workload) { next.Replicas, next.Generation = replicas, next.Generation+1 })
+		w.Update(wl, func(next *workload.Workload) { next.Ordinals, next.Generation = to, next.Generation+1 })
 	}
 	return err
 }

@@ -47,12 +47,12 @@ func (c *Controller) scaleDown(ctx context.Context, step mirror.Scale) error {
 	}
 	if z.Prepare {
 		// Try a dry run first, so that pods are not prepared again and again for a write that a policy refuses.
-		if err := c.Cluster.SetReplicas(ctx, z.Workload, step.To, true); err != nil {
+		if err := c.Cluster.SetOrdinals(ctx, z.Workload, step.Next(), true); err != nil {
 			return err
 		}
 	}
 	return c.Guard.ScaleDown(ctx, guard.DownscaleRequest{
-		Key: z.Key(), Zone: z.Name, UID: z.UID, From: z.Replicas, Downscale: step.Target.Downscale(step.To),
+		Key: z.Key(), Zone: z.Name, UID: z.UID, From: z.Replicas, Downscale: step.Downscale(),
 		StillValid: func(snap *group.Snapshot, live *group.Zone, leaving []int, now time.Time) bool {
 			return step.StillValid(snap, live, leaving, reading, now)
 		},

@@ -89,9 +89,12 @@ func (rec *reconciliation) amend(ctx context.Context, z *group.Zone, change grou
 }
 
 func (rec *reconciliation) scaleUp(ctx context.Context, step mirror.Scale) {
-	err := rec.Guard.AdmitUpscale(ctx, step.Zone.Workload, step.To, false)
+	var err error
+	if step.To > step.Zone.Replicas { // A step that only reserves ordinals may add no pod.
+		err = rec.Guard.AdmitUpscale(ctx, step.Zone.Workload, step.To, false)
+	}
 	if err == nil {
-		err = rec.Cluster.SetReplicas(ctx, step.Zone.Workload, step.To, false)
+		err = rec.Cluster.SetOrdinals(ctx, step.Zone.Workload, step.Next(), false)
 	}
 	if err == nil {
 		rec.announce(step.Zone, scaledReason(reason.ScaledUp, "up", step))
@@ -105,8 +108,7 @@ func (rec *reconciliation) scaleUp(ctx context.Context, step mirror.Scale) {
 
 func scaledReason(code reason.Code, direction string, step mirror.Scale) *reason.Reason {
 	z := step.Zone
-	return reason.New(code, z.Name, workload.Object(z.Name), "scaled %s from %d to %d, as %s asks for %d",
-		direction, z.Replicas, step.To, step.Target.Source, step.Target.Replicas)
+	return reason.New(code, z.Name, workload.Object(z.Name), "scaled %s %s", direction, step.Describe())
 }
 
 // writeBack writes the status of each zone's reference. It reads the cache, which has the upscales of this reconcile

@@ -14,12 +14,12 @@ import (
 // with a conflict.
 const wishDelay = time.Second
 
-// publishWishes moves each wish from the ledger to the annotation desired-replicas, and removes an annotation whose
-// count has been reached.
+// publishWishes moves each wish from the ledger to the annotation desired-replicas, and removes the annotations of
+// wishes that have been fulfilled.
 func (rec *reconciliation) publishWishes(ctx context.Context) {
 	for _, z := range rec.snap.Zones {
 		wish := rec.snap.Ledger.Zones[z.Name].Wish
-		if rec.snap.LedgerErr != nil || (wish.At.IsZero() && (!z.HasDesiredCount() || !rec.mem.term.elected)) {
+		if rec.snap.LedgerErr != nil || (wish.At.IsZero() && (len(z.FulfilledWishes()) == 0 || !rec.mem.term.elected)) {
 			continue
 		}
 		if due := wish.At.Add(wishDelay); time.Now().Before(due) {

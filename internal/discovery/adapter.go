@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,12 +30,18 @@ type Adapter interface {
 	) (*workload.Workload, error)
 }
 
-// NumberedAdapter is the Adapter of a kind whose pods have stable names, and which Echelon rolls out.
+// NumberedAdapter is the Adapter of a kind whose pods have stable names, and which Echelon can roll out.
 type NumberedAdapter interface {
 	Adapter
 	// Decode reads the object of an admission review. It also returns the whole selector, which may be nil.
 	Decode(namespace string, object []byte) (*workload.Workload, *metav1.LabelSelector, error)
+	// OrdinalFields names the fields of the spec that say, with replicas, which pods an object asks for.
+	OrdinalFields() []string
 	AdvanceRevision(ctx context.Context, planned *workload.Workload) (*workload.Workload, error)
+	// Restore replaces the pod template, and returns the metadata that the object had before.
+	Restore(
+		ctx context.Context, planned *workload.Workload, template map[string]json.RawMessage, options metav1.PatchOptions,
+	) (*metav1.ObjectMeta, error)
 }
 
 // OptionalAdapter is the Adapter of a kind that the cluster may not have.

@@ -42,6 +42,11 @@ func (l *Layer) Scalable(typed string) *Scalable {
 	return &Scalable{layer: l, typed: strings.ToLower(typed)}
 }
 
+// IsFor reports whether the user wrote that kind, with its API group.
+func (s *Scalable) IsFor(resource schema.GroupResource, kindName string) bool {
+	return s.typed == resource.String() || s.typed == strings.ToLower(kindName)+"."+resource.Group
+}
+
 // Resolve implements OptionalAdapter.
 func (s *Scalable) Resolve(ctx context.Context) error {
 	k, err := s.layer.catalog.lookUp(ctx, func(list *listing) (kind, error) { return list.findWorkloads(s.typed) })
@@ -196,12 +201,7 @@ func (s *Scalable) Patch(
 		stored := s.Convert(ctx, meta)
 		return stored, patch.CheckStored(stored.Replicas, meta.Annotations)
 	}
-	k := s.kind()
-	scales := scale.New(onceOnly{s.layer.Discovery.RESTClient()}, k, dynamic.LegacyAPIPathResolverFunc, nil)
-	written, err := scales.Scales(w.Namespace).Patch(ctx, k.resource, w.ObjectName(), types.MergePatchType, body, options)
-	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot patch") {
-		return nil, fmt.Errorf("that %w; grant the operator patch on %s/scale", reason.ErrForbidden, w.Resource())
-	}
+	written, err := s.PatchScale(ctx, w, body, options)
 	if err != nil {
 		return nil, err
 	}
@@ -209,8 +209,27 @@ func (s *Scalable) Patch(
 	if object, err := s.Get(ctx, w.Namespace, w.ObjectName()); err == nil && len(options.DryRun) == 0 {
 		stored = s.Convert(ctx, object) // A Scale does not show the new generation.
 	}
-	return stored, patch.CheckStored(int(written.Spec.Replicas), nil)
+	return stored, patch.CheckStored(written, nil)
 }
+
+// PatchScale sends a merge patch to a workload's /scale, once. It returns the replicas that were stored.
+func (s *Scalable) PatchScale(
+	ctx context.Context, w *workload.Workload, body []byte, options metav1.PatchOptions,
+) (int, error) {
+	k := s.kind()
+	scales := scale.New(s.OnceOnly(), k, dynamic.LegacyAPIPathResolverFunc, nil)
+	written, err := scales.Scales(w.Namespace).Patch(ctx, k.resource, w.ObjectName(), types.MergePatchType, body, options)
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot patch") {
+		return 0, fmt.Errorf("that %w; grant the operator patch on %s/scale", reason.ErrForbidden, w.Resource())
+	}
+	if err != nil {
+		return 0, err
+	}
+	return int(written.Spec.Replicas), nil
+}
+
+// OnceOnly returns a client of the API server whose patches are never retried.
+func (s *Scalable) OnceOnly() rest.Interface { return onceOnly{s.layer.Discovery.RESTClient()} }
 
 // onceOnly keeps the client from retrying a patch, since a retry could send a downscale long after its claim.
 type onceOnly struct{ rest.Interface }

@@ -102,7 +102,7 @@ func (snap *Snapshot) FindRelevant(pod string) (*Zone, *workload.Pod) {
 // Find returns the zone that a pod is named after, and the pod if that zone owns it. Any other pod is looked for in the
 // unnumbered zones.
 func Find(zones []*Zone, pod string) (*Zone, *workload.Pod) {
-	named := ZoneNamed(zones, workload.NameOf(pod))
+	named := naming(zones, pod)
 	if named != nil && named.Pod(workload.OrdinalOf(pod)) != nil {
 		return named, named.Pod(workload.OrdinalOf(pod))
 	}
@@ -114,10 +114,28 @@ func Find(zones []*Zone, pod string) (*Zone, *workload.Pod) {
 
 // FindAny is like Find, but also returns a pod that its zone has yet to adopt. Such a pod is not gone.
 func FindAny(zones []*Zone, pod string) (*Zone, *workload.Pod) {
-	if z := ZoneNamed(zones, workload.NameOf(pod)); z != nil {
+	if z := naming(zones, pod); z != nil {
 		return z, z.AnyPod(workload.OrdinalOf(pod))
 	}
 	return findUnnumbered(zones, pod)
+}
+
+// naming returns the zone that a pod is named after, or nil. If zones of two kinds have that name, it prefers the one
+// that has the pod, and then the one that asks for it.
+func naming(zones []*Zone, pod string) (found *Zone) {
+	ordinal := workload.OrdinalOf(pod)
+	for _, z := range zones {
+		if !z.Names(pod) {
+			continue
+		}
+		if z.Pod(ordinal) != nil {
+			return z
+		}
+		if found == nil || (z.Wants(ordinal) && !found.Wants(ordinal)) {
+			found = z
+		}
+	}
+	return found
 }
 
 func findUnnumbered(zones []*Zone, pod string) (*Zone, *workload.Pod) {

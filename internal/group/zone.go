@@ -79,7 +79,7 @@ func (z *Zone) PodNamed(name string) *workload.Pod {
 			return z.Pods[i]
 		}
 	}
-	if workload.NameOf(name) == z.Name {
+	if z.Names(name) {
 		return z.Pod(workload.OrdinalOf(name))
 	}
 	return nil
@@ -95,14 +95,14 @@ func (z *Zone) FirstExisted() time.Time {
 }
 
 // WantedPods returns the pods that spec.replicas asks for.
-func (z *Zone) WantedPods() []*workload.Pod { return z.Pods.In(z.Span()) }
+func (z *Zone) WantedPods() []*workload.Pod { return z.Pods.Of(z.Ordinals) }
 
 // Missing counts the pods that spec.replicas asks for and that do not exist.
 func (z *Zone) Missing() int { return z.MissingOf(z.Ordinals) }
 
 // MissingOf counts the ordinals that have no pod.
 func (z *Zone) MissingOf(ordinals workload.Ordinals) int {
-	return ordinals.Replicas - len(z.Pods.In(ordinals.Span()))
+	return ordinals.Replicas - len(z.Pods.Of(ordinals))
 }
 
 // WantedReady reports whether every pod that spec.replicas asks for exists, is Ready and is not terminating. For a

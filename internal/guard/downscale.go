@@ -112,7 +112,7 @@ func (g *Guard) write(ctx context.Context, p *permit) error {
 	}
 	writeCtx, cancel := ledger.WithDeadline(ctx, p.claimedAt)
 	defer cancel()
-	err := g.Writer.SetReplicas(writeCtx, p.live.Workload, p.To, false)
+	err := g.Writer.SetOrdinals(writeCtx, p.live.Workload, p.Kept(p.live), false)
 	if refused(err) && !errors.Is(err, workload.ErrLate) {
 		g.abandon(ctx, p)
 	}

@@ -51,7 +51,7 @@ func (g *Guard) evictFromCache(key group.Key, podName string) error {
 			return nil // Only the stored ledger knows which pods have caught up, and which voters have left.
 		}
 		ledgersync.DropUntimedEntries(snap)
-		if z.DecommissionURL != "" && pod.Ordinal == z.Highest() {
+		if z.DecommissionURL != "" && pod.Ordinal == z.NextToLeave() {
 			return nil
 		}
 	}

@@ -61,7 +61,7 @@ type Ledgers interface {
 // Writer sends the requests that take pods down. Nothing but the guard sends them.
 type Writer interface {
 	DeletePod(ctx context.Context, pod *workload.Pod) error
-	SetReplicas(ctx context.Context, planned *workload.Workload, replicas int, dryRun bool) error
+	SetOrdinals(ctx context.Context, planned *workload.Workload, next workload.Ordinals, dryRun bool) error
 }
 
 // Guard is safe for concurrent use.

@@ -76,8 +76,8 @@ func (o *operator) DeletePod(_ context.Context, pod *workload.Pod) error {
 	return o.note("delete " + pod.Name)
 }
 
-func (o *operator) SetReplicas(_ context.Context, w *workload.Workload, replicas int, _ bool) error {
-	return o.note(fmt.Sprintf("scale %s to %d", w.Name, replicas))
+func (o *operator) SetOrdinals(_ context.Context, w *workload.Workload, next workload.Ordinals, _ bool) error {
+	return o.note(fmt.Sprintf("scale %s to %d", w.Name, next.Replicas))
 }
 
 func (o *operator) note(call string) error {

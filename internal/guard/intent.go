@@ -110,7 +110,7 @@ func (p *permit) sharedIntent() (ledger.Intent, bool) {
 		}
 	}
 	for _, intent := range record.Intents {
-		sameWrite := intent.UID == z.UID && intent.Generation == z.Generation && intent.To == p.To && intent.Shift == p.Shift
+		sameWrite := intent.UID == z.UID && intent.Generation == z.Generation && intent.To == p.To && intent.Move == p.Move
 		if sameWrite && isShared(intent.ID) && intent.Harmless == (len(p.leaving) == 0) && ledger.CheckAge(intent.At) == nil {
 			return intent, true
 		}

@@ -129,7 +129,12 @@ type CatchUp struct {
 	Pod string `json:"pod"`
 	// Replaces is the UID of the one pod of that name whose hook does not have to answer.
 	Replaces types.UID `json:"replaces"`
+	// Qualifier is that of the pod's workload.
+	Qualifier string `json:"zone,omitempty"`
 }
+
+// Zone names the pod's zone.
+func (c CatchUp) Zone() string { return workload.ZoneOf(c.Pod, c.Qualifier) }
 
 // FutileEviction is a pod that is still there although Echelon admitted its eviction. Kubernetes refuses such an
 // eviction after the webhook, for example under a PodDisruptionBudget, so its claim holds the budget for nothing.

@@ -3,6 +3,8 @@ package ledger
 import (
 	"slices"
 	"time"
+
+	"echelon.dev/echelon/internal/workload"
 )
 
 // Decommissions returns the active decommission, if any, followed by the queued ones.
@@ -57,7 +59,12 @@ type Decommission struct {
 	Since time.Time `json:"since"`
 	// Cancelling is set before the first call that cancels, and keeps the pod from being removed.
 	Cancelling bool `json:"cancelling,omitempty"`
+	// Qualifier is that of the pod's workload.
+	Qualifier string `json:"zone,omitempty"`
 }
+
+// Zone names the pod's zone.
+func (d Decommission) Zone() string { return workload.ZoneOf(d.Pod, d.Qualifier) }
 
 // OtherURL returns the other URL that the pod may have been called on, or "".
 func (d Decommission) OtherURL(url string) string {

@@ -174,8 +174,8 @@ func (l *Ledger) HasLeft(name string) bool {
 
 // DropWorkOn removes the decommission and the catch-ups of a zone's pods. Copies of the ledger are not affected.
 func (l *Ledger) DropWorkOn(zone string) {
-	l.DropCatchUps(func(c CatchUp) bool { return workload.NameOf(c.Pod) == zone })
-	l.DropDecommissions(func(d Decommission) bool { return workload.NameOf(d.Pod) == zone })
+	l.DropCatchUps(func(c CatchUp) bool { return c.Zone() == zone })
+	l.DropDecommissions(func(d Decommission) bool { return d.Zone() == zone })
 }
 
 // OrphanGrace is how long Echelon waits for a StatefulSet to be recreated while its pods keep running, as

@@ -64,7 +64,7 @@ func TestAStoredMemberKeepsWhatTheRulesNeedOfItsStatefulSet(t *testing.T) {
 	was, standIn := zone.Build().Workload, stored.StandIn(gt.Namespace)
 	require.Equal(t, ledger.DescriptionOf(was), ledger.DescriptionOf(standIn))
 	require.Equal(t, group.KeyOf(was), group.KeyOf(standIn))
-	require.Equal(t, workload.Span{First: 4, End: 4 + was.Replicas}, standIn.Span())
+	require.Equal(t, []workload.Span{{First: 4, End: 4 + was.Replicas}}, standIn.Spans())
 	require.True(t, standIn.Shares())
 }
 

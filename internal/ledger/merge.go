@@ -13,7 +13,7 @@ import (
 func (l Ledger) Merge(older Ledger) Ledger {
 	newer := l
 	outdated := func(d Decommission, in, other *Ledger) bool {
-		zone := workload.NameOf(d.Pod)
+		zone := d.Zone()
 		own, _ := in.Member(zone)
 		theirs, _ := other.Member(zone)
 		return own.Sequence < theirs.Sequence

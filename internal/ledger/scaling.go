@@ -106,8 +106,7 @@ type Intent struct {
 	From       int       `json:"from"`
 	To         int       `json:"to"`
 	At         time.Time `json:"at"`
-	// Shift is how far the write moves spec.ordinals.start.
-	Shift int `json:"shift,omitempty"`
+	workload.Move
 	// Prepared means that every pod that the write removes is prepared for that, or has never been Ready.
 	Prepared bool `json:"prepared,omitempty"`
 	// Harmless means that the write removes only pods that never started or were forgotten.
@@ -118,7 +117,7 @@ type Intent struct {
 func (i Intent) ExpiresAt() time.Time { return i.At.Add(ClaimLifetime) }
 
 // Kept is the ordinals that the workload has after the write.
-func (i Intent) Kept(before workload.Ordinals) workload.Ordinals { return before.Moved(i.To, i.Shift) }
+func (i Intent) Kept(before workload.Ordinals) workload.Ordinals { return before.Moved(i.To, i.Move) }
 
 // Prepared lists pods, by ordinal, that may have been called on a URL.
 type Prepared struct {

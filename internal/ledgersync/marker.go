@@ -86,12 +86,12 @@ func takeOver(snap *group.Snapshot, z *group.Zone, former ledger.Ledger, now tim
 
 func copyWork(snap *group.Snapshot, zone string, former ledger.Ledger) {
 	for _, d := range former.Decommissions() {
-		if workload.NameOf(d.Pod) == zone {
+		if d.Zone() == zone {
 			snap.Ledger.AddDecommission(d)
 		}
 	}
 	for _, c := range former.CatchUps {
-		if workload.NameOf(c.Pod) == zone {
+		if c.Zone() == zone {
 			snap.Ledger.AddCatchUp(c)
 		}
 	}
@@ -105,12 +105,12 @@ func rebuild(snap *group.Snapshot, z *group.Zone, now time.Time) {
 	// It is unknown whether a decommission was running or being cancelled. It is marked as being cancelled, and is
 	// resumed later if it is still wanted.
 	uncertain := slices.DeleteFunc(slices.Clone(snap.Ledger.Decommissions()), func(d ledger.Decommission) bool {
-		return workload.NameOf(d.Pod) != z.Name
+		return d.Zone() != z.Name
 	})
-	if name := z.Marker.Decommission; workload.NameOf(name) == z.Name && z.DecommissionURL != "" {
-		uncertain = append(uncertain, ledger.Decommission{Pod: name, URL: z.DecommissionURL})
+	if name := z.Marker.Decommission; z.Names(name) && z.DecommissionURL != "" {
+		uncertain = append(uncertain, ledger.Decommission{Pod: name, URL: z.DecommissionURL, Qualifier: z.Qualifier()})
 	}
-	snap.Ledger.DropDecommissions(func(d ledger.Decommission) bool { return workload.NameOf(d.Pod) == z.Name })
+	snap.Ledger.DropDecommissions(func(d ledger.Decommission) bool { return d.Zone() == z.Name })
 	for _, d := range uncertain {
 		d.Since, d.Cancelling = now.UTC(), true
 		snap.Ledger.AddDecommission(d)
@@ -121,7 +121,8 @@ func rebuild(snap *group.Snapshot, z *group.Zone, now time.Time) {
 	}
 	for ordinal := range z.All {
 		if z.Marker.CatchingUp {
-			snap.EditLedgers(func(l *ledger.Ledger) { l.AddCatchUp(ledger.CatchUp{Pod: z.PodName(ordinal)}) })
+			catchUp := ledger.CatchUp{Pod: z.PodName(ordinal), Qualifier: z.Qualifier()}
+			snap.EditLedgers(func(l *ledger.Ledger) { l.AddCatchUp(catchUp) })
 		}
 	}
 	snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
@@ -144,10 +145,10 @@ func NoteProgress(snap *group.Snapshot) {
 		}
 		progress := workload.Progress{Sequence: m.Sequence}
 		progress.CatchingUp = slices.ContainsFunc(snap.Ledger.CatchUps, func(c ledger.CatchUp) bool {
-			return workload.NameOf(c.Pod) == z.Name
+			return c.Zone() == z.Name
 		})
 		for _, d := range snap.Ledger.Decommissions() {
-			if workload.NameOf(d.Pod) == z.Name {
+			if d.Zone() == z.Name {
 				progress.Decommission = d.Pod
 			}
 		}

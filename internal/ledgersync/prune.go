@@ -97,7 +97,7 @@ func givenUp(snap *group.Snapshot, pod string) bool {
 // leftPrepared adds the ordinals that an intent's write has removed, if it is certain that the write was stored.
 func leftPrepared(left ledger.LeftPrepared, intent ledger.Intent, z *group.Zone) ledger.LeftPrepared {
 	stored := z.UID == intent.UID && z.Generation == intent.Generation+1 && z.Replicas == intent.To
-	if !stored || !intent.Prepared || intent.Shift != 0 || (len(z.ClaimTemplates) == 0 && !z.OtherStorage) {
+	if !stored || !intent.Prepared || intent.Moves() || (len(z.ClaimTemplates) == 0 && !z.OtherStorage) {
 		return left
 	}
 	removed := z.Resized(intent.From).AddedSince(z.Ordinals, 0)
@@ -132,7 +132,7 @@ func mayHaveBeenStored(intent ledger.Intent, z *group.Zone) bool {
 		return false
 	}
 	// After two changes, the second may have reversed it.
-	return z.Replicas < intent.From || intent.Shift != 0 || z.Generation > intent.Generation+1
+	return z.Replicas < intent.From || intent.Moves() || z.Generation > intent.Generation+1
 }
 
 // pruneRecord drops the parts of a zone's record that are over. The zone is nil if it neither exists nor is listed. The

@@ -33,6 +33,10 @@ func Adopt(w *workload.Workload, ordinals []int, snap *group.Snapshot) (int, err
 		return 0, fmt.Errorf("it would adopt pod %s and remove it unprepared, as spec.ordinals.start is %d; set that to %d",
 			w.PodName(lowest), w.Start, lowest)
 	}
+	if i := slices.IndexFunc(ordinals, w.Reserved.Has); i >= 0 {
+		return 0, fmt.Errorf("it would adopt pod %s and remove it unprepared, as spec.reserveOrdinals lists it; "+
+			"create it without that ordinal reserved, and reserve it afterwards", w.PodName(ordinals[i]))
+	}
 	for _, z := range predecessors {
 		highest = max(highest, z.Highest())
 		if z.Start < w.Start && z.Replicas > 0 && !slices.Contains(snap.ForgottenZones, z) {

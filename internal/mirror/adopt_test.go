@@ -70,8 +70,8 @@ func TestAnAdoptionKeepsEveryOrdinalWithTheSmallestCount(t *testing.T) {
 		}
 		require.NoError(t, err)
 		kept, end := workload.Span{First: w.Start, End: w.Start + replicas}, had.Build().End()
-		require.Empty(t, had.Build().Span().Without(kept))
-		require.Empty(t, w.Span().Without(kept))
+		require.False(t, had.Build().LosesPodsTo(w.Resized(replicas)))
+		require.False(t, w.LosesPodsTo(w.Resized(replicas)))
 		for _, ordinal := range ordinals {
 			require.True(t, kept.Has(ordinal))
 		}

@@ -119,9 +119,9 @@ func nextCount(snap *group.Snapshot, z *group.Zone, target int) int {
 // waitForLastStep returns why a step of limited size has to wait, or nil. The last step is finished when no pod is
 // still leaving and the pods that stay are available. For an upscale, which takes nothing down, it is enough that
 // they are Ready.
-func waitForLastStep(snap *group.Snapshot, z *group.Zone, to int, now time.Time) *reason.Reason {
+func waitForLastStep(snap *group.Snapshot, z *group.Zone, next workload.Ordinals, now time.Time) *reason.Reason {
 	key, limit := settings.KeyUpStep, z.UpStep
-	if to < z.Replicas {
+	if z.LosesPodsTo(next) {
 		key, limit = settings.KeyDownStep, z.DownStep
 	}
 	if limit.Value == 0 {
@@ -132,10 +132,11 @@ func waitForLastStep(snap *group.Snapshot, z *group.Zone, to int, now time.Time)
 			"%s=%s allows the next step once the last step has finished, and pod %s is %s", key, limit, podName, state)
 	}
 	availability := budget.AvailabilityOf(snap, ledger.Downscale, now)
-	staying := z.Resized(min(to, availability.Staying(z).Replicas))
+	// The pods that the step itself adds do not exist yet.
+	staying := next.Resized(min(z.Replicas-z.CountRemovedBy(next), availability.Staying(z).Replicas))
 	for _, pod := range z.Pods {
 		outage, down := availability.Inspect(z, pod)
-		if !down || !holdsUpStep(z, pod, to, staying) {
+		if !down || !holdsUpStep(z, pod, next, staying) {
 			continue
 		}
 		if !z.Wants(pod.Ordinal) && outage.Cause == "" {
@@ -155,21 +156,21 @@ func waitForLastStep(snap *group.Snapshot, z *group.Zone, to int, now time.Time)
 			return wait(pod.Name, "being removed") // An earlier StatefulSet is removing it.
 		}
 	}
-	if first := z.Pods.FirstMissing(staying); staying.Wants(first) {
+	if first := z.Pods.FirstMissing(staying); staying.Wants(first) && z.Wants(first) {
 		return wait(z.PodName(first), "missing")
 	}
 	return nil
 }
 
-// holdsUpStep reports whether a step to that count has to wait for a pod that counts as down.
-func holdsUpStep(z *group.Zone, pod *workload.Pod, to int, staying workload.Ordinals) bool {
+// holdsUpStep reports whether a step to the next ordinals has to wait for a pod that counts as down.
+func holdsUpStep(z *group.Zone, pod *workload.Pod, next, staying workload.Ordinals) bool {
 	if z.Wants(pod.Ordinal) {
-		return z.Resized(to).Wants(pod.Ordinal) && (to < z.Replicas || !pod.Up())
+		return next.Wants(pod.Ordinal) && (z.LosesPodsTo(next) || !pod.Up())
 	}
 	// Under OrderedReady, Kubernetes removes no pod while a lower one is down. If that one is to leave too, only a
 	// further step ends the wait.
 	leaving := z.PodsRemovedBy(staying)
 	blocked := len(leaving) < z.Replicas-staying.Replicas ||
 		slices.ContainsFunc(leaving, func(lower *workload.Pod) bool { return !lower.Ready })
-	return !z.Ordered || !blocked || pod.Terminating || to > z.Replicas
+	return !z.Ordered || !blocked || pod.Terminating || next.Replicas > z.Replicas
 }

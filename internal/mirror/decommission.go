@@ -47,10 +47,10 @@ func (pl *planner) changeDecommission(kind ChangeKind) {
 	pl.plan.Decommissions = append(pl.plan.Decommissions, change)
 }
 
-// advanceDecommission starts or continues the decommission of the highest pod, and reports whether that pod may be
-// removed.
+// advanceDecommission starts or continues the decommission of the pod that is next to leave, and reports whether
+// that pod may be removed.
 func (pl *planner) advanceDecommission() bool {
-	z, top, d := pl.z, pl.z.Highest(), pl.plan.decommission
+	z, top, d := pl.z, pl.z.NextToLeave(), pl.plan.decommission
 	var answer podcall.Answer
 	var since time.Time
 	switch {
@@ -112,15 +112,15 @@ func (pl *planner) askDecommissionHook(request podcall.Request) podcall.Answer {
 // decommissioningOrdinal returns the ordinal of the pod that the ledger lists as being decommissioned, and whether
 // that pod belongs to this zone.
 func (pl *planner) decommissioningOrdinal() (ordinal int, found bool) {
-	pod := pl.plan.decommission.Pod
-	return workload.OrdinalOf(pod), workload.NameOf(pod) == pl.z.Name
+	d := pl.plan.decommission
+	return workload.OrdinalOf(d.Pod), d.Zone() == pl.z.Name
 }
 
 // cancelDecommission puts a pod back in service if its decommission is no longer wanted.
-func (pl *planner) cancelDecommission(staying int) {
+func (pl *planner) cancelDecommission(staying workload.Ordinals) {
 	z, d := pl.z, pl.plan.decommission
 	ordinal, found := pl.decommissioningOrdinal()
-	wanted := z.DecommissionURL != "" && ordinal == z.Highest() && staying < z.Replicas
+	wanted := z.DecommissionURL != "" && ordinal == z.NextToLeave() && !staying.Wants(ordinal)
 	switch {
 	case !found || !z.Wants(ordinal) || pl.Snapshot.LedgerErr != nil || (wanted && !d.Cancelling):
 		return
@@ -158,15 +158,16 @@ func (c DecommissionChange) Record(snap *group.Snapshot, now time.Time) error {
 	switch c.Kind {
 	case Begin:
 		target, _ := TargetOf(snap, z, c.Reading)
-		if !target.Known || target.Replicas >= z.Replicas || budget.MayDecommission(snap, z, now) != nil {
+		if !removesNext(z, target) || budget.MayDecommission(snap, z, now) != nil {
 			return budget.Changed(z.Name)
 		}
-		snap.TakingDown = z.PodsRemovedBy(z.Resized(z.Replicas - 1))
+		snap.TakingDown = z.PodsRemovedBy(budget.NextRemoval(z).Kept(z))
 		d = ledger.Decommission{
-			Pod:    z.PodName(z.Highest()),
-			URL:    z.DecommissionURL,
-			Former: d.OtherURL(z.DecommissionURL),
-			Since:  now.UTC(),
+			Pod:       z.PodName(z.NextToLeave()),
+			Qualifier: z.Qualifier(),
+			URL:       z.DecommissionURL,
+			Former:    d.OtherURL(z.DecommissionURL),
+			Since:     now.UTC(),
 		}
 	case UpdateURL:
 		d.URL, d.Former = z.DecommissionURL, d.OtherURL(z.DecommissionURL)
@@ -188,7 +189,7 @@ func (c DecommissionChange) Record(snap *group.Snapshot, now time.Time) error {
 
 // SameDecommission reports whether a ledger still has the decommission that the plan's calls were made for.
 func (plan Plan) SameDecommission(l ledger.Ledger) bool {
-	return sameDecommission(l.Decommission, plan.decommission) && !l.HasLeft(workload.NameOf(plan.decommission.Pod))
+	return sameDecommission(l.Decommission, plan.decommission) && !l.HasLeft(plan.decommission.Zone())
 }
 
 func (s Scale) decommissionStillValid(snap *group.Snapshot, z *group.Zone, leaving []int) bool {

@@ -50,7 +50,7 @@ func (pl *planner) lastPreparation(ordinal int) podcall.Call {
 //
 // A pod that leaves in a later step is not told that it stays. It may share a data partition
 // with a pod of a zone that is a step ahead, and its DELETE would end that partition's drain.
-func (pl *planner) cancelDelays(final int) {
+func (pl *planner) cancelDelays(final workload.Ordinals) {
 	z, listed, explained := pl.z, pl.record.Delayed, false
 	// Only a failed call shows that the missing pod above inTheWay cannot leave as it is.
 	missingPodIsNeeded := pl.inTheWay.Replicas > 0 && pl.lastPreparation(pl.inTheWay.Highest()+1).Err != nil
@@ -61,7 +61,7 @@ func (pl *planner) cancelDelays(final int) {
 		}
 		pod := z.Pod(ordinal)
 		holdsUpCreation := missingPodIsNeeded && pl.inTheWay.Wants(ordinal) && pod != nil && isRunning(pod) && !pod.Ready
-		needed := cancelling || z.Resized(final).Wants(ordinal) || holdsUpCreation
+		needed := cancelling || final.Wants(ordinal) || holdsUpCreation
 		// A write that removes the pod may still be applied, and must not find the pod back in service.
 		if !needed || !z.Wants(ordinal) || pl.Snapshot.IsPodForgotten(z, ordinal) ||
 			budget.Removing(pl.Snapshot, z, ordinal) {
@@ -74,7 +74,7 @@ func (pl *planner) cancelDelays(final int) {
 			pl.explain(podcall.CancelFailure(z, ordinal, answer.Err))
 		}
 	}
-	for _, pod := range z.Pods.In(z.Resized(final).Span()) {
+	for _, pod := range z.Pods.Of(final) {
 		if z.Delay > 0 && isRunning(pod) && !listed.Lists(pod.Ordinal) {
 			pl.ask(pl.cancellation(pod.Ordinal), pl.epoch())
 		}
@@ -97,13 +97,12 @@ func isRunning(pod *workload.Pod) bool {
 	return pod.Phase == corev1.PodRunning && !pod.Terminating && !pod.CannotRecover()
 }
 
-// delay prepares the leaving pods. It returns the count that is left when the
-// highest ordinals whose delay is over are removed.
-func (pl *planner) delay(leaving []int, to int) int {
-	z := pl.z
+// delay prepares the leaving pods. It returns the highest of them that has to stay for now, or -1 if none has to.
+func (pl *planner) delay(leaving []int) (staying int) {
+	z, top := pl.z, pl.z.NextToLeave()
 	if slices.ContainsFunc(leaving, pl.record.Cancelling.Lists) {
 		pl.waitsFor(budget.Cancelling(z))
-		return z.Replicas
+		return top
 	}
 	var failed, unanswered *reason.Reason
 	preparing := func() *reason.Reason {
@@ -127,22 +126,23 @@ func (pl *planner) delay(leaving []int, to int) int {
 		}
 	}
 	if pl.waitsFor(cmp.Or(failed, unanswered)) {
-		return z.Replicas
+		return top
 	}
 
 	leaving = slices.DeleteFunc(slices.Clone(leaving), pl.excused)
 	pl.reportImpossibleTimestamps(leaving)
+	staying = -1
 	for _, ordinal := range leaving {
 		pl.round.ends = timing.Latest(pl.round.ends, pl.delayEnd(ordinal))
 		if pl.Now.Before(pl.delayEnd(ordinal)) {
-			to = z.CountKeeping(ordinal)
+			staying = ordinal
 		}
 	}
-	if top := z.Highest(); to == z.Replicas {
+	if staying == top {
 		pl.waitsFor(reason.New(reason.DownscaleDelayed, z.Name, "pod/"+z.PodName(top),
 			"%s", pl.describeDelay(leaving, top)).Ending(pl.delayEnd(top)))
 	}
-	return to
+	return staying
 }
 
 // excused reports whether a pod may leave without a delay, because it is out of reach and has never served.
@@ -217,12 +217,12 @@ func (pl *planner) reportImpossibleTimestamps(leaving []int) {
 
 // recheck calls the pods again just before they are removed, since someone may have cancelled or restarted their
 // preparation. It reports whether all of them have answered.
-func (pl *planner) recheck(leaving []int, to int) bool {
+func (pl *planner) recheck(leaving []int, kept workload.Ordinals) bool {
 	pl.rechecking = true
 	pl.memory.recheck = cmp.Or(pl.memory.recheck, pl.Now)
 	answered := true
 	for _, ordinal := range leaving {
-		if !pl.z.Resized(to).Wants(ordinal) {
+		if !kept.Wants(ordinal) {
 			answer := pl.plan.Calls.AskAfterChange(pl.preparation(ordinal), pl.memory.recheck,
 				timing.Latest(pl.epoch(), pl.memory.recheck))
 			stillUnreachable := pl.excused(ordinal) && !answer.Pending && !answer.Asked.Before(pl.memory.recheck)

@@ -8,7 +8,7 @@ import (
 
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
-	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // Memory is what one plan passes on to the next. Losing it costs only repeated calls and a short wait.
@@ -19,8 +19,10 @@ type Memory struct {
 
 type zoneMemory struct {
 	uid types.UID
-	// target is the last target that was known, and targetSince is when that was first seen.
+	// target is the last target that was known, and reserved the ordinals that were or were to be reserved then.
+	// targetSince is when the two were first seen.
 	target      int
+	reserved    settings.OrdinalSet
 	targetSince time.Time
 	// recheck is when the last round of calls before a removal began, or zero. listedAt is the ListedAt of the zone's
 	// record that those calls were made under.
@@ -40,16 +42,18 @@ func (pl *planner) recall() {
 	if mem.uid != z.UID {
 		mem = zoneMemory{uid: z.UID, target: -1, replicas: z.Replicas}
 	}
-	if pl.attempt.Running && (!target.Known || target.Replicas > pl.attempt.To) {
+	if pl.attempt.Running && (!target.Known || (target.Replicas > pl.attempt.To && !z.AwaitsReserving())) {
 		plan.Abort = append(plan.Abort, z)
 	}
-	nothingToWrite := !target.Known || (target.Replicas == z.Replicas && plan.decommission.Pod == "")
+	nothingToWrite := !target.Known ||
+		(target.Replicas == z.Replicas && !z.AwaitsReserving() && plan.decommission.Pod == "")
 	if nothingToWrite || target.Replicas != mem.target {
 		pl.attempt = Attempt{Running: pl.attempt.Running}
 		plan.ClearFailure = append(plan.ClearFailure, z)
 	}
-	if target.Known && target.Replicas != mem.target {
-		mem.target, mem.targetSince = target.Replicas, pl.Now
+	retiring := z.AfterRetiring(0).Reserved
+	if target.Known && (target.Replicas != mem.target || retiring != mem.reserved) {
+		mem.target, mem.reserved, mem.targetSince = target.Replicas, retiring, pl.Now
 	}
 	if !pl.record.ListedAt.Equal(mem.listedAt) {
 		mem.listedAt, mem.recheck = pl.record.ListedAt, time.Time{}
@@ -78,7 +82,7 @@ type decommissionMemory struct {
 
 func (last decommissionMemory) next(in Input) decommissionMemory {
 	stored, d := in.Snapshot.Ledger, in.Snapshot.Ledger.Decommission
-	if d.Pod != "" && !slices.Contains(last.ownZones, workload.NameOf(d.Pod)) {
+	if d.Pod != "" && !slices.Contains(last.ownZones, d.Zone()) {
 		last.ownZones = nil // The decommission began in another group.
 	}
 	switch {

@@ -3,6 +3,7 @@ package mirror
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -20,6 +21,8 @@ type WriteDecision struct {
 	Keep bool
 	// Warning is empty if the plan allows the count.
 	Warning string
+	// ReserveWish is the value for the annotation desired-reserve-ordinals, if the write has to leave one.
+	ReserveWish string
 }
 
 // ChecksWrites reports whether Echelon checks other clients' writes of the StatefulSet's replicas.
@@ -42,7 +45,7 @@ func skippedByDecrease(s *settings.Settings) string {
 	return ""
 }
 
-// Write is someone else's write of a zone's replicas, of its first ordinal, or of both.
+// Write is someone else's write of a zone's replicas, of the other fields that choose its ordinals, or of both.
 type Write struct {
 	budget.Downscale
 	// RemovesStartedPod means that the write removes a pod that may have run.
@@ -51,6 +54,12 @@ type Write struct {
 
 // DecideWrite decides whether someone else's write may change the zone's replicas, and which warning it gets.
 func DecideWrite(snap *group.Snapshot, z *group.Zone, target Target, write Write, now time.Time) WriteDecision {
+	if wish, wished := reserveWish(z, write); wished {
+		return WriteDecision{Keep: true, ReserveWish: wish, Warning: fmt.Sprintf(
+			"Echelon keeps %s at %s for now, and changes spec.reserveOrdinals one pod at a time, by its rules; "+
+				"the annotation %s holds the new value until then, and removing it cancels the change",
+			z.Name, z.DescribeOrdinals(), settings.KeyDesiredReserved)}
+	}
 	cause, harmful := objection(snap, z, target, write, now)
 	if cause == "" {
 		return WriteDecision{}
@@ -89,6 +98,8 @@ func objection(
 		return "", false
 	case !target.Known:
 		return "cannot be checked against a target, which is unknown", removes
+	case write.Reserves && write.Shift == 0 && slices.Contains([]int{z.Replicas, target.Replicas}, write.To):
+		return "", false // The plan says how many pods there are, and leaves it to people which those are.
 	case write.Shift != 0 && removes:
 		return "would remove pods that the plan keeps", true
 	case write.To == nextCount(snap, z, target.Replicas):
@@ -109,10 +120,10 @@ func reasonToWait(snap *group.Snapshot, z *group.Zone, target Target, write Writ
 	switch {
 	case z == nil:
 	case write.To > z.Replicas:
-		return cmp.Or(waitForLeaderZone(z, target), waitForLastStep(snap, z, write.To, now))
+		return cmp.Or(waitForLeaderZone(z, target), waitForLastStep(snap, z, write.Kept(z), now))
 	case write.RemovesStartedPod:
 		_, refusal := budget.MayScaleDown(snap, z, target.Downscale(write.To), now)
-		return cmp.Or(waitForLastStep(snap, z, write.To, now), refusal)
+		return cmp.Or(waitForLastStep(snap, z, write.Kept(z), now), refusal)
 	}
 	return nil
 }

@@ -146,17 +146,17 @@ func TestSomeoneElsesMoveOfTheFirstOrdinal(t *testing.T) {
 		kept, warned bool
 	}{
 		"a move up at the target count is kept out": {
-			a.From(5), budget.Downscale{To: 3, Shift: 1}, true, true},
+			a.From(5), budget.Downscale{To: 3, Move: workload.Move{Shift: 1}}, true, true},
 		"a move down at the target count is kept out": {
-			a.From(5), budget.Downscale{To: 3, Shift: -1}, true, true},
+			a.From(5), budget.Downscale{To: 3, Move: workload.Move{Shift: -1}}, true, true},
 		"a move that removes no pod is warned of": {
-			a.From(5), budget.Downscale{To: 4, Shift: -1}, false, true},
+			a.From(5), budget.Downscale{To: 4, Move: workload.Move{Shift: -1}}, false, true},
 		"a move under warn is warned of": {
-			a.Annotate(settings.KeyOwner, "warn"), budget.Downscale{To: 3, Shift: 1}, false, true},
+			a.Annotate(settings.KeyOwner, "warn"), budget.Downscale{To: 3, Move: workload.Move{Shift: 1}}, false, true},
 		"a move that skips a decommission is kept out": {
-			withDecommission(gt.Zone("a", 3)), budget.Downscale{To: 3, Shift: 1}, true, true},
+			withDecommission(gt.Zone("a", 3)), budget.Downscale{To: 3, Move: workload.Move{Shift: 1}}, true, true},
 		"a move in a zone that people scale passes": {
-			gt.Zone("a", 3), budget.Downscale{To: 3, Shift: 1}, false, false},
+			gt.Zone("a", 3), budget.Downscale{To: 3, Move: workload.Move{Shift: 1}}, false, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			z, target := targetOf(tc.zone, asks(3))

@@ -119,11 +119,13 @@ func (pl *planner) planZone() {
 
 	switch {
 	case !pl.target.Known:
+	case z.AwaitsReserving():
+		pl.reserve()
 	case pl.target.Replicas < z.Replicas:
 		pl.scaleDown()
 	default:
-		pl.keepInService(z.Replicas, z.Replicas)
-		pl.scaleUp()
+		pl.keepInService(z.Ordinals, z.Ordinals)
+		pl.scaleUp(z.Resized(nextCount(pl.Snapshot, z, pl.target.Replicas)))
 	}
 
 	pl.finishDelayRound()
@@ -137,9 +139,9 @@ func (pl *planner) planZone() {
 	plan.Memory.zones[z.Name] = pl.memory
 }
 
-// keepInService puts the pods that stay back in service. The zone will end up with final replicas, and will have
-// afterStep replicas when the current step is done.
-func (pl *planner) keepInService(final, afterStep int) {
+// keepInService puts the pods that stay back in service. The zone will end up with the final ordinals, and will
+// have afterStep when the current step is done.
+func (pl *planner) keepInService(final, afterStep workload.Ordinals) {
 	pl.cancelDelays(final)
 	pl.cancelDecommission(afterStep)
 }

@@ -33,6 +33,11 @@ func (t Target) Downscale(to int) budget.Downscale {
 // ExplainWait returns a copy of the reason whose message starts with the current count and the target.
 func (t Target) ExplainWait(z *group.Zone, why *reason.Reason) *reason.Reason {
 	wait := *why
+	if z.AwaitsReserving() {
+		wait.Message = fmt.Sprintf("staying at %s while the annotation %s asks for %s: %s", z.DescribeOrdinals(),
+			settings.KeyDesiredReserved, display.Truncate(z.DesiredReserved.String()), why.Message)
+		return &wait
+	}
 	wait.Message = fmt.Sprintf("staying at %s while %s asks for %d: %s",
 		display.Count(z.Replicas, "replica"), t.Source, t.Replicas, why.Message)
 	return &wait

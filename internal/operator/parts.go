@@ -29,6 +29,7 @@ import (
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/telemetry"
 	"echelon.dev/echelon/internal/webhook"
+	"echelon.dev/echelon/internal/workload/adapters"
 	"echelon.dev/echelon/internal/workload/statefulset"
 )
 
@@ -89,7 +90,7 @@ func (o *operator) assemble(ctx context.Context) error {
 	})
 
 	for _, kind := range o.Workloads {
-		c.OtherKinds = append(c.OtherKinds, o.references.Scalable(kind))
+		c.OtherKinds = append(c.OtherKinds, adapters.For(o.references.Scalable(kind), c.Dynamic))
 	}
 	configMaps := func(namespace string) ledgerstore.ConfigMaps { return c.Core.ConfigMaps(namespace) }
 	o.nodes = liveness.NewLeases(c.WakeNodes)
@@ -132,7 +133,7 @@ func (o *operator) assemble(ctx context.Context) error {
 		g.Tracker = ledgerstore.NewTracker(configMaps, c.Permissions, o.TrackerName)
 	}
 	o.webhooks = &webhook.Webhooks{
-		Cluster: c, Workloads: c.Workloads, Parents: o.references, References: o.references, Guard: g,
+		Cluster: c, Parents: o.references, References: o.references, Guard: g,
 		AccessReviews: reviews.SubjectAccessReviews(), Approvals: approvals,
 		Metrics: webhook.NewMetrics(o.registry), Log: o.log,
 		Namespaces: o.Kubernetes.Namespaces, Synced: o.synced, Shadow: o.DryRun,

@@ -33,7 +33,8 @@ func unlikelyToRecover(z *group.Zone, pod *workload.Pod) bool {
 // only because it is draining.
 func (pl *planner) leftAlone(z *group.Zone, pod *workload.Pod) bool {
 	target, scalesDown := pl.DownscaleTargets[z.Name]
-	prepared := scalesDown && !z.Resized(target).Wants(pod.Ordinal) && pl.mayBePrepared(z, pod)
+	leaves := z.Retires(pod.Ordinal) || (scalesDown && !z.Resized(target).Wants(pod.Ordinal))
+	prepared := leaves && pl.mayBePrepared(z, pod)
 	// Unlike a call to the pod, this errs towards a pod that may be running.
 	runs := pod.Phase != corev1.PodPending && !pod.CannotRecover()
 	inWave := slices.ContainsFunc(pl.Wave, func(d group.Disruption) bool { return d.Pod == pod })

@@ -15,13 +15,14 @@ type GroupBudget struct {
 
 // noDefault holds the settings that a RolloutGroup cannot give to its workloads, each with the cause and the fix.
 var noDefault = map[string]string{
-	KeyGroup:         "is given by the RolloutGroup's name; remove it",
-	KeyNoDelete:      "works only on the object itself, since its webhook selects objects by this label; put it there",
-	KeyGuardDeletes:  "belongs on the RolloutGroup itself; move it to metadata.labels",
-	KeyLastDownscale: "is written by Echelon; remove it",
-	KeyDesired:       "is written by Echelon; remove it, and set spec.replicas on the workload",
-	KeyPromote:       "is written by kubectl echelon promote; remove it",
-	KeyForget:        "is written by kubectl echelon forget; remove it",
+	KeyGroup:           "is given by the RolloutGroup's name; remove it",
+	KeyNoDelete:        "works only on the object itself, since its webhook selects objects by this label; put it there",
+	KeyGuardDeletes:    "belongs on the RolloutGroup itself; move it to metadata.labels",
+	KeyLastDownscale:   "is written by Echelon; remove it",
+	KeyDesired:         "is written by Echelon; remove it, and set spec.replicas on the workload",
+	KeyDesiredReserved: "is written by Echelon; remove it, and set spec.reserveOrdinals on the workload",
+	KeyPromote:         "is written by kubectl echelon promote; remove it",
+	KeyForget:          "is written by kubectl echelon forget; remove it",
 }
 
 // CheckDefault returns an error unless a RolloutGroup can give the setting to its workloads. The error finishes a

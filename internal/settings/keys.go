@@ -34,6 +34,7 @@ const (
 	KeyDecommissionURL = "echelon.dev/decommission-url"
 	KeyAfterUpscaleURL = "echelon.dev/after-upscale-url"
 	KeyDesired         = "echelon.dev/desired-replicas"
+	KeyDesiredReserved = "echelon.dev/desired-reserve-ordinals"
 
 	KeyBatches          = "echelon.dev/rollout-batches"
 	KeyPartition        = "echelon.dev/rollout-partition"
@@ -128,6 +129,7 @@ var known = map[string]setting{
 	KeyDecommissionURL: {annotation, BlocksScaling},
 	KeyAfterUpscaleURL: {annotation, BlocksScaling},
 	KeyDesired:         {annotation, BlocksScaling},
+	KeyDesiredReserved: {annotation, BlocksScaling},
 
 	KeyBatches:          {annotation, BlocksWaves},
 	KeyPartition:        {annotation, BlocksWaves},

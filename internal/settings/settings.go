@@ -32,6 +32,8 @@ type Settings struct {
 	Force       *int
 	// Desired is a count that someone asked for, and that a group with a budget of its own reaches in steps.
 	Desired *int
+	// DesiredReserved is the reserved ordinals that someone asked for, and that Echelon reaches one pod at a time.
+	DesiredReserved *OrdinalSet
 
 	ZonePause     time.Duration
 	LastDownscale time.Time
@@ -91,7 +93,7 @@ func (s *Settings) Shares() bool {
 // Configured reports whether the workload asks anything of Echelon by itself, without a group.
 func (s *Settings) Configured() bool {
 	return s.Managed() || s.Prepare || s.NoDownscale || s.DecommissionURL != "" ||
-		s.AfterUpscaleURL != "" || len(s.Problems) > 0
+		s.AfterUpscaleURL != "" || s.DesiredReserved != nil || len(s.Problems) > 0
 }
 
 // BlockingProblem returns the first problem that has one of the effects, or nil.
@@ -161,6 +163,7 @@ func (r *reader) settings(budget GroupBudget) Settings {
 			"has no effect here; move it to the ZoneAwarePodDisruptionBudget or the RolloutGroup")
 	}
 	s.Desired = r.desired(&s)
+	s.DesiredReserved = parse(r, KeyDesiredReserved, nil, parseDesiredReserved)
 	r.checkSizing(&s)
 	r.checkPacing(&s)
 	s.Problems = r.problems

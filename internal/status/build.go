@@ -200,7 +200,7 @@ func (in Input) rolling() bool {
 func (in Input) scaling(z *group.Zone) bool {
 	target, record := in.target(z), in.Snapshot.Ledger.Zones[z.Name]
 	return (target.Known && target.Replicas != z.Replicas) || len(z.Pods) > len(z.WantedPods()) || scalingUp(z) ||
-		record.Cleanup.Unfinished() || z.PodNamed(in.Snapshot.Ledger.Decommission.Pod) != nil
+		z.AwaitsReserving() || record.Cleanup.Unfinished() || z.PodNamed(in.Snapshot.Ledger.Decommission.Pod) != nil
 }
 
 // scalingUp infers that a zone was scaled up if it lacks pods, or if the pods that are down are still starting and no
@@ -232,7 +232,7 @@ func (in Input) zone(z *group.Zone, availability *budget.Availability) Zone {
 			zone.ReferenceReplicas = &reading.Replicas
 		}
 	}
-	if z.Unnumbered {
+	if z.Qualifier() != "" {
 		zone.Kind = z.Kind().Kind
 	}
 	if !z.PodsKnown() {

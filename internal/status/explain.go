@@ -42,7 +42,11 @@ func Problems(snap *group.Snapshot, now time.Time) (reasons []*reason.Reason) {
 		advise(reason.InvalidSetting, g.String(), ": "+g.Warnings[0])
 	}
 	for _, pod := range snap.Ledger.StillPrepared {
-		why := reason.New(reason.StillPrepared, workload.NameOf(pod.Pod), "pod/"+pod.Pod,
+		zone := workload.NameOf(pod.Pod)
+		if z, _ := snap.FindRelevant(pod.Pod); z != nil {
+			zone = z.Name
+		}
+		why := reason.New(reason.StillPrepared, zone, "pod/"+pod.Pod,
 			"pod %s stays, and may still be prepared for a cancelled downscale: %s", pod.Pod, pod.Answer)
 		why.Since, why.Advisory = pod.Since, true
 		reasons = append(reasons, why)
@@ -63,8 +67,7 @@ func (in Input) Explain(now time.Time) []*reason.Reason {
 	reasons = append(reasons, scaling.Reasons...)
 	for _, step := range slices.Concat(scaling.Upscales, scaling.Downscales) {
 		reasons = append(reasons, reason.New(reason.StepDue, step.Zone.Name, "spec.replicas",
-			"%s is due to be scaled from %d to %d, as %s asks for %d",
-			step.Zone.Name, step.Zone.Replicas, step.To, step.Target.Source, step.Target.Replicas))
+			"%s is due to be scaled %s", step.Zone.Name, step.Describe()))
 	}
 	plan := rollout.Next(rollout.Input{Snapshot: &snap, DownscaleTargets: mirror.DownscaleTargets(&snap, in.Readings),
 		Now: now})

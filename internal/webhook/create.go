@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -16,14 +15,15 @@ import (
 
 // create keeps a StatefulSet that is created over existing pods from removing any of them.
 func (h *Webhooks) create(ctx context.Context, r *Request) *Response {
-	w, podSelector, err := h.decode(r.Namespace, r.Object.Raw)
+	w, podSelector, err := h.decode(r, r.Object.Raw)
 	if err != nil {
 		return deny(http.StatusBadRequest, "%s is not a StatefulSet: %s", describe(r), display.Printable(err.Error()))
 	}
 	selector, err := metav1.LabelSelectorAsSelector(podSelector)
 	// The API server itself refuses a selector that is absent or invalid. A StatefulSet with a generated name has no
 	// pods to adopt.
-	if err != nil || podSelector == nil || w.Name == "" || !w.ScaledOrGuarded() || !h.serves(r.Namespace) {
+	if err != nil || podSelector == nil || w.ObjectName() == "" || w.Unnumbered || !w.ScaledOrGuarded() ||
+		!h.serves(r.Namespace) {
 		return allow()
 	}
 	ordinals, err := h.Cluster.Adoptable(ctx, r.Namespace, w.Name, selector.String())
@@ -50,13 +50,5 @@ func (h *Webhooks) create(ctx context.Context, r *Request) *Response {
 	answer := allow(fmt.Sprintf("Echelon creates %s with %s in place of %d, "+
 		"so that it keeps the pods that it adopts; scale it down afterwards if you want fewer",
 		w.Name, display.Count(replicas, "replica"), w.Replicas))
-	answer.Patch, answer.PatchType = fmt.Appendf(nil, "[%s]", setReplicas(replicas)), new(admissionv1.PatchTypeJSONPatch)
-	return answer
-}
-
-func setReplicas(replicas int) string { return setCount("/spec/replicas", replicas) }
-
-// setCount returns the operation of a JSON patch that sets the number at a JSON pointer.
-func setCount(pointer string, count int) string {
-	return fmt.Sprintf(`{"op":"add","path":%q,"value":%d}`, pointer, count)
+	return patched(answer, setReplicas(replicas))
 }

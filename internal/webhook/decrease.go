@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
@@ -25,29 +26,45 @@ type scalable struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
 		Replicas *int `json:"replicas"`
-		// Ordinals has only the start.
-		Ordinals workload.Ordinals `json:"ordinals"`
 	} `json:"spec"`
 }
 
-// shift is how far a write moves the first ordinal.
-func shift(old, next *scalable) int { return old.Spec.Ordinals.ShiftTo(next.Spec.Ordinals) }
+// numberings returns the ordinals of a workload before and after an update, apart from their counts. Both are zero
+// where the request can change only a count.
+func (h *Webhooks) numberings(r *Request) (old, next workload.Ordinals) {
+	kind := h.numbered(r)
+	if kind == nil || onScale(r) {
+		return old, next
+	}
+	before, _, beforeErr := kind.Decode(r.Namespace, r.OldObject.Raw)
+	after, _, afterErr := kind.Decode(r.Namespace, r.Object.Raw)
+	// An object that cannot be decoded is reported where it is guarded. A write that makes unknown ordinals known has
+	// nothing to be compared with.
+	if beforeErr != nil || afterErr != nil || before.CountErr != nil {
+		return old, next
+	}
+	return before.Numbering(), after.Numbering()
+}
 
-// decrease is an update that removes pods, by lowering the replicas or by moving the first ordinal.
+// decrease is an update that removes pods, by lowering the replicas or by choosing other ordinals.
 type decrease struct {
 	*Request
 	old, next scalable
 	from, to  int
-	shift     int
+	// before and after are the ordinals, apart from their counts.
+	before, after workload.Ordinals
 }
 
 func resourceOf(r *Request) schema.GroupVersionResource {
 	return schema.GroupVersionResource(r.Resource)
 }
 
-func (h *Webhooks) isStatefulSet(r *Request) bool {
-	return resourceOf(r).GroupResource() == h.Workloads.Resource()
+// numbered returns the adapter of the request's kind if that is a workload whose pods have stable names, or else nil.
+func (h *Webhooks) numbered(r *Request) discovery.NumberedAdapter {
+	return h.Cluster.Numbered(resourceOf(r).GroupResource())
 }
+
+func (h *Webhooks) isNumbered(r *Request) bool { return h.numbered(r) != nil }
 
 func (h *Webhooks) isWorkload(r *Request) bool {
 	return slices.Contains(h.Cluster.WorkloadKinds(), resourceOf(r).GroupResource())
@@ -68,7 +85,7 @@ func (h *Webhooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Resp
 		// A custom resource may use spec.replicas for something else.
 		if json.Unmarshal(r.OldObject.Raw, &struct {
 			Metadata *metav1.ObjectMeta `json:"metadata"`
-		}{&d.old.ObjectMeta}) != nil || h.isStatefulSet(r) || onScale(r) {
+		}{&d.old.ObjectMeta}) != nil || h.isNumbered(r) || onScale(r) {
 			return nil, allow("Echelon cannot read the replicas of this object, and has not checked them")
 		}
 	}
@@ -76,7 +93,8 @@ func (h *Webhooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Resp
 	switch {
 	case onScale(r): // A Scale omits a count of 0.
 		from, to = new(ptr.Deref(from, 0)), new(ptr.Deref(to, 0))
-	case guarded(&d.old.ObjectMeta) || (h.isWorkload(r) && !h.isStatefulSet(r)):
+	case h.isNumbered(r):
+	case guarded(&d.old.ObjectMeta) || h.isWorkload(r):
 		var err error
 		from, to, err = h.Parents.Replicas(ctx, resourceOf(r), r.OldObject.Raw, r.Object.Raw)
 		switch {
@@ -93,8 +111,8 @@ func (h *Webhooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Resp
 		return nil, allow("the replicas are or become unset, so Echelon has not checked them")
 	}
 	d.from, d.to = *from, *to
-	d.shift = shift(&d.old, &d.next)
-	if !d.old.Spec.Ordinals.Resized(d.from).LosesPodsTo(d.next.Spec.Ordinals.Resized(d.to)) && d.to >= d.from {
+	d.before, d.after = h.numberings(r)
+	if !d.before.Resized(d.from).LosesPodsTo(d.after.Resized(d.to)) && d.to >= d.from {
 		return nil, allow()
 	}
 	return d, nil
@@ -112,9 +130,11 @@ func describe(r *Request) string {
 
 func (d *decrease) String() string {
 	text := fmt.Sprintf("downscale of %s from %d to %d replicas", describe(d.Request), d.from, d.to)
-	if d.shift != 0 {
-		text += fmt.Sprintf(", with spec.ordinals.start moved from %d to %d,", d.old.Spec.Ordinals.Start,
-			d.next.Spec.Ordinals.Start)
+	if move := d.before.MoveTo(d.after); move.Shift != 0 {
+		text += fmt.Sprintf(", with spec.ordinals.start moved from %d to %d,", d.before.Start, d.after.Start)
+	} else if move.Reserves {
+		text += fmt.Sprintf(", with spec.reserveOrdinals changed from %s to %s,",
+			display.Truncate(d.before.Reserved.String()), display.Truncate(d.after.Reserved.String()))
 	}
 	return text
 }

@@ -77,7 +77,7 @@ func (h *Webhooks) guardDelete(ctx context.Context, r *Request, pod *metav1.Part
 	if workload.IsOrphan(pod) {
 		return h.guardOrphan(ctx, r, pod)
 	}
-	switch w, err := h.ownerOf(ctx, r.Namespace, pod.Name, workload.OwnerOf(pod)); {
+	switch w, err := h.Cluster.GetOwner(ctx, r.Namespace, workload.OwnerZoneOf(pod), workload.OwnerOf(pod)); {
 	case err != nil:
 		return budget.Unchecked(pod.Name, err)
 	case w == nil || w.Deleting:
@@ -99,7 +99,7 @@ func (h *Webhooks) guardOrphan(ctx context.Context, r *Request, pod *metav1.Part
 	labelled := &workload.Pod{Namespace: r.Namespace, Name: pod.Name, Labels: workload.LabelsOf(pod.Labels)}
 	// A replica that has just started has read no ledger yet, and only the ledgers know of deleted zones.
 	keys := slices.Concat(h.Cluster.Selected(labelled), h.Cluster.RolloutGroupsIn(r.Namespace))
-	switch w, err := h.Cluster.GetWorkload(ctx, r.Namespace, workload.NameOf(pod.Name)); {
+	switch w, err := h.Cluster.GetNamesake(ctx, labelled); {
 	case err != nil:
 		return budget.Unchecked(pod.Name, err)
 	case !budget.GuardsDelete(h.Cluster.Budgets(r.Namespace), labelled, time.Now()) &&

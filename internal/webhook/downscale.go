@@ -53,7 +53,7 @@ func (h *Webhooks) prepareDownscale(ctx context.Context, r *Request) *Response {
 	if !h.isWorkload(r) {
 		return allow("Echelon prepares only the pods of apps/v1 StatefulSets, and has not checked this object")
 	}
-	if r.Operation == "CREATE" && r.SubResource == "" && h.isStatefulSet(r) {
+	if r.Operation == "CREATE" && r.SubResource == "" && h.isNumbered(r) {
 		return h.create(ctx, r)
 	}
 	if answer := h.scaleInSteps(ctx, r); answer != nil {
@@ -64,6 +64,9 @@ func (h *Webhooks) prepareDownscale(ctx context.Context, r *Request) *Response {
 		return answer
 	}
 	answer = h.prepare(ctx, r)
+	if answer.Allowed {
+		h.dropReserveWish(ctx, r, answer)
+	}
 	if decision.Warning != "" {
 		answer.Warnings = append(answer.Warnings, decision.Warning)
 	}
@@ -87,8 +90,8 @@ func (h *Webhooks) prepare(ctx context.Context, r *Request) *Response {
 		d.next.ResourceVersion != "" && d.next.ResourceVersion != d.old.ResourceVersion:
 		return d.conflict() // The API server would find this conflict only after the pods had been prepared.
 	}
-	err := h.admitDownscale(ctx, old, budget.Downscale{To: max(d.to, 0), Shift: d.shift},
-		dryRun(r) || d.to < 0 || d.next.Spec.Ordinals.Start < 0)
+	err := h.admitDownscale(ctx, old, budget.Downscale{To: max(d.to, 0), Move: d.before.MoveTo(d.after)},
+		dryRun(r) || d.to < 0 || d.after.Start < 0)
 	switch refusal, refused := errors.AsType[*reason.Reason](err); {
 	case refused && refusal.Code == reason.ObjectChanged:
 		return d.conflict()
@@ -119,7 +122,7 @@ func (h *Webhooks) admitDownscale(
 // workloadBeforeUpdate returns the StatefulSet as it is before the update. If that fails, it returns the response
 // instead.
 func (h *Webhooks) workloadBeforeUpdate(ctx context.Context, d *decrease) (*workload.Workload, *Response) {
-	if onScale(d.Request) || !h.isStatefulSet(d.Request) {
+	if onScale(d.Request) || !h.isNumbered(d.Request) {
 		live, err := h.Cluster.GetWorkload(ctx, d.Namespace, zoneOf(d.Request))
 		if err == nil && live == nil {
 			err = errors.New("it does not exist")
@@ -129,10 +132,13 @@ func (h *Webhooks) workloadBeforeUpdate(ctx context.Context, d *decrease) (*work
 		}
 		return live, nil
 	}
-	old, _, oldErr := h.decode(d.Namespace, d.OldObject.Raw)
-	_, _, nextErr := h.decode(d.Namespace, d.Object.Raw)
+	old, _, oldErr := h.decode(d.Request, d.OldObject.Raw)
+	next, _, nextErr := h.decode(d.Request, d.Object.Raw)
 	if err := errors.Join(oldErr, nextErr); err != nil {
 		return nil, d.deny("it is not a StatefulSet: %s", display.Printable(err.Error()))
+	}
+	if next.CountErr != nil && old.ScaledOrGuarded() {
+		return nil, d.deny("%v", next.CountErr)
 	}
 	return old, nil
 }

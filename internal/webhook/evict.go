@@ -58,7 +58,7 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 	pod := h.Cluster.Pod(namespace, name)
 	var w *workload.Workload
 	if pod != nil {
-		w = cmp.Or(h.Cluster.Selecting(pod), h.Cluster.Owner(namespace, name, pod.Owner))
+		w = cmp.Or(h.Cluster.Selecting(pod), h.Cluster.Owner(namespace, pod.Owner))
 	}
 	if w == nil {
 		budgets := h.Cluster.Budgets(namespace)
@@ -70,7 +70,7 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 			w = h.Cluster.Selecting(pod)
 		}
 		if pod != nil && w == nil {
-			w, err = h.ownerOf(ctx, namespace, name, pod.Owner)
+			w, err = h.Cluster.GetOwner(ctx, namespace, pod.OwnerZone(), pod.Owner)
 		}
 		switch {
 		case err != nil:
@@ -101,7 +101,7 @@ func (h *Webhooks) evictUnowned(
 	if verdict != budget.NotInScope || !pod.Orphan || len(h.Cluster.RolloutGroupsIn(pod.Namespace)) == 0 {
 		return verdict
 	}
-	switch w, err := h.Cluster.GetWorkload(ctx, pod.Namespace, workload.NameOf(pod.Name)); {
+	switch w, err := h.Cluster.GetNamesake(ctx, pod); {
 	case err != nil:
 		return budget.Unchecked(pod.Name, err)
 	case w != nil && w.Selector.Selects(pod.Labels) && h.Guard.Peek(group.KeyOf(w)).GuardsEvictions():

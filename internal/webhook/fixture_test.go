@@ -62,7 +62,7 @@ func newFixture(given gt.Given) *fixture {
 		panic(err)
 	}
 	fx.Webhooks = &Webhooks{
-		Cluster: fx, Workloads: statefulset.Adapter{}, Parents: fx, References: fx, Metrics: NewMetrics(fx.registry),
+		Cluster: fx, Parents: fx, References: fx, Metrics: NewMetrics(fx.registry),
 		Log: quiet, Namespaces: []string{gt.Namespace}, Synced: synced,
 		Guard: &guard.Guard{Cluster: fx, Ledgers: ledgers, Calls: podcall.Engine{Pods: fx}, Changed: func(group.Key) {}},
 	}
@@ -118,6 +118,34 @@ func (fx *fixture) WithDefaults(w *workload.Workload) *workload.Workload {
 		return rolloutgroup.Groups{g.Name: g}.Apply(w)
 	}
 	return w
+}
+
+func (*fixture) Numbered(resource schema.GroupResource) discovery.NumberedAdapter {
+	if resource == workload.StatefulSets {
+		return statefulset.Adapter{}
+	}
+	return nil
+}
+
+func (fx *fixture) Owner(_ string, owner types.UID) *workload.Workload {
+	for _, z := range fx.view.Zones {
+		if z.UID == owner {
+			return z.Workload
+		}
+	}
+	return nil
+}
+
+func (fx *fixture) GetOwner(ctx context.Context, namespace, zone string, owner types.UID) (*workload.Workload, error) {
+	if w := fx.Owner(namespace, owner); w != nil || owner == "" {
+		return w, nil
+	}
+	_, err := fx.GetWorkload(ctx, namespace, zone)
+	return nil, err
+}
+
+func (fx *fixture) GetNamesake(ctx context.Context, pod *workload.Pod) (*workload.Workload, error) {
+	return fx.GetWorkload(ctx, pod.Namespace, workload.NameOf(pod.Name))
 }
 
 func (*fixture) WorkloadKinds() []schema.GroupResource {

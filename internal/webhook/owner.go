@@ -3,10 +3,8 @@ package webhook
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"time"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -15,6 +13,7 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -27,6 +26,8 @@ type replicasWrite struct {
 	from         int
 	old, next    scalable
 	fieldManager string
+	// removes means that the write takes an ordinal away.
+	removes bool
 	// own means that Echelon seems to be the writer.
 	own bool
 }
@@ -37,7 +38,7 @@ func (h *Webhooks) replicasWriteIn(ctx context.Context, r *Request) *replicasWri
 	switch {
 	case r.Operation != "UPDATE" || (r.SubResource != "" && !onScale(r)) || !h.serves(r.Namespace):
 		return nil
-	case !onScale(r) && !h.isStatefulSet(r):
+	case !onScale(r) && !h.isNumbered(r):
 		// The object may keep its replicas anywhere, and use spec.replicas for something else.
 		var object metav1.PartialObjectMetadata
 		from, to, err := h.Parents.Replicas(ctx, resourceOf(r), r.OldObject.Raw, r.Object.Raw)
@@ -48,20 +49,23 @@ func (h *Webhooks) replicasWriteIn(ctx context.Context, r *Request) *replicasWri
 	case json.Unmarshal(r.OldObject.Raw, &old) != nil || json.Unmarshal(r.Object.Raw, &next) != nil:
 		return nil
 	}
-	write := budget.Downscale{To: ptr.Deref(next.Spec.Replicas, 0), Shift: shift(&old, &next)}
+	before, after := h.numberings(r)
+	write := budget.Downscale{To: ptr.Deref(next.Spec.Replicas, 0), Move: before.MoveTo(after)}
 	if unset := !onScale(r) && (old.Spec.Replicas == nil || next.Spec.Replicas == nil); unset || write.To < 0 {
 		return nil
 	}
 	var options metav1.UpdateOptions
 	_ = json.Unmarshal(r.Options.Raw, &options) // Without the options, the writer is unknown.
+	from := ptr.Deref(old.Spec.Replicas, 0)
 	return &replicasWrite{
-		Downscale: write, from: ptr.Deref(old.Spec.Replicas, 0), old: old, next: next, fieldManager: options.FieldManager,
+		removes:   before.Resized(from).LosesPodsTo(after.Resized(write.To)),
+		Downscale: write, from: from, old: old, next: next, fieldManager: options.FieldManager,
 		// Echelon never moves the first ordinal, so a write that does is someone else's, whatever its field manager.
 		own: options.FieldManager == workload.FieldManager && write.Shift == 0,
 	}
 }
 
-// checkReplicasOwner applies the replicas-owner setting to a write of a StatefulSet's replicas or first ordinal. It
+// checkReplicasOwner applies the replicas-owner setting to a write of a StatefulSet's replicas or ordinals. It
 // returns a response if that decides the request, and nil if the other checks should go on.
 func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.WriteDecision, *Response) {
 	request := h.replicasWriteIn(ctx, r)
@@ -69,7 +73,7 @@ func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.W
 		return mirror.WriteDecision{}, nil
 	}
 	write, from, to, own := request.Downscale, request.from, request.To, request.own
-	if (from == to && write.Shift == 0) || (own && (to > from || dryRun(r))) {
+	if (from == to && !write.Moves()) || (own && (!request.removes || dryRun(r))) {
 		return mirror.WriteDecision{}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, ownerTimeout)
@@ -87,7 +91,7 @@ func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.W
 	if err != nil {
 		return decision, (&decrease{Request: r, from: from, to: to}).deny("it cannot be checked now: %v; try again", err)
 	}
-	if decision.Warning != "" {
+	if decision.Warning != "" && decision.ReserveWish == "" {
 		h.Log.Warn("a write competes for replicas",
 			"namespace", w.Namespace, "statefulset", w.Name, "field_manager", display.Truncate(request.fieldManager),
 			"user", display.Truncate(r.UserInfo.Username), "from", from, "to", to, "kept", decision.Keep, "dry_run", dryRun(r))
@@ -96,19 +100,22 @@ func (h *Webhooks) checkReplicasOwner(ctx context.Context, r *Request) (mirror.W
 		return decision, nil
 	}
 	answer := allow(decision.Warning)
-	operations := setReplicas(from)
-	if !onScale(r) && !h.isStatefulSet(r) {
+	operations := []string{setReplicas(from)}
+	if !onScale(r) && !h.isNumbered(r) {
 		pointer, err := h.Parents.ReplicasPointer(ctx, resourceOf(r))
 		if err != nil {
 			return decision, (&decrease{Request: r, from: from, to: to}).deny("it cannot be checked now: %v; try again", err)
 		}
-		operations = setCount(pointer, from)
+		operations = []string{setCount(pointer, from)}
 	}
-	if write.Shift != 0 {
-		operations += fmt.Sprintf(`,{"op":"add","path":"/spec/ordinals","value":{"start":%d}}`, w.Start)
+	if write.Moves() {
+		operations = append(operations, h.keepOrdinals(r)...)
 	}
-	answer.Patch, answer.PatchType = fmt.Appendf(nil, "[%s]", operations), new(admissionv1.PatchTypeJSONPatch)
-	return decision, answer
+	if decision.ReserveWish != "" {
+		wish := annotate(&request.next.ObjectMeta, settings.KeyDesiredReserved, decision.ReserveWish)
+		operations = append(operations, wish...)
+	}
+	return decision, patched(answer, operations...)
 }
 
 // workloadBeforeWrite returns the workload as it is before the write. Where the request does not hold all of that, it
@@ -117,8 +124,8 @@ func (h *Webhooks) workloadBeforeWrite(
 	ctx context.Context, r *Request, write *replicasWrite, live bool,
 ) (old *workload.Workload, err error) {
 	switch {
-	case !onScale(r) && h.isStatefulSet(r):
-		old, _, _ = h.decode(r.Namespace, r.OldObject.Raw) // prepare, which runs next, reports what is wrong with it.
+	case !onScale(r) && h.isNumbered(r):
+		old, _, _ = h.decode(r, r.OldObject.Raw) // prepare, which runs next, reports what is wrong with it.
 	case live:
 		old, err = h.Cluster.GetWorkload(ctx, r.Namespace, zoneOf(r))
 	default:
@@ -144,9 +151,8 @@ func (h *Webhooks) decideWrite(
 ) (mirror.WriteDecision, error) {
 	z := &group.Zone{Workload: w}
 	snap := h.Guard.Peek(group.KeyOf(w))
-	to := write.To
 	removesStartedPod := z.LosesPodsTo(write.Kept(z))
-	if own && budget.HasIntent(snap, z, to) {
+	if own && budget.HasIntent(snap, z, write) {
 		return mirror.WriteDecision{}, nil
 	}
 	if removesStartedPod {
@@ -155,7 +161,7 @@ func (h *Webhooks) decideWrite(
 			DryRun: true,
 			Decide: func(*group.Snapshot, time.Time) error { return nil },
 		})
-		if own && (err != nil || budget.HasIntent(live, z, to)) {
+		if own && (err != nil || budget.HasIntent(live, z, write)) {
 			return mirror.WriteDecision{}, err
 		}
 		if err == nil && live.Zone(w.Name) != nil {

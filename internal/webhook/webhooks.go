@@ -33,7 +33,10 @@ type Cluster interface {
 	WorkloadsIn(namespace string) []*workload.Workload
 	WithDefaults(w *workload.Workload) *workload.Workload
 	RolloutGroupsIn(namespace string) []group.Key
-	Owner(namespace, pod string, owner types.UID) *workload.Workload
+	Numbered(resource schema.GroupResource) discovery.NumberedAdapter
+	Owner(namespace string, owner types.UID) *workload.Workload
+	GetOwner(ctx context.Context, namespace, zone string, owner types.UID) (*workload.Workload, error)
+	GetNamesake(ctx context.Context, pod *workload.Pod) (*workload.Workload, error)
 	Pod(namespace, name string) *workload.Pod
 	Budgets(namespace string) *group.Snapshot
 	Selected(pod *workload.Pod) []group.Key
@@ -59,7 +62,6 @@ type References interface {
 // Webhooks makes the decisions of the admission webhooks. It is safe for concurrent use.
 type Webhooks struct {
 	Cluster       Cluster
-	Workloads     discovery.NumberedAdapter
 	Parents       Parents
 	References    References
 	Guard         *guard.Guard
@@ -152,26 +154,12 @@ func (h *Webhooks) awaitCache(ctx context.Context) error {
 }
 
 // decode reads the workload in a review, with what its RolloutGroup gives it.
-func (h *Webhooks) decode(namespace string, object []byte) (*workload.Workload, *metav1.LabelSelector, error) {
-	w, selector, err := h.Workloads.Decode(namespace, object)
+func (h *Webhooks) decode(r *Request, object []byte) (*workload.Workload, *metav1.LabelSelector, error) {
+	w, selector, err := h.numbered(r).Decode(r.Namespace, object)
 	if err != nil {
 		return nil, nil, err
 	}
 	return h.Cluster.WithDefaults(w), selector, nil
-}
-
-// ownerOf returns the workload that owns a pod, given the UID in the pod's owner reference, or nil if there is none. It
-// asks the API server if the cache does not have it.
-func (h *Webhooks) ownerOf(ctx context.Context, namespace, pod string, owner types.UID) (*workload.Workload, error) {
-	w := h.Cluster.Owner(namespace, pod, owner)
-	if w != nil || owner == "" {
-		return w, nil
-	}
-	w, err := h.Cluster.GetWorkload(ctx, namespace, workload.NameOf(pod))
-	if w == nil || w.UID != owner {
-		return nil, err
-	}
-	return w, nil
 }
 
 func dryRun(r *Request) bool { return r.DryRun != nil && *r.DryRun }

@@ -1,15 +1,14 @@
 package webhook
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
+	"strconv"
 	"time"
-
-	admissionv1 "k8s.io/api/admission/v1"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/display"
@@ -25,18 +24,18 @@ import (
 // more than may happen now is stored with the old count, and the new count becomes a wish. It returns nil for any
 // other request.
 func (h *Webhooks) scaleInSteps(ctx context.Context, r *Request) *Response {
-	if !h.isStatefulSet(r) {
+	if !h.isNumbered(r) {
 		return nil
 	}
 	write := h.replicasWriteIn(ctx, r)
 	// Only a write to /scale shows that someone asks for the count that the workload has.
-	if write == nil || write.own || write.Shift != 0 || (write.from == write.To && !onScale(r)) ||
+	if write == nil || write.own || write.Moves() || (write.from == write.To && !onScale(r)) ||
 		len(h.Cluster.RolloutGroupsIn(r.Namespace)) == 0 {
 		return nil
 	}
 	d := &decrease{Request: r, from: write.from, to: write.To}
 	w, err := h.workloadBeforeWrite(ctx, r, write, true)
-	if cached := h.Cluster.Workload(r.Namespace, r.Name); err != nil && cached != nil && cached.OwnBudget {
+	if cached := h.Cluster.Workload(r.Namespace, zoneOf(r)); err != nil && cached != nil && cached.OwnBudget {
 		return deny(0, "the count of %d for %s cannot be checked now: %v; try again", write.To, describe(r), err)
 	}
 	if err != nil || w == nil || !w.OwnBudget || !w.ScaledByHand() {
@@ -75,11 +74,7 @@ func (h *Webhooks) scaleInSteps(ctx context.Context, r *Request) *Response {
 			w.Name, display.Count(write.from, "replica"), write.To, err, settings.KeyDesired))
 		operations = append(operations, setReplicas(write.from))
 	}
-	if len(operations) > 0 {
-		answer.Patch = fmt.Appendf(nil, "[%s]", strings.Join(operations, ","))
-		answer.PatchType = new(admissionv1.PatchTypeJSONPatch)
-	}
-	return answer
+	return patched(answer, operations...)
 }
 
 // admitStep returns nil if the workload may go to that count now.
@@ -114,9 +109,21 @@ func (h *Webhooks) recordWish(
 	if onScale(r) || !annotates || (err != nil && !guard.IsRefusal(err)) {
 		return nil, err
 	}
-	if write.next.Annotations == nil {
-		operations = append(operations, `{"op":"add","path":"/metadata/annotations","value":{}}`)
+	return annotate(&write.next.ObjectMeta, settings.KeyDesired, strconv.Itoa(write.To)), nil
+}
+
+// dropReserveWish makes an admitted edit of the reserved ordinals replace an earlier one that Echelon held back.
+func (h *Webhooks) dropReserveWish(ctx context.Context, r *Request, answer *Response) {
+	if !h.isNumbered(r) || !bytes.Contains(r.OldObject.Raw, []byte(settings.KeyDesiredReserved)) {
+		return
 	}
-	return append(operations, fmt.Sprintf(`{"op":"add","path":"/metadata/annotations/%s","value":"%d"}`,
-		strings.ReplaceAll(settings.KeyDesired, "/", "~1"), write.To)), nil
+	write := h.replicasWriteIn(ctx, r)
+	if write == nil || write.own || !write.Reserves {
+		return
+	}
+	key := settings.KeyDesiredReserved
+	if wish := write.next.Annotations[key]; wish != "" && wish == write.old.Annotations[key] {
+		answer.Warnings = append(answer.Warnings, "this replaces the ordinals in the annotation "+key)
+		patched(answer, remove(annotationPointer(key)))
+	}
 }

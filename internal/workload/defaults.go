@@ -53,6 +53,9 @@ func (w *Workload) parseSettings(budget settings.GroupBudget, labels, annotation
 	} else {
 		w.Settings = settings.ParseUnder(budget, labels, annotations)
 	}
+	if !w.CanReserve {
+		w.RejectDesiredReserved()
+	}
 	if w.Service == "" {
 		w.RequireService()
 	}

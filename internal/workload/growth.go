@@ -65,16 +65,18 @@ func (g Growth) Observe(w *Workload, pods Pods, added Span, watched bool) Growth
 	}
 	floor := w.Start
 	for _, span := range append(g.NotYetCreated[:len(g.NotYetCreated):len(g.NotYetCreated)], added) {
-		first, end := max(span.First, floor), min(span.End, w.End())
-		for _, pod := range pods.In(Span{first, end}) {
-			if watched && pod.NeverReady() && !pod.Terminating && len(next.Pods) < maxTracked {
-				next.Pods[pod.Ordinal] = pod.shortUID()
+		for _, part := range w.Within(Span{max(span.First, floor), span.End}) {
+			first := part.First
+			for _, pod := range pods.In(part) {
+				if watched && pod.NeverReady() && !pod.Terminating && len(next.Pods) < maxTracked {
+					next.Pods[pod.Ordinal] = pod.shortUID()
+				}
+				next.addNotYetCreated(first, pod.Ordinal)
+				first = pod.Ordinal + 1
 			}
-			next.addNotYetCreated(first, pod.Ordinal)
-			first = pod.Ordinal + 1
+			next.addNotYetCreated(first, part.End)
+			floor = part.End
 		}
-		next.addNotYetCreated(first, end)
-		floor = max(floor, end)
 	}
 	if next.IsZero() {
 		return Growth{}
@@ -173,6 +175,8 @@ func (g Growth) MayHaveRun(w *Workload, pods Pods, span Span) ([]int, bool) {
 		}
 		pod := pods.With(ordinal)
 		switch {
+		case w.Reserved.Has(ordinal):
+			ordinal = w.At(w.Position(ordinal)) - 1
 		case pod != nil && !pod.Ran && g.Pods[ordinal] == pod.shortUID():
 		case pod == nil && len(notYetCreated) > 0 && notYetCreated[0].First <= ordinal:
 			// A runaway upscale can add millions, so jump to the next pod or the end of the span.

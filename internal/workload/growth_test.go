@@ -100,7 +100,7 @@ func TestAnOrdinalThatHasRunSinceItWasAddedAlwaysCountsAsStarted(t *testing.T) {
 				growth = growth.Observe(z.Workload, z.Pods, workload.Span{First: seenEnd, End: z.End()}, watched)
 				seenEnd, watched = z.End(), true
 			}
-			started, _ := growth.MayHaveRun(z.Workload, z.Pods, z.Span())
+			started, _ := growth.MayHaveRun(z.Workload, z.Pods, workload.Span{First: z.Start, End: z.End()})
 			for ordinal := range z.End() {
 				if ran[ordinal] {
 					require.Contains(t, started, ordinal)

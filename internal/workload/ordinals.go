@@ -6,22 +6,41 @@ import (
 	"echelon.dev/echelon/internal/settings"
 )
 
-// Ordinals says which pods a workload asks for. All arithmetic on ordinals is in this package. Other packages speak
-// of positions, which count a workload's pods from 0, and of replica counts.
+// Ordinals says which pods a workload asks for: the first Replicas ordinals from Start up that are not reserved. All
+// arithmetic on ordinals is in this package. Other packages speak of positions, which count a workload's pods from 0,
+// and of replica counts.
 type Ordinals struct {
 	// Start is spec.ordinals.start, and Replicas is spec.replicas.
 	Start    int `json:"start,omitempty"`
 	Replicas int `json:"replicas"`
+	// Reserved is spec.reserveOrdinals, for a kind that has it.
+	Reserved settings.OrdinalSet `json:"reserved,omitempty"`
 }
 
 // Wants reports whether a pod with that ordinal is asked for.
-func (o Ordinals) Wants(ordinal int) bool { return o.Start <= ordinal && ordinal < o.End() }
+func (o Ordinals) Wants(ordinal int) bool {
+	return o.Start <= ordinal && o.Position(ordinal) < o.Replicas && !o.Reserved.Has(ordinal)
+}
 
 // At returns the ordinal of the pod at a position.
-func (o Ordinals) At(position int) int { return o.Start + position }
+func (o Ordinals) At(position int) int {
+	ordinal := o.Start + position
+	for r := range o.Reserved.Ranges {
+		if first := max(r.First, o.Start); first <= ordinal && first <= r.Last {
+			ordinal += r.Last - first + 1
+		}
+	}
+	return ordinal
+}
 
 // Position returns how many pods come before the one with that ordinal.
-func (o Ordinals) Position(ordinal int) int { return ordinal - o.Start }
+func (o Ordinals) Position(ordinal int) int {
+	position := ordinal - o.Start
+	for r := range o.Reserved.Ranges {
+		position -= max(0, min(r.Last+1, ordinal)-max(r.First, o.Start))
+	}
+	return position
+}
 
 // Highest returns the ordinal of the pod that a downscale removes first.
 func (o Ordinals) Highest() int { return o.At(o.Replicas - 1) }
@@ -36,19 +55,79 @@ func (o Ordinals) CountKeeping(ordinal int) int { return o.Position(ordinal) + 1
 func (o Ordinals) Counterpart(other Ordinals, ordinal int) int { return o.At(other.Position(ordinal)) }
 
 // Resized returns the ordinals after a write of spec.replicas.
-func (o Ordinals) Resized(replicas int) Ordinals { return o.Moved(replicas, 0) }
+func (o Ordinals) Resized(replicas int) Ordinals { return o.Moved(replicas, Move{}) }
 
-// Moved returns the ordinals after a write of spec.replicas that also adds shift to spec.ordinals.start.
-func (o Ordinals) Moved(replicas, shift int) Ordinals { return Ordinals{o.Start + shift, replicas} }
+// Move is what a write changes of a workload's ordinals, apart from their number. The zero value changes nothing.
+type Move struct {
+	// Shift is how far the write moves spec.ordinals.start.
+	Shift int `json:"shift,omitempty"`
+	// Reserves means that the write replaces the reserved ordinals with Reserved.
+	Reserves bool                `json:"reserves,omitempty"`
+	Reserved settings.OrdinalSet `json:"reserved,omitempty"`
+}
 
-// ShiftTo returns how far a write of next moves spec.ordinals.start.
-func (o Ordinals) ShiftTo(next Ordinals) int { return next.Start - o.Start }
+// Moves reports whether the write changes anything but the count.
+func (m Move) Moves() bool { return m != Move{} }
 
-// Span returns all the ordinals.
-func (o Ordinals) Span() Span { return Span{o.Start, o.End()} }
+// Moved returns the ordinals after a write of spec.replicas that also makes a move.
+func (o Ordinals) Moved(replicas int, move Move) Ordinals {
+	o.Start, o.Replicas = o.Start+move.Shift, replicas
+	if move.Reserves {
+		o.Reserved = move.Reserved
+	}
+	return o
+}
 
-// RemovedBy returns the ordinals that a write of next removes.
-func (o Ordinals) RemovedBy(next Ordinals) []Span { return o.Span().Without(next.Span()) }
+// MoveTo returns the move that a write of next makes.
+func (o Ordinals) MoveTo(next Ordinals) Move {
+	move := Move{Shift: next.Start - o.Start}
+	if next.Reserved != o.Reserved {
+		move.Reserves, move.Reserved = true, next.Reserved
+	}
+	return move
+}
+
+// Spans returns all the ordinals, in ascending order.
+func (o Ordinals) Spans() []Span { return o.Within(Span{o.Start, o.End()}) }
+
+// Within returns the parts of a span that are asked for, in ascending order.
+func (o Ordinals) Within(span Span) (parts []Span) {
+	rest := Span{max(span.First, o.Start), min(span.End, o.End())}
+	for r := range o.Reserved.Ranges {
+		if below := (Span{rest.First, min(rest.End, r.First)}); below.Len() > 0 {
+			parts = append(parts, below)
+		}
+		rest = rest.Above(r.Last)
+	}
+	if rest.Len() > 0 {
+		parts = append(parts, rest)
+	}
+	return parts
+}
+
+// RemovedBy returns the ordinals that a write of next removes, in ascending order.
+func (o Ordinals) RemovedBy(next Ordinals) (removed []Span) {
+	for _, rest := range o.Spans() {
+		for _, kept := range next.Within(rest) {
+			if kept.First > rest.First {
+				removed = append(removed, Span{rest.First, kept.First})
+			}
+			rest.First = kept.End
+		}
+		if rest.Len() > 0 {
+			removed = append(removed, rest)
+		}
+	}
+	return removed
+}
+
+// CountRemovedBy returns how many ordinals a write of next removes.
+func (o Ordinals) CountRemovedBy(next Ordinals) (count int) {
+	for _, span := range o.RemovedBy(next) {
+		count += span.Len()
+	}
+	return count
+}
 
 // LosesPodsTo reports whether a write of next removes any ordinal.
 func (o Ordinals) LosesPodsTo(next Ordinals) bool { return len(o.RemovedBy(next)) > 0 }

@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
+
+	"echelon.dev/echelon/internal/settings"
 )
 
 var (
@@ -36,6 +38,8 @@ type PatchMetadata struct {
 // PatchSpec is part of a Patch.
 type PatchSpec struct {
 	Replicas *int `json:"replicas,omitempty"`
+	// Reserved is for the adapter of a kind that can reserve ordinals, which knows how that kind writes them.
+	Reserved *settings.OrdinalSet `json:"-"`
 	Template struct {
 		Metadata PatchMetadata `json:"metadata"`
 	} `json:"template,omitzero"`

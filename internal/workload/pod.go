@@ -26,9 +26,11 @@ type Pod struct {
 	// GraceEnds is when a terminating pod should be gone.
 	GraceEnds time.Time
 
-	Owner    types.UID // of its StatefulSet; empty if it has none
-	Ordinal  int
-	Revision string
+	Owner types.UID // of its StatefulSet; empty if it has none
+	// otherOwner is the zone of its StatefulSet, if that is of another API group than apps.
+	otherOwner unique.Handle[string]
+	Ordinal    int
+	Revision   string
 	// Orphan marks a pod that a StatefulSet made and that nothing controls now.
 	Orphan bool
 	// Numbered marks a pod that any kind of StatefulSet made. Only such a pod can hold a copy of
@@ -74,6 +76,9 @@ func PodOf(pod *corev1.Pod) *Pod {
 		Phase:    pod.Status.Phase, failure: failureOf(pod),
 		Ran: pod.Status.Phase != corev1.PodPending,
 	}
+	if zone := OwnerZoneOf(pod); zone != "" && zone != NameOf(pod.Name) {
+		trimmed.otherOwner = unique.Make(zone)
+	}
 	if trimmed.Terminating {
 		trimmed.GraceEnds = pod.DeletionTimestamp.Time
 	}
@@ -112,6 +117,17 @@ func PodOf(pod *corev1.Pod) *Pod {
 		trimmed.ReadyTime, _ = time.Parse(time.RFC3339, strings.TrimSpace(mark))
 	}
 	return trimmed
+}
+
+// OwnerZone names the zone of the pod's StatefulSet. It is "" if the pod has none.
+func (pod *Pod) OwnerZone() string {
+	switch {
+	case pod.Owner == "":
+		return ""
+	case pod.otherOwner != unique.Handle[string]{}:
+		return pod.otherOwner.Value()
+	}
+	return NameOf(pod.Name)
 }
 
 // Up reports whether the pod is Ready and not terminating.

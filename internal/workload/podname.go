@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 
@@ -12,7 +13,7 @@ func (w *Workload) PodName(ordinal int) string {
 	if w.Unnumbered {
 		return w.ObjectName() + "-*"
 	}
-	return w.Name + "-" + strconv.Itoa(ordinal)
+	return w.ObjectName() + "-" + strconv.Itoa(ordinal)
 }
 
 // Host is the DNS name of the pod with that ordinal.
@@ -33,6 +34,20 @@ func NameOf(pod string) string {
 	name, _ := splitPodName(pod)
 	return name
 }
+
+// Names reports whether a pod's name is one that the workload gives. Workloads of two kinds can give the same names.
+func (w *Workload) Names(pod string) bool { return !w.Unnumbered && NameOf(pod) == w.ObjectName() }
+
+// Qualifier is what a record has to hold beside the name of one of the workload's pods, so that ZoneOf finds the zone.
+func (w *Workload) Qualifier() string {
+	if w.Name == w.ObjectName() {
+		return ""
+	}
+	return w.Name
+}
+
+// ZoneOf names the zone of a pod in a record.
+func ZoneOf(pod, qualifier string) string { return cmp.Or(qualifier, NameOf(pod)) }
 
 // OrdinalOf returns the ordinal in a pod's name, or 0.
 func OrdinalOf(pod string) int {

@@ -31,8 +31,17 @@ func (pods Pods) In(span Span) Pods {
 	return pods[i:j]
 }
 
+// Of returns the pods that the ordinals ask for. The caller must not change the result.
+func (pods Pods) Of(wanted Ordinals) Pods {
+	within := pods.In(Span{wanted.Start, wanted.End()})
+	if wanted.Reserved == "" {
+		return within
+	}
+	return slices.DeleteFunc(slices.Clone(within), func(pod *Pod) bool { return wanted.Reserved.Has(pod.Ordinal) })
+}
+
 // FirstMissing returns the lowest of the wanted ordinals that has no pod, or their End if all have one.
 func (pods Pods) FirstMissing(wanted Ordinals) int {
-	existing := pods.In(wanted.Span())
+	existing := pods.Of(wanted)
 	return wanted.At(sort.Search(len(existing), func(i int) bool { return existing[i].Ordinal != wanted.At(i) }))
 }

@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
@@ -24,14 +25,31 @@ const PodLabel = appsv1.StatefulSetPodNameLabel
 
 var statefulSetKind = appsv1.SchemeGroupVersion.WithKind("StatefulSet")
 
-// OwnerOf returns the UID of the StatefulSet that controls a pod, if one does.
-func OwnerOf(pod metav1.Object) types.UID {
+// controllerOf returns the reference to the StatefulSet, of any API group, that controls a pod, or nil.
+func controllerOf(pod metav1.Object) *metav1.OwnerReference {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil || owner.Kind != "StatefulSet" || !strings.HasPrefix(owner.APIVersion, appsv1.GroupName+"/") ||
-		NameOf(pod.GetName()) == "" {
+	if owner == nil || owner.Kind != statefulSetKind.Kind || NameOf(pod.GetName()) == "" {
+		return nil
+	}
+	return owner
+}
+
+// OwnerOf returns the UID of the StatefulSet, of any API group, that controls a pod, if one does.
+func OwnerOf(pod metav1.Object) types.UID {
+	if owner := controllerOf(pod); owner != nil {
+		return owner.UID
+	}
+	return ""
+}
+
+// OwnerZoneOf names the zone of the StatefulSet that controls a pod. It is "" if none does.
+func OwnerZoneOf(pod metav1.Object) string {
+	owner := controllerOf(pod)
+	if owner == nil {
 		return ""
 	}
-	return owner.UID
+	apiGroup, _, _ := strings.Cut(owner.APIVersion, "/")
+	return ZoneName(schema.GroupResource{Group: apiGroup, Resource: StatefulSets.Resource}, NameOf(pod.GetName()))
 }
 
 // IsOrphan reports whether a StatefulSet made the pod and nothing controls it now.
@@ -67,6 +85,34 @@ func FromStatefulSet(sts *appsv1.StatefulSet) *Workload {
 	w.OtherStorage = slices.ContainsFunc(sts.Spec.Template.Spec.Volumes, func(v corev1.Volume) bool {
 		return (v.HostPath != nil || v.PersistentVolumeClaim != nil) && !slices.Contains(w.ClaimTemplates, v.Name)
 	})
+	return w
+}
+
+// Variant is how a kind that is modelled on the StatefulSet differs from it.
+type Variant struct {
+	Resource schema.GroupResource
+	Kind     schema.GroupVersionKind
+	Reserved settings.OrdinalSet
+	// Err is why it is unknown which pods the object asks for, with the fix.
+	Err error
+}
+
+// FromVariant is like FromStatefulSet, for the fields that another kind has in common with it. Unless the object is
+// OnDelete, it replaces its pods by itself, and is a zone like any other with /scale.
+func FromVariant(sts *appsv1.StatefulSet, variant Variant) *Workload {
+	w := FromStatefulSet(sts)
+	w.Reserved = variant.Reserved
+	if !w.OnDelete {
+		scale := Scale{Replicas: w.Replicas, StatusReplicas: w.StatusReplicas}
+		if selector, err := metav1.LabelSelectorAsSelector(sts.Spec.Selector); err == nil {
+			scale.Selector = selector.String()
+		}
+		unnumbered := FromScale(variant.Resource, variant.Kind, &sts.ObjectMeta, scale)
+		unnumbered.numbering = &w.Ordinals
+		return unnumbered
+	}
+	w.Name, w.kind, w.CanReserve, w.CountErr = ZoneName(variant.Resource, sts.Name), variant.Kind, true, variant.Err
+	w.parseSettings(settings.GroupBudget{}, sts.Labels, w.annotations.Map())
 	return w
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/settings"
 )
@@ -41,7 +42,11 @@ type Workload struct {
 	Selector Labels // the selector's matchLabels
 	Service  string
 	Ordinals
-	OnDelete bool
+	// CanReserve means that the kind has spec.reserveOrdinals.
+	CanReserve bool
+	// numbering is the ordinals in the spec of a workload that counts as unnumbered only because it rolls by itself.
+	numbering *Ordinals
+	OnDelete  bool
 	// rollsFrom is the lowest position that Kubernetes updates by itself under RollingUpdate.
 	rollsFrom int
 	// Ordered means that Kubernetes removes no pod while one with a lower ordinal is down, as under OrderedReady.
@@ -94,4 +99,14 @@ func (w *Workload) HasDesiredCount() bool { return w.Desired != nil && *w.Desire
 // Follows reports whether the workload may take its count from another, as its leader zone or its reference.
 func (w *Workload) Follows(other *Workload) bool {
 	return w != other && ((w.Leader != "" && other.IsNamed(w.Leader)) || w.Mirror.Canonical() == other.AsReference())
+}
+
+// Numbering returns the ordinals as the workload's spec has them. The webhooks judge a write by these.
+func (w *Workload) Numbering() Ordinals { return ptr.Deref(w.numbering, w.Ordinals) }
+
+// MayAdvanceRevision reports whether the workload still needs and allows the advance of its current revision that was
+// planned on an earlier version of it.
+func (w *Workload) MayAdvanceRevision(planned *Workload) bool {
+	return w.SameSpec(planned.Stored()) && w.UpdateRevision == planned.UpdateRevision &&
+		w.CurrentRevision != w.UpdateRevision
 }

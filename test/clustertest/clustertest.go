@@ -14,13 +14,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/workload"
+	"echelon.dev/echelon/internal/workload/statefulset"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -100,6 +103,24 @@ func (c *Cluster) Live(_ context.Context, key group.Key, members ...ledger.Membe
 // GetWorkload returns what the cache has.
 func (c *Cluster) GetWorkload(_ context.Context, namespace, name string) (*workload.Workload, error) {
 	return c.Workload(namespace, name), nil
+}
+
+// Numbered returns the adapter of StatefulSets, which can only decode.
+func (*Cluster) Numbered(resource schema.GroupResource) discovery.NumberedAdapter {
+	if resource == workload.StatefulSets {
+		return statefulset.Adapter{}
+	}
+	return nil
+}
+
+// GetOwner reads the cache.
+func (c *Cluster) GetOwner(_ context.Context, namespace, _ string, owner types.UID) (*workload.Workload, error) {
+	return c.Owner(namespace, owner), nil
+}
+
+// GetNamesake reads the cache.
+func (c *Cluster) GetNamesake(_ context.Context, pod *workload.Pod) (*workload.Workload, error) {
+	return c.Workload(pod.Namespace, workload.NameOf(pod.Name)), nil
 }
 
 // WorkloadKinds lists only StatefulSets.

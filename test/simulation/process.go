@@ -133,7 +133,7 @@ func (proc *process) assemble() {
 	synced := make(chan struct{})
 	close(synced)
 	proc.routes = (&webhook.Webhooks{
-		Cluster: c, Workloads: c.Workloads, Parents: parents{}, References: proc.references, Guard: g,
+		Cluster: c, Parents: parents{}, References: proc.references, Guard: g,
 		Metrics: webhookMetrics, Log: silent,
 		Namespaces: []string{namespace}, Synced: synced,
 	}).Routes()

@@ -68,12 +68,16 @@ metadata:
 {{ if and (include "echelon.admits" .) (dig "rolloutGroupValidation" "enabled" true .Values.webhooks) }}true{{ end }}
 {{- end -}}
 
-{{/* The kinds in workloads, as a JSON array of objects with name, resource and apiGroup. StatefulSets need no entry. */}}
+{{/*
+The kinds in workloads, as a JSON array of objects with name, resource and apiGroup. StatefulSets need no entry.
+A kind that Echelon rolls also has numberedVersion, the API version that the operator decodes.
+*/}}
 {{- define "echelon.workloads" -}}
 {{- $kinds := list }}
+{{- $numbered := dict "statefulsets.apps.kruise.io" "v1beta1" }}
 {{- range without (.Values.workloads | default list) "statefulsets.apps" }}
 {{- $parts := splitn "." 2 . }}
-{{- $kinds = append $kinds (dict "name" . "resource" $parts._0 "apiGroup" ($parts._1 | default "")) }}
+{{- $kinds = append $kinds (dict "name" . "resource" $parts._0 "apiGroup" ($parts._1 | default "") "numberedVersion" (get $numbered .)) }}
 {{- end }}
 {{- toJson $kinds }}
 {{- end -}}

@@ -71,6 +71,11 @@ subjects:
 - apiGroups: [{{ quote .apiGroup }}]
   resources: ["{{ .resource }}/scale"]
   verbs: [get{{ if $writes }}, patch{{ end }}]
+{{- if and .numberedVersion $writes }}
+- apiGroups: [{{ quote .apiGroup }}]
+  resources: ["{{ .resource }}/status"]
+  verbs: [update]
+{{- end }}
 {{- end }}
 - apiGroups: [rollout-operator.grafana.com]
   resources: [zoneawarepoddisruptionbudgets]

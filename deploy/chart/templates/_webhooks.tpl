@@ -77,6 +77,7 @@ object{{ $count }} {{ .is }} oldObject{{ $count }}
     {{ include "echelon.compare" (dict "path" ".spec.ordinals.start" "is" "!=") }}
 {{- end -}}
 
+{{/* Takes the root. */}}
 {{- define "echelon.rules.statefulSetCreation" -}}
 rules:
   - operations: [CREATE]
@@ -84,6 +85,15 @@ rules:
     apiVersions: [v1]
     resources: [statefulsets]
     scope: Namespaced
+  {{- range include "echelon.workloads" . | fromJsonArray }}
+  {{- if .numberedVersion }}
+  - operations: [CREATE]
+    apiGroups: [{{ quote .apiGroup }}]
+    apiVersions: [{{ quote .numberedVersion }}]
+    resources: [{{ quote .resource }}]
+    scope: Namespaced
+  {{- end }}
+  {{- end }}
 {{- end -}}
 
 {{/*
@@ -130,7 +140,7 @@ increases. The chart cannot know where a custom resource keeps its count, so any
 rules:
   - operations: [UPDATE]
     apiGroups: [{{ quote .kind.apiGroup }}]
-    apiVersions: ["*"]
+    apiVersions: [{{ .kind.numberedVersion | default "*" | quote }}]
     resources: [{{ quote .kind.resource }}, "{{ .kind.resource }}/scale"]
     scope: Namespaced
 matchConditions:
@@ -138,6 +148,15 @@ matchConditions:
     expression: >-
       {{- if not (contains "." .kind.apiGroup) }}
       {{ $compare }}
+      {{- else if .kind.numberedVersion }}
+      {{- $moves := "object.spec.?ordinals != oldObject.spec.?ordinals || object.spec.?reserveOrdinals != oldObject.spec.?reserveOrdinals" }}
+      {{- if eq .is "<" }}
+      {{ $compare }} || (request.kind.group != "autoscaling" && ({{ $moves }}))
+      {{- else }}
+      request.kind.group == "autoscaling" ?
+      {{ include "echelon.compare" (dict "path" ".spec.replicas" "is" ">=") }} :
+      {{ $compare }} && !({{ $moves }})
+      {{- end }}
       {{- else }}
       request.kind.group == "autoscaling" ? {{ $compare }} : {{ eq .is "<" | ternary "object.?spec != oldObject.?spec" "false" }}
       {{- end }}

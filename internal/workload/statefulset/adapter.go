@@ -33,6 +33,9 @@ func (Adapter) Decode(namespace string, object []byte) (*workload.Workload, *met
 	return workload.FromStatefulSet(&sts), sts.Spec.Selector, nil
 }
 
+// OrdinalFields names the fields of the spec that say, with replicas, which pods the object asks for.
+func (Adapter) OrdinalFields() []string { return []string{"ordinals"} }
+
 // Trim converts an object that came from Source.
 func (Adapter) Trim(object runtime.Object) *workload.Workload {
 	return workload.FromStatefulSet(object.(*appsv1.StatefulSet)) //nolint:forcetypeassert // Source delivers only these
@@ -87,8 +90,7 @@ func (a Adapter) AdvanceRevision(ctx context.Context, planned *workload.Workload
 		return nil, err
 	}
 	live := workload.FromStatefulSet(sts)
-	if !live.SameSpec(planned.Stored()) || live.UpdateRevision != planned.UpdateRevision ||
-		live.CurrentRevision == live.UpdateRevision {
+	if !live.MayAdvanceRevision(planned) {
 		return live, workload.ErrChanged
 	}
 	sts.Status.CurrentRevision, sts.Status.CurrentReplicas = sts.Status.UpdateRevision, sts.Status.UpdatedReplicas

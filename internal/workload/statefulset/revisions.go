@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -45,21 +46,33 @@ func (a Adapter) Revisions(ctx context.Context, w *workload.Workload) (revisions
 	return revisions, nil
 }
 
-// Restore gives a StatefulSet the pod template of one of its revisions, and returns the metadata that it had before.
+// Template returns the pod template, as the fields of a JSON object. Nothing else is taken from a revision, so that a
+// forged one cannot change another field with the reader's permissions.
+func (r Revision) Template() (map[string]json.RawMessage, error) {
+	var patch struct {
+		Spec struct {
+			Template map[string]json.RawMessage `json:"template"`
+		} `json:"spec"`
+	}
+	if json.Unmarshal(r.patch, &patch) != nil || patch.Spec.Template["spec"] == nil {
+		return nil, fmt.Errorf("ControllerRevision %s holds no pod template", r.Name)
+	}
+	delete(patch.Spec.Template, "$patch")
+	return patch.Spec.Template, nil
+}
+
+// Restore gives a StatefulSet the pod template of a revision, and returns the metadata that it had before.
 // It returns workload.ErrChanged if the StatefulSet was recreated, or its spec changed, since planned was read.
 func (a Adapter) Restore(
-	ctx context.Context, planned *workload.Workload, revision Revision, options metav1.PatchOptions,
+	ctx context.Context, planned *workload.Workload, template map[string]json.RawMessage, options metav1.PatchOptions,
 ) (*metav1.ObjectMeta, error) {
-	// Only the template is taken, so that a forged revision cannot change another field with the caller's permissions.
 	var patch struct {
 		Metadata workload.PatchMetadata `json:"metadata"`
 		Spec     struct {
 			Template map[string]json.RawMessage `json:"template"`
 		} `json:"spec"`
 	}
-	if json.Unmarshal(revision.patch, &patch) != nil || patch.Spec.Template["spec"] == nil {
-		return nil, fmt.Errorf("ControllerRevision %s holds no pod template", revision.Name)
-	}
+	patch.Spec.Template = maps.Clone(template)
 	patch.Spec.Template["$patch"] = json.RawMessage(`"replace"`)
 	api := a.API.StatefulSets(planned.Namespace)
 	var live *appsv1.StatefulSet

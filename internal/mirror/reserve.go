@@ -1,0 +1,66 @@
+package mirror
+
+import (
+	"slices"
+
+	"echelon.dev/echelon/internal/budget"
+	"echelon.dev/echelon/internal/group"
+)
+
+// reserve plans the next step towards the ordinals in the annotation desired-reserve-ordinals. All the pods that are to
+// be retired serve their delay together, and leave one at a time.
+func (pl *planner) reserve() {
+	z, next := pl.z, pl.z.NextReserveStep()
+	final := z.AfterRetiring(min(pl.target.Replicas, z.Replicas))
+	if !z.LosesPodsTo(next) {
+		pl.keepInService(final, next)
+		pl.scaleUp(next)
+		return
+	}
+	// An upscale does not wait for a delay. Nor does the removal wait for an upscale, which the leaving pod may hold up.
+	if planned := len(pl.plan.Upscales); pl.target.Replicas > z.Replicas {
+		pl.scaleUp(z.Resized(nextCount(pl.Snapshot, z, pl.target.Replicas)))
+		if len(pl.plan.Upscales) > planned {
+			return
+		}
+	}
+	kept := z.AfterRetiring(z.Replicas)
+	if !z.Retires(z.NextToLeave()) {
+		final, kept = next, next // An ordinal returns in the place of the highest.
+	}
+	leaving, refusal := budget.Leaving(pl.Snapshot, z, pl.stepTo(kept).Downscale())
+	if refusal != nil {
+		pl.cannotScaleDown(refusal, final, next)
+		return
+	}
+	pl.inTheWay = pl.belowMissing(leaving)
+	pl.keepInService(final, next)
+	if !slices.Contains(leaving, z.NextToLeave()) { // It never started, or was forgotten.
+		if pl.mayWrite() {
+			pl.addDownscale(next, nil)
+		}
+		return
+	}
+	if z.Delay > 0 && pl.delay(leaving) == z.NextToLeave() {
+		return
+	}
+	pl.delayOver = z.Delay > 0
+	pl.remove(next, leaving)
+}
+
+// removesNext reports whether the target or the desired reserved ordinals ask for a pod to be removed now.
+func removesNext(z *group.Zone, target Target) bool {
+	if z.AwaitsReserving() {
+		return target.Known && z.LosesPodsTo(z.NextReserveStep())
+	}
+	return target.Known && target.Replicas < z.Replicas
+}
+
+// reserveWish returns the value for the annotation desired-reserve-ordinals, for someone else's write that Echelon
+// holds back. It reports false unless the write edits the reserved ordinals, and Echelon will carry that edit out.
+func reserveWish(z *group.Zone, write Write) (value string, wished bool) {
+	waits := write.RemovesStartedPod && skippedByDecrease(&z.Settings) != ""
+	leftToEchelon := z.OwnBudget && !z.ScaledByHand()
+	return write.Reserved.String(), write.Reserves && write.Shift == 0 && z.CanReserve && !z.NoDownscale &&
+		(waits || leftToEchelon)
+}
