@@ -60,6 +60,9 @@ references: []
 # Kinds besides StatefulSet whose objects can be zones, each as RESOURCE.GROUP. For example: [deployments.apps]
 workloads: []
 
+# Grants what the annotation echelon.dev/update-in-place needs: to read ControllerRevisions, and to resize pods.
+updateInPlace: false
+
 # What the checks of RolloutGroups may use, in each namespace that is served.
 rolloutGroups:
   # Lets the operator run commands in any pod, which checks with exec need.

@@ -169,6 +169,8 @@ func (a *Availability) inspectPod(z *group.Zone, pod *workload.Pod) (Outage, boo
 		o.State = "about to be deleted with its StatefulSet"
 	case a.Decommissioning(pod) || (relabelled && z.Marker.Decommission == pod.Name):
 		o.State = "being decommissioned"
+	case pod.Update.TakesDown() || a.awaitsResize(z, pod):
+		o.State, o.Since = pod.Update.State(), pod.Update.Since
 	case a.CatchingUp(pod) || a.snap.AwaitsCaughtUp(z, pod):
 		o.State = "catching up"
 	case relabelled && z.Marker.CatchingUp:
@@ -187,6 +189,12 @@ func (a *Availability) inspectPod(z *group.Zone, pod *workload.Pod) (Outage, boo
 		return Outage{}, false
 	}
 	return o, true
+}
+
+// awaitsResize reports whether a rollout has to wait for a pod that goes on serving while it is resized. That keeps
+// such a change to one zone and one batch at a time. Evictions and downscales do not wait for it.
+func (a *Availability) awaitsResize(z *group.Zone, pod *workload.Pod) bool {
+	return a.cause == ledger.Restart && z.IsUpdating(pod) && pod.Update.UnderWay() && pod.Update.GivenUp(a.now) == ""
 }
 
 // Zone counts a zone's pods that are down or missing.

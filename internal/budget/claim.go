@@ -11,6 +11,12 @@ import (
 
 // Claim counts the pods of the disruptions as down, in every ledger. The disruptions must all have the same cause.
 func Claim(snap *group.Snapshot, disruptions []group.Disruption, now time.Time) {
+	for _, d := range disruptions {
+		if d.Action == group.Finish && len(d.Pod.Update.Restarts) > 0 && hasToCatchUp(snap, d.Zone) {
+			snap.EditLedgers(func(l *ledger.Ledger) { l.NoteRestartInPlace(d.Pod, d.Zone.Qualifier()) })
+		}
+	}
+	disruptions = NeedingClaims(disruptions)
 	if len(disruptions) == 0 {
 		return
 	}
@@ -27,6 +33,9 @@ func Claim(snap *group.Snapshot, disruptions []group.Disruption, now time.Time) 
 		}
 		l.Claim(cause, now, pods...)
 		for _, d := range disruptions {
+			if d.Action == group.Update {
+				l.LimitToUpdate(d.Pod.UID, d.Zone.UpdateRevision)
+			}
 			if d.Action == group.StepDown {
 				l.LimitToStepDown(d.Pod.UID, cause)
 			} else if hasToCatchUp(snap, d.Zone) {
@@ -40,6 +49,11 @@ func Claim(snap *group.Snapshot, disruptions []group.Disruption, now time.Time) 
 			l.Drain = ledger.NodeDrain{}
 		}
 	})
+}
+
+// NeedingClaims returns the disruptions that take a pod down.
+func NeedingClaims(disruptions []group.Disruption) []group.Disruption {
+	return slices.DeleteFunc(slices.Clone(disruptions), func(d group.Disruption) bool { return !d.Action.NeedsClaim() })
 }
 
 // hasToCatchUp reports whether the zone has an after-restart hook, or had one before it left the group.

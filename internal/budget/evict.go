@@ -75,7 +75,7 @@ func GuardsDelete(snap *group.Snapshot, pod *workload.Pod, now time.Time) bool {
 	guarded := unknown || slices.ContainsFunc(snap.Covering(pod), func(b *zpdb.Budget) bool { return b.GuardsDeletes })
 	guarded = guarded || (snap.RolloutGroup != nil && snap.RolloutGroup.GuardsDeletes)
 	return guarded && !slices.ContainsFunc(snap.Ledger.Claims, func(c ledger.Claim) bool {
-		return c.UID == pod.UID && !c.StepDown && now.Before(c.At.Add(claimAllowsDeleteFor))
+		return c.UID == pod.UID && !c.StepDown && c.Revision == "" && now.Before(c.At.Add(claimAllowsDeleteFor))
 	})
 }
 

@@ -30,6 +30,7 @@ type Cluster struct {
 	Workloads discovery.NumberedAdapter
 	// OtherKinds are the further kinds whose objects are workloads.
 	OtherKinds  []discovery.OptionalAdapter
+	Templates   Templates
 	Core        coreclient.CoreV1Interface
 	Dynamic     dynamic.Interface
 	Metadata    metadata.Interface

@@ -12,6 +12,7 @@ import (
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
@@ -33,6 +34,7 @@ type Cluster interface {
 	WriteDesired(ctx context.Context, w *workload.Workload, replicas int) error
 	RemoveDesired(ctx context.Context, w *workload.Workload) error
 	WriteStatus(ctx context.Context, g *rolloutgroup.Group, status rolloutgroup.Status) error
+	WayFrom(ctx context.Context, w *workload.Workload, revision string) (ledger.Way, error)
 	AdvanceRevision(ctx context.Context, w *workload.Workload) error
 	MayWriteReadyTime(ctx context.Context, namespace string) bool
 	WriteReadyTime(ctx context.Context, pod *workload.Pod, at time.Time) error

@@ -217,6 +217,18 @@ func (w *fakeWorld) DeletePod(_ context.Context, pod *workload.Pod) error {
 	return err
 }
 
+func (w *fakeWorld) WayFrom(_ context.Context, _ *workload.Workload, revision string) (ledger.Way, error) {
+	return ledger.Way{}, w.perform("compare " + revision)
+}
+
+func (w *fakeWorld) UpdatePod(_ context.Context, _ *workload.Workload, pod *workload.Pod, _ bool) error {
+	return w.perform("update " + pod.Name)
+}
+
+func (w *fakeWorld) FinishUpdate(_ context.Context, _ *workload.Workload, pod *workload.Pod) error {
+	return w.perform("finish " + pod.Name)
+}
+
 func (w *fakeWorld) Follow(key group.Key, _ []settings.Ref) { _ = w.perform("follow " + key.Name) }
 
 func (w *fakeWorld) Delay(_ context.Context, wl *workload.Workload, _ int, _ string) (time.Time, error) {

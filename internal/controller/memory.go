@@ -66,6 +66,8 @@ type rolloutMemory struct {
 	lastZone     string
 	reserved     bool
 	restart      job
+	// permissionsDue is when to look again for the permissions that an update in place lacks.
+	permissionsDue time.Time
 }
 
 func newGroupMemory(t *term) *groupMemory {

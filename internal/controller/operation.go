@@ -51,6 +51,9 @@ func (op *operation) observe(state status.State, reasons []*reason.Reason, now t
 }
 
 func (op *operation) add(code reason.Code, z *group.Zone) {
+	if code == reason.PodsUpdated {
+		code = reason.PodsRestarted
+	}
 	if operationVerbs[code] == "" {
 		return
 	}

@@ -78,6 +78,7 @@ func (rec *reconciliation) reconcileAsElected(ctx context.Context) {
 		return
 	}
 	rec.observe(ctx)
+	rec.compareRevisions(ctx)
 
 	scaling := rec.planScaling()
 	restarts := rec.planRollout(rec.snap, time.Now())

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -64,9 +65,11 @@ func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) 
 		if plan.Promoted != nil {
 			rec.Reporter.Announce(live.Zone(plan.Promoted.Zone).Workload, plan.Promoted)
 		}
-		deletes := slices.DeleteFunc(slices.Clone(sent), func(d guard.Sent) bool { return d.Action != group.Delete })
-		if len(deletes) > 0 {
-			rec.reportWave(deletes)
+		writes := slices.DeleteFunc(rec.recordRefusals(ctx, sent), func(d guard.Sent) bool {
+			return d.Action == group.StepDown
+		})
+		if len(writes) > 0 {
+			rec.reportWave(writes)
 		}
 		mayStepDown = slices.ContainsFunc(sent, func(d guard.Sent) bool { return d.Action == group.StepDown && d.Err == nil })
 	}
@@ -94,39 +97,63 @@ func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) 
 	rec.completeRollouts(ctx, plan.Complete)
 }
 
-// reportWave records and announces the outcome of a wave's deletes.
+// reportWave records and announces the outcome of a wave's writes.
 func (rec *reconciliation) reportWave(wave []guard.Sent) {
 	var err error
-	deleted, removed := map[string][]string{}, map[string][]string{}
+	action := "deleting a pod"
 	for _, d := range wave {
-		switch name := d.Zone.Name; {
-		case errors.Is(d.Err, workload.ErrChanged): // The pod is already gone.
-		case d.Err != nil:
-			err = cmp.Or(err, d.Err)
-		case d.Zone.Wants(d.Pod.Ordinal):
-			deleted[name] = append(deleted[name], d.Pod.Name)
-		default:
-			removed[name] = append(removed[name], d.Pod.Name)
+		// A pod that has changed or is gone queues the group again.
+		if d.Err != nil && !errors.Is(d.Err, workload.ErrChanged) && err == nil {
+			err = d.Err
+			if d.Action != group.Delete {
+				action = "updating a pod in place"
+			}
 		}
 	}
 	state := &rec.mem.rollout
 	state.waitingSince, state.lastZone, state.reserved = time.Now(), wave[0].Zone.Name, false
-	state.restart.end(err, state.lastZone, "deleting a pod", maxRestartBackoff)
+	state.restart.end(err, state.lastZone, action, maxRestartBackoff)
 	if err != nil {
 		rec.Queue.Add(rec.snap.Key)
 	}
 	for _, z := range rec.snap.Zones {
-		if names := removed[z.Name]; len(names) > 0 {
-			rec.Reporter.Announce(z.Workload, reason.New(reason.PodsRemoved, z.Name, "pod/"+names[0],
-				"deleting %s that a downscale left behind, because Kubernetes waits for a lower pod that is down: %s",
-				display.Count(len(names), "pod"), display.Truncate(strings.Join(names, ", "))))
-		}
-		if names := deleted[z.Name]; len(names) > 0 {
-			rec.announce(z, reason.New(reason.PodsRestarted, z.Name, "pod/"+names[0],
-				"restarting %s for revision %s: %s",
-				display.Count(len(names), "pod"), z.UpdateRevision, display.Truncate(strings.Join(names, ", "))))
+		rec.announceWave(z, slices.DeleteFunc(slices.Clone(wave), func(d guard.Sent) bool {
+			return d.Zone.Name != z.Name || d.Err != nil
+		}))
+	}
+}
+
+// announceWave makes one Event for each thing that was done to the pods of a zone.
+func (rec *reconciliation) announceWave(z *group.Zone, sent []guard.Sent) {
+	var removed, deleted, updated []string
+	notInPlace := map[string][]string{}
+	for _, d := range sent {
+		switch {
+		case d.Action == group.Finish:
+		case d.Action != group.Delete:
+			updated = append(updated, d.Pod.Name)
+		case !z.Wants(d.Pod.Ordinal):
+			removed = append(removed, d.Pod.Name)
+		default:
+			deleted = append(deleted, d.Pod.Name)
+			if d.NotInPlace != "" {
+				notInPlace[d.NotInPlace] = append(notInPlace[d.NotInPlace], d.Pod.Name)
+			}
 		}
 	}
+	announce := func(code reason.Code, pods []string, verb, rest string) {
+		if len(pods) > 0 {
+			rec.announce(z, reason.New(code, z.Name, "pod/"+pods[0], "%s %s %s: %s",
+				verb, display.Count(len(pods), "pod"), rest, display.Truncate(strings.Join(pods, ", "))))
+		}
+	}
+	announce(reason.PodsRemoved, removed, "deleting",
+		"that a downscale left behind, because Kubernetes waits for a lower pod that is down")
+	for _, cause := range slices.Sorted(maps.Keys(notInPlace)) {
+		announce(reason.NotInPlace, notInPlace[cause], "replacing", "instead of an update in place, because "+cause)
+	}
+	announce(reason.PodsRestarted, deleted, "restarting", "for revision "+z.UpdateRevision)
+	announce(reason.PodsUpdated, updated, "updating", "in place for revision "+z.UpdateRevision)
 }
 
 func (rec *reconciliation) completeRollouts(ctx context.Context, zones []*group.Zone) {

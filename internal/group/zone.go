@@ -148,7 +148,9 @@ func (z *Zone) DescribeAbsence() string {
 }
 
 // OnUnfinishedRevision reports whether the pod runs a revision whose rollout has not completed in the zone.
-func (z *Zone) OnUnfinishedRevision(pod *workload.Pod) bool { return pod.Revision != z.CurrentRevision }
+func (z *Zone) OnUnfinishedRevision(pod *workload.Pod) bool {
+	return pod.Revision != z.CurrentRevision || pod.Update != nil
+}
 
 // FollowsDownTo returns the count at which a follower zone stops when its leader zone goes down to the given one.
 func (z *Zone) FollowsDownTo(leader int) int {

@@ -25,8 +25,8 @@ type Sent struct {
 	Err error
 }
 
-// Disrupt is the one way in which a pod is restarted or evicted. It claims the disruptions that the planner chooses,
-// and then sends the deletes among them while the claims are fresh. The planner takes the place of tx.Decide.
+// Disrupt is the one way in which a pod is restarted, evicted or updated in place. It claims the disruptions that the
+// planner chooses, and then sends their writes while the claims are fresh. The planner takes the place of tx.Decide.
 func (g *Guard) Disrupt(ctx context.Context, tx Transaction, plan Planner) (*group.Snapshot, []Sent, error) {
 	var wave []group.Disruption
 	var dated dating
@@ -48,8 +48,10 @@ func (g *Guard) Disrupt(ctx context.Context, tx Transaction, plan Planner) (*gro
 		return snap, nil, err
 	}
 	claimedAt := dated.decided
-	if len(wave) > 0 && !isAdmission(wave) {
-		claimedAt = g.sendFrom(ctx, tx.Key, dated, func(stored *group.Snapshot) bool { return isClaimed(stored, wave) })
+	if claimed := budget.NeedingClaims(wave); len(claimed) > 0 && !isAdmission(wave) {
+		claimedAt = g.sendFrom(ctx, tx.Key, dated, func(stored *group.Snapshot) bool { return isClaimed(stored, claimed) })
+	} else if len(claimed) == 0 {
+		claimedAt = time.Now() // No claim can expire.
 	}
 	ctx, cancel := ledger.WithDeadline(ctx, claimedAt)
 	defer cancel()
@@ -96,8 +98,14 @@ func (g *Guard) send(ctx context.Context, d group.Disruption, claimedAt time.Tim
 	if err := ledger.CheckAge(claimedAt); err != nil {
 		return err
 	}
-	if d.Action == group.StepDown {
+	switch d.Action {
+	case group.StepDown:
 		return nil // The caller makes the call.
+	case group.Update, group.Resize:
+		return g.Writer.UpdatePod(ctx, d.Zone.Workload, d.Pod, d.Action.NeedsClaim())
+	case group.Finish:
+		return g.Writer.FinishUpdate(ctx, d.Zone.Workload, d.Pod)
+	default:
+		return g.Writer.DeletePod(ctx, d.Pod)
 	}
-	return g.Writer.DeletePod(ctx, d.Pod)
 }

@@ -61,6 +61,8 @@ type Ledgers interface {
 // Writer sends the requests that take pods down. Nothing but the guard sends them.
 type Writer interface {
 	DeletePod(ctx context.Context, pod *workload.Pod) error
+	UpdatePod(ctx context.Context, w *workload.Workload, pod *workload.Pod, mayDisrupt bool) error
+	FinishUpdate(ctx context.Context, w *workload.Workload, pod *workload.Pod) error
 	SetOrdinals(ctx context.Context, planned *workload.Workload, next workload.Ordinals, dryRun bool) error
 }
 

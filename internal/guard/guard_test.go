@@ -80,6 +80,14 @@ func (o *operator) SetOrdinals(_ context.Context, w *workload.Workload, next wor
 	return o.note(fmt.Sprintf("scale %s to %d", w.Name, next.Replicas))
 }
 
+func (o *operator) UpdatePod(_ context.Context, _ *workload.Workload, pod *workload.Pod, mayDisrupt bool) error {
+	return o.note(fmt.Sprintf("update %s, may disrupt: %t", pod.Name, mayDisrupt))
+}
+
+func (o *operator) FinishUpdate(_ context.Context, _ *workload.Workload, pod *workload.Pod) error {
+	return o.note("finish " + pod.Name)
+}
+
 func (o *operator) note(call string) error {
 	o.mu.Lock()
 	o.calls = append(o.calls, call)

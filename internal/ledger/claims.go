@@ -44,13 +44,18 @@ type Claim struct {
 	At    time.Time `json:"at"`
 	// StepDown means that the pod is claimed only so that it can step down. Nobody may delete it on this claim.
 	StepDown bool `json:"stepDown,omitempty"`
+	// Revision is set if the pod is updated in place, to that revision.
+	Revision string `json:"revision,omitempty"`
 }
 
 // ExpiresAt is the time from which the claimed request can no longer take effect.
 func (c Claim) ExpiresAt() time.Time { return c.At.Add(ClaimLifetime) }
 
 // Done reports whether the claimed disruption has taken effect, given the pod that has the name now, or nil.
-func (c Claim) Done(current *workload.Pod) bool { return current == nil || current.UID != c.UID }
+func (c Claim) Done(current *workload.Pod) bool {
+	return current == nil || current.UID != c.UID ||
+		(c.Revision != "" && current.Revision == c.Revision && current.Update == nil)
+}
 
 // Reservation reserves the next disruption for a rollout or a drain that other disruptions keep overtaking.
 type Reservation struct {
@@ -79,6 +84,23 @@ func (l *Ledger) LimitToStepDown(pod types.UID, cause Cause) {
 	for i, c := range l.Claims {
 		l.Claims[i].StepDown = c.StepDown || (c.UID == pod && c.Cause == cause)
 	}
+}
+
+// LimitToUpdate marks the claim on a pod's restart as one for an update in place. Copies of the ledger are not
+// affected.
+func (l *Ledger) LimitToUpdate(pod types.UID, revision string) {
+	l.Claims = slices.Clone(l.Claims)
+	for i, c := range l.Claims {
+		if c.UID == pod && c.Cause == Restart {
+			l.Claims[i].Revision = revision
+		}
+	}
+}
+
+// NoteRestartInPlace makes a pod's after-restart hook due, although the pod has kept its UID.
+func (l *Ledger) NoteRestartInPlace(pod *workload.Pod, qualifier string) {
+	l.DropCatchUps(func(c CatchUp) bool { return c.Pod == pod.Name })
+	l.AddCatchUp(CatchUp{Pod: pod.Name, Replaces: "before-restart-" + pod.UID, Qualifier: qualifier})
 }
 
 // DropClaims removes the claims for which drop is true. Copies of the ledger are not affected.

@@ -46,6 +46,8 @@ type Record struct {
 	Growth  workload.Growth `json:"growth,omitzero"`
 	Cleanup Cleanup         `json:"cleanup,omitzero"`
 	Release Release         `json:"release,omitzero"`
+	// InPlace is edited by the controller.
+	InPlace InPlace `json:"inPlace,omitzero"`
 }
 
 // IsEmpty reports whether the record holds nothing.
@@ -53,7 +55,8 @@ func (rec Record) IsEmpty() bool {
 	return rec.LastDownscale.IsZero() && len(rec.Intents) == 0 && rec.Delayed.IsZero() && rec.Shutdown.IsZero() &&
 		rec.CancellingUntil.IsZero() && rec.Growth.IsZero() && rec.Cleanup == Cleanup{} && rec.Release == Release{} &&
 		len(rec.ForgottenPods) == 0 && rec.ForgetHandled.IsZero() && rec.LeftPrepared == LeftPrepared{} &&
-		len(rec.RemovedVoters)+len(rec.Placement)+len(rec.CaughtUp) == 0 && rec.Wish == Wish{}
+		len(rec.RemovedVoters)+len(rec.Placement)+len(rec.CaughtUp) == 0 && rec.Wish == Wish{} &&
+		rec.InPlace.Revision == ""
 }
 
 // Edit changes a zone's record. Copies of the ledger are not affected, as long

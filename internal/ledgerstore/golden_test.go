@@ -39,9 +39,15 @@ func TestFormat1IsReadWithoutLoss(t *testing.T) {
 }
 
 // No field of a released file is ever changed or removed. The newest file fills every field.
+func TestFormat1WithUpdatesInPlaceIsReadWithoutLoss(t *testing.T) {
+	l, _ := golden(t, "ledger-v1-in-place.json")
+	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "the newest file has to fill every field")
+	require.True(t, l.Members[0].Reserved.Has(4))
+	require.True(t, l.Zones["db-a"].InPlace.Ways["db-a-5d8f"].Disrupts)
+}
+
 func TestFormat1WithOtherKindsIsReadWithoutLoss(t *testing.T) {
 	l, _ := golden(t, "ledger-v1-kinds.json")
-	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "the newest file has to fill every field")
 	require.Equal(t, "deployments.apps/db-a", l.Members[0].Zone())
 }
 
@@ -105,7 +111,7 @@ func unset(v reflect.Value, path string) (paths []string) {
 }
 
 func TestEveryFieldOfAZonesEntryTakesPartInItsComparison(t *testing.T) {
-	l, _ := golden(t, "ledger-v1-kinds.json")
+	l, _ := golden(t, "ledger-v1-in-place.json")
 	full := l.Members[0]
 	require.True(t, full.Equal(l.Members[0]))
 	for _, field := range reflect.VisibleFields(reflect.TypeOf(full)) {

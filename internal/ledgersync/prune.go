@@ -164,7 +164,7 @@ func pruneRecord(rec *ledger.Record, z *group.Zone, readAt, arrived time.Time) {
 	}
 	if z == nil {
 		rec.LastDownscale, rec.Unpublished, rec.Growth = time.Time{}, false, workload.Growth{}
-		rec.Cleanup, rec.Release = ledger.Cleanup{}, ledger.Release{}
+		rec.Cleanup, rec.Release, rec.InPlace = ledger.Cleanup{}, ledger.Release{}, ledger.InPlace{}
 		rec.ForgottenPods, rec.LeftPrepared = nil, ledger.LeftPrepared{}
 		rec.Whereabouts, rec.CaughtUp, rec.Wish = ledger.Whereabouts{}, nil, ledger.Wish{}
 		return

@@ -142,12 +142,18 @@ func requirementsToWrite(n *namespace, flags *config.Config) []requirement {
 	home, selfSigned := flags.Kubernetes.Home, flags.TLS.Enabled && flags.TLS.SelfSigned
 	scales := n.hasSet(func(s statefulSet) bool { return s.Managed() })
 	rolls := n.hasSet(func(s statefulSet) bool { return s.Group != "" && s.OnDelete })
+	inPlace := n.hasSet(func(s statefulSet) bool { return s.InPlace != "" })
+	const notInPlace = "pods are replaced, and not updated in place"
 	return []requirement{
 		{on("patch", "statefulsets.apps", n.name, ""), Error, "nothing is scaled", scales},
 		{on("patch", "statefulsets.apps", n.name, ""), Warning,
 			"the operator cannot annotate the zones, and does not notice a lost ledger after a restart", !scales},
 		{on("update", "statefulsets/status.apps", n.name, ""), errorIf(rolls), "no rollout is marked complete", true},
 		{on("delete", "pods", n.name, ""), errorIf(rolls), "nothing is rolled", true},
+		{on("get", "controllerrevisions.apps", n.name, ""), Warning, notInPlace, inPlace},
+		{on("patch", "pods", n.name, ""), Warning, notInPlace, inPlace},
+		{on("patch", "pods/resize", n.name, ""), Warning, notInPlace,
+			n.hasSet(func(s statefulSet) bool { return s.InPlace.Resources() })},
 		{on("get create update", "configmaps", n.name, ""), Error,
 			"nothing is restarted, evicted or scaled down", flags.LeaderElect},
 		{on("get create update", "configmaps", n.name, ""), Warning,

@@ -65,11 +65,13 @@ func (o *operator) assemble(ctx context.Context) error {
 	dialer := &kube.Dialer{Config: api, Client: &http.Client{Transport: transport}}
 
 	queue := controller.NewQueue(o.registry)
+	sets := statefulset.Adapter{API: kube.Dial(dialer, appsclient.NewForConfigAndClient)}
 	c := &cluster.Cluster{
 		Cache:     cluster.NewCache(queue.Add),
 		Log:       o.log,
 		Shadow:    o.DryRun,
-		Workloads: statefulset.Adapter{API: kube.Dial(dialer, appsclient.NewForConfigAndClient)},
+		Workloads: sets,
+		Templates: sets,
 		Core:      kube.Dial(dialer, coreclient.NewForConfigAndClient),
 		Dynamic:   kube.Dial(dialer, dynamic.NewForConfigAndClient),
 		Metadata:  kube.Dial(dialer, metadata.NewForConfigAndClient),

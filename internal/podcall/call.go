@@ -104,7 +104,8 @@ func IncarnationOf(pod *workload.Pod) string {
 	if pod == nil {
 		return ""
 	}
-	return string(pod.UID) + strconv.FormatBool(pod.Ready) + strconv.FormatInt(pod.Transition.Unix(), 10)
+	return string(pod.UID) + strconv.FormatBool(pod.Ready) + strconv.FormatInt(pod.Transition.Unix(), 10) +
+		" " + strconv.Itoa(pod.Restarts)
 }
 
 // Cancellation returns the request that undoes this one. The pod may also have been called on the former URL.

@@ -14,6 +14,8 @@ const (
 	ScaledDown           Code = "ScaledDown"
 	PreparationCancelled Code = "PreparationCancelled"
 	PodsRestarted        Code = "PodsRestarted"
+	PodsUpdated          Code = "PodsUpdated"
+	NotInPlace           Code = "NotInPlace"
 	RolloutComplete      Code = "RolloutComplete"
 	Promoted             Code = "Promoted"
 	PodForgotten         Code = "PodForgotten"
@@ -127,7 +129,7 @@ const (
 
 var codeInfos = map[Code]codeInfo{
 	ScaledUp: {}, ScaledDown: {}, PreparationCancelled: {}, PodsRestarted: {}, RolloutComplete: {}, Promoted: {},
-	PodForgotten: {}, PodsRemoved: {},
+	PodForgotten: {}, PodsRemoved: {}, PodsUpdated: {}, NotInPlace: {},
 
 	StepDue:       {provisional | stalls, "", checkOperator},
 	PodsNotReady:  {stalls, "", inspectPod},

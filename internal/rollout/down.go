@@ -29,16 +29,16 @@ func unlikelyToRecover(z *group.Zone, pod *workload.Pod) bool {
 	return pod.Phase == corev1.PodPending || pod.CannotRecover() || z.OnUnfinishedRevision(pod)
 }
 
-// leftAlone reports whether a pod that is down must not be replaced: it is on its way out already, or it may be down
-// only because it is draining.
+// leftAlone reports whether a pod that is down must not be replaced: it is on its way out already, it may be down
+// only because it is draining, or it is getting the new revision in place.
 func (pl *planner) leftAlone(z *group.Zone, pod *workload.Pod) bool {
 	target, scalesDown := pl.DownscaleTargets[z.Name]
 	leaves := z.Retires(pod.Ordinal) || (scalesDown && !z.Resized(target).Wants(pod.Ordinal))
 	prepared := leaves && pl.mayBePrepared(z, pod)
 	// Unlike a call to the pod, this errs towards a pod that may be running.
 	runs := pod.Phase != corev1.PodPending && !pod.CannotRecover()
-	inWave := slices.ContainsFunc(pl.Wave, func(d group.Disruption) bool { return d.Pod == pod })
-	return pod.Terminating || inWave || (prepared && runs) || pl.availability.DenyIfDecommissioning(z, pod) != nil
+	return pod.Terminating || pl.inWave(pod) || (prepared && runs) || pl.isUpdating(z, pod) ||
+		pl.availability.DenyIfDecommissioning(z, pod) != nil
 }
 
 // mayBePrepared reports whether a pod may have taken a call that prepares it. The ledger lists a pod before it is
@@ -66,7 +66,7 @@ func (pl *planner) needEachOther(z *group.Zone, candidates []*workload.Pod) bool
 	if len(pl.Snapshot.Members()) == 1 && len(candidates) == 0 {
 		return true
 	}
-	failsOnRevision := func(pod *workload.Pod) bool { return !z.Outdated(pod) && pod.Failing() }
+	failsOnRevision := func(pod *workload.Pod) bool { return z.HasNewRevision(pod) && pod.Failing() }
 	return z.Quorum && budget.StartsTogether(pl.Snapshot) && !slices.ContainsFunc(z.Pods, failsOnRevision)
 }
 
@@ -78,6 +78,8 @@ func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
 		switch waitEnd := pod.Created.Add(quorumWait); {
 		case pod.Terminating:
 			replacing++
+		case pl.isUpdating(z, pod) && !pl.serves(pod):
+			overdue++
 		case chosen(pod) && pod.CannotRecover():
 			pl.restart(z, pod)
 			replacing++

@@ -141,6 +141,10 @@ func (pl *planner) candidates(z *group.Zone) []*workload.Pod {
 		}
 		needsUpdate, down := z.NeedsUpdate(pod), pl.availability.Down(z, pod)
 		switch {
+		case needsUpdate && pl.isStuck(z, pod):
+			lagging = append(lagging, pod)
+		case down && pod.Update.UnderWay():
+			othersDone = false
 		case needsUpdate && pod.Up() && pl.failsToCatchUp(z, pod) && pl.serves(pod):
 			lagging = append(lagging, pod)
 		case down:

@@ -36,7 +36,7 @@ type Input struct {
 
 // Plan is what a group's rollout does next.
 type Plan struct {
-	// Wave holds the pods to restart now, or else a leader to claim before it is told to step down.
+	// Wave holds the pods to restart or update now, or else a leader to claim before it is told to step down.
 	Wave []group.Disruption
 	// Complete lists the zones whose currentRevision can be advanced.
 	Complete []*group.Zone
@@ -86,6 +86,7 @@ func run(in Input) *planner {
 	}
 	pl.askForRoom()
 	pl.removeLeftovers()
+	pl.finishUpdates()
 	return pl
 }
 

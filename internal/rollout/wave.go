@@ -25,18 +25,14 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 	}
 	var refusal *reason.Reason
 	if advance && len(candidates) > 0 {
-		if !pl.mayStart(z) {
+		if !pl.mayStart(z) || pl.awaitsComparison(z, candidates) {
 			return
 		}
 		refusal = pl.yield(z)
 		if refusal == nil {
 			var wave []*workload.Pod
 			wave, refusal = pl.choose(z, candidates)
-			allowed := pl.allowedByChecks(z, pl.safeToStop(z, pl.allowedByHealth(z, wave)))
-			for _, pod := range pl.awaitOrder(z, allowed) {
-				pl.restart(z, pod)
-				pl.Verdicts = append(pl.Verdicts, pl.admitted[pod])
-			}
+			pl.start(z, wave)
 			if len(wave) > 0 {
 				return
 			}
@@ -55,6 +51,25 @@ func (pl *planner) roll(z *group.Zone, advance bool) {
 	}
 }
 
+// start adds the pods of a wave that the gates let through. It asks no pod that goes on serving whether it may
+// stop.
+func (pl *planner) start(z *group.Zone, wave []*workload.Pod) {
+	var serving, stopping []*workload.Pod
+	for _, pod := range pl.allowedByHealth(z, wave) {
+		if pl.keepsServing(z, pod) {
+			serving = append(serving, pod)
+		} else {
+			stopping = append(stopping, pod)
+		}
+	}
+	for _, pod := range pl.awaitOrder(z, append(serving, pl.allowedByChecks(z, pl.safeToStop(z, stopping))...)) {
+		pl.Wave = append(pl.Wave, pl.disruptionOf(z, pod))
+		if !slices.Contains(serving, pod) {
+			pl.Verdicts = append(pl.Verdicts, pl.admitted[pod])
+		}
+	}
+}
+
 func (pl *planner) namesWaitingPod(z *group.Zone, refusal *reason.Reason) bool {
 	named := z.PodNamed(refusal.Pod())
 	return z.OwnBudget && named != nil && pl.awaitsReplacement(z, named)
@@ -68,7 +83,7 @@ func (pl *planner) blocker(z *group.Zone, outage budget.Outage) budget.Outage {
 		return outage
 	}
 	for _, pod := range z.WantedPods() {
-		if updated, down := pl.availability.Inspect(z, pod); down && !pod.Ready && !z.Outdated(pod) {
+		if updated, down := pl.availability.Inspect(z, pod); down && !pod.Ready && z.HasNewRevision(pod) {
 			return updated
 		}
 	}
@@ -80,7 +95,7 @@ func (pl *planner) blocker(z *group.Zone, outage budget.Outage) budget.Outage {
 func (pl *planner) choose(z *group.Zone, candidates []*workload.Pod) (wave []*workload.Pod, refusal *reason.Reason) {
 	rank := func(pod *workload.Pod) int {
 		switch {
-		case pl.isClaimed(pod):
+		case pl.isClaimed(pod) || pod.Update != nil:
 			return 0
 		case z.HasAnalysis() && !hasPassed(pl.release(z), pod.Revision):
 			return 1 // The pod is on a revision that has not passed its analysis.
@@ -94,7 +109,7 @@ func (pl *planner) choose(z *group.Zone, candidates []*workload.Pod) (wave []*wo
 			cmp.Compare(pl.Snapshot.TopologyZone(z, a.Ordinal), pl.Snapshot.TopologyZone(z, b.Ordinal)))
 	})
 	size := pl.batchSize(z)
-	if pl.failsToCatchUp(z, candidates[0]) {
+	if pl.failsToCatchUp(z, candidates[0]) || pl.isStuck(z, candidates[0]) {
 		size = len(candidates) // No batch can end before these are replaced.
 	}
 	pl.admitted = map[*workload.Pod]budget.Verdict{}
@@ -118,6 +133,9 @@ func (pl *planner) choose(z *group.Zone, candidates []*workload.Pod) (wave []*wo
 
 // admit applies the budget. A promotion lets one wave take last copies down.
 func (pl *planner) admit(z *group.Zone, pod *workload.Pod) budget.Verdict {
+	if pl.keepsServing(z, pod) {
+		return budget.Allowed
+	}
 	verdict := pl.availability.Admit(z, pod)
 	if verdict.Refusal != nil && verdict.Refusal.Code == reason.LastCopy && pl.promoted(z, reason.LastCopy) {
 		return budget.Allowed
@@ -133,8 +151,13 @@ func (pl *planner) markClaimedDown(z *group.Zone, match func(*workload.Pod) bool
 	}
 }
 
+// restart deletes a pod that is down.
 func (pl *planner) restart(z *group.Zone, pod *workload.Pod) {
-	pl.Wave = append(pl.Wave, group.Disruption{Zone: z, Pod: pod, Action: group.Delete, Cause: ledger.Restart})
+	d := group.Disruption{Zone: z, Pod: pod, Action: group.Delete, Cause: ledger.Restart}
+	if z.InPlace != "" {
+		d.NotInPlace = cmp.Or(givenUp(pl.Snapshot, z, pod, pl.Now), "the pod is already down")
+	}
+	pl.Wave = append(pl.Wave, d)
 }
 
 // Record stores the gates' progress, drops the expired claims of restarts, and updates the reservation. It has
@@ -151,7 +174,7 @@ func (plan Plan) Record(snap *group.Snapshot, now time.Time) error {
 		budget.AskForRoom(snap, 0, now)
 	}
 	switch reservation := snap.ActiveReservation(now); {
-	case slices.ContainsFunc(plan.Wave, func(d group.Disruption) bool { return d.Action == group.Delete && d.Pod.Up() }):
+	case slices.ContainsFunc(plan.Wave, func(d group.Disruption) bool { return d.Action.Rolls() && d.Pod.Up() }):
 		snap.Ledger.Promotion.Open = nil
 		snap.Reserve(ledger.Reservation{})
 	case plan.Reserve.For != "":

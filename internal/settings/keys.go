@@ -47,6 +47,7 @@ const (
 	KeyWindow           = "echelon.dev/rollout-window"
 	KeyProgressDeadline = "echelon.dev/progress-deadline"
 	KeyPromote          = "echelon.dev/promote"
+	KeyInPlace          = "echelon.dev/update-in-place"
 
 	KeyForget      = "echelon.dev/forget"
 	KeyVerifyPeers = "echelon.dev/verify-peers"
@@ -57,7 +58,8 @@ const (
 	KeyNoDelete     = "echelon.dev/no-delete"     // on any object
 	KeyGuardDeletes = "echelon.dev/guard-deletes" // on budgets and RolloutGroups
 
-	KeyReadyTime = "grafana.com/ready-time" // on pods
+	KeyReadyTime = "grafana.com/ready-time"   // on pods
+	KeyUpdate    = "state.echelon.dev/update" // on pods
 )
 
 // Effect is what a mistake in a setting blocks.
@@ -142,6 +144,7 @@ var known = map[string]setting{
 	KeyWindow:           {annotation, BlocksWaves},
 	KeyProgressDeadline: {annotation, BlocksNothing},
 	KeyPromote:          {annotation, BlocksNothing},
+	KeyInPlace:          {annotation, BlocksWaves},
 
 	KeyForget:      {annotation, BlocksNothing},
 	KeyVerifyPeers: {annotation, BlocksNothing},

@@ -74,7 +74,7 @@ func (r *reader) pacing() Pacing {
 func (r *reader) checkPacing(s *Settings) {
 	if s.Group == "" && !r.broken(KeyGroup) {
 		r.rejectUnused("has no effect, because only a group is rolled; add the label "+KeyGroup+", or remove it",
-			KeyBatches, KeyPartition, KeyOrder, KeyLast, KeySoak, KeyHealthQuery, KeyWindow, KeyBeforeRestartURL)
+			KeyBatches, KeyPartition, KeyOrder, KeyLast, KeySoak, KeyHealthQuery, KeyWindow, KeyBeforeRestartURL, KeyInPlace)
 	}
 }
 

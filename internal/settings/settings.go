@@ -43,6 +43,7 @@ type Settings struct {
 
 	Sizing
 	Pacing
+	InPlace          InPlace
 	ProgressDeadline time.Duration
 	// SkipProbes means that verify-peers is off.
 	SkipProbes bool
@@ -146,6 +147,7 @@ func (r *reader) settings(budget GroupBudget) Settings {
 
 		Sizing:           r.sizing(),
 		Pacing:           r.pacing(),
+		InPlace:          parse(r, KeyInPlace, "", parseInPlace),
 		ProgressDeadline: parse(r, KeyProgressDeadline, 30*time.Minute, parsePositiveDuration),
 		Forget:           parse(r, KeyForget, Forget{}, parseForget),
 		SkipProbes:       !parse(r, KeyVerifyPeers, true, parseSwitch),

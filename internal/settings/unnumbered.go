@@ -10,7 +10,7 @@ var needsLeavingPod = []string{KeyDelay, KeyDelayURL, KeyPrepare, KeyDecommissio
 // needsRollout holds the settings that apply only where Echelon restarts the pods.
 var needsRollout = []string{
 	KeyMaxUnavailable, KeyPaused, KeyBatches, KeyPartition, KeyOrder, KeyLast, KeySoak, KeyHealthQuery, KeyWindow,
-	KeyBeforeRestartURL, KeyAfterRestartURL,
+	KeyBeforeRestartURL, KeyAfterRestartURL, KeyInPlace,
 }
 
 // ParseUnnumbered is like Parse, for a workload of a kind whose pods have no stable names. It reports the settings that

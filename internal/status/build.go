@@ -72,7 +72,7 @@ func (in Input) Build(reasons []*reason.Reason, now time.Time) Group {
 	}
 	availability := budget.AvailabilityOf(snap, ledger.Restart, now)
 	for _, z := range snap.Zones {
-		zone := in.zone(z, availability)
+		zone := in.zone(z, availability, now)
 		zone.ShrinksAt = shrinksAt(zone, reasons, now)
 		g.Zones = append(g.Zones, zone)
 	}
@@ -218,7 +218,7 @@ func scalingUp(z *group.Zone) bool {
 	}))
 }
 
-func (in Input) zone(z *group.Zone, availability *budget.Availability) Zone {
+func (in Input) zone(z *group.Zone, availability *budget.Availability, now time.Time) Zone {
 	record := in.Snapshot.Ledger.Zones[z.Name]
 	zone := Zone{Name: z.Name, Replicas: z.Replicas, Leader: z.Leader, Revision: z.UpdateRevision, Paused: z.Paused,
 		DelayEnds: record.DelayEnds, Rules: rules(z, in.Snapshot.Rules().TopologyKey != ""), Pods: []Pod{}}
@@ -235,6 +235,7 @@ func (in Input) zone(z *group.Zone, availability *budget.Availability) Zone {
 	if z.Qualifier() != "" {
 		zone.Kind = z.Kind().Kind
 	}
+	zone.Updates = in.updates(z, now)
 	if !z.PodsKnown() {
 		zone.Ready, zone.Updated = z.StatusReplicas, z.StatusReplicas
 		return zone

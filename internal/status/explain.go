@@ -73,10 +73,13 @@ func (in Input) Explain(now time.Time) []*reason.Reason {
 		Now: now})
 	reasons = append(reasons, plan.Reasons...)
 	if len(plan.Wave) > 0 {
-		z, first := plan.Wave[0].Zone, plan.Wave[0].Pod
+		z, first, change := plan.Wave[0].Zone, plan.Wave[0].Pod, "a restart"
+		if action := plan.Wave[0].Action; action != group.Delete && action != group.StepDown {
+			change = "an update in place"
+		}
 		reasons = append(reasons, reason.New(reason.StepDue, z.Name, "pod/"+first.Name,
-			"a restart of %s for revision %s is due, starting with %s",
-			display.Count(len(plan.Wave), "pod"), z.UpdateRevision, first.Name))
+			"%s of %s for revision %s is due, starting with %s",
+			change, display.Count(len(plan.Wave), "pod"), z.UpdateRevision, first.Name))
 	}
 	for _, note := range snap.Ledger.Notes {
 		// What the operator has found out replaces the planners' reasons for what it has yet to ask or try.
@@ -206,7 +209,7 @@ func (in Input) podsDown(planned []*reason.Reason, now time.Time) (reasons []*re
 			code := reason.PodsNotReady
 			// No planner waits for the last pods of a rollout, but if they fail, the new revision is still to blame.
 			if outage.Failing && z.Absence == "" && !in.Snapshot.Ungrouped &&
-				z.CurrentRevision != z.UpdateRevision && !z.Outdated(z.PodNamed(outage.Pod)) {
+				z.CurrentRevision != z.UpdateRevision && z.HasNewRevision(z.PodNamed(outage.Pod)) {
 				code = reason.PodFailing
 			}
 			reasons = append(reasons, outage.Reason(code, z.Name, z.Name+" has "+display.Count(outage.Count, "pod")+" down"))

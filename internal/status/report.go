@@ -124,6 +124,8 @@ type Zone struct {
 	Updated  int    `json:"updated"`
 	Revision string `json:"revision"`
 	Paused   bool   `json:"paused,omitempty"`
+	// Updates says how the outdated pods get the new revision, if the zone asks for updates in place.
+	Updates []Update `json:"updates,omitempty"`
 	// DelayEnds is when the last of the leaving pods may be removed.
 	DelayEnds time.Time `json:"delayEnds,omitzero"`
 	// ShrinksAt is the earliest that the zone can be down to Desired, while a delay or a pause between zones runs.

@@ -46,6 +46,7 @@ func rules(z *group.Zone, byTopology bool) (all []string) {
 	// Under a topologyKey the default is a whole topology zone, and not one pod.
 	add(z.MaxUnavailable != settings.Amount{Value: 1} || (byTopology && z.MaxUnavailableSet),
 		settings.KeyMaxUnavailable, z.MaxUnavailable)
+	add(z.InPlace != "", settings.KeyInPlace, text(z.InPlace))
 	add(len(z.Batches) > 0, settings.KeyBatches, batches(z.Batches))
 	add(z.RolloutPartition.Value > 0 && z.ProblemWith(settings.KeyPartition) == nil, settings.KeyPartition,
 		z.RolloutPartition)

@@ -158,13 +158,6 @@ func (*fixture) ReplicasPointer(context.Context, schema.GroupVersionResource) (s
 	return "/spec/replicas", nil
 }
 
-func (fx *fixture) Owner(namespace, pod string, owner types.UID) *workload.Workload {
-	if w := fx.Workload(namespace, workload.NameOf(pod)); w != nil && w.UID == owner {
-		return w
-	}
-	return nil
-}
-
 func (fx *fixture) Pod(_, name string) *workload.Pod {
 	_, pod := fx.view.Find(name)
 	return pod

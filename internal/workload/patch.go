@@ -33,6 +33,7 @@ type PatchMetadata struct {
 	UID             types.UID          `json:"uid,omitempty"`
 	ResourceVersion string             `json:"resourceVersion,omitempty"`
 	Annotations     map[string]*string `json:"annotations,omitempty"`
+	Labels          map[string]string  `json:"labels,omitempty"`
 }
 
 // PatchSpec is part of a Patch.

@@ -31,6 +31,8 @@ type Pod struct {
 	otherOwner unique.Handle[string]
 	Ordinal    int
 	Revision   string
+	// Update is nil unless the pod is between two revisions, in an update in place.
+	Update *Update
 	// Orphan marks a pod that a StatefulSet made and that nothing controls now.
 	Orphan bool
 	// Numbered marks a pod that any kind of StatefulSet made. Only such a pod can hold a copy of
@@ -73,7 +75,7 @@ func PodOf(pod *corev1.Pod) *Pod {
 		Node:     unique.Make(pod.Spec.NodeName).Value(), IP: pod.Status.PodIP, probe: probeOf(pod),
 		ports: namedPorts(pod), Container: unique.Make(mainContainer(pod)).Value(),
 		Revision: unique.Make(pod.Labels[appsv1.StatefulSetRevisionLabel]).Value(),
-		Phase:    pod.Status.Phase, failure: failureOf(pod),
+		Phase:    pod.Status.Phase, failure: failureOf(pod), Update: UpdateOf(pod),
 		Ran: pod.Status.Phase != corev1.PodPending,
 	}
 	if zone := OwnerZoneOf(pod); zone != "" && zone != NameOf(pod.Name) {

@@ -23,6 +23,9 @@ var StatefulSets = appsv1.Resource("statefulsets")
 // PodLabel is a label that every pod of a workload has, so it can be used as a selector of those pods.
 const PodLabel = appsv1.StatefulSetPodNameLabel
 
+// RevisionLabel is the label of a pod that names its revision.
+const RevisionLabel = appsv1.StatefulSetRevisionLabel
+
 var statefulSetKind = appsv1.SchemeGroupVersion.WithKind("StatefulSet")
 
 // controllerOf returns the reference to the StatefulSet, of any API group, that controls a pod, or nil.

@@ -83,9 +83,20 @@ func (w *Workload) SameSpec(other *Workload) bool {
 		slices.Equal(w.Labels, other.Labels) && reflect.DeepEqual(a, b)
 }
 
-// Outdated reports whether the pod runs another revision than the workload's template.
+// Outdated reports whether the pod runs another revision than the workload's template. So does a pod in the middle of
+// an update in place, whatever its label says.
 func (w *Workload) Outdated(pod *Pod) bool {
-	return w.UpdateRevision != "" && pod.Revision != w.UpdateRevision
+	return w.UpdateRevision != "" && (pod.Revision != w.UpdateRevision || pod.Update != nil)
+}
+
+// IsUpdating reports whether the pod is in the middle of an update in place to the workload's template.
+func (w *Workload) IsUpdating(pod *Pod) bool {
+	return pod.Update != nil && pod.Update.Revision == w.UpdateRevision
+}
+
+// HasNewRevision reports whether the pod's spec has the newest template, or has been sent a step towards it.
+func (w *Workload) HasNewRevision(pod *Pod) bool {
+	return !w.Outdated(pod) || (w.IsUpdating(pod) && pod.Update.Sent)
 }
 
 // KubernetesRolls reports whether the StatefulSet controller will restart the pod by itself.

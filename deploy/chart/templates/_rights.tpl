@@ -64,6 +64,14 @@ subjects:
   resources: [events]
   verbs: [create, patch]
 {{- end }}
+{{- if and .Values.updateInPlace $writes }}
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [pods/resize]
+  verbs: [patch]
+{{- end }}
 {{- range include "echelon.workloads" . | fromJsonArray }}
 - apiGroups: [{{ quote .apiGroup }}]
   resources: [{{ quote .resource }}]

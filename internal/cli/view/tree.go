@@ -42,6 +42,9 @@ func (out *printer) tree(zones []status.Zone) {
 				out.faint("  "+trunk, strings.Join(z.Rules, ", "))
 			}
 			rules = z.Rules
+			for _, update := range z.Updates {
+				out.faint("  "+trunk, update.Message)
+			}
 			out.pods("  "+trunk, z.Pods)
 		}
 	}

@@ -68,5 +68,6 @@ export function drawZone(zone, list) {
         zone.shrinksAt && countdown(" in ", zone.shrinksAt, " or later")),
       el("p", "faint", sourceOf(zone))),
     el("div", "", drawSquares(zone, progress), zone.rules && el("p", "faint", zone.rules.join(", ")),
+      (zone.updates ?? []).map((update) => el("p", "", update.message)),
       drawNames(zone, list)));
 }

@@ -1,6 +1,7 @@
 package statefulset
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -44,6 +46,26 @@ func (a Adapter) Revisions(ctx context.Context, w *workload.Workload) (revisions
 	}
 	slices.SortFunc(revisions, func(a, b Revision) int { return cmp.Compare(a.Number, b.Number) })
 	return revisions, nil
+}
+
+// TemplateOf reads the pod template in a ControllerRevision. Every kind with stable members stores it in the same way.
+func (a Adapter) TemplateOf(ctx context.Context, namespace, revision string) (*corev1.PodTemplateSpec, error) {
+	stored, err := a.API.ControllerRevisions(namespace).Get(ctx, revision, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	fields, err := Revision{Name: revision, patch: stored.Data.Raw}.Template()
+	if err != nil {
+		return nil, workload.NotInPlace("%v", err)
+	}
+	// A field that this release does not know may be what differs between two revisions.
+	text, _ := json.Marshal(fields) // It was decoded from JSON.
+	decoder, template := json.NewDecoder(bytes.NewReader(text)), &corev1.PodTemplateSpec{}
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(template); err != nil {
+		return nil, workload.NotInPlace("the pod template in ControllerRevision %s cannot be read: %v", revision, err)
+	}
+	return template, nil
 }
 
 // Template returns the pod template, as the fields of a JSON object. Nothing else is taken from a revision, so that a
