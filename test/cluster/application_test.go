@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
@@ -30,6 +31,8 @@ type values struct {
 	Replicas        int               `json:"replicas,omitempty"`
 	Mirror          bool              `json:"mirror,omitempty"`
 	Version         int               `json:"version"`
+	Memory          string            `json:"memory,omitempty"`
+	Tag             string            `json:"tag,omitempty"`
 	Broken          bool              `json:"broken,omitempty"`
 	Isolated        bool              `json:"isolated,omitempty"`
 	MinReadySeconds int               `json:"minReadySeconds,omitempty"`

@@ -134,5 +134,8 @@ func writeApplicationImage(path string) error {
 	if err != nil {
 		return err
 	}
-	return tarball.WriteToFile(path, name.MustParseReference(applicationImage+":1"), image)
+	// The second tag is a new image to the kubelet, although the runtime may go on calling it by the first.
+	return tarball.MultiRefWriteToFile(path, map[name.Reference]v1.Image{
+		name.MustParseReference(applicationImage + ":1"): image, name.MustParseReference(applicationImage + ":2"): image,
+	})
 }

@@ -142,8 +142,8 @@ func TestCheckReachesPodsThroughAPortForward(t *testing.T) {
 	members.Refuse("/health", 0)
 	servePortForward(n, members)
 	group := n.RolloutGroup("kv").Create(`checks:
-  safeToStop: {http: {port: admin, path: /health}, from: Peers}
-  isLeader: {http: {port: admin, path: /role}, expect: {body: leader}}`)
+  safeToStop: {http: {port: admin, path: /health}, from: Peers, timeout: 30s}
+  isLeader: {http: {port: admin, path: /role}, expect: {body: leader}, timeout: 30s}`)
 
 	text := plugin(n, cli.ExitNo, "check", "kv")
 	require.Regexp(t, `(?s)peers:\n +yes +kv-zone-a-0\n +no +kv-zone-a-1 +pod kv-zone-a-1 waits for pod kv-zone-a-0`, text)
@@ -178,6 +178,9 @@ func servePortForward(n *bed.Namespace, members *bed.Members) {
 		}
 		defer func() { _ = tunnel.Close() }()
 		failures, data := <-opened, <-opened
+		if data.Headers().Get(corev1.StreamType) != corev1.StreamTypeData {
+			failures, data = data, failures
+		}
 		ordinal, _ := strconv.Atoi(r.URL.Path[strings.LastIndex(r.URL.Path, "-")+1:])
 		pod, err := new(net.Dialer).DialContext(n.T.Context(), "tcp", members.Address(ordinal))
 		if err != nil {

@@ -77,6 +77,13 @@ func (plane *Plane) startKubelet() {
 			after(pod, AnnotationStartup, Startup, func() error {
 				return plane.report(ctx, pod, image != ImageCrashing && image != ImageUnready)
 			})
+		case pod.DeletionTimestamp == nil:
+			if next := afterChangesInPlace(pod); next != nil {
+				after(pod, "", Shutdown, func() error {
+					_, err := node.Pods(pod.Namespace).UpdateStatus(ctx, next, metav1.UpdateOptions{})
+					return err // After a conflict, the newer version of the pod comes by here too.
+				})
+			}
 		}
 	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
@@ -120,7 +127,7 @@ func (plane *Plane) report(ctx context.Context, pod *corev1.Pod, ready bool) err
 	}
 	for _, c := range pod.Spec.Containers {
 		container := corev1.ContainerStatus{
-			Name: c.Name, Image: c.Image, Ready: ready,
+			Name: c.Name, Image: c.Image, Ready: ready, ContainerID: containerID(pod, c.Name, 0), Resources: &c.Resources,
 			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}},
 		}
 		if c.Image == ImageCrashing {

@@ -4,6 +4,7 @@
 //	store-client SERVICE            writes to that store, archives what its members hand off, and feeds an HPA
 //	etcd-client URL...              writes to etcd
 //	quorum-client SYSTEM ADDRESS... writes to etcd, zookeeper or valkey, and tells of its members at /members
+//	memory-limit                    prints the limit of its cgroup
 //
 // A client serves its verdict on every write at /report.
 package main
@@ -44,8 +45,22 @@ func run(ctx context.Context, args []string) error {
 		return runClient(ctx, etcd(args[1:]), http.NewServeMux())
 	case len(args) > 2 && args[0] == "quorum-client":
 		return runQuorumClient(ctx, args[1], args[2:])
+	case len(args) == 1 && args[0] == "memory-limit":
+		return printMemoryLimit()
 	}
-	return errors.New("usage: app store | store-client SERVICE | etcd-client URL [URL] | quorum-client SYSTEM ADDRESS")
+	return errors.New("usage: app store | store-client SERVICE | etcd-client URL [URL] | quorum-client SYSTEM ADDRESS | " +
+		"memory-limit")
+}
+
+func printMemoryLimit() error {
+	limit, err := os.ReadFile("/sys/fs/cgroup/memory.max")
+	if err != nil {
+		limit, err = os.ReadFile("/sys/fs/cgroup/memory/memory.limit_in_bytes") // cgroup v1
+	}
+	if err == nil {
+		_, err = os.Stdout.Write(limit)
+	}
+	return err
 }
 
 // serve answers requests until the context ends, and then finishes those in hand.

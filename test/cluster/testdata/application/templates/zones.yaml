@@ -65,7 +65,11 @@ spec:
           hostPath: {path: /var/lib/application/{{ $.Release.Namespace }}, type: DirectoryOrCreate}
       containers:
         - name: {{ $.Values.system }}
-          image: localhost/application:1
+          image: localhost/application:{{ $.Values.tag | default "1" }}
+          {{- with $.Values.memory }}
+          resources:
+            limits: {memory: {{ . }}}
+          {{- end }}
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: ARCHIVE, value: "http://{{ $name }}-client:8080/archive"}
