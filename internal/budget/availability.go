@@ -217,8 +217,7 @@ func (a *Availability) outageWithout(z *group.Zone, pod *workload.Pod) Outage {
 
 func (a *Availability) count(z *group.Zone, except *workload.Pod) (outage Outage) {
 	if z.CountErr != nil || (!z.PodsKnown() && z.Absence == "" && z.Replicas > 0) {
-		return Outage{Zone: z.Name, Count: max(1, z.Replicas), Pod: z.PodName(0),
-			State: "unknown, as the /scale of " + z.Name + " cannot be read or has no selector"}
+		return unknown(z)
 	}
 	for _, pod := range z.Pods {
 		if o, down := a.Inspect(z, pod); down && (except == nil || pod.UID != except.UID) {

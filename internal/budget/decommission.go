@@ -14,14 +14,14 @@ import (
 // Decommissioning reports whether the pod is being decommissioned, and that has not been cancelled.
 func Decommissioning(snap *group.Snapshot, z *group.Zone, ordinal int) bool {
 	d := snap.Ledger.Decommission
-	return d.Pod != "" && d.Pod == z.PodName(ordinal) && !d.Cancelling
+	return d.IsOf(z.Workload, ordinal) && !d.Cancelling
 }
 
 // MayDecommission decides whether the decommission of the pod that is next to leave the zone may begin.
 func MayDecommission(snap *group.Snapshot, z *group.Zone, now time.Time) *reason.Reason {
 	top := z.NextToLeave()
 	for _, l := range snap.Ledgers() {
-		if d := l.Decommission; d.Pod != "" && d.Pod != z.PodName(top) {
+		if d := l.Decommission; d.Pod != "" && !d.IsOf(z.Workload, top) {
 			code := reason.OtherZoneScalingDown
 			if d.Zone() == z.Name {
 				code = reason.Decommissioning

@@ -28,10 +28,7 @@ func (d Downscale) Kept(z *group.Zone) workload.Ordinals { return z.Moved(d.To, 
 
 // NextRemoval returns the downscale that removes only the pod that is next to leave the zone.
 func NextRemoval(z *group.Zone) Downscale {
-	next := z.Resized(z.Replicas - 1)
-	if z.AwaitsReserving() && z.LosesPodsTo(z.NextReserveStep()) {
-		next = z.NextReserveStep()
-	}
+	next := z.WithoutNextToLeave()
 	return Downscale{To: next.Replicas, Move: z.MoveTo(next), ObeysZonePause: true}
 }
 

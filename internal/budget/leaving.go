@@ -20,10 +20,16 @@ const terminationPatience = 5 * time.Minute
 
 // Staying returns the zone's ordinals that are not known to be leaving.
 func (a *Availability) Staying(z *group.Zone) workload.Ordinals {
-	if target, known := a.targets[z.Name]; known && target < z.Replicas {
-		return z.Resized(target)
+	if a.cause != ledger.Downscale {
+		return z.Ordinals
 	}
-	return z.Ordinals
+	if target, known := a.targets[z.Name]; known {
+		return z.Staying(target)
+	}
+	if z.NoDownscale {
+		return z.Ordinals
+	}
+	return z.Staying(z.Replicas)
 }
 
 // expectFollowers takes the follower zones of a zone that people scale to be following it down to that count. For a

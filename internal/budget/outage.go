@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/workload"
@@ -14,24 +15,33 @@ import (
 type Outage struct {
 	Zone  string
 	Count int
-	Pod   string
-	State string    // of that pod, to follow "is"
+	Pod   string    // empty if no pod can be named
+	State string    // of that pod, to follow "is"; without one, a whole clause
 	Since time.Time // when it went down, if the pod shows that
 	Until time.Time // when it stops counting, if time alone decides
 	// Failing means that the pod will not come up by waiting.
 	Failing bool
-	// Cause is set if the real problem is the pod's node, the absence of its zone, or its removal from a quorum.
+	// Cause is set if the real problem is the pod's node, its zone as a whole, or its removal from a quorum.
 	Cause reason.Code
 }
 
-func (o Outage) String() string { return fmt.Sprintf("pod %s is %s", o.Pod, o.State) }
+func (o Outage) String() string {
+	if o.Pod == "" {
+		return o.State
+	}
+	return fmt.Sprintf("pod %s is %s", o.Pod, o.State)
+}
 
 // Reason explains that a zone waits for the outage.
 func (o Outage) Reason(code reason.Code, zone, wait string) *reason.Reason {
 	if o.Failing && code != reason.BudgetExhausted && code != reason.PodsNotReady {
 		code = reason.PodFailing
 	}
-	why := reason.New(cmp.Or(o.Cause, code), zone, "pod/"+o.Pod, "%s: %s", wait, o)
+	object := "pod/" + o.Pod
+	if o.Pod == "" {
+		object = workload.Object(o.Zone)
+	}
+	why := reason.New(cmp.Or(o.Cause, code), zone, object, "%s: %s", wait, o)
 	why.Since, why.Until = o.Since, o.Until
 	return why
 }
@@ -61,13 +71,32 @@ func (o Outage) priority() int {
 		return 3
 	case o.Failing:
 		return 2
-	case o.Cause != "":
+	case o.Cause != "" && o.Pod != "":
 		return 1
 	}
 	return 0
 }
 
+// unknown counts all of a zone as down, because Echelon cannot tell which pods it has or should have.
+func unknown(z *group.Zone) Outage {
+	cause := "its /scale has no selector"
+	if z.CountErr != nil {
+		cause = "its replicas cannot be read"
+	}
+	return Outage{Zone: z.Name, Count: max(1, z.Replicas), Cause: reason.PodsUnknown,
+		State: "all of " + z.Name + " counts as down, because " + cause}
+}
+
+// Shortfall is the outage of an unnumbered zone that lacks pods. Those have no names yet.
+func Shortfall(z *group.Zone, count int) Outage {
+	return Outage{Zone: z.Name, Count: count, Cause: reason.AwaitingReplicas,
+		State: fmt.Sprintf("%s lacks %d of its %s", z.Name, count, display.Count(z.Replicas, "replica"))}.withAbsence(z)
+}
+
 func missing(z *group.Zone, first, count int) Outage {
+	if z.Unnumbered {
+		return Shortfall(z, count)
+	}
 	return Outage{Zone: z.Name, Count: count, Pod: z.PodName(first), State: "missing"}.withAbsence(z)
 }
 

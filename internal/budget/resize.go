@@ -102,8 +102,8 @@ func denyShrinking(
 	}
 	if z.Quorum && downscale.Reserves && downscale.Kept(z).LosesPodsTo(z.Ordinals) {
 		return reason.New(reason.StepSettling, z.Name, "spec.reserveOrdinals",
-			"%s %s does not add a voter while it removes one; lower spec.replicas in the same write, "+
-				"or give the count with the annotation %s", rolloutgroup.Kind, snap.Name, settings.KeyForce)
+			"%s %s does not add a voter while it removes one; change spec.replicas in the same write, "+
+				"or give the ordinals with the annotation %s", rolloutgroup.Kind, snap.Name, settings.KeyDesiredReserved)
 	}
 	pod := z.AnyPod(leaving[0]) // It serves even if its StatefulSet has yet to adopt it.
 	if pod == nil || !pod.Ready {

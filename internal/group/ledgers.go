@@ -21,7 +21,7 @@ func (snap *Snapshot) SoakEnd(z *Zone) time.Time {
 // SetDecommission records the group's decommission in every ledger; the zero value ends it.
 func (snap *Snapshot) SetDecommission(d ledger.Decommission) {
 	snap.EditLedgers(func(l *ledger.Ledger) {
-		if z, _ := snap.Find(l.Decommission.Pod); z != nil || l.Decommission.Pod == "" {
+		if l.Decommission.Pod == "" || ZoneNamed(snap.Members(), l.Decommission.Zone()) != nil {
 			l.Decommission = d
 		}
 	})

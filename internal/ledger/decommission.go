@@ -66,6 +66,11 @@ type Decommission struct {
 // Zone names the pod's zone.
 func (d Decommission) Zone() string { return workload.ZoneOf(d.Pod, d.Qualifier) }
 
+// IsOf reports whether this is the decommission of the workload's pod with that ordinal.
+func (d Decommission) IsOf(w *workload.Workload, ordinal int) bool {
+	return d.Zone() == w.Name && d.Pod == w.PodName(ordinal)
+}
+
 // OtherURL returns the other URL that the pod may have been called on, or "".
 func (d Decommission) OtherURL(url string) string {
 	return Prepared{URL: d.URL, Former: d.Former}.OtherURL(url)

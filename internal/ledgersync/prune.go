@@ -28,7 +28,9 @@ func Prune(snap *group.Snapshot, readAt time.Time) {
 			l.Hold = ledger.Hold{}
 		}
 		pruneCatchUps(l, zones)
-		l.DropDecommissions(func(d ledger.Decommission) bool { return removed(zones, d.Pod) || givenUp(snap, d.Pod) })
+		l.DropDecommissions(func(d ledger.Decommission) bool {
+			return removed(group.ZoneNamed(zones, d.Zone()), d.Pod) || givenUp(snap, d)
+		})
 		if !readAt.Before(l.Reservation.Until) {
 			l.Reservation = ledger.Reservation{}
 		}
@@ -89,9 +91,9 @@ func pruneScaling(l *ledger.Ledger, zones []*group.Zone) {
 
 // givenUp reports whether a person has forgotten the pod, and its zone no longer asks for it. On a lost node, the pod's
 // object may stay for good.
-func givenUp(snap *group.Snapshot, pod string) bool {
-	z, _ := snap.Find(pod)
-	return z != nil && !z.Wants(workload.OrdinalOf(pod)) && snap.IsPodForgotten(z, workload.OrdinalOf(pod))
+func givenUp(snap *group.Snapshot, d ledger.Decommission) bool {
+	z, ordinal := group.ZoneNamed(snap.Members(), d.Zone()), workload.OrdinalOf(d.Pod)
+	return z != nil && !z.Wants(ordinal) && snap.IsPodForgotten(z, ordinal)
 }
 
 // leftPrepared adds the ordinals that an intent's write has removed, if it is certain that the write was stored.

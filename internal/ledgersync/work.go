@@ -15,9 +15,9 @@ import (
 // shareDecommission repairs the shared ledgers after a write that reached only some of them.
 func shareDecommission(snap *group.Snapshot, readAt time.Time) {
 	own := snap.Ledger.Decommission
-	leaving, _ := snap.Find(own.Pod)
+	leaving := group.ZoneNamed(snap.Members(), own.Zone())
 	snap.EditShared(func(name string, l *ledger.Ledger) {
-		z, _ := snap.Find(l.Decommission.Pod)
+		z := group.ZoneNamed(snap.Members(), l.Decommission.Zone())
 		abandoned := z != nil && own.Pod == "" && !readAt.Before(l.Decommission.Since.Add(ledger.ClaimLifetime))
 		// The budget's other groups would drop a pod whose zone they do not see.
 		seen := leaving != nil &&
@@ -33,13 +33,13 @@ func shareDecommission(snap *group.Snapshot, readAt time.Time) {
 func pruneOrphans(snap *group.Snapshot, readAt time.Time) {
 	zones := snap.Listed()
 	drop := func(l *ledger.Ledger) (found bool) {
-		orphan := func(pod string) bool {
-			z, _ := group.Find(zones, pod)
+		orphan := func(zone string) bool {
+			z := group.ZoneNamed(zones, zone)
 			found = found || z == nil
 			return z == nil
 		}
-		l.DropDecommissions(func(d ledger.Decommission) bool { return orphan(d.Pod) })
-		l.DropCatchUps(func(c ledger.CatchUp) bool { return orphan(c.Pod) })
+		l.DropDecommissions(func(d ledger.Decommission) bool { return orphan(d.Zone()) })
+		l.DropCatchUps(func(c ledger.CatchUp) bool { return orphan(c.Zone()) })
 		return found
 	}
 	snap.EditShared(func(_ string, l *ledger.Ledger) { drop(l) })
@@ -53,9 +53,9 @@ func pruneOrphans(snap *group.Snapshot, readAt time.Time) {
 }
 
 // removed reports whether a pod is gone and its zone no longer asks for it.
-func removed(zones []*group.Zone, name string) bool {
-	z, pod := group.FindAny(zones, name)
-	return z != nil && pod == nil && !z.Wants(workload.OrdinalOf(name))
+func removed(z *group.Zone, pod string) bool {
+	ordinal := workload.OrdinalOf(pod)
+	return z != nil && z.AnyPod(ordinal) == nil && !z.Wants(ordinal)
 }
 
 // CaughtUp records that a pod's after-restart hook has succeeded. The entry stays while the pod is claimed, because the
@@ -74,15 +74,16 @@ func CaughtUp(snap *group.Snapshot, pod *workload.Pod) {
 
 func pruneCatchUps(l *ledger.Ledger, zones []*group.Zone) {
 	l.DropCatchUps(func(c ledger.CatchUp) bool {
-		z, pod := group.Find(zones, c.Pod)
+		z := group.ZoneNamed(zones, c.Zone())
 		unhooked := z != nil && z.Absence == "" &&
 			z.AfterRestartURL == "" && z.ProblemWith(settings.KeyAfterRestartURL) == nil
-		if unhooked || removed(zones, c.Pod) {
+		if unhooked || removed(z, c.Pod) {
 			return true
 		}
 		if l.Hold.Code == reason.LedgerRebuilt {
 			return false // a claim that was lost may still take the pod down
 		}
+		_, pod := group.Find(zones, c.Pod)
 		return pod != nil && pod.UID == c.Replaces && !pod.Terminating &&
 			!slices.ContainsFunc(l.Claims, func(claim ledger.Claim) bool { return claim.UID == pod.UID })
 	})

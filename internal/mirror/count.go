@@ -132,8 +132,8 @@ func waitForLastStep(snap *group.Snapshot, z *group.Zone, next workload.Ordinals
 			"%s=%s allows the next step once the last step has finished, and pod %s is %s", key, limit, podName, state)
 	}
 	availability := budget.AvailabilityOf(snap, ledger.Downscale, now)
-	// The pods that the step itself adds do not exist yet.
-	staying := next.Resized(min(z.Replicas-z.CountRemovedBy(next), availability.Staying(z).Replicas))
+	staying := availability.Staying(z)
+	staying.Replicas -= staying.CountRemovedBy(next)
 	for _, pod := range z.Pods {
 		outage, down := availability.Inspect(z, pod)
 		if !down || !holdsUpStep(z, pod, next, staying) {
@@ -156,7 +156,11 @@ func waitForLastStep(snap *group.Snapshot, z *group.Zone, next workload.Ordinals
 			return wait(pod.Name, "being removed") // An earlier StatefulSet is removing it.
 		}
 	}
-	if first := z.Pods.FirstMissing(staying); staying.Wants(first) && z.Wants(first) {
+	if first := z.Pods.FirstMissing(staying); staying.Wants(first) {
+		if z.Unnumbered {
+			return budget.Shortfall(z, z.MissingOf(staying)).Reason(reason.StepSettling, z.Name,
+				fmt.Sprintf("%s=%s allows the next step once the last step has finished", key, limit))
+		}
 		return wait(z.PodName(first), "missing")
 	}
 	return nil

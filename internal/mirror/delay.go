@@ -53,7 +53,7 @@ func (pl *planner) lastPreparation(ordinal int) podcall.Call {
 func (pl *planner) cancelDelays(final workload.Ordinals) {
 	z, listed, explained := pl.z, pl.record.Delayed, false
 	// Only a failed call shows that the missing pod above inTheWay cannot leave as it is.
-	missingPodIsNeeded := pl.inTheWay.Replicas > 0 && pl.lastPreparation(pl.inTheWay.Highest()+1).Err != nil
+	missingPodIsNeeded := pl.inTheWay.Replicas > 0 && pl.lastPreparation(pl.inTheWay.End()).Err != nil
 	for _, ordinal := range listed.Ordinals {
 		since, cancelling := pl.epoch(), pl.record.Cancelling.Lists(ordinal)
 		if !cancelling {

@@ -38,9 +38,11 @@ func (plan *Plan) addTargets(in Input, targets map[string]Target) {
 	change, snap := TargetsChange{map[string]int{}, plan.needsRoom}, in.Snapshot
 	for _, z := range snap.Numbered().Zones {
 		count := finalCount(z, targets)
-		leaving := z.PodsRemovedBy(z.Resized(count))
-		missing := len(leaving) < z.Replicas-count
-		if missing || slices.ContainsFunc(leaving, func(pod *workload.Pod) bool { return !pod.Ready }) {
+		staying := z.Staying(count)
+		leaving := z.PodsRemovedBy(staying)
+		missing := len(leaving) < z.Replicas-staying.Replicas
+		anyDown := missing || slices.ContainsFunc(leaving, func(pod *workload.Pod) bool { return !pod.Ready })
+		if anyDown && count < z.Replicas { // The pods that are to be retired show in the zone's annotation.
 			change.targets[z.Name] = count
 		}
 	}

@@ -54,12 +54,6 @@ type Write struct {
 
 // DecideWrite decides whether someone else's write may change the zone's replicas, and which warning it gets.
 func DecideWrite(snap *group.Snapshot, z *group.Zone, target Target, write Write, now time.Time) WriteDecision {
-	if wish, wished := reserveWish(z, write); wished {
-		return WriteDecision{Keep: true, ReserveWish: wish, Warning: fmt.Sprintf(
-			"Echelon keeps %s at %s for now, and changes spec.reserveOrdinals one pod at a time, by its rules; "+
-				"the annotation %s holds the new value until then, and removing it cancels the change",
-			z.Name, z.DescribeOrdinals(), settings.KeyDesiredReserved)}
-	}
 	cause, harmful := objection(snap, z, target, write, now)
 	if cause == "" {
 		return WriteDecision{}
@@ -75,6 +69,9 @@ func DecideWrite(snap *group.Snapshot, z *group.Zone, target Target, write Write
 		admitted += fmt.Sprintf(" from the ordinal %d", write.Kept(z).Start)
 	}
 	if z.ReplicasPolicy == settings.Enforce || (z.ReplicasPolicy == "" && harmful) {
+		if decision, wished := wishFor(z, write); wished {
+			return decision
+		}
 		return WriteDecision{Keep: true, Warning: fmt.Sprintf("Echelon keeps %s at %s: %s %s; %s",
 			z.Name, display.Count(z.Replicas, "replica"), change, cause, advice)}
 	}

@@ -1,16 +1,18 @@
 package mirror
 
 import (
+	"fmt"
 	"slices"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/settings"
 )
 
 // reserve plans the next step towards the ordinals in the annotation desired-reserve-ordinals. All the pods that are to
 // be retired serve their delay together, and leave one at a time.
 func (pl *planner) reserve() {
-	z, next := pl.z, pl.z.NextReserveStep()
+	z, next := pl.z, pl.z.NextReserveStep(pl.target.Replicas)
 	final := z.AfterRetiring(min(pl.target.Replicas, z.Replicas))
 	if !z.LosesPodsTo(next) {
 		pl.keepInService(final, next)
@@ -51,16 +53,22 @@ func (pl *planner) reserve() {
 // removesNext reports whether the target or the desired reserved ordinals ask for a pod to be removed now.
 func removesNext(z *group.Zone, target Target) bool {
 	if z.AwaitsReserving() {
-		return target.Known && z.LosesPodsTo(z.NextReserveStep())
+		return target.Known && z.LosesPodsTo(z.NextReserveStep(target.Replicas))
 	}
 	return target.Known && target.Replicas < z.Replicas
 }
 
-// reserveWish returns the value for the annotation desired-reserve-ordinals, for someone else's write that Echelon
-// holds back. It reports false unless the write edits the reserved ordinals, and Echelon will carry that edit out.
-func reserveWish(z *group.Zone, write Write) (value string, wished bool) {
-	waits := write.RemovesStartedPod && skippedByDecrease(&z.Settings) != ""
-	leftToEchelon := z.OwnBudget && !z.ScaledByHand()
-	return write.Reserved.String(), write.Reserves && write.Shift == 0 && z.CanReserve && !z.NoDownscale &&
-		(waits || leftToEchelon)
+// wishFor turns an edit of the reserved ordinals that Echelon holds back into a wish, which Echelon then carries out.
+// It reports false for any other write.
+func wishFor(z *group.Zone, write Write) (WriteDecision, bool) {
+	if !write.Reserves || write.Shift != 0 || !z.CanReserve || z.NoDownscale {
+		return WriteDecision{}, false
+	}
+	warning := fmt.Sprintf("Echelon keeps %s at %s for now, and changes spec.reserveOrdinals one pod at a time, "+
+		"by its rules; the annotation %s holds the new value until then, and removing it cancels the change",
+		z.Name, z.DescribeOrdinals(), settings.KeyDesiredReserved)
+	if write.To != z.Replicas {
+		warning += fmt.Sprintf("; the count of %d is not taken from this write", write.To)
+	}
+	return WriteDecision{Keep: true, ReserveWish: write.Reserved.String(), Warning: warning}, true
 }

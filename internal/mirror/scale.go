@@ -55,7 +55,7 @@ func (s Scale) StillValid(
 	snap *group.Snapshot, z *group.Zone, leaving []int, reading group.Reading, now time.Time,
 ) bool {
 	target, _ := TargetOf(snap, z, reading)
-	if !z.SameSpec(s.Zone.Workload) || !target.Known || (target.Replicas > s.To && !s.Moves()) {
+	if !z.SameSpec(s.Zone.Workload) || !target.Known || !s.leadsTo(target.Replicas) {
 		return false
 	}
 	for ordinal, err := range s.unanswered {
@@ -68,6 +68,14 @@ func (s Scale) StillValid(
 		return false
 	}
 	return z.Delay == 0 || s.delayStillValid(z, snap.Ledger.Zones[z.Name], leaving)
+}
+
+// leadsTo reports whether a planned downscale is still a step towards a target.
+func (s Scale) leadsTo(target int) bool {
+	if s.Moves() {
+		return s.Zone.NextReserveStep(target) == s.Next()
+	}
+	return target <= s.To
 }
 
 // scaleUp plans a write that removes no pod.
@@ -139,7 +147,9 @@ func (pl *planner) remove(kept workload.Ordinals, leaving []int) {
 		return
 	}
 	if z.DecommissionURL != "" {
-		kept = budget.NextRemoval(z).Kept(z)
+		if z.CountRemovedBy(kept) > 1 {
+			kept = z.WithoutNextToLeave()
+		}
 		if !pl.advanceDecommission() {
 			return
 		}

@@ -177,11 +177,12 @@ func invalidLeader(z *group.Zone, cause string) *reason.Reason {
 	return problem.Reason(z.Name)
 }
 
-// DownscaleTargets returns the target of each zone that has to shrink.
+// DownscaleTargets returns the target of each zone that has to shrink, or to retire a pod.
 func DownscaleTargets(snap *group.Snapshot, readings map[string]group.Reading) map[string]int {
 	targets := map[string]int{}
 	for _, z := range snap.Zones {
-		if target, _ := TargetOf(snap, z, readings[z.Name]); target.Known && target.Replicas < z.Replicas {
+		target, _ := TargetOf(snap, z, readings[z.Name])
+		if target.Known && z.LosesPodsTo(z.Staying(target.Replicas)) {
 			targets[z.Name] = target.Replicas
 		}
 	}

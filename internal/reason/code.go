@@ -25,6 +25,7 @@ const (
 // These codes report a wait, which usually ends by itself.
 const (
 	StepDue              Code = "StepDue"
+	AwaitingReplicas     Code = "AwaitingReplicas"
 	PodsNotReady         Code = "PodsNotReady"
 	PreparingPods        Code = "PreparingPods"
 	DownscaleDelayed     Code = "DownscaleDelayed"
@@ -90,6 +91,7 @@ const (
 	CheckFailed         Code = "CheckFailed"
 	ZoneUnknown         Code = "ZoneUnknown"
 	VoterRemoved        Code = "VoterRemoved"
+	PodsUnknown         Code = "PodsUnknown"
 )
 
 type trait uint8
@@ -134,6 +136,8 @@ var codeInfos = map[Code]codeInfo{
 	StepDue:       {provisional | stalls, "", checkOperator},
 	PodsNotReady:  {stalls, "", inspectPod},
 	PreparingPods: {provisional, "", justWait},
+	AwaitingReplicas: {stalls, retryLater,
+		"Nothing if the pods are starting. Otherwise run kubectl describe on the zone, and check its controller."},
 	DownscaleDelayed: {private, "",
 		"Nothing; to cancel the downscale, raise the reference or the forced count again."},
 	LeaderNotReady:       {stalls, "", "Look at the pods of the leader zone."},
@@ -211,6 +215,8 @@ var codeInfos = map[Code]codeInfo{
 		"Take the removed pods out of the application's members, and then run kubectl echelon forget on them."},
 	ZoneUnknown: {fault | private, "",
 		"Check the topologyKey, give the node that label, and let Echelon list and watch nodes."},
+	PodsUnknown: {fault | stalls, "",
+		"Give the kind's /scale a selector and let Echelon read it, or take the zone out of the budget."},
 	InternalError: {fault | private | stalls, "try again", "Report the stack trace that is in the operator's log."},
 }
 

@@ -33,8 +33,7 @@ func unlikelyToRecover(z *group.Zone, pod *workload.Pod) bool {
 // only because it is draining, or it is getting the new revision in place.
 func (pl *planner) leftAlone(z *group.Zone, pod *workload.Pod) bool {
 	target, scalesDown := pl.DownscaleTargets[z.Name]
-	leaves := z.Retires(pod.Ordinal) || (scalesDown && !z.Resized(target).Wants(pod.Ordinal))
-	prepared := leaves && pl.mayBePrepared(z, pod)
+	prepared := scalesDown && !z.Staying(target).Wants(pod.Ordinal) && pl.mayBePrepared(z, pod)
 	// Unlike a call to the pod, this errs towards a pod that may be running.
 	runs := pod.Phase != corev1.PodPending && !pod.CannotRecover()
 	return pod.Terminating || pl.inWave(pod) || (prepared && runs) || pl.isUpdating(z, pod) ||
@@ -111,7 +110,7 @@ func (pl *planner) replaceDown(z *group.Zone, chosen func(*workload.Pod) bool) {
 // not Ready.
 func (pl *planner) isToLeave(z *group.Zone, ordinal int) bool {
 	target, listed := pl.Snapshot.Ledger.Targets[z.Name]
-	return listed && !z.Resized(target).Wants(ordinal)
+	return (z.Retires(ordinal) && !z.NoDownscale) || (listed && !z.Staying(target).Wants(ordinal))
 }
 
 // replaceWhileZonesAreDown handles a group in which no zone may roll. Pods that are up stay up, but pods that do not

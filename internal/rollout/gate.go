@@ -95,7 +95,7 @@ func (pl *planner) skipLastCopies() {
 			continue
 		}
 		zones[i] = new(*z)
-		for _, pod := range z.PodsRemovedBy(z.Resized(target)) {
+		for _, pod := range z.PodsRemovedBy(z.Staying(target)) {
 			if z.NeedsUpdate(pod) && availability.LastCopy(z, pod) {
 				zones[i].Skipped = append(zones[i].Skipped, pod.Ordinal)
 			}

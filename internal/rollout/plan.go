@@ -27,7 +27,7 @@ type Input struct {
 	LastZone string
 	// RetryAt is the earliest time for the next restart, after the API server has refused one.
 	RetryAt time.Time
-	// DownscaleTargets holds the target of each zone that has to shrink, by the zone's name.
+	// DownscaleTargets holds the target of each zone that has to shrink or to retire a pod, by the zone's name.
 	DownscaleTargets map[string]int
 	// LastCalls holds the last calls to restart hooks and health queries.
 	LastCalls podcall.Calls

@@ -13,9 +13,23 @@ var needsRollout = []string{
 	KeyBeforeRestartURL, KeyAfterRestartURL, KeyInPlace,
 }
 
+// Unnumbered describes a workload whose pods Echelon does not know by their names.
+type Unnumbered struct {
+	Kind string
+	// PodsKnown means that a selector tells which pods are the workload's.
+	PodsKnown bool
+	// LacksOnDelete means that the workload is unnumbered only because of its update strategy.
+	LacksOnDelete bool
+}
+
 // ParseUnnumbered is like Parse, for a workload of a kind whose pods have no stable names. It reports the settings that
 // such a kind cannot honour, and leaves them unset.
-func ParseUnnumbered(kind string, podsKnown bool, labels, annotations map[string]string) Settings {
+func ParseUnnumbered(w Unnumbered, labels, annotations map[string]string) Settings {
+	kind, orToScale, orToRoll := w.Kind, ", or use a StatefulSet", ""
+	if w.LacksOnDelete {
+		const fix = ", or set spec.updateStrategy.type to OnDelete"
+		kind, orToScale, orToRoll = kind+" without OnDelete", fix, fix
+	}
 	r := &reader{values: map[place]map[string]string{label: maps.Clone(labels), annotation: maps.Clone(annotations)}}
 	r.findMistypedKeys()
 	refuse := func(keys []string, blocks Effect, cause string) {
@@ -28,9 +42,9 @@ func ParseUnnumbered(kind string, podsKnown bool, labels, annotations map[string
 		}
 	}
 	refuse(needsLeavingPod, BlocksScaling|BlocksDownscale,
-		"needs to know which pod leaves or is new, and a "+kind+" chooses that itself; remove it, or use a StatefulSet")
-	refuse(needsRollout, BlocksNothing, "has no effect, because a "+kind+" replaces its pods itself; remove it")
-	if !podsKnown {
+		"needs to know which pod leaves or is new, and a "+kind+" chooses that itself; remove it"+orToScale)
+	refuse(needsRollout, BlocksNothing, "has no effect, because a "+kind+" replaces its pods itself; remove it"+orToRoll)
+	if !w.PodsKnown {
 		refuse([]string{KeyUpStep, KeyDownStep}, BlocksScaling,
 			"has to wait for pods, and the /scale of this "+kind+" has no selector for them; remove it")
 	}

@@ -23,12 +23,14 @@ func TestAKindWithoutStablePodsReportsWhatItCannotHonour(t *testing.T) {
 		"a soak":                    {nil, keys{settings.KeySoak: "5m"}, true, "has no effect", settings.BlocksNothing},
 		"a step without a selector": {nil, keys{settings.KeyDownStep: "1"}, false, "no selector", settings.BlocksScaling},
 	} {
-		problems := settings.ParseUnnumbered("Pool", tc.podsKnown, tc.labels, tc.annotations).Problems
+		problems := settings.ParseUnnumbered(settings.Unnumbered{Kind: "Pool", PodsKnown: tc.podsKnown},
+			tc.labels, tc.annotations).Problems
 		require.Len(t, problems, 1, name)
 		require.Contains(t, problems[0].Message, tc.want, name)
 		require.Equal(t, tc.blocks, problems[0].Blocks, name)
 	}
-	require.Empty(t, settings.ParseUnnumbered("Pool", true, keys{settings.KeyPrepare: "false"},
+	require.Empty(t, settings.ParseUnnumbered(settings.Unnumbered{Kind: "Pool", PodsKnown: true},
+		keys{settings.KeyPrepare: "false"},
 		keys{settings.KeyDownStep: "1", settings.KeyLeader: "a"}).Problems,
 		"a switch that is off asks for nothing, and a step needs only a selector")
 }

@@ -199,10 +199,17 @@ func (in Input) podsDown(planned []*reason.Reason, now time.Time) (reasons []*re
 	availability := budget.AvailabilityOf(in.Snapshot, ledger.Eviction, now)
 	for _, z := range in.Snapshot.Members() {
 		outage := availability.Zone(z)
-		if outage.Count == 0 || (z.Deleting && z.Absence == "") || (z.AllReady() && outage.Cause == "") {
+		if outage.Cause == reason.PodsUnknown {
+			// Only a budget counts such a zone as down, and says so itself. An unreadable count is an invalid setting.
+			outage = budget.Shortfall(z, max(0, z.Replicas-z.StatusReplicas))
+		}
+		if outage.Count == 0 || z.CountErr != nil || (z.Deleting && z.Absence == "") || (z.AllReady() && outage.Cause == "") {
 			continue
 		}
 		explains := func(r *reason.Reason) bool {
+			if outage.Pod == "" {
+				return r.Code == outage.Cause && r.Object == workload.Object(z.Name)
+			}
 			return r.Pod() == outage.Pod && (outage.Cause != reason.NodeSilent || r.Code == reason.NodeSilent)
 		}
 		if !slices.ContainsFunc(planned, explains) {

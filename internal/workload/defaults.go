@@ -49,7 +49,9 @@ func overlay(defaults map[string]string, own Labels) map[string]string {
 
 func (w *Workload) parseSettings(budget settings.GroupBudget, labels, annotations map[string]string) {
 	if w.Unnumbered {
-		w.Settings = settings.ParseUnnumbered(w.kind.Kind, w.PodsKnown() || w.CountErr != nil, labels, annotations)
+		w.Settings = settings.ParseUnnumbered(settings.Unnumbered{
+			Kind: w.kind.Kind, PodsKnown: w.PodsKnown() || w.CountErr != nil, LacksOnDelete: w.numbering != nil,
+		}, labels, annotations)
 	} else {
 		w.Settings = settings.ParseUnder(budget, labels, annotations)
 	}

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"strconv"
 
 	"echelon.dev/echelon/internal/display"
@@ -8,7 +9,7 @@ import (
 )
 
 // This file finds the way from a workload's reserved ordinals to those in its annotation desired-reserve-ordinals. Each
-// step on it adds one pod, removes one, or changes none.
+// step on it removes one pod at most, and adds one at most.
 
 // HasDesiredReserved reports whether the workload has the annotation, and has reached what it names.
 func (w *Workload) HasDesiredReserved() bool {
@@ -27,6 +28,12 @@ func (w *Workload) AfterRetiring(replicas int) Ordinals {
 	return staying
 }
 
+// Staying returns those of the workload's ordinals that it keeps on its way to a target count.
+func (w *Workload) Staying(target int) Ordinals {
+	retiring := w.CountRemovedBy(w.AfterRetiring(w.Replicas))
+	return w.AfterRetiring(min(target, w.Replicas-retiring))
+}
+
 // Retires reports whether the pod with that ordinal is to leave because its ordinal is to be reserved.
 func (w *Workload) Retires(ordinal int) bool {
 	return w.DesiredReserved != nil && w.DesiredReserved.Has(ordinal) && w.Wants(ordinal)
@@ -40,10 +47,19 @@ func (w *Workload) NextToLeave() int {
 	return w.Highest()
 }
 
-// NextReserveStep returns the ordinals after the next step. A reserved ordinal returns beside the others, and one that
-// is reserved leaves without a successor, so that the usual rules bring the count back to the target. Where nothing
-// gives a target, the count stays as it is, as it would if the write had been stored at once.
-func (w *Workload) NextReserveStep() Ordinals {
+// WithoutNextToLeave returns the ordinals after a write that removes the pod that is next to leave, and adds none.
+func (w *Workload) WithoutNextToLeave() Ordinals {
+	next := w.Resized(w.Replicas - 1)
+	if leaving := w.NextToLeave(); w.Retires(leaving) {
+		next.Reserved = w.Reserved.Toggled(leaving)
+	}
+	return next
+}
+
+// NextReserveStep returns the ordinals after the next step, which retires one ordinal or brings one back. The count
+// changes with that only towards the target, because follower zones would copy a detour. Otherwise one pod takes the
+// place of another. A quorum has to take the detour, since it cannot add a voter while it removes one.
+func (w *Workload) NextReserveStep(target int) Ordinals {
 	next, desired := w.Ordinals, w.Ordinals
 	desired.Reserved = *w.DesiredReserved
 	change := 0
@@ -54,7 +70,7 @@ func (w *Workload) NextReserveStep() Ordinals {
 	} else {
 		next = desired
 	}
-	if w.Managed() {
+	if w.Quorum || change == cmp.Compare(target, w.Replicas) {
 		next.Replicas += change
 	}
 	return next

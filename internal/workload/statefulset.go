@@ -112,6 +112,7 @@ func FromVariant(sts *appsv1.StatefulSet, variant Variant) *Workload {
 		}
 		unnumbered := FromScale(variant.Resource, variant.Kind, &sts.ObjectMeta, scale)
 		unnumbered.numbering = &w.Ordinals
+		unnumbered.parseSettings(settings.GroupBudget{}, sts.Labels, w.annotations.Map())
 		return unnumbered
 	}
 	w.Name, w.kind, w.CanReserve, w.CountErr = ZoneName(variant.Resource, sts.Name), variant.Kind, true, variant.Err
