@@ -51,7 +51,7 @@ func TestABudgetCountsThePodsOfAnotherKindByItsSelector(t *testing.T) {
 	}{
 		"all are up":                    {two, []gt.PodState{up, up}, ""},
 		"one is not Ready":              {two, []gt.PodState{gt.NotReady, up}, "pod r-5d8f7c-v is"},
-		"one is missing":                {two, []gt.PodState{up}, "missing"},
+		"one is missing":                {two, []gt.PodState{up}, "lacks 1 of its 2 replicas"},
 		"one is terminating":            {two, []gt.PodState{up, gt.Terminating}, "pod r-5d8f7c-w is"},
 		"a surplus pod is starting":     {two, []gt.PodState{gt.NotReady, up, up}, ""},
 		"a replaced pod is terminating": {two, []gt.PodState{gt.Terminating, up, up}, ""},
@@ -133,4 +133,35 @@ func TestAStatefulSetWithRulesOfItsOwnDecidesOnPodsThatAnotherKindSelects(t *tes
 	require.Nil(t, c.Selecting(c.Pod(gt.Namespace, "a-0")))
 	z, _ := c.Snapshot(theGroup).Find("a-0")
 	require.Equal(t, "a", z.Name)
+}
+
+func TestAZoneWithoutASelectorIsRefusedWithTheFix(t *testing.T) {
+	c := ct.New(func(group.Key) {}, gt.Zone("a", 2))
+	c.AddBudget()
+	putDeployment(c, gt.Zone("r", 2), workload.Scale{Replicas: 2})
+	snap := c.Snapshot(theGroup)
+	z, pod := snap.Find("a-0")
+	refusal := budget.Evict(snap, z, pod, gt.Now).Refusal
+	require.Equal(t, "PodsUnknown deployments.apps/r", gt.Brief(refusal))
+	require.Contains(t, refusal.Code.Next(), "Give the kind's /scale a selector")
+}
+
+func TestStatefulSetsOfTwoKindsWithOneNameAreTwoZones(t *testing.T) {
+	native, variant := gt.Zone("a", 2), gt.Zone("a", 2).Reserving("0-1")
+	c := ct.New(func(group.Key) {}, native)
+	for _, pod := range variant.Build().Pods {
+		c.PutPod(pod)
+	}
+	alone := c.Snapshot(theGroup).Zone("a")
+	require.Len(t, alone.Pods, 2)
+	require.Empty(t, alone.Unowned, "the pods of a kind that is not read are none of the StatefulSet's business")
+
+	c.PutWorkload(variant.Build().Workload)
+	snap := c.Snapshot(theGroup)
+	for pod, zone := range map[string]string{"a-1": "a", "a-2": gt.VariantZone("a"), "a-3": gt.VariantZone("a")} {
+		z, found := snap.Find(pod)
+		require.Equal(t, zone, z.Name)
+		require.Equal(t, z.UID, found.Owner)
+		require.True(t, z.AllReady())
+	}
 }

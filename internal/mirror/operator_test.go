@@ -14,6 +14,7 @@ import (
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -102,8 +103,10 @@ func (o *operator) reconcile() (actions []string) {
 		again = len(actions) > logged || !snap.SameLedgers(&before)
 	}
 	for _, z := range snap.Zones {
-		if to := o.replicas(z); to != z.Replicas {
-			actions = append(actions, fmt.Sprintf("%s to %d", z.Name, to))
+		if next := o.ordinals(z); next.Reserved != z.Reserved {
+			actions = append(actions, fmt.Sprintf("%s to %v", z.Name, slices.Collect(next.All)))
+		} else if next.Replicas != z.Replicas {
+			actions = append(actions, fmt.Sprintf("%s to %d", z.Name, next.Replicas))
 		}
 		for _, why := range o.plan.Reasons {
 			if why.Zone == z.Name {
@@ -115,13 +118,16 @@ func (o *operator) reconcile() (actions []string) {
 }
 
 // replicas returns the count that the last plan gives a zone.
-func (o *operator) replicas(z *group.Zone) int {
+func (o *operator) replicas(z *group.Zone) int { return o.ordinals(z).Replicas }
+
+// ordinals returns the ordinals that the last plan gives a zone.
+func (o *operator) ordinals(z *group.Zone) workload.Ordinals {
 	for _, step := range slices.Concat(o.plan.Upscales, o.plan.Downscales) {
 		if step.Zone.Name == z.Name {
-			return step.To
+			return step.Next()
 		}
 	}
-	return z.Replicas
+	return z.Ordinals
 }
 
 // delayEnds is when the ledger shows zone a's delay as over.

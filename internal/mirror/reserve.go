@@ -10,25 +10,29 @@ import (
 )
 
 // reserve plans the next step towards the ordinals in the annotation desired-reserve-ordinals. All the pods that are to
-// be retired serve their delay together, and leave one at a time.
+// be retired serve their delay together, and leave one at a time. So do those that make room for returning ordinals.
 func (pl *planner) reserve() {
-	z, next := pl.z, pl.z.NextReserveStep(pl.target.Replicas)
-	final := z.AfterRetiring(min(pl.target.Replicas, z.Replicas))
-	if !z.LosesPodsTo(next) {
-		pl.keepInService(final, next)
-		pl.scaleUp(next)
+	z, target := pl.z, pl.target.Replicas
+	retires := z.Retires(z.NextToLeave())
+	if !retires && target < z.Replicas {
+		pl.scaleDown()
 		return
 	}
-	// An upscale does not wait for a delay. Nor does the removal wait for an upscale, which the leaving pod may hold up.
-	if planned := len(pl.plan.Upscales); pl.target.Replicas > z.Replicas {
-		pl.scaleUp(z.Resized(nextCount(pl.Snapshot, z, pl.target.Replicas)))
-		if len(pl.plan.Upscales) > planned {
-			return
-		}
+	final, next := z.Staying(target), z.NextReserveStep(target)
+	planned := len(pl.plan.Upscales)
+	if target > z.Replicas {
+		pl.scaleUp(z.GrownTo(nextCount(pl.Snapshot, z, target)))
+	} else if !z.LosesPodsTo(next) {
+		pl.scaleUp(next)
 	}
-	kept := z.AfterRetiring(z.Replicas)
-	if !z.Retires(z.NextToLeave()) {
-		final, kept = next, next // An ordinal returns in the place of the highest.
+	// An upscale does not wait for a delay. Nor does the removal wait for an upscale, which the leaving pod may hold up.
+	if len(pl.plan.Upscales) > planned || !z.LosesPodsTo(next) {
+		pl.keepInService(final, next)
+		return
+	}
+	kept := final
+	if retires {
+		kept = z.AfterRetiring(z.Replicas) // The rest of a downscale follows in its own steps.
 	}
 	leaving, refusal := budget.Leaving(pl.Snapshot, z, pl.stepTo(kept).Downscale())
 	if refusal != nil {

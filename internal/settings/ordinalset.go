@@ -3,6 +3,7 @@ package settings
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,17 +21,26 @@ type OrdinalRange struct{ First, Last int }
 // maxOrdinalRanges bounds the work that each use of a set takes.
 const maxOrdinalRanges = 1000
 
-// OrdinalSetOf returns the union of ranges, which may be in any order.
-func OrdinalSetOf(ranges ...OrdinalRange) OrdinalSet {
-	ranges = slices.SortedFunc(slices.Values(ranges), func(a, b OrdinalRange) int { return a.First - b.First })
-	var merged []OrdinalRange
-	for _, r := range ranges {
-		if last := len(merged) - 1; last >= 0 && r.First <= merged[last].Last+1 {
+// MaxOrdinal is the highest ordinal that a set can have.
+const MaxOrdinal = math.MaxInt32
+
+// mergeRanges returns ascending ranges that have the same ordinals, and neither touch nor are empty.
+func mergeRanges(ranges []OrdinalRange) (merged []OrdinalRange) {
+	for _, r := range slices.SortedFunc(slices.Values(ranges), func(a, b OrdinalRange) int { return a.First - b.First }) {
+		switch last := len(merged) - 1; {
+		case r.First > r.Last:
+		case last >= 0 && r.First <= merged[last].Last+1:
 			merged[last].Last = max(merged[last].Last, r.Last)
-		} else if r.First <= r.Last {
+		default:
 			merged = append(merged, r)
 		}
 	}
+	return merged
+}
+
+// OrdinalSetOf returns the union of ranges, which may be in any order.
+func OrdinalSetOf(ranges ...OrdinalRange) OrdinalSet {
+	merged := mergeRanges(ranges)
 	texts := make([]string, len(merged))
 	for i, r := range merged {
 		texts[i] = r.String()
@@ -53,6 +63,10 @@ func ParseOrdinalSet(text string) (OrdinalSet, error) {
 	if strings.Count(text, ",") >= maxOrdinalRanges {
 		return "", fmt.Errorf("has more than %d entries; join them into ranges, such as 3-5", maxOrdinalRanges)
 	}
+	return parseOrdinalRanges(text)
+}
+
+func parseOrdinalRanges(text string) (OrdinalSet, error) {
 	var ranges []OrdinalRange
 	for entry := range strings.SplitSeq(strings.Trim(text, "[] "), ",") {
 		entry = strings.Trim(entry, `"' `)
@@ -79,9 +93,10 @@ func parseOrdinalRange(text string) (_ OrdinalRange, valid bool) {
 	return OrdinalRange{int(first), int(last)}, firstErr == nil && lastErr == nil && first <= last
 }
 
-// UnmarshalText makes sure that a stored set is in canonical form.
+// UnmarshalText makes sure that a stored set is in canonical form. It has no limit on the entries, since a step between
+// two sets may have more than either.
 func (s *OrdinalSet) UnmarshalText(text []byte) (err error) {
-	*s, err = ParseOrdinalSet(string(text))
+	*s, err = parseOrdinalRanges(string(text))
 	return err
 }
 
@@ -114,16 +129,19 @@ func (s OrdinalSet) With(other OrdinalSet) OrdinalSet {
 	return OrdinalSetOf(slices.AppendSeq(slices.Collect(s.Ranges), other.Ranges)...)
 }
 
-// Toggled returns the set without the ordinal if it has it, and otherwise with it.
-func (s OrdinalSet) Toggled(ordinal int) OrdinalSet {
-	if !s.Has(ordinal) {
-		return s.With(OrdinalSet(strconv.Itoa(ordinal)))
+// Without returns the ordinals of the set that are in none of the ranges. A range may be empty.
+func (s OrdinalSet) Without(ranges ...OrdinalRange) OrdinalSet {
+	rest := slices.Collect(s.Ranges)
+	for _, cut := range ranges {
+		var parts []OrdinalRange
+		for _, r := range rest {
+			below := OrdinalRange{r.First, min(r.Last, cut.First-1)}
+			above := OrdinalRange{max(r.First, cut.Last+1), r.Last}
+			parts = append(parts, below, above)
+		}
+		rest = mergeRanges(parts)
 	}
-	var parts []OrdinalRange
-	for r := range s.Ranges {
-		parts = append(parts, OrdinalRange{r.First, min(r.Last, ordinal-1)}, OrdinalRange{max(r.First, ordinal+1), r.Last})
-	}
-	return OrdinalSetOf(slices.DeleteFunc(parts, func(part OrdinalRange) bool { return part.First > part.Last })...)
+	return OrdinalSetOf(rest...)
 }
 
 func parseDesiredReserved(text string) (*OrdinalSet, error) {

@@ -73,11 +73,17 @@ func TestOnlyAStatefulSetThatControlsAPodOwnsIt(t *testing.T) {
 		"an orphan":                  func(pod *corev1.Pod) { pod.OwnerReferences = nil },
 		"an owner without control":   func(pod *corev1.Pod) { pod.OwnerReferences[0].Controller = nil },
 		"a ReplicaSet":               func(pod *corev1.Pod) { pod.OwnerReferences[0].Kind = "ReplicaSet" },
-		"a kind of the same name":    func(pod *corev1.Pod) { pod.OwnerReferences[0].APIVersion = "apps.kruise.io/v1beta1" },
 		"a name without its ordinal": func(pod *corev1.Pod) { pod.Name = "a-debug" },
 	} {
 		require.Empty(t, workload.PodOf(plain.Pod(0, state).PodObject(0)).Owner, name)
 	}
+}
+
+func TestThePodOfAStatefulSetOfAnotherAPIGroupIsInThatKindsZone(t *testing.T) {
+	require.Equal(t, "a", podThatIs().OwnerZone())
+	variant := plain.Reserving("").Build()
+	require.Equal(t, variant.UID, variant.Pod(0).Owner)
+	require.Equal(t, gt.VariantZone("a"), variant.Pod(0).OwnerZone())
 }
 
 func TestTheReadyTimeAnnotationIsParsed(t *testing.T) {

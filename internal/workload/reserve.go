@@ -1,15 +1,17 @@
 package workload
 
 import (
-	"cmp"
 	"strconv"
+
+	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/settings"
 )
 
-// This file finds the way from a workload's reserved ordinals to those in its annotation desired-reserve-ordinals. Each
-// step on it removes one pod at most, and adds one at most.
+// This file finds the way from a workload's reserved ordinals to those in its annotation desired-reserve-ordinals. The
+// way has no detour: it removes only pods that the workload lacks at its end, one at a time, and adds only pods that it
+// has there.
 
 // HasDesiredReserved reports whether the workload has the annotation, and has reached what it names.
 func (w *Workload) HasDesiredReserved() bool {
@@ -28,10 +30,14 @@ func (w *Workload) AfterRetiring(replicas int) Ordinals {
 	return staying
 }
 
+// destination returns the ordinals that the workload has once it has reached a count and the desired reserved ordinals.
+func (w *Workload) destination(replicas int) Ordinals {
+	return Ordinals{Start: w.Start, Replicas: replicas, Reserved: ptr.Deref(w.DesiredReserved, w.Reserved)}
+}
+
 // Staying returns those of the workload's ordinals that it keeps on its way to a target count.
 func (w *Workload) Staying(target int) Ordinals {
-	retiring := w.CountRemovedBy(w.AfterRetiring(w.Replicas))
-	return w.AfterRetiring(min(target, w.Replicas-retiring))
+	return w.AfterRetiring(w.Replicas - w.CountRemovedBy(w.destination(target)))
 }
 
 // Retires reports whether the pod with that ordinal is to leave because its ordinal is to be reserved.
@@ -48,32 +54,45 @@ func (w *Workload) NextToLeave() int {
 }
 
 // WithoutNextToLeave returns the ordinals after a write that removes the pod that is next to leave, and adds none.
-func (w *Workload) WithoutNextToLeave() Ordinals {
-	next := w.Resized(w.Replicas - 1)
+func (w *Workload) WithoutNextToLeave() Ordinals { return w.dropNextToLeave(w.Ordinals) }
+
+func (w *Workload) dropNextToLeave(from Ordinals) Ordinals {
+	from.Replicas--
 	if leaving := w.NextToLeave(); w.Retires(leaving) {
-		next.Reserved = w.Reserved.Toggled(leaving)
+		from.Reserved = from.Reserved.With(settings.OrdinalSetOf(settings.OrdinalRange{First: leaving, Last: leaving}))
 	}
-	return next
+	return from
 }
 
-// NextReserveStep returns the ordinals after the next step, which retires one ordinal or brings one back. The count
-// changes with that only towards the target, because follower zones would copy a detour. Otherwise one pod takes the
-// place of another. A quorum has to take the detour, since it cannot add a voter while it removes one.
+// GrownTo returns the ordinals after a write that raises the count and removes no pod. It adds the lowest ordinals
+// that are not to be reserved. Around its present pods, the workload takes over the desired reserved ordinals.
+func (w *Workload) GrownTo(replicas int) Ordinals {
+	final, present := w.destination(replicas), settings.OrdinalRange{First: w.Start, Last: w.Highest()}
+	freed := []settings.OrdinalRange{{Last: present.First - 1}, {First: present.Last + 1, Last: settings.MaxOrdinal}}
+	lacking := replicas - w.Replicas
+	for _, span := range final.RemovedBy(w.Ordinals) {
+		added := min(lacking, span.Len())
+		freed = append(freed, settings.OrdinalRange{First: span.First, Last: span.First + added - 1})
+		lacking -= added
+	}
+	final.Reserved = w.Reserved.Without(freed...).With(final.Reserved.Without(present))
+	return final
+}
+
+// NextReserveStep returns the ordinals after the next step towards the desired reserved ordinals and a target count.
+// The count changes only towards the target, because follower zones would copy a detour. At the target, one pod takes
+// the place of another. A quorum needs two steps for that, since it cannot add a voter while it removes one.
 func (w *Workload) NextReserveStep(target int) Ordinals {
-	next, desired := w.Ordinals, w.Ordinals
-	desired.Reserved = *w.DesiredReserved
-	change := 0
-	if leaving := w.NextToLeave(); w.Retires(leaving) {
-		next.Reserved, change = w.Reserved.Toggled(leaving), -1
-	} else if added := desired.RemovedBy(w.Ordinals); len(added) > 0 {
-		next.Reserved, change = w.Reserved.Toggled(added[0].First), 1
-	} else {
-		next = desired
+	retires := w.Retires(w.NextToLeave())
+	switch {
+	case target < w.Replicas || (retires && w.Quorum):
+		return w.WithoutNextToLeave()
+	case w.destination(target).CountRemovedBy(w.Ordinals) == 0:
+		return w.destination(target)
+	case !retires && (target > w.Replicas || w.Quorum):
+		return w.GrownTo(w.Replicas + 1)
 	}
-	if w.Quorum || change == cmp.Compare(target, w.Replicas) {
-		next.Replicas += change
-	}
-	return next
+	return w.dropNextToLeave(w.GrownTo(w.Replicas + 1))
 }
 
 // DescribeOrdinals says which pods a workload asks for, for a message.

@@ -4,6 +4,8 @@ import (
 	"iter"
 	"math/rand/v2"
 	"testing"
+
+	"echelon.dev/echelon/internal/settings"
 )
 
 // Seeds yields a source of randomness for each seed, and names the seed on which the test fails.
@@ -42,3 +44,14 @@ func (b ZoneBuilder) Troubled(r *rand.Rand, n int) ZoneBuilder {
 
 // Maybe returns the part with a chance of one in three, and else one that changes nothing.
 func Maybe(r *rand.Rand, part Part) Part { return Pick[Part](r, part, Given{}, Given{}) }
+
+// AnyOrdinals returns a set that has each ordinal below 10 with a chance of one in three.
+func AnyOrdinals(r *rand.Rand) settings.OrdinalSet {
+	var ranges []settings.OrdinalRange
+	for ordinal := range 10 {
+		if r.IntN(3) == 0 {
+			ranges = append(ranges, settings.OrdinalRange{First: ordinal, Last: ordinal})
+		}
+	}
+	return settings.OrdinalSetOf(ranges...)
+}

@@ -12,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/display"
@@ -47,6 +48,8 @@ func In(d time.Duration) time.Time { return Now.Add(d) }
 type ZoneBuilder struct {
 	set  *appsv1.StatefulSet
 	pods map[int][]PodState
+	// reserved is nil for a native StatefulSet.
+	reserved *settings.OrdinalSet
 }
 
 // Zone is an OnDelete StatefulSet of Group whose pods have been Ready on Old for a day.
@@ -176,6 +179,27 @@ func (b ZoneBuilder) From(start int) ZoneBuilder {
 	return b.Edit(func(s *appsv1.StatefulSet) { s.Spec.Ordinals = &appsv1.StatefulSetOrdinals{Start: narrow(start)} })
 }
 
+// Variant is a kind that is modelled on the StatefulSet, and can reserve ordinals.
+var Variant = schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "StatefulSet"}
+
+// VariantZone names the zone of a Variant.
+func VariantZone(object string) string { return "statefulsets." + Variant.Group + "/" + object }
+
+// Reserving makes the zone a Variant with those reserved ordinals, and gives it the healthy pods that it asks for.
+func (b ZoneBuilder) Reserving(reserved settings.OrdinalSet) ZoneBuilder {
+	b = b.Edit(func(s *appsv1.StatefulSet) { s.UID = types.UID("variant-" + s.Name) })
+	b.reserved, b.pods = &reserved, map[int][]PodState{}
+	for ordinal := range b.workload().All {
+		b.pods[ordinal] = nil
+	}
+	return b
+}
+
+// Retiring sets the annotation that asks for other reserved ordinals.
+func (b ZoneBuilder) Retiring(desired settings.OrdinalSet) ZoneBuilder {
+	return b.Annotate(settings.KeyDesiredReserved, desired.String())
+}
+
 // Pod changes a pod, and adds it if there is none with that ordinal.
 func (b ZoneBuilder) Pod(ordinal int, states ...PodState) ZoneBuilder {
 	b.pods = maps.Clone(b.pods)
@@ -208,6 +232,9 @@ func (b ZoneBuilder) StatefulSet() *appsv1.StatefulSet {
 // PodObject returns the object of one pod.
 func (b ZoneBuilder) PodObject(ordinal int) *corev1.Pod {
 	pod := healthyPod(b.set, b.set.Name+"-"+strconv.Itoa(ordinal))
+	if b.reserved != nil {
+		pod.OwnerReferences[0].APIVersion = Variant.GroupVersion().String()
+	}
 	for _, state := range b.pods[ordinal] {
 		state(pod)
 	}
@@ -220,7 +247,15 @@ func (b ZoneBuilder) Build() *group.Zone {
 	for ordinal := range b.pods {
 		pods = append(pods, workload.PodOf(b.PodObject(ordinal)))
 	}
-	return group.NewZone(workload.FromStatefulSet(b.StatefulSet()), pods)
+	return group.NewZone(b.workload(), pods)
+}
+
+func (b ZoneBuilder) workload() *workload.Workload {
+	if b.reserved == nil {
+		return workload.FromStatefulSet(b.StatefulSet())
+	}
+	resource, _ := workload.SplitZoneName(VariantZone(b.set.Name))
+	return workload.FromVariant(b.StatefulSet(), workload.Variant{Resource: resource, Kind: Variant, Reserved: *b.reserved})
 }
 
 // CreatedAgo sets when the StatefulSet was created.
