@@ -19,22 +19,31 @@ import (
 	"echelon.dev/echelon/internal/workload/adapters"
 )
 
-// readOtherKinds reads the workloads of the kinds that --workloads names, and of those that a ledger lists.
-func (state *clusterState) readOtherKinds(ctx context.Context) error {
-	listed, err := list(ctx, state.core.ConfigMaps(state.namespace).List,
+// kindsInLedgers returns the other kinds that the ledgers list, if the user may read those.
+func (s *session) kindsInLedgers(ctx context.Context) ([]string, error) {
+	listed, err := list(ctx, s.core.ConfigMaps(s.namespace).List,
 		metav1.ListOptions{LabelSelector: ledgerstore.OtherKindsLabel}, func(object *corev1.ConfigMap) []string {
 			content, _, _ := ledgerstore.Decode(object.Data) // Its group reports a ledger that cannot be read.
 			return content.OtherKinds()
 		})
 	if err != nil && !apierrors.IsForbidden(err) { // warnOfUnreadKinds notices where that matters.
-		return fmt.Errorf("listing ledgers: %w", err)
+		return nil, fmt.Errorf("listing ledgers: %w", err)
+	}
+	return slices.Concat(listed...), nil
+}
+
+// readOtherKinds reads the workloads of the kinds that --workloads names, and of those that a ledger lists.
+func (state *clusterState) readOtherKinds(ctx context.Context) error {
+	listed, err := state.kindsInLedgers(ctx)
+	if err != nil {
+		return err
 	}
 	for _, name := range state.otherKinds {
 		if err := state.readKind(ctx, name); err != nil {
 			return fmt.Errorf("--workloads: %w", err)
 		}
 	}
-	for _, name := range slices.Concat(listed...) {
+	for _, name := range listed {
 		// The zones of a kind whose CRD was removed are deleted.
 		if err := state.readKind(ctx, name); err != nil && !errors.Is(err, discovery.ErrNotServed) {
 			return err

@@ -28,7 +28,7 @@ func (a *app) lint() *cobra.Command {
 		// The shell turns -f *.yaml into one value and many arguments.
 		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			linter := &lint.Linter{Namespace: *a.kubeconfig.Namespace}
+			linter := &lint.Linter{Namespace: *a.kubeconfig.Namespace, Workloads: a.otherKinds}
 			paths = append(paths, args...)
 			if len(paths) > 0 {
 				err = a.collectFiles(linter, paths)
@@ -84,8 +84,15 @@ func (a *app) collectCluster(ctx context.Context, linter *lint.Linter) error {
 		return fmt.Errorf("%w; to check manifests without a cluster, give -f", err)
 	}
 	linter.Namespace = cmp.Or(s.namespace, linter.Namespace)
-	live := &lint.Live{Dynamic: s.dynamic, Core: s.core, Reviews: s.authorization, References: s.references}
-	return linter.ReadCluster(ctx, live, s.namespace)
+	live := &lint.Live{
+		Dynamic: s.dynamic, Core: s.core, Reviews: s.authorization, References: s.references, Kind: s.otherKind,
+	}
+	if err := linter.ReadCluster(ctx, live, s.namespace); err != nil {
+		return err
+	}
+	listed, err := s.kindsInLedgers(ctx)
+	linter.Workloads = append(linter.Workloads, listed...)
+	return err
 }
 
 func parseAccount(text string) (lint.Account, error) {

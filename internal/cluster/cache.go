@@ -257,7 +257,7 @@ func (c *Cache) Snapshot(key group.Key, members ...ledger.Member) *group.Snapsho
 func (c *Cache) complete(snap *group.Snapshot) *group.Snapshot {
 	snap.BudgetsErr = c.budgetsErrFor(snap.Namespace)
 	snap.RolloutGroupsErr = cmp.Or(c.rolloutGroupsErr[snap.Namespace], c.rolloutGroupsErr[""])
-	snap.NodeZones, snap.Loops = c.nodeZones(snap), c.read(snap.Namespace).loopsIn(snap)
+	snap.NodeZones, snap.Loops = c.nodeZones(snap), c.read(snap.Namespace).LoopsIn(snap)
 	return snap
 }
 

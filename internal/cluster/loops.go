@@ -8,8 +8,8 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
-// loopsIn returns the value of Snapshot.Loops. It finds the loops that pass through a reference, in any group.
-func (idx *Index) loopsIn(snap *group.Snapshot) (loops map[string][]string) {
+// LoopsIn returns the value of Snapshot.Loops. It finds the loops that pass through a reference, in any group.
+func (idx *Index) LoopsIn(snap *group.Snapshot) (loops map[string][]string) {
 	for _, z := range snap.Zones {
 		chain := []string{z.Name}
 		for next := idx.referenceOf(z.Workload); next != nil; next = idx.countSourceOf(next) {

@@ -156,6 +156,14 @@ func (s *Scalable) workloadOf(
 		read)
 }
 
+// NoScale is why the count of an object is unknown if its kind lacks /scale.
+func NoScale(kind string) error {
+	return fmt.Errorf("a %s has no scale subresource; add one to its CRD, or take the kind out of -workloads", kind)
+}
+
+// Undecodable is why the count of an object is unknown if its adapter cannot decode it.
+func Undecodable(err error) error { return fmt.Errorf("it cannot be decoded; correct it: %w", err) }
+
 func (s *Scalable) readScale(ctx context.Context, meta *metav1.PartialObjectMetadata) (*autoscalingv1.Scale, error) {
 	if !s.kind().hasScale {
 		_ = s.Resolve(ctx) // The CRD may have got one since.
@@ -165,8 +173,7 @@ func (s *Scalable) readScale(ctx context.Context, meta *metav1.PartialObjectMeta
 	forbidden := fmt.Errorf("its /scale %w; grant the operator %s", reason.ErrForbidden, permission)
 	switch {
 	case !k.hasScale:
-		return nil, fmt.Errorf("a %s has no scale subresource; add one to its CRD, or take the kind out of -workloads",
-			k.name)
+		return nil, NoScale(k.name)
 	case s.layer.Permissions.Missing(ctx, permission):
 		return nil, forbidden
 	}

@@ -13,9 +13,10 @@ import (
 )
 
 func (l *Linter) checkAutoscalers(ctx context.Context, n *namespace) {
-	mirrored := map[settings.Ref]bool{}
+	mirrored, zones := map[settings.Ref]bool{}, map[settings.Ref]located[statefulSet]{}
 	for _, set := range n.sets {
 		mirrored[set.object.Mirror.Canonical()] = true
+		zones[set.object.AsReference()] = set
 	}
 	first := map[settings.Ref]located[autoscaler]{}
 	for _, a := range n.autoscalers.sorted() {
@@ -30,12 +31,12 @@ func (l *Linter) checkAutoscalers(ctx context.Context, n *namespace) {
 		}
 		ref := settings.Ref{Group: schema.FromAPIVersionAndKind(target.APIVersion, target.Kind).Group,
 			Kind: display.Truncate(target.Kind), Name: target.Name}
-		set, isSet := n.sets[ref.Name]
+		set, isSet := zones[ref.Canonical()]
 		switch {
-		case isSet && isKind(ref, kindSet) && set.object.Managed():
+		case isSet && set.object.Managed():
 			l.report(Error, CheckAutoscaler, a.Origin, "spec.scaleTargetRef: %s takes its replicas from %s, "+
-				"so the two would undo each other; aim the autoscaler at what the StatefulSet follows",
-				ref, set.object.scaledBy())
+				"so the two would undo each other; aim the autoscaler at what the %s follows",
+				ref, set.object.scaledBy(), set.Kind)
 		case mirrored[ref.Canonical()] || isKind(ref, kindTemplate):
 			l.checkSelector(ctx, n, a.Origin, ref)
 			if other, taken := first[ref.Canonical()]; !taken {

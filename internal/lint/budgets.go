@@ -38,12 +38,21 @@ func (l *Linter) checkBudgets(n *namespace) {
 	reported := map[mistake]bool{}
 	for _, set := range n.sets.sorted() {
 		snap := index.Snapshot(group.KeyOf(set.object.Workload))
-		z := snap.Zone(set.Name)
+		z := snap.Zone(set.object.Name)
+		if len(z.Pods) == 0 {
+			continue // It has no selector, which holds up the other zones.
+		}
 		covering := snap.Covering(z.Pods[0])
 		for _, b := range covering {
 			delete(unused, b.String())
 		}
 		refusal := budget.Evict(snap, z, z.Pods[0], time.Now()).Refusal
+		if refusal != nil && refusal.Code == reason.PodsUnknown {
+			if unknown := n.sets[refusal.Object]; unknown.Name != "" && unknown.object.CountErr == nil {
+				l.report(Error, CheckBudget, unknown.Origin, "a budget selects it and its /scale has no selector, so it always "+
+					"counts as down; set labelSelectorPath in its CRD, or take it out of the budget")
+			}
+		}
 		if refusal == nil || origins[refusal.Object].Name == "" {
 			continue
 		}

@@ -72,7 +72,7 @@ type identity struct {
 
 type namespace struct {
 	name        string
-	sets        named[statefulSet]
+	sets        named[statefulSet] // of any kind, by the zone's name
 	services    named[corev1.Service]
 	deployments named[appManifest]
 	templates   named[replicaTemplate]
@@ -82,6 +82,8 @@ type namespace struct {
 	// everySet also holds the StatefulSets that a later one of the same name replaces.
 	everySet      []located[statefulSet]
 	rolloutGroups named[*rolloutgroup.Group]
+	// otherObjects holds the objects that may turn out to be zones of other kinds.
+	otherObjects []located[*unstructured.Unstructured]
 	// configMaps holds those among the manifests that are named like a ledger.
 	configMaps named[corev1.ConfigMap]
 	// guarded holds the objects that rely on each guard.
@@ -109,7 +111,7 @@ type appManifest struct {
 	} `json:"spec"`
 }
 
-// statefulSet holds both the manifest and the operator's model of it.
+// statefulSet holds both the manifest of a zone and the operator's model of it. The zone may be of another kind.
 type statefulSet struct {
 	*workload.Workload
 	raw appManifest
@@ -216,6 +218,10 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 	if kind != kindSet {
 		l.checkGuards(object, origin)
 	}
+	if mayBeWorkload(kind) && origin.Name != "" {
+		object.SetNamespace(origin.Namespace)
+		n.otherObjects = append(n.otherObjects, located[*unstructured.Unstructured]{origin, object})
+	}
 	switch kind {
 	case kindSet:
 		l.addSet(n, object, origin)
@@ -259,9 +265,7 @@ func (l *Linter) addSet(n *namespace, object *unstructured.Unstructured, origin 
 	object.SetNamespace(origin.Namespace)
 	var raw appManifest
 	if typed, ok := l.decodeApp(object, origin); ok && l.decodeInto(&raw, object, origin) {
-		set := located[statefulSet]{origin, statefulSet{Workload: statefulset.Adapter{}.Trim(typed), raw: raw}}
-		n.everySet = append(n.everySet, set)
-		put(l, &n.sets, origin.Name, set)
+		l.addZone(n, located[statefulSet]{origin, statefulSet{Workload: statefulset.Adapter{}.Trim(typed), raw: raw}})
 	}
 }
 

@@ -44,7 +44,7 @@ func (n *namespace) ledgerUsers() map[string]string {
 		if !key.Ungrouped {
 			users[ledgerstore.OfGroup(key).Name] = "group " + display.Truncate(key.Name)
 		} else if set.object.Configured() {
-			users[ledgerstore.OfGroup(key).Name] = "StatefulSet " + display.Truncate(key.Name)
+			users[ledgerstore.OfGroup(key).Name] = workload.Describe(display.Truncate(key.Name))
 		}
 	}
 	for _, stored := range n.budgets.sorted() {

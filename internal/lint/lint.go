@@ -112,6 +112,8 @@ type Linter struct {
 	// Account is the operator's ServiceAccount. If it is zero, it is taken from the operator's Deployment.
 	// Its namespace defaults to Namespace.
 	Account Account
+	// Workloads names kinds whose objects are zones, besides StatefulSets and the kinds in the operator's flags.
+	Workloads []string
 
 	inventory
 	// manifests holds what was read from files, until the default namespace is known.
@@ -143,6 +145,7 @@ func (l *Linter) Run(ctx context.Context) Result {
 	l.findOperators()
 	for _, name := range l.names() {
 		n := l.namespaces[name]
+		l.addOtherZones(ctx, n)
 		n.applyRolloutGroups()
 		for _, set := range n.everySet {
 			l.checkSetAlone(set)

@@ -26,6 +26,8 @@ type Live struct {
 	Core       coreclient.CoreV1Interface
 	Reviews    authorizationclient.AuthorizationV1Interface
 	References *discovery.Inspector
+	// Kind returns the adapter for a kind, as -workloads names it.
+	Kind func(name string) discovery.OptionalAdapter
 
 	inspected map[identity]discovery.Inspection
 }

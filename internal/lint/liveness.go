@@ -33,7 +33,7 @@ func (l *Linter) checkProbes(n *namespace, account Account) {
 	for _, set := range n.sets.sorted() {
 		name := set.object.Group
 		cause, remedy := set.object.whyNotProbed()
-		if name == "" || cause == "" || reported[name] {
+		if name == "" || set.object.Unnumbered || cause == "" || reported[name] {
 			continue
 		}
 		reported[name] = true

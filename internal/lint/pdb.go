@@ -28,8 +28,8 @@ func (l *Linter) checkPDBs(n *namespace) {
 			pods += s.Replicas
 			countKnown = countKnown && (l.live != nil || !s.Managed())
 			served = served || s.served()
-			if other := first[set.Name]; other == "" {
-				first[set.Name] = pdb.Name
+			if other := first[s.Name]; other == "" {
+				first[s.Name] = pdb.Name
 			} else if s.served() && !overlaps {
 				overlaps = true
 				l.report(Error, CheckPDB, pdb.Origin, "PodDisruptionBudget %s selects the pods of %s too, "+

@@ -103,7 +103,7 @@ func (l *Linter) requirements(ctx context.Context, n *namespace, o operator) []r
 		watched = ""
 	}
 	all := slices.Concat(requirementsToWatch(n, watched), l.requirementsToMirror(ctx, n, flags),
-		l.requirementsOfRolloutGroups(ctx, n, o, watched))
+		l.requirementsOfRolloutGroups(ctx, n, o, watched), requirementsOfOtherKinds(n, watched, !flags.DryRun))
 	if !flags.DryRun {
 		all = slices.Concat(all, requirementsToWrite(n, flags), l.requirementsToInjectCA(flags))
 	}
@@ -140,7 +140,7 @@ func (l *Linter) requirementsToMirror(ctx context.Context, n *namespace, flags *
 
 func requirementsToWrite(n *namespace, flags *config.Config) []requirement {
 	home, selfSigned := flags.Kubernetes.Home, flags.TLS.Enabled && flags.TLS.SelfSigned
-	scales := n.hasSet(func(s statefulSet) bool { return s.Managed() })
+	scales := n.hasSet(func(s statefulSet) bool { return s.native() && s.Managed() })
 	rolls := n.hasSet(func(s statefulSet) bool { return s.Group != "" && s.OnDelete })
 	inPlace := n.hasSet(func(s statefulSet) bool { return s.InPlace != "" })
 	const notInPlace = "pods are replaced, and not updated in place"
@@ -164,6 +164,29 @@ func requirementsToWrite(n *namespace, flags *config.Config) []requirement {
 		{on("create", "secrets", home, ""), Error, "the webhooks get no certificate", selfSigned},
 		{on("get update", "secrets", home, flags.TLS.SecretName), Error, "the webhooks get no certificate", selfSigned},
 	}
+}
+
+// requirementsOfOtherKinds lists what the operator needs for each kind that has a zone here.
+func requirementsOfOtherKinds(n *namespace, watched string, writes bool) (all []requirement) {
+	var seen []schema.GroupResource
+	for _, set := range n.sets.sorted() {
+		kind := set.object.Resource()
+		if set.object.native() || slices.Contains(seen, kind) {
+			continue
+		}
+		seen = append(seen, kind)
+		scales := n.hasSet(func(s statefulSet) bool { return s.Resource() == kind && s.Managed() })
+		rolls := n.hasSet(func(s statefulSet) bool { return s.Resource() == kind && s.Group != "" && s.OnDelete })
+		part := func(subresource string) string { return kind.Resource + "/" + subresource + "." + kind.Group }
+		const unknown = "the zones of that kind are not scaled, and count as down under a budget"
+		all = append(all,
+			requirement{on("get list watch", kind.String(), watched, ""), Error, unknown, true},
+			requirement{on("get", part("scale"), n.name, ""), Error, unknown, set.object.Unnumbered},
+			requirement{on("patch", part("scale"), n.name, ""), Error, "no zone of that kind is scaled", writes && scales},
+			requirement{on("patch", kind.String(), n.name, ""), Warning, "the operator cannot annotate those zones", writes},
+			requirement{on("update", part("status"), n.name, ""), Error, "no rollout is marked complete", writes && rolls})
+	}
+	return all
 }
 
 // requirementsToInjectCA requires patch on each webhook configuration by name, since a role may grant only that.

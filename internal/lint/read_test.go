@@ -98,7 +98,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"a misspelt version": {strings.Replace(service, "v1", "V1", 1), list{`error input .*"V1" is not a version`}},
 		"a kind in the wrong API group": {strings.Replace(zoneA, "apps/v1", "v1", 1),
 			list{`error input .*did you mean "apps"\?`}},
-		"a custom kind with a built-in name": {strings.Replace(zoneA, "apps/v1", "apps.kruise.io/v1", 1), nil},
+		"a custom kind with a built-in name": {strings.Replace(zoneA, "apps/v1", "apps.example.com/v1", 1), nil},
 	} {
 		t.Run(name, func(t *testing.T) { requireMatching(t, test.want, run(t, test.text)) })
 	}

@@ -67,7 +67,7 @@ func (l *Linter) checkRolloutGroups(ctx context.Context, n *namespace) {
 	for _, set := range sets {
 		if len(set.object.ClaimedBy) > 0 {
 			contested := &group.Snapshot{Contested: []*workload.Workload{set.object.Workload}}
-			l.report(Error, CheckRolloutGroup, set.Origin, "%s", budget.DenyIfFrozen(contested, set.Name).Message)
+			l.report(Error, CheckRolloutGroup, set.Origin, "%s", budget.DenyIfFrozen(contested, set.object.Name).Message)
 		}
 	}
 	for _, g := range n.rolloutGroups.sorted() {
@@ -80,6 +80,7 @@ func (l *Linter) checkRolloutGroups(ctx context.Context, n *namespace) {
 		if len(members) == 0 {
 			l.reportNoWorkloads(g, sets)
 		}
+		members = slices.DeleteFunc(members, func(set located[statefulSet]) bool { return set.object.Unnumbered })
 		l.checkQuorumSize(g, members)
 		for _, check := range g.object.Checks() {
 			l.checkTargets(g.Origin, check, members)

@@ -11,9 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
-	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/mirror"
@@ -36,7 +34,7 @@ func (l *Linter) checkSetAlone(set located[statefulSet]) {
 		for _, key := range slices.Sorted(maps.Keys(onPods)) {
 			if set.object.Labels.Get(key) == "" && sts.Annotations[key] == "" && isSetting(key, onPods[key]) {
 				l.report(Warning, CheckSetting, set.Origin, "%s is only on the pod template, where it has no effect; "+
-					"put it in the StatefulSet's own metadata", display.Truncate(key))
+					"put it in the %s's own metadata", display.Truncate(key), set.Kind)
 			}
 		}
 	}
@@ -52,7 +50,7 @@ func (l *Linter) checkSetAlone(set located[statefulSet]) {
 // revision: the name, a dash and a hash of up to 10 characters, in the 63 that a label's value may have.
 func (l *Linter) checkName(set located[statefulSet]) {
 	const longest = 52
-	if len(set.Name) > longest {
+	if len(set.Name) > longest && !set.object.Unnumbered {
 		l.report(Error, CheckName, set.Origin, "metadata.name has %d characters, so the label controller-revision-hash is "+
 			"too long, and Kubernetes cannot create the pods; shorten the name to %d", len(set.Name), longest)
 	}
@@ -115,32 +113,11 @@ func replicasSource(meta metav1.ObjectMeta, replicas *int32) string {
 	return ""
 }
 
-// model returns the namespace as it would be with one Ready pod in each StatefulSet, as input for the planners.
-func (n *namespace) model() *cluster.Index {
-	index := cluster.NewIndex()
-	for _, stored := range n.rolloutGroups {
-		// No check is run here, and a mistake in the spec must not hide those elsewhere.
-		g, rules := *stored.object, *stored.object.Rules
-		g.Rules, rules.CaughtUp, rules.Err = &rules, nil, nil
-		index.PutRolloutGroup(&g)
-	}
-	for name, s := range n.sets {
-		w := *s.object.Stored()
-		w.UID = types.UID(name)
-		w.Replicas, w.StatusReplicas, w.MinReady = 1, 1, 0
-		w.CurrentRevision, w.UpdateRevision = "", ""
-		index.PutWorkload(&w)
-		index.PutPod(&workload.Pod{Namespace: n.name, Name: w.PodName(w.At(0)),
-			UID: w.UID, Owner: w.UID, Ordinal: w.At(0),
-			Labels: workload.LabelsOf(s.object.raw.Spec.Template.Labels), Phase: corev1.PodRunning, Ready: true})
-	}
-	return index
-}
-
 func (l *Linter) checkSets(ctx context.Context, n *namespace) {
 	index := n.model()
 	for _, key := range index.Keys() {
 		snap := index.Snapshot(key)
+		snap.Loops = index.LoopsIn(snap)
 		anyOnDelete := slices.ContainsFunc(snap.Zones, func(z *group.Zone) bool { return z.OnDelete })
 		for _, why := range rollout.Next(rollout.Input{Snapshot: snap, Now: time.Now()}).Reasons {
 			if why.Code == reason.NotOnDelete {
@@ -183,10 +160,12 @@ func (l *Linter) checkPauseBetweenZones(n *namespace, snap *group.Snapshot) {
 
 func (l *Linter) checkLeaderZone(n *namespace, snap *group.Snapshot, z *group.Zone) {
 	_, reasons := mirror.TargetOf(snap, z, group.Reading{})
-	switch _, known := n.sets[z.Leader]; {
-	case z.Leader == "" || len(reasons) == 0:
-	case !known && slices.ContainsFunc(l.deployedFor(n), func(o operator) bool { return len(o.flags.Workloads) > 0 }):
-		// The leader may be of a kind that is not read here.
+	switch known := len(snap.LeadersOf(z)) > 0 || n.sets[z.Leader].Name != ""; {
+	case len(reasons) == 0:
+	case z.Leader == "":
+		if len(snap.Loops[z.Name]) > 0 {
+			l.report(Error, CheckReference, n.sets[z.Name].Origin, "%s", reasons[0].Message)
+		}
 	case known || snap.Ungrouped || len(snap.Zones) > 1 || l.live != nil:
 		l.report(Error, CheckLeader, n.sets[z.Name].Origin, "%s", reasons[0].Message)
 	default:

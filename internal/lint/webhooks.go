@@ -32,7 +32,9 @@ type routeEntry = located[admissionv1.MutatingWebhook]
 // checkWebhooks finds the zones whose creation does not reach the operator.
 // It only warns, since rollout-operator's stock configuration sends updates alone.
 func (l *Linter) checkWebhooks(ctx context.Context, n *namespace) {
-	zones := slices.DeleteFunc(n.sets.sorted(), func(s located[statefulSet]) bool { return !s.object.ScaledOrGuarded() })
+	zones := slices.DeleteFunc(n.sets.sorted(), func(s located[statefulSet]) bool {
+		return s.object.Unnumbered || !s.object.ScaledOrGuarded()
+	})
 	if len(zones) == 0 || n.unlisted[kindMutating.Kind] {
 		return
 	}
@@ -90,7 +92,7 @@ func pathOf(client admissionv1.WebhookClientConfig) string {
 // entrySending finds an entry that sends the operation on the StatefulSet. It assumes that matchConditions are met.
 func entrySending(entries []routeEntry, operation admissionv1.OperationType, set statefulSet) (routeEntry, bool) {
 	sends := func(rule admissionv1.RuleWithOperations) bool {
-		return listsOrAny(rule.Operations, operation) && coversStatefulSets(rule.Rule)
+		return listsOrAny(rule.Operations, operation) && covers(rule.Rule, set.Workload)
 	}
 	for _, entry := range entries {
 		if selectorOf(entry.object.ObjectSelector).Matches(labels.Set(set.raw.Labels)) &&
@@ -101,10 +103,11 @@ func entrySending(entries []routeEntry, operation admissionv1.OperationType, set
 	return routeEntry{}, false
 }
 
-func coversStatefulSets(rule admissionv1.Rule) bool {
+func covers(rule admissionv1.Rule, w *workload.Workload) bool {
+	kind, resource := w.Kind(), w.Resource().Resource
 	// For webhooks, a wildcard for subresources covers the resource itself too.
-	return listsOrAny(rule.APIGroups, workload.StatefulSets.Group) && listsOrAny(rule.APIVersions, "v1") &&
-		sets.New(rule.Resources...).HasAny("statefulsets", "statefulsets/*", "*", "*/*") &&
+	return listsOrAny(rule.APIGroups, kind.Group) && listsOrAny(rule.APIVersions, kind.Version) &&
+		sets.New(rule.Resources...).HasAny(resource, resource+"/*", "*", "*/*") &&
 		ptr.Deref(rule.Scope, "") != admissionv1.ClusterScope
 }
 

@@ -65,7 +65,7 @@ func trim(object *unstructured.Unstructured) *workload.Workload {
 	text, _ := object.MarshalJSON() // It was decoded from JSON.
 	w, _, err := Decode(object.GetNamespace(), text)
 	if err != nil {
-		unknown := workload.Scale{Err: fmt.Errorf("it cannot be decoded; correct it: %w", err)}
+		unknown := workload.Scale{Err: discovery.Undecodable(err)}
 		return workload.FromScale(Resource.GroupResource(), Kind, metadataOf(object), unknown)
 	}
 	return w
