@@ -49,7 +49,8 @@ func TestTheSettingsOfAnotherKind(t *testing.T) {
 			list{`error setting StatefulSet/db-a: .*spec.reserveOrdinals has "5-3"`}},
 		"no /scale": {list{zoneA, follows.pool(), poolDefinition("")},
 			list{`error setting Pool/db-b: .*a Pool has no scale subresource; add one to its CRD`}},
-		"an object that only has the group's label": {list{zoneA, zone{annotations: "rollout-max-unavailable: x"}.pool()}, nil},
+		"an object that only has the group's label": {
+			list{zoneA, zone{annotations: "rollout-max-unavailable: x"}.pool()}, nil},
 	}.run(t, CheckSetting)
 }
 

@@ -255,7 +255,8 @@ func (b ZoneBuilder) workload() *workload.Workload {
 		return workload.FromStatefulSet(b.StatefulSet())
 	}
 	resource, _ := workload.SplitZoneName(VariantZone(b.set.Name))
-	return workload.FromVariant(b.StatefulSet(), workload.Variant{Resource: resource, Kind: Variant, Reserved: *b.reserved})
+	variant := workload.Variant{Resource: resource, Kind: Variant, Reserved: *b.reserved}
+	return workload.FromVariant(b.StatefulSet(), variant)
 }
 
 // CreatedAgo sets when the StatefulSet was created.
