@@ -70,6 +70,13 @@ rolloutGroups:
   # The names of the Secrets that the operator may read, which checks with secretName need.
   secrets: []
 
+# What the operator may do to grow volumes, in each namespace that is served.
+volumes:
+  # Lets it watch and patch PersistentVolumeClaims, and installs the webhook for echelon.dev/grow-volumes.
+  grow: false
+  # Also lets it delete and create StatefulSets, to give their claim templates the new size. It needs grow.
+  recreate: false
+
 rbac:
   create: true
   # Lets the operator read CRDs, to find replica counts at unusual paths and to notice new kinds at once.

@@ -279,7 +279,7 @@ spec:
                   type: integer
                   format: int64
                 state:
-                  description: Settled, Scaling, Rolling, Paused, Degraded, Blocked or Stalled.
+                  description: Settled, Scaling, Rolling, Growing, Paused, Degraded, Blocked or Stalled.
                   type: string
                 replicas:
                   description: The number of pods that the group's StatefulSets ask for.

@@ -140,6 +140,7 @@ func (a *app) forgetZones(ctx context.Context, names []string) error {
 				a.printResult("zone/%s had just returned to the group %s, or had stopped counting by itself", name, key.Name)
 			}
 		}
+		a.noteCopy(ctx, state, name)
 	}
 	return nil
 }

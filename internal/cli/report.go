@@ -20,6 +20,7 @@ import (
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
 	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/volume"
 )
 
 // report assesses the groups that a name refers to. Without a name, it assesses all groups that concern Echelon.
@@ -47,10 +48,14 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 	}
 	now := time.Now()
 	var groups []status.Group
+	volumes := volumeReader{state, map[string]volume.Observed{}}
 	for _, input := range inputs {
+		if input.Volumes, err = volumes.read(ctx, input.Snapshot); err != nil {
+			return status.Report{}, err
+		}
 		state.addRefusal(ctx, input.Snapshot)
 		g := input.Assess(now)
-		g.Incomplete = state.missesRolloutGroup(input.Snapshot)
+		g.Incomplete = state.missesRolloutGroup(input.Snapshot) || (volume.Wanted(input.Snapshot) && !input.Volumes.Known)
 		state.explainStaleClaims(ctx, input.Snapshot, &g)
 		for i, reason := range g.Reasons {
 			g.Reasons[i].Event = state.lastWarning(ctx, input.Snapshot, reason.Object)

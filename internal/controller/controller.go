@@ -54,11 +54,14 @@ type Options struct {
 	Queue      Queue
 	Cluster    Cluster
 	References References
-	Calls      podcall.Engine
-	Guard      *guard.Guard
-	Reporter   *status.Reporter
-	Metrics    *Metrics
-	Log        *slog.Logger
+	// Volumes and Copies are optional. Without them no claim grows, and no workload is recreated.
+	Volumes  Volumes
+	Copies   Copies
+	Calls    podcall.Engine
+	Guard    *guard.Guard
+	Reporter *status.Reporter
+	Metrics  *Metrics
+	Log      *slog.Logger
 	// CountVerdict counts a budget's verdict on a restart in the metrics.
 	CountVerdict func(budget.Verdict)
 	// Replicated means that other replicas write the ledgers too, so a resync reads them again.
@@ -131,7 +134,9 @@ func (c *Controller) Run(ctx context.Context) {
 
 // Lead makes this replica scale and roll out until the context ends, and then waits for running work.
 func (c *Controller) Lead(ctx context.Context) {
-	c.beginTerm(newTerm(true))
+	elected := newTerm(true)
+	c.beginTerm(elected)
+	c.findCopies(ctx, elected)
 	<-ctx.Done()
 	c.beginTerm(newTerm(false))
 }
@@ -166,6 +171,7 @@ func (c *Controller) Started() bool {
 
 func (c *Controller) forget(key group.Key) {
 	c.References.Follow(key, nil)
+	c.releaseVolumes(key)
 	c.Reporter.Report(&group.Snapshot{Key: key}, nil, time.Now())
 	c.Metrics.forget(key)
 	c.board.Remove(key)

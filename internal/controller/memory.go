@@ -30,6 +30,7 @@ type groupMemory struct {
 	hookedPodsDigest    uint64    // a digest of the pods that have an after-restart hook
 	rollout             rolloutMemory
 	scaling             mirror.Memory
+	volumes             volumeMemory
 	notes               []reason.Reason
 	notesWrittenAt      time.Time
 	notesWrite          job

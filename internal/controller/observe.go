@@ -25,6 +25,7 @@ func (rec *reconciliation) observe(ctx context.Context) {
 	stored := rec.syncLedger(ctx)
 	rec.writeMarkers(ctx, stored)
 	rec.readReferences()
+	rec.observeVolumes(ctx)
 	rec.explain(status.Problems(rec.snap, time.Now())...)
 }
 

@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
+	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
@@ -15,6 +16,7 @@ import (
 	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/volume"
 )
 
 // reconciliation is the state of one reconcile of a group.
@@ -24,6 +26,9 @@ type reconciliation struct {
 	snap *group.Snapshot
 	// readings holds each mirroring zone's reference, by the zone's name.
 	readings map[string]group.Reading
+	volumes  volume.Observed
+	// remounts holds the pods that have to restart for a file system to grow.
+	remounts []types.UID
 
 	reasons []*reason.Reason
 	wake    time.Time
@@ -81,6 +86,7 @@ func (rec *reconciliation) reconcileAsElected(ctx context.Context) {
 	rec.compareRevisions(ctx)
 
 	scaling := rec.planScaling()
+	volumes := rec.planVolumes()
 	restarts := rec.planRollout(rec.snap, time.Now())
 
 	rec.cancelPreparations()
@@ -88,6 +94,7 @@ func (rec *reconciliation) reconcileAsElected(ctx context.Context) {
 	rec.publishDownscales(ctx)
 	rec.publishWishes(ctx)
 	rec.applyRollout(ctx, restarts)
+	rec.applyVolumes(ctx, volumes)
 	rec.annotateReadyTimes(ctx)
 
 	rec.report(ctx)
@@ -101,6 +108,7 @@ func (rec *reconciliation) reconcileEmptyGroup(ctx context.Context) bool {
 	if rec.mem.term.elected {
 		rec.reportEmptyGroup(ctx)
 	}
+	hasCopy := rec.mem.term.elected && !rec.Shadow && rec.recreateWorkloads(ctx, nil)
 	if rec.mem.term.elected && !rec.Shadow && len(rec.snap.Ledger.Members) > 0 {
 		rec.syncLedger(ctx)
 		if rec.err != nil || len(rec.snap.Absent) > 0 {
@@ -108,7 +116,7 @@ func (rec *reconciliation) reconcileEmptyGroup(ctx context.Context) bool {
 			return false
 		}
 	}
-	if rec.mem.statusWrite.failures > 0 {
+	if hasCopy || rec.mem.statusWrite.failures > 0 {
 		return false
 	}
 	rec.Guard.Forget(key)

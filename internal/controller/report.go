@@ -28,7 +28,7 @@ func (rec *reconciliation) announce(z *group.Zone, why *reason.Reason) {
 // report publishes why the group waits.
 func (rec *reconciliation) report(ctx context.Context) {
 	mem, now := rec.mem, time.Now()
-	input := status.Input{Snapshot: rec.snap, Readings: rec.readings}
+	input := status.Input{Snapshot: rec.snap, Readings: rec.readings, Volumes: rec.volumes}
 	reasons := rec.reasons
 	var notes []reason.Reason
 	if input.Relevant() {
@@ -136,7 +136,8 @@ func (rec *reconciliation) storeNotes(ctx context.Context, settled, stalled bool
 func (rec *reconciliation) reconcileInShadowMode(ctx context.Context) {
 	rec.loadLedgers(ctx)
 	rec.readReferences()
-	input := status.Input{Snapshot: rec.snap, Readings: rec.readings}
+	rec.observeVolumes(ctx)
+	input := status.Input{Snapshot: rec.snap, Readings: rec.readings, Volumes: rec.volumes}
 	reasons := input.Explain(time.Now())
 	for _, reason := range reasons {
 		if reason.Until.After(time.Now()) {

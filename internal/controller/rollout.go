@@ -37,6 +37,7 @@ func (rec *reconciliation) planRollout(snap *group.Snapshot, now time.Time) roll
 	return rollout.Next(rollout.Input{
 		Snapshot: snap, LastCalls: rec.mem.rolloutCalls, DownscaleTargets: mirror.DownscaleTargets(snap, rec.readings),
 		WaitingSince: state.waitingSince, LastZone: state.lastZone, RetryAt: state.restart.retryAt, Now: now,
+		Remounts: rec.remounts,
 	})
 }
 
@@ -89,7 +90,7 @@ func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) 
 	} else {
 		state.waitingSince = time.Time{}
 	}
-	if !plan.Leftovers && !slices.ContainsFunc(rec.snap.Zones, (*group.Zone).NeedsRollout) {
+	if !plan.Leftovers && len(rec.remounts) == 0 && !slices.ContainsFunc(rec.snap.Zones, (*group.Zone).NeedsRollout) {
 		state.restart = job{}
 	}
 	rec.explain(state.restart.reason)
@@ -125,7 +126,7 @@ func (rec *reconciliation) reportWave(wave []guard.Sent) {
 
 // announceWave makes one Event for each thing that was done to the pods of a zone.
 func (rec *reconciliation) announceWave(z *group.Zone, sent []guard.Sent) {
-	var removed, deleted, updated []string
+	var removed, deleted, remounted, updated []string
 	notInPlace := map[string][]string{}
 	for _, d := range sent {
 		switch {
@@ -134,6 +135,8 @@ func (rec *reconciliation) announceWave(z *group.Zone, sent []guard.Sent) {
 			updated = append(updated, d.Pod.Name)
 		case !z.Wants(d.Pod.Ordinal):
 			removed = append(removed, d.Pod.Name)
+		case slices.Contains(rec.remounts, d.Pod.UID) && !z.Outdated(d.Pod):
+			remounted = append(remounted, d.Pod.Name)
 		default:
 			deleted = append(deleted, d.Pod.Name)
 			if d.NotInPlace != "" {
@@ -153,6 +156,7 @@ func (rec *reconciliation) announceWave(z *group.Zone, sent []guard.Sent) {
 		announce(reason.NotInPlace, notInPlace[cause], "replacing", "instead of an update in place, because "+cause)
 	}
 	announce(reason.PodsRestarted, deleted, "restarting", "for revision "+z.UpdateRevision)
+	announce(reason.PodsRestarted, remounted, "restarting", "for a file system to grow")
 	announce(reason.PodsUpdated, updated, "updating", "in place for revision "+z.UpdateRevision)
 }
 

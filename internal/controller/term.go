@@ -19,6 +19,7 @@ type term struct {
 	// unreconciled holds the groups that existed when the term began and have not been reconciled since.
 	// It is guarded by the Controller's mutex.
 	unreconciled map[group.Key]bool
+	copies       knownCopies
 }
 
 func newTerm(elected bool) *term {

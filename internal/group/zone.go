@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/ledger"
@@ -29,6 +30,8 @@ type Zone struct {
 	// Skipped holds the ordinals that a rollout leaves on their revision for now: last copies that a downscale will
 	// remove, and pods that go last while another zone has yet to roll.
 	Skipped []int
+	// Remounts holds pods of the group that have to restart for a file system to grow. Only the rollout planner sets it.
+	Remounts []types.UID
 }
 
 // NewZone returns the zone of a StatefulSet. It sorts the slice of pods in place and keeps it.
@@ -128,8 +131,11 @@ func (z *Zone) InRolloutPartition() workload.Ordinals {
 // NeedsUpdate reports whether a rollout has to restart the pod. Inside the rollout partition, it restarts only a pod
 // that cannot start, or one that is not Ready and is on an unfinished revision.
 func (z *Zone) NeedsUpdate(pod *workload.Pod) bool {
-	if !z.Wants(pod.Ordinal) || !z.Outdated(pod) || slices.Contains(z.Skipped, pod.Ordinal) {
+	if !z.Wants(pod.Ordinal) || slices.Contains(z.Skipped, pod.Ordinal) {
 		return false
+	}
+	if !z.Outdated(pod) {
+		return slices.Contains(z.Remounts, pod.UID)
 	}
 	return !z.InRolloutPartition().Wants(pod.Ordinal) ||
 		(!pod.Ready && (z.OnUnfinishedRevision(pod) || pod.CannotRecover()))

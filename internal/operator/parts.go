@@ -134,14 +134,16 @@ func (o *operator) assemble(ctx context.Context) error {
 	if o.UseTracker {
 		g.Tracker = ledgerstore.NewTracker(configMaps, c.Permissions, o.TrackerName)
 	}
+	copies := &cluster.Copies{Cluster: c, Adapter: sets, Signer: approvals, Labels: o.LedgerLabels}
 	o.webhooks = &webhook.Webhooks{
 		Cluster: c, Parents: o.references, References: o.references, Guard: g,
-		AccessReviews: reviews.SubjectAccessReviews(), Approvals: approvals,
+		AccessReviews: reviews.SubjectAccessReviews(), Approvals: approvals, Copies: copies,
 		Metrics: webhook.NewMetrics(o.registry), Log: o.log,
 		Namespaces: o.Kubernetes.Namespaces, Synced: o.synced, Shadow: o.DryRun,
 	}
 	o.controller = controller.New(controller.Options{
 		Queue: queue, Cluster: c, References: o.references, Guard: g,
+		Volumes: &cluster.Volumes{Cluster: c, Go: monitor.Go}, Copies: copies,
 		Calls:    calls,
 		Reporter: reporter, Metrics: controller.NewMetrics(o.registry, o.Kubernetes.MultiNamespace()), Log: o.log,
 		CountVerdict: o.webhooks.Metrics.Count, Replicated: o.LeaderElect, Shadow: o.DryRun,

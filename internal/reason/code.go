@@ -22,6 +22,20 @@ const (
 	PodsRemoved          Code = "PodsRemoved"
 )
 
+// These codes are about the growth of volumes: two changes, three waits, and faults.
+const (
+	VolumeRequested         Code = "VolumeRequested"
+	Recreated               Code = "Recreated"
+	VolumesGrowing          Code = "VolumesGrowing"
+	FileSystemResizePending Code = "FileSystemResizePending"
+	TemplateOutdated        Code = "TemplateOutdated"
+	VolumeRefused           Code = "VolumeRefused"
+	VolumeGrowthFailed      Code = "VolumeGrowthFailed"
+	VolumeCannotShrink      Code = "VolumeCannotShrink"
+	RecreationFailed        Code = "RecreationFailed"
+	CopyNotRestored         Code = "CopyNotRestored"
+)
+
 // These codes report a wait, which usually ends by itself.
 const (
 	StepDue              Code = "StepDue"
@@ -101,6 +115,7 @@ const (
 	gate
 	stalls
 	final
+	growth
 )
 
 type codeInfo struct {
@@ -130,6 +145,20 @@ const (
 var codeInfos = map[Code]codeInfo{
 	ScaledUp: {}, ScaledDown: {}, PreparationCancelled: {}, PodsRestarted: {}, RolloutComplete: {}, Promoted: {},
 	PodForgotten: {}, PodsRemoved: {}, PodsUpdated: {}, NotInPlace: {},
+
+	VolumeRequested: {}, Recreated: {},
+	VolumesGrowing: {growth | stalls, "",
+		"Nothing while the driver works. If it lasts, run kubectl describe on the claim."},
+	FileSystemResizePending: {growth, "", "Nothing, unless the message asks you to restart the pod."},
+	TemplateOutdated:        {growth, "", "Nothing, unless the message names a permission to grant."},
+	VolumeRefused: {growth | fault | private | stalls, "",
+		"Change the StorageClass, quota or permission that the message names, or ask for another size."},
+	VolumeGrowthFailed: {growth | fault | stalls, "",
+		"Run kubectl describe on the claim. If the size is too large, ask for one between it and the claim's capacity."},
+	VolumeCannotShrink: {growth | fault | stalls, "", fixAsTold},
+	RecreationFailed: {growth | fault | private | stalls, "",
+		"Change the policy, quota or object that the message names. Echelon keeps trying."},
+	CopyNotRestored: {fault, "", fixAsTold},
 
 	StepDue:       {provisional | stalls, "", checkOperator},
 	PodsNotReady:  {stalls, "", inspectPod},
@@ -234,6 +263,9 @@ func (c Code) Stalls() bool { return codeInfos[c].is(stalls) }
 
 // Final reports whether a refusal with this code lasts until the request or the object is changed.
 func (c Code) Final() bool { return codeInfos[c].is(final) }
+
+// Growth reports whether the code stands for work on volumes that is not finished.
+func (c Code) Growth() bool { return codeInfos[c].is(growth) }
 
 // Next says what the person on call should do.
 func (c Code) Next() string { return codeInfos[c].next }

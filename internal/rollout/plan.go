@@ -29,6 +29,8 @@ type Input struct {
 	RetryAt time.Time
 	// DownscaleTargets holds the target of each zone that has to shrink, by the zone's name.
 	DownscaleTargets map[string]int
+	// Remounts holds the pods that have to restart for a file system to grow.
+	Remounts []types.UID
 	// LastCalls holds the last calls to restart hooks and health queries.
 	LastCalls podcall.Calls
 	Now       time.Time
@@ -76,6 +78,7 @@ func Next(in Input) Plan {
 func run(in Input) *planner {
 	in.Snapshot = new(*in.Snapshot.Numbered())
 	pl := &planner{Input: in, Plan: Plan{progress: in.Snapshot, Calls: podcall.NewScheduler(in.LastCalls, in.Now)}}
+	pl.markRemounts()
 	pl.skipLastCopies()
 	pl.checkCatchUps()
 	pl.askCaughtUp()

@@ -52,6 +52,9 @@ const (
 	KeyForget      = "echelon.dev/forget"
 	KeyVerifyPeers = "echelon.dev/verify-peers"
 
+	KeyVolumeSize  = "echelon.dev/volume-size"
+	KeyGrowVolumes = "echelon.dev/grow-volumes"
+
 	// KeyMarker is not a setting. It has its own prefix, so that older releases do not report it as an unknown key.
 	KeyMarker = "state.echelon.dev/ledger"
 
@@ -74,6 +77,8 @@ const (
 	BlocksRollout
 	// BlocksWaves keeps every running pod of the group from being restarted, since a gate is unknown.
 	BlocksWaves
+	// BlocksVolumes keeps the volumes of the workload, and of the zones that come after it, from growing.
+	BlocksVolumes
 	// BlocksNothing is for a mistake that has a safe interpretation.
 	BlocksNothing Effect = 0
 )
@@ -148,6 +153,9 @@ var known = map[string]setting{
 
 	KeyForget:      {annotation, BlocksNothing},
 	KeyVerifyPeers: {annotation, BlocksNothing},
+
+	KeyVolumeSize:  {annotation, BlocksVolumes},
+	KeyGrowVolumes: {annotation, BlocksNothing},
 
 	KeyNoDelete:     {label, BlocksNothing},
 	KeyGuardDeletes: {label, BlocksNothing},

@@ -43,6 +43,7 @@ type Settings struct {
 
 	Sizing
 	Pacing
+	Volumes
 	InPlace          InPlace
 	ProgressDeadline time.Duration
 	// SkipProbes means that verify-peers is off.
@@ -94,7 +95,7 @@ func (s *Settings) Shares() bool {
 // Configured reports whether the workload asks anything of Echelon by itself, without a group.
 func (s *Settings) Configured() bool {
 	return s.Managed() || s.Prepare || s.NoDownscale || s.DecommissionURL != "" ||
-		s.AfterUpscaleURL != "" || s.DesiredReserved != nil || len(s.Problems) > 0
+		s.AfterUpscaleURL != "" || s.DesiredReserved != nil || len(s.VolumeSizes) > 0 || len(s.Problems) > 0
 }
 
 // BlockingProblem returns the first problem that has one of the effects, or nil.
@@ -148,6 +149,7 @@ func (r *reader) settings(budget GroupBudget) Settings {
 		Sizing:           r.sizing(),
 		Pacing:           r.pacing(),
 		InPlace:          parse(r, KeyInPlace, "", parseInPlace),
+		Volumes:          r.volumes(),
 		ProgressDeadline: parse(r, KeyProgressDeadline, 30*time.Minute, parsePositiveDuration),
 		Forget:           parse(r, KeyForget, Forget{}, parseForget),
 		SkipProbes:       !parse(r, KeyVerifyPeers, true, parseSwitch),

@@ -30,12 +30,14 @@ func ParseUnnumbered(kind string, podsKnown bool, labels, annotations map[string
 	refuse(needsLeavingPod, BlocksScaling|BlocksDownscale,
 		"needs to know which pod leaves or is new, and a "+kind+" chooses that itself; remove it, or use a StatefulSet")
 	refuse(needsRollout, BlocksNothing, "has no effect, because a "+kind+" replaces its pods itself; remove it")
+	refuse([]string{KeyVolumeSize, KeyGrowVolumes}, BlocksNothing,
+		"has no effect, because the pods of this "+kind+" have no claims that are named after them; remove it")
 	if !podsKnown {
 		refuse([]string{KeyUpStep, KeyDownStep}, BlocksScaling,
 			"has to wait for pods, and the /scale of this "+kind+" has no selector for them; remove it")
 	}
 	for i := range r.problems {
-		r.problems[i].Blocks &^= BlocksRollout | BlocksWaves // A mistyped key holds no other zone's rollout either.
+		r.problems[i].Blocks &^= BlocksRollout | BlocksWaves | BlocksVolumes // A mistyped key holds no other zone either.
 	}
 	return r.settings(GroupBudget{})
 }

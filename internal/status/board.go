@@ -88,7 +88,9 @@ var (
 
 // Describe implements prometheus.Collector.
 func (*Board) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{groupState, zoneReason, zoneDesired, zoneReplicas, zoneReady, zoneUpdated} {
+	for _, d := range []*prometheus.Desc{
+		groupState, zoneReason, zoneDesired, zoneReplicas, zoneReady, zoneUpdated, zoneClaims, zoneGrownClaims,
+	} {
 		descriptions <- d
 	}
 }
@@ -118,6 +120,10 @@ func (b *Board) Collect(metrics chan<- prometheus.Metric) {
 			gauge(zoneReplicas, z.Replicas, z.Name)
 			gauge(zoneReady, z.Ready, z.Name)
 			gauge(zoneUpdated, z.Updated, z.Name)
+			for _, v := range z.Volumes {
+				gauge(zoneClaims, v.Claims, z.Name, v.Template)
+				gauge(zoneGrownClaims, v.Grown, z.Name, v.Template)
+			}
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/volume"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -22,6 +23,7 @@ import (
 type Input struct {
 	Snapshot *group.Snapshot
 	Readings map[string]group.Reading
+	Volumes  volume.Observed
 }
 
 // Relevant reports whether the group concerns Echelon. A StatefulSet without a group, a budget or a setting does not.
@@ -74,6 +76,7 @@ func (in Input) Build(reasons []*reason.Reason, now time.Time) Group {
 	for _, z := range snap.Zones {
 		zone := in.zone(z, availability, now)
 		zone.ShrinksAt = shrinksAt(zone, reasons, now)
+		zone.Volumes = in.volumes(now).Progress(z)
 		g.Zones = append(g.Zones, zone)
 	}
 	slices.SortStableFunc(g.Zones, func(a, b Zone) int { return compareNames(a.Name, b.Name) })
@@ -165,6 +168,8 @@ func (in Input) State(reasons []*reason.Reason) State {
 		return Paused // The zones that wait for the paused zone's analysis are held too.
 	case in.rolling() || has(func(r *reason.Reason) bool { return r.Code.Gate() }):
 		return Rolling
+	case growing(reasons):
+		return Growing
 	case anyZone(in.scaling) && anyZone(hasFailingPod):
 		return Degraded // Such a pod is not just starting, even in a zone that is new or growing.
 	case anyZone(in.scaling):

@@ -14,6 +14,7 @@ import (
 	"echelon.dev/echelon/internal/rollout"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/volume"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
 )
@@ -69,9 +70,10 @@ func (in Input) Explain(now time.Time) []*reason.Reason {
 		reasons = append(reasons, reason.New(reason.StepDue, step.Zone.Name, "spec.replicas",
 			"%s is due to be scaled %s", step.Zone.Name, step.Describe()))
 	}
+	volumes := volume.Next(in.volumes(now))
 	plan := rollout.Next(rollout.Input{Snapshot: &snap, DownscaleTargets: mirror.DownscaleTargets(&snap, in.Readings),
-		Now: now})
-	reasons = append(reasons, plan.Reasons...)
+		Remounts: volumes.Restarts, Now: now})
+	reasons = slices.Concat(reasons, plan.Reasons, volumes.Reasons)
 	if len(plan.Wave) > 0 {
 		z, first, change := plan.Wave[0].Zone, plan.Wave[0].Pod, "a restart"
 		if action := plan.Wave[0].Action; action != group.Delete && action != group.StepDown {
@@ -150,11 +152,12 @@ func (in Input) NextStall(reasons []*reason.Reason) (first *reason.Reason, at ti
 			continue
 		}
 		isAboutPod := func(c ledger.CatchUp) bool { return r.Pod() == c.Pod }
-		inProgress := rolling || r.Code.Gate() || r.Code == reason.CheckFailed ||
+		inProgress := rolling || r.Code.Gate() || r.Code.Growth() || r.Code == reason.CheckFailed ||
 			scalingUp(z) || in.target(z).Replicas > z.Replicas
 		if r.Code == reason.InvalidSetting {
-			inProgress = z.BlockingProblem(settings.BlocksWaves|settings.BlocksRollout) != nil &&
-				slices.ContainsFunc(in.Snapshot.Zones, outdated)
+			inProgress = z.BlockingProblem(settings.BlocksVolumes) != nil ||
+				(z.BlockingProblem(settings.BlocksWaves|settings.BlocksRollout) != nil &&
+					slices.ContainsFunc(in.Snapshot.Zones, outdated))
 		} else if r.Code == reason.HookFailed && slices.ContainsFunc(in.Snapshot.Ledger.CatchUps, isAboutPod) {
 			inProgress = true // The rollout is still at the AfterRestart gate, whose hook is now failing.
 		}

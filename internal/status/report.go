@@ -6,6 +6,7 @@ import (
 
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/volume"
 )
 
 // Report is what the page, the CLI and the metrics show. Its JSON is a public format.
@@ -36,6 +37,8 @@ const (
 	Settled State = "Settled"
 	Scaling State = "Scaling"
 	Rolling State = "Rolling"
+	// Growing means that volumes have yet to reach their size, or a claim template has yet to get it.
+	Growing State = "Growing"
 	// Paused means that only paused zones have outdated pods.
 	Paused State = "Paused"
 	// Degraded means that pods are failing outside a rollout, or are down while no rollout or scaling is in progress.
@@ -67,7 +70,7 @@ type Group struct {
 	Promotion     ledger.Promotion `json:"lastPromotion,omitzero"`
 	// RolloutGroup is absent unless the group has one.
 	RolloutGroup *RolloutGroup `json:"rolloutGroup,omitempty"`
-	// Incomplete means that the group has a RolloutGroup that the plugin's user may not read.
+	// Incomplete means that the plugin's user may not read the group's RolloutGroup, or the claims that are to grow.
 	Incomplete bool `json:"incomplete,omitempty"`
 }
 
@@ -130,6 +133,8 @@ type Zone struct {
 	DelayEnds time.Time `json:"delayEnds,omitzero"`
 	// ShrinksAt is the earliest that the zone can be down to Desired, while a delay or a pause between zones runs.
 	ShrinksAt time.Time `json:"shrinksAt,omitzero"`
+	// Volumes has an entry for each claim template that volume-size names.
+	Volumes []volume.Progress `json:"volumes,omitempty"`
 	// Rules are the settings that differ from their defaults, as name=value.
 	Rules []string `json:"rules,omitempty"`
 	Pods  []Pod    `json:"pods"`

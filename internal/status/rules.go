@@ -41,6 +41,7 @@ func rules(z *group.Zone, byTopology bool) (all []string) {
 	add(z.NoDownscale, settings.KeyNoDownscale, text("true"))
 	add(settings.Guards(z.Labels.Map()[settings.KeyNoDelete]), settings.KeyNoDelete, text("true"))
 
+	add(z.GrowVolumes, settings.KeyGrowVolumes, text("true"))
 	add(z.SkipProbes, settings.KeyVerifyPeers, text("false"))
 
 	// Under a topologyKey the default is a whole topology zone, and not one pod.

@@ -67,6 +67,7 @@ type Webhooks struct {
 	Guard         *guard.Guard
 	AccessReviews AccessReviews
 	Approvals     Approvals
+	Copies        Copies
 	Metrics       *Metrics
 	Log           *slog.Logger
 	// Namespaces are those in the cache; "" stands for all.
@@ -83,11 +84,12 @@ type Webhooks struct {
 func (h *Webhooks) Routes() map[string]Decide {
 	routes := map[string]Decide{
 		"no-downscale":      h.noDownscale,
-		"prepare-downscale": h.prepareDownscale,
+		"prepare-downscale": h.growingVolumes(h.prepareDownscale),
+		"grow-volumes":      h.growingVolumes(allowAll),
 		"pod-eviction":      h.podEviction,
 		"zpdb-validation":   validateBudget,
 		"rollout-group":     h.validateRolloutGroup,
-		"no-delete":         noDelete,
+		"no-delete":         h.unlessRecreating(noDelete),
 		"guard-deletes":     h.guardDeletes,
 	}
 	for name, decide := range routes {

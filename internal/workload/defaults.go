@@ -56,6 +56,10 @@ func (w *Workload) parseSettings(budget settings.GroupBudget, labels, annotation
 	if !w.CanReserve {
 		w.RejectDesiredReserved()
 	}
+	w.CheckVolumeSizes(w.TemplateSizes)
+	if w.Resource() != StatefulSets {
+		w.RejectGrowVolumes(w.kind.GroupKind().String())
+	}
 	if w.Service == "" {
 		w.RequireService()
 	}

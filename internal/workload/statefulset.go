@@ -78,13 +78,15 @@ func FromStatefulSet(sts *appsv1.StatefulSet) *Workload {
 	w.StatusCurrent, w.StatusReplicas = sts.Status.ObservedGeneration >= sts.Generation, int(sts.Status.Replicas)
 	w.CurrentRevision, w.UpdateRevision = sts.Status.CurrentRevision, sts.Status.UpdateRevision
 
-	w.parseSettings(settings.GroupBudget{}, sts.Labels, w.annotations.Map())
 	if rolling := sts.Spec.UpdateStrategy.RollingUpdate; rolling != nil {
 		w.rollsFrom = int(ptr.Deref(rolling.Partition, 0))
 	}
 	for _, template := range sts.Spec.VolumeClaimTemplates {
 		w.ClaimTemplates = append(w.ClaimTemplates, template.Name)
+		size := settings.SizeOf(*template.Spec.Resources.Requests.Storage())
+		w.TemplateSizes = append(w.TemplateSizes, settings.VolumeSize{Template: template.Name, Size: size})
 	}
+	w.parseSettings(settings.GroupBudget{}, sts.Labels, w.annotations.Map())
 	w.OtherStorage = slices.ContainsFunc(sts.Spec.Template.Spec.Volumes, func(v corev1.Volume) bool {
 		return (v.HostPath != nil || v.PersistentVolumeClaim != nil) && !slices.Contains(w.ClaimTemplates, v.Name)
 	})

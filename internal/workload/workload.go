@@ -56,6 +56,8 @@ type Workload struct {
 	ClaimTemplates []string
 	OtherStorage   bool
 	MinReady       time.Duration
+	// TemplateSizes holds the size of each of the ClaimTemplates.
+	TemplateSizes settings.VolumeSizes
 	// ScaledBy is the field manager that set spec.replicas last.
 	ScaledBy string
 

@@ -85,6 +85,7 @@ subjects:
   verbs: [update]
 {{- end }}
 {{- end }}
+{{- include "echelon.rules.volumes" . }}
 - apiGroups: [rollout-operator.grafana.com]
   resources: [zoneawarepoddisruptionbudgets]
   verbs: [get, list, watch]
@@ -135,12 +136,12 @@ subjects:
   verbs: [get, update]
 {{- end }}
 {{- $issuesCertificate := and (include "echelon.admits" .) (not .Values.certManager.enabled) }}
-{{- if or $issuesCertificate (include "echelon.validatesRolloutGroups" .) }}
+{{- if or $issuesCertificate (include "echelon.validatesRolloutGroups" .) (include "echelon.recreates" .) }}
 - apiGroups: [""]
   resources: [secrets]
   verbs: [create]
 {{- end }}
-{{- /* The key that signs approved specs. This name is the default of -rollout-groups.key-secret. */}}
+{{- /* The key that signs approved specs and stored copies. This name is the default of -rollout-groups.key-secret. */}}
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [echelon-approval-key]

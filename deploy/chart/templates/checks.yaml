@@ -2,6 +2,9 @@
 {{- if and (has "*" .Values.namespaces) (gt (len .Values.namespaces) 1) }}
 {{- fail "namespaces: * stands for every namespace; give it alone, or list the namespaces" }}
 {{- end }}
+{{- if and (.Values.volumes | default dict).recreate (not (include "echelon.growsVolumes" .)) }}
+{{- fail "volumes.recreate: it needs volumes.grow; set both" }}
+{{- end }}
 {{- if and (not .Values.serviceAccount.create) (not .Values.serviceAccount.name) }}
 {{- fail "serviceAccount.name: it is required when serviceAccount.create is false" }}
 {{- end }}

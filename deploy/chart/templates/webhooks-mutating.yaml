@@ -3,6 +3,21 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "echelon.webhooks.metadata" . }}
 webhooks:
+  {{- /* The API server would refuse every write that this entry gets, so failing closed costs nothing. */}}
+  {{- if include "echelon.growsVolumes" . }}
+  {{- include "echelon.webhook" (dict "root" $ "hook" (dict "failurePolicy" "Fail") "name" "grow-volumes" "effects" "None") | nindent 2 }}
+    rules:
+      - {operations: [UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [statefulsets], scope: Namespaced}
+    matchConditions:
+      - name: a-claim-template-has-another-size
+        expression: >-
+          object.spec.?volumeClaimTemplates.orValue([]).exists(next,
+          oldObject.spec.?volumeClaimTemplates.orValue([]).exists(old,
+          old.?metadata.?name.orValue("") == next.?metadata.?name.orValue("") &&
+          quantity(old.?spec.?resources.?requests.?storage.orValue("0")) !=
+          quantity(next.?spec.?resources.?requests.?storage.orValue("0"))))
+  {{- end }}
+
   {{- /*
   This entry must come before prepare-downscale. Match conditions see the object as earlier entries have left it, so a
   decrease that prepare-downscale has put back to the old count would arrive here as a write that cancels it.

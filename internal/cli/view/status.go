@@ -52,7 +52,8 @@ func Progress(g status.Group) string {
 }
 
 var urgency = []status.State{
-	status.Stalled, status.Blocked, status.Degraded, status.Paused, status.Rolling, status.Scaling, status.Settled,
+	status.Stalled, status.Blocked, status.Degraded, status.Paused, status.Rolling, status.Scaling, status.Growing,
+	status.Settled,
 }
 
 func byUrgency(a, b status.Group) int {
@@ -79,7 +80,7 @@ func (out *printer) state(g status.Group) string {
 var stateTones = map[status.State]Tone{
 	status.Stalled: Red, status.Blocked: Red,
 	status.Degraded: Yellow, status.Paused: Yellow,
-	status.Rolling: Cyan, status.Scaling: Cyan,
+	status.Rolling: Cyan, status.Scaling: Cyan, status.Growing: Cyan,
 	status.Settled: Green,
 }
 

@@ -45,6 +45,9 @@ func (out *printer) tree(zones []status.Zone) {
 			for _, update := range z.Updates {
 				out.faint("  "+trunk, update.Message)
 			}
+			for _, v := range z.Volumes {
+				out.faint("  "+trunk, fmt.Sprintf("volume %s: %s claims at %s", v.Template, fraction(v.Grown, v.Claims), v.Size))
+			}
 			out.pods("  "+trunk, z.Pods)
 		}
 	}

@@ -3,7 +3,7 @@
 import { Card, badge, hasFault, keyOf, labelOf } from "./card.js";
 import { byId, keepingFocus, replace } from "./dom.js";
 
-const URGENCY = ["Stalled", "Blocked", "Degraded", "Paused", "Rolling", "Scaling", "Settled"];
+const URGENCY = ["Stalled", "Blocked", "Degraded", "Paused", "Rolling", "Scaling", "Growing", "Settled"];
 // A closed group draws no pods, so this bounds the page however many are in trouble.
 const MAX_OPENED = 8;
 

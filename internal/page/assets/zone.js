@@ -66,6 +66,7 @@ export function drawZone(zone, list) {
       el("p", "", progress),
       moving && el("p", "", el("b", "", `${zone.replicas} → ${zone.desired}`),
         zone.shrinksAt && countdown(" in ", zone.shrinksAt, " or later")),
+      zone.volumes?.map((v) => el("p", "", `volume ${v.template}: ${v.grown}/${v.claims} claims at ${v.size}`)),
       el("p", "faint", sourceOf(zone))),
     el("div", "", drawSquares(zone, progress), zone.rules && el("p", "faint", zone.rules.join(", ")),
       (zone.updates ?? []).map((update) => el("p", "", update.message)),
