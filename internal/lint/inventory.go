@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -61,6 +62,7 @@ type inventory struct {
 	webhooks named[webhookConfiguration]
 	// namespaceObjects holds the Namespaces among the manifests.
 	namespaceObjects named[metav1.PartialObjectMetadata]
+	storageClasses   named[storagev1.StorageClass]
 	// present holds every object of any kind.
 	present map[identity]Origin
 }
@@ -102,7 +104,7 @@ type appManifest struct {
 		Selector *metav1.LabelSelector  `json:"selector"`
 		Template corev1.PodTemplateSpec `json:"template"`
 
-		ClaimTemplates []metav1.PartialObjectMetadata `json:"volumeClaimTemplates"`
+		ClaimTemplates []corev1.PersistentVolumeClaim `json:"volumeClaimTemplates"`
 		ClaimRetention struct {
 			WhenScaled string `json:"whenScaled"`
 		} `json:"persistentVolumeClaimRetentionPolicy"`
@@ -243,6 +245,8 @@ func (l *Linter) add(object *unstructured.Unstructured, origin Origin) {
 		decodeAndPut(l, &l.definitions, origin.Name, object, origin)
 	case kindValidating, kindMutating:
 		decodeAndPut(l, &l.webhooks, origin.Object(), object, origin)
+	case kindStorageClass:
+		decodeAndPut(l, &l.storageClasses, origin.Name, object, origin)
 	case kindNamespace:
 		// A duplicate gets no warning, since each application in a namespace may include the Namespace.
 		delete(l.namespaceObjects, origin.Name)

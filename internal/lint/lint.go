@@ -152,6 +152,7 @@ func (l *Linter) Run(ctx context.Context) Result {
 		l.checkSets(ctx, n)
 		l.checkGroupLabels(n)
 		l.checkClaims(ctx, n)
+		l.checkVolumes(ctx, n)
 		l.checkLedgers(ctx, n)
 		l.checkServed(n)
 		l.checkBudgets(n)

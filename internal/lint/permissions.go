@@ -103,7 +103,7 @@ func (l *Linter) requirements(ctx context.Context, n *namespace, o operator) []r
 		watched = ""
 	}
 	all := slices.Concat(requirementsToWatch(n, watched), l.requirementsToMirror(ctx, n, flags),
-		l.requirementsOfRolloutGroups(ctx, n, o, watched))
+		l.requirementsOfRolloutGroups(ctx, n, o, watched), requirementsOfVolumes(n, flags))
 	if !flags.DryRun {
 		all = slices.Concat(all, requirementsToWrite(n, flags), l.requirementsToInjectCA(flags))
 	}

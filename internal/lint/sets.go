@@ -24,7 +24,9 @@ import (
 )
 
 // served reports whether the operator has anything to do with the StatefulSet.
-func (s statefulSet) served() bool { return s.Group != "" || s.Managed() || len(s.podCallURLs()) > 0 }
+func (s statefulSet) served() bool {
+	return s.Group != "" || s.Managed() || len(s.podCallURLs()) > 0 || s.growsVolumes()
+}
 
 // checkSetAlone runs the checks of a StatefulSet that need no other object.
 func (l *Linter) checkSetAlone(set located[statefulSet]) {

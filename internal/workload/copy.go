@@ -3,6 +3,7 @@ package workload
 import (
 	"encoding/json"
 	"errors"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -27,6 +28,11 @@ type Copy struct {
 
 // CopyName names the ConfigMap that holds the copy of a zone's workload.
 func CopyName(zone string) string { return "echelon-" + zone + ".copy" }
+
+// ZoneOfCopy is the inverse of CopyName.
+func ZoneOfCopy(name string) string {
+	return strings.TrimSuffix(strings.TrimPrefix(name, "echelon-"), ".copy")
+}
 
 // CopyKey is the entry of that ConfigMap, and CopyLabel is on it for as long as it has that entry.
 const (
