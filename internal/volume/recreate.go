@@ -8,12 +8,13 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 )
 
-// podsKnownAfter is how old a zone's pods have to be before its workload is deleted. The garbage collector spares only
-// the pods and claims whose owner references it has already seen, and it sees them with a delay.
-const podsKnownAfter = 10 * time.Second
+// ownersKnownAfter is how long a zone's pods and claims have to have had their owners before its workload is deleted.
+// The garbage collector spares only those whose owner references it has already seen, and it sees them with a delay.
+const ownersKnownAfter = 10 * time.Second
 
 // NeedsRecreation reports whether the zone's claim templates are to get the sizes of its claims.
 func NeedsRecreation(w *workload.Workload) bool {
@@ -71,13 +72,28 @@ func (pl *planner) obstacle(z *group.Zone) string {
 	case len(snap.Ledger.Claims) > 0 || len(snap.Ledger.Zones[z.Name].Intents) > 0:
 		return "a pod of the group is being taken down"
 	}
-	for _, pod := range z.Pods {
-		if known := pod.Created.Add(podsKnownAfter); pl.Now.Before(known) {
-			pl.wakeAt(known)
-			return "one of its pods has only just been created"
-		}
+	if known := pl.ownedSince(z).Add(ownersKnownAfter); pl.Now.Before(known) {
+		pl.wakeAt(known)
+		return "the garbage collector may not know all its pods and claims yet"
 	}
 	return ""
+}
+
+// ownedSince returns when the last of the zone's pods and claims got its owner. A new workload adopts older pods, and
+// a change of the retention policy gives old claims an owner.
+func (pl *planner) ownedSince(z *group.Zone) time.Time {
+	last := z.Created
+	for _, pod := range z.Pods {
+		last = timing.Latest(last, pod.Created)
+	}
+	for _, v := range pl.Volumes {
+		for _, template := range z.ClaimTemplates {
+			if _, made := z.OrdinalOfVolume(template, v.Name); made {
+				last = timing.Latest(last, v.OwnedSince)
+			}
+		}
+	}
+	return last
 }
 
 // explainCopies gives a reason for each stored copy, and reports whether one of them is being worked on.

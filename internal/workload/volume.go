@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -32,6 +33,8 @@ type Volume struct {
 	// Failure is what the claim says of an expansion that has failed.
 	Failure   string
 	MountedBy types.UID
+	// OwnedSince is no earlier than when the claim got its owners, and zero if it has none.
+	OwnedSince time.Time
 }
 
 // VolumeOf trims a PersistentVolumeClaim.
@@ -44,6 +47,9 @@ func VolumeOf(claim *corev1.PersistentVolumeClaim) *Volume {
 		Capacity:  settings.SizeOf(*claim.Status.Capacity.Storage()),
 		MountedBy: types.UID(claim.Annotations[KeyMountedBy]),
 	}
+	if len(claim.OwnerReferences) > 0 {
+		v.OwnedSince = lastWritten(claim, `"f:ownerReferences"`)
+	}
 	// Older releases of Kubernetes write Failed for Infeasible.
 	status := string(claim.Status.AllocatedResourceStatuses[corev1.ResourceStorage])
 	if strings.HasSuffix(status, "Infeasible") || strings.HasSuffix(status, "Failed") {
@@ -53,7 +59,7 @@ func VolumeOf(claim *corev1.PersistentVolumeClaim) *Volume {
 		switch {
 		case c.Status != corev1.ConditionTrue:
 		case c.Type == corev1.PersistentVolumeClaimFileSystemResizePending:
-			v.AwaitsNodeSince = cmp.Or(c.LastTransitionTime.Time, lastWritten(claim))
+			v.AwaitsNodeSince = cmp.Or(c.LastTransitionTime.Time, lastWritten(claim, `"f:conditions"`))
 		case c.Type == corev1.PersistentVolumeClaimControllerResizeError,
 			c.Type == corev1.PersistentVolumeClaimNodeResizeError:
 			v.Failure = strings.TrimSuffix(string(c.Type)+": "+display.Printable(c.Message), ": ")
@@ -62,10 +68,11 @@ func VolumeOf(claim *corev1.PersistentVolumeClaim) *Volume {
 	return v
 }
 
-func lastWritten(claim *corev1.PersistentVolumeClaim) time.Time {
+// lastWritten returns when a manager of that field last wrote the claim.
+func lastWritten(claim *corev1.PersistentVolumeClaim, field string) time.Time {
 	last := claim.CreationTimestamp.Time
 	for _, entry := range claim.ManagedFields {
-		if entry.Time != nil {
+		if entry.Time != nil && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(field)) {
 			last = timing.Latest(last, entry.Time.Time)
 		}
 	}

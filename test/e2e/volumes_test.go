@@ -87,7 +87,7 @@ func TestPodsRestartWithinTheBudgetForAnOfflineExpansion(t *testing.T) {
 	requireWithin(t, observer, 1)
 	require.ElementsMatch(t, []string{zones[0].Pod(0), zones[0].Pod(1), zones[0].Pod(2), zones[1].Pod(0)},
 		observer.Damage().Order, "each pod restarts once")
-	zones[0].AwaitEvent(reason.PodsRestarted, "so that the file system on its volume grows")
+	zones[0].AwaitEvent(reason.PodsRestarted, "for a file system to grow")
 }
 
 func TestAVolumeThatCannotGrowStopsTheWorkWithAReason(t *testing.T) {
