@@ -15,6 +15,7 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -184,9 +185,9 @@ func growthPatch(growth workload.VolumeGrowth) []byte {
 		} `json:"spec"`
 	}
 	patch.Metadata.ResourceVersion = growth.Volume.ResourceVersion
-	patch.Metadata.Annotations = map[string]*string{workload.KeyMountedBy: nil}
+	patch.Metadata.Annotations = map[string]*string{settings.KeyMountedBy: nil}
 	if growth.MountedBy != "" {
-		patch.Metadata.Annotations[workload.KeyMountedBy] = new(string(growth.MountedBy))
+		patch.Metadata.Annotations[settings.KeyMountedBy] = new(string(growth.MountedBy))
 	}
 	patch.Spec.Resources.Requests = map[corev1.ResourceName]string{corev1.ResourceStorage: growth.To.Text}
 	body, _ := json.Marshal(patch) // Its fields cannot fail to encode.

@@ -57,6 +57,8 @@ const (
 
 	// KeyMarker is not a setting. It has its own prefix, so that older releases do not report it as an unknown key.
 	KeyMarker = "state.echelon.dev/ledger"
+	// KeyMountedBy is where Echelon notes, on a claim that it grows, the UID of the pod that has the claim.
+	KeyMountedBy = "state.echelon.dev/mounted-by"
 
 	KeyNoDelete     = "echelon.dev/no-delete"     // on any object
 	KeyGuardDeletes = "echelon.dev/guard-deletes" // on budgets and RolloutGroups

@@ -12,7 +12,9 @@ import (
 
 // everyKey lists each key with its place, as "label rollout-group".
 func everyKey() []string {
-	keys := []string{"annotation " + KeyMarker, "annotation " + KeyReadyTime, "annotation " + KeyUpdate}
+	keys := []string{
+		"annotation " + KeyMarker, "annotation " + KeyReadyTime, "annotation " + KeyUpdate, "annotation " + KeyMountedBy,
+	}
 	for key, s := range known {
 		keys = append(keys, string(s.place)+" "+key)
 	}

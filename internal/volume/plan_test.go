@@ -181,7 +181,7 @@ func TestAFileSystemThatHasYetToGrow(t *testing.T) {
 	overdue := claims{expanding("a-0", pendingFor(time.Hour))}
 	waits, restarts := lines{pending + "a-0", growing + "a-0"}, lines{"restart a-0", pending + "a-0", growing + "a-0"}
 	mounted := func(claim *corev1.PersistentVolumeClaim) {
-		claim.Annotations = map[string]string{workload.KeyMountedBy: string(gt.UID("a-0"))}
+		claim.Annotations = map[string]string{settings.KeyMountedBy: string(gt.UID("a-0"))}
 	}
 	scenarios{
 		"the node gets five minutes": {

@@ -16,9 +16,6 @@ import (
 	"echelon.dev/echelon/internal/timing"
 )
 
-// KeyMountedBy is the annotation in which Echelon notes, on a claim that it grows, the UID of the pod that has it.
-const KeyMountedBy = "state.echelon.dev/mounted-by"
-
 // Volume holds the fields of a PersistentVolumeClaim that Echelon uses. The word claim alone is taken by the ledger.
 type Volume struct {
 	Namespace, Name string
@@ -45,7 +42,7 @@ func VolumeOf(claim *corev1.PersistentVolumeClaim) *Volume {
 		Requested: settings.SizeOf(*claim.Spec.Resources.Requests.Storage()),
 		Allocated: settings.SizeOf(*claim.Status.AllocatedResources.Storage()),
 		Capacity:  settings.SizeOf(*claim.Status.Capacity.Storage()),
-		MountedBy: types.UID(claim.Annotations[KeyMountedBy]),
+		MountedBy: types.UID(claim.Annotations[settings.KeyMountedBy]),
 	}
 	if len(claim.OwnerReferences) > 0 {
 		v.OwnedSince = lastWritten(claim, `"f:ownerReferences"`)

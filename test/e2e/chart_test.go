@@ -76,6 +76,7 @@ func TestBadChartValuesAreNamed(t *testing.T) {
 		`rolloutGroups: {secrets: [""]}`:        "/rolloutGroups/secrets/0",
 		`rolloutGroups: {exec: "false"}`:        "/rolloutGroups/exec",
 		`extraArgs: [dry-run]`:                  "/extraArgs/0",
+		`volumes: {recreate: true}`:             "volumes.recreate: it needs volumes.grow",
 		`spreadOverNodes: hard`:                 "/spreadOverNodes",
 		`webhooks: {annotations: {a: true}}`:    "/webhooks/annotations/a",
 
@@ -172,6 +173,32 @@ func TestTheChartGrantsExecAndSecretsOnlyOnRequest(t *testing.T) {
 	const create, readKey = "[create] [secrets] []", "[get] [secrets] [echelon-approval-key]"
 	require.Equal(t, []string{create, readKey}, sensitiveRules("certManager: {enabled: true}", ""))
 	require.Equal(t, []string{readKey}, sensitiveRules("dryRun: true", ""))
+}
+
+func TestTheChartGrantsWhatVolumesNeedOnlyOnRequest(t *testing.T) {
+	n := namespace(t)
+	const usual = "get list watch patch"
+	for values, want := range map[string]struct {
+		claims, statefulSets string
+		webhook              bool
+	}{
+		"":                                      {"get", usual, false},
+		"volumes: {grow: true}":                 {"get list watch patch", usual, true},
+		"volumes: {grow: true, recreate: true}": {"get list watch patch", usual + " create delete", true},
+
+		"{dryRun: true, volumes: {grow: true, recreate: true}}": {"get list watch", "get list watch", false},
+	} {
+		objects, verbs := renderChart(t, n, values), map[string][]string{}
+		for _, rule := range rendered[rbacv1.Role](t, objects, "Role/echelon."+n.Name+".served").Rules {
+			for _, resource := range rule.Resources {
+				verbs[resource] = append(verbs[resource], rule.Verbs...)
+			}
+		}
+		require.ElementsMatch(t, strings.Fields(want.claims), verbs["persistentvolumeclaims"], values)
+		require.ElementsMatch(t, strings.Fields(want.statefulSets), verbs["statefulsets"], values)
+		mutating := fmt.Sprint(objects["MutatingWebhookConfiguration/echelon."+n.Name])
+		require.Equal(t, want.webhook, strings.Contains(mutating, "/admission/grow-volumes"), values)
+	}
 }
 
 func TestBothWebhookConfigurationsGetTheAnnotations(t *testing.T) {
