@@ -68,7 +68,7 @@ func TestTheStepsOfARecreation(t *testing.T) {
 	same, edited := b.Build().Workload, b.Build().Workload
 	edited.ResourceVersion = "2"
 	gone := func(states ...gt.PodState) volume.Recreation {
-		return volume.Recreation{Copy: stored, Pods: []*workload.Pod{workload.FromPod(b.Pod(0, states...).PodObject(0))}}
+		return volume.Recreation{Copy: stored, Pods: []*workload.Pod{workload.PodOf(b.Pod(0, states...).PodObject(0))}}
 	}
 	beside := func(w *workload.Workload, due bool) volume.Recreation {
 		return volume.Recreation{Copy: stored, Workload: w, Due: due}

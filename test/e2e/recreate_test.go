@@ -11,8 +11,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/cli"
 	"echelon.dev/echelon/internal/reason"
@@ -41,14 +39,6 @@ func identities(n *bed.Namespace) string {
 
 func templateSize(z *bed.Zone) string {
 	return z.Get().Spec.VolumeClaimTemplates[0].Spec.Resources.Requests.Storage().String()
-}
-
-func awaitAbsent(n *bed.Namespace, z *bed.Zone) {
-	n.T.Helper()
-	bed.Await(n.T, z.Name+" is gone", func() bool {
-		_, err := n.Kube.AppsV1().StatefulSets(n.Name).Get(n.T.Context(), z.Name, metav1.GetOptions{})
-		return apierrors.IsNotFound(err)
-	})
 }
 
 func storedCopy(n *bed.Namespace, z *bed.Zone) string {
@@ -108,26 +98,22 @@ func TestAHelmUpgradeWithALargerSizeEndsWithTheNewTemplateAndTheSamePods(t *test
 	require.ErrorContains(t, err, "a volume cannot shrink to 1Gi")
 }
 
-// failFrom makes the first write that matches end with the fault, and refuses all writes after it. The operator then
-// gets no further than one that had crashed there.
-func failFrom(operator *bed.Operator, fault bed.Fault, match func(bed.Request) bool) (reached func() bool) {
-	var failed atomic.Bool
+// stopBefore refuses every write of that method to a path with that part, apart from dry runs. The function that it
+// returns waits for the first of them, and kills the operator there.
+func stopBefore(t *testing.T, operator *bed.Operator, method, part string) (crash func()) {
+	var reached atomic.Bool
 	operator.Inject(func(r bed.Request) bed.Fault {
-		switch {
-		case !r.Writes() || strings.Contains(r.Path, "/events"):
-		case failed.Load():
-			return bed.Refuse
-		case match(r):
-			failed.Store(true)
-			return fault
+		if r.Method != method || r.DryRun || !strings.Contains(r.Path, part) {
+			return bed.Deliver
 		}
-		return bed.Deliver
+		reached.Store(true)
+		return bed.Refuse
 	})
-	return failed.Load
-}
-
-func onStatefulSets(method string) func(bed.Request) bool {
-	return func(r bed.Request) bool { return r.Method == method && strings.Contains(r.Path, "/statefulsets") }
+	return func() {
+		t.Helper()
+		bed.Await(t, "the operator sends "+method+" to "+part, reached.Load)
+		operator.Kill()
+	}
 }
 
 func TestARecreationSurvivesACrashAtEveryStep(t *testing.T) {
@@ -141,45 +127,39 @@ func TestARecreationSurvivesACrashAtEveryStep(t *testing.T) {
 	z := n.Existing(sts.Name).Settled()[0]
 	driver.AwaitCapacities("", "1Gi 1Gi")
 	before, uid := identities(n), z.Get().UID
-	crashAt := func(fault bed.Fault, method string) func() bool {
-		operator.Kill()
-		reached := failFrom(operator, fault, onStatefulSets(method))
+	runUntil := func(method, part string) {
+		t.Helper()
+		crash := stopBefore(t, operator, method, part)
 		operator.Launch()
-		return reached
+		crash()
 	}
 
 	t.Log("after the copy is stored")
-	reached := failFrom(operator, bed.Refuse, onStatefulSets(http.MethodDelete))
+	crash := stopBefore(t, operator, http.MethodDelete, "/statefulsets")
 	z.Annotate(settings.KeyVolumeSize, "data=2Gi")
-	bed.Await(t, "the delete is sent", reached)
+	crash()
 	require.Contains(t, storedCopy(n, z), `"manager":"deployer"`)
 	require.Equal(t, uid, z.Get().UID)
 
-	t.Log("after the delete")
-	crashAt(bed.LoseReply, http.MethodDelete)
-	awaitAbsent(n, z)
+	t.Log("after the delete, of a StatefulSet that was edited meanwhile")
+	z.Annotate("example.com/edited", "true")
+	runUntil(http.MethodPost, "/statefulsets")
+	require.Empty(t, n.Kubectl("get", "statefulset", z.Name, "--ignore-not-found"))
 
 	t.Log("after the creation")
-	crashAt(bed.LoseReply, http.MethodPost)
-	bed.Await(t, "the StatefulSet is back", func() bool {
-		return n.Kubectl("get", "statefulset", z.Name, "--ignore-not-found") != ""
-	})
+	runUntil(http.MethodPatch, "/statefulsets")
+	require.NotEqual(t, uid, z.Get().UID)
 	require.NotEmpty(t, storedCopy(n, z))
 
 	t.Log("after the managers are restored")
-	operator.Kill()
-	reached = failFrom(operator, bed.Refuse, func(r bed.Request) bool {
-		return strings.HasSuffix(r.Path, workload.CopyName(z.Name))
-	})
-	operator.Launch()
-	bed.Await(t, "the copy is about to be dropped", reached)
+	runUntil(http.MethodPut, workload.CopyName(z.Name))
 
-	operator.Kill()
 	operator.Inject(nil)
 	operator.Launch()
 	z.AwaitEvent(reason.Recreated, "data=2Gi")
 	require.Empty(t, storedCopy(n, z))
 	require.Equal(t, "2Gi", templateSize(z))
+	require.Equal(t, "true", z.Get().Annotations["example.com/edited"])
 	bed.Zones{z}.Settled()
 	require.Equal(t, before, identities(n))
 	require.Contains(t, n.Kubectl("get", "statefulset", z.Name, "--show-managed-fields",
@@ -198,10 +178,9 @@ func TestOnlyASignedCopyIsCreatedAndOnlyOverItsPods(t *testing.T) {
 	z, holder := zones[0], workload.CopyName(zones[0].Name)
 	operator := n.Start()
 	zones.ListedIn("db")
-	failFrom(operator, bed.LoseReply, onStatefulSets(http.MethodDelete))
+	crash := stopBefore(t, operator, http.MethodPost, "/statefulsets")
 	z.Annotate(settings.KeyVolumeSize, "data=2Gi")
-	awaitAbsent(n, z)
-	operator.Kill()
+	crash()
 	operator.Inject(nil)
 	signed := storedCopy(n, z)
 	store := func(document string) {

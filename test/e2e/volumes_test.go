@@ -145,15 +145,16 @@ func TestAQuotaStopsTheGrowthUntilItIsRaised(t *testing.T) {
 	driver := n.Driver()
 	z := bed.Zones{n.Zone("db", "a", 2, driver.Template("data", bed.Online))}.Settled()[0]
 	driver.AwaitCapacities("", "1Gi 1Gi")
-	n.Kubectl("create", "quota", "storage", "--hard=requests.storage=3Gi")
+	n.Kubectl("create", "quota", "storage", "--hard=requests.storage=2500Mi")
 	awaitRefusal(n, "exceeded quota", "patch", "pvc", "data-"+z.Pod(0),
-		`-p={"spec": {"resources": {"requests": {"storage": "9Gi"}}}}`)
+		`-p={"spec": {"resources": {"requests": {"storage": "2Gi"}}}}`)
 	z.Annotate(settings.KeyVolumeSize, "data=2Gi")
 	operator := n.Start()
 
-	z.AwaitEvent(reason.VolumeRefused, "data-"+z.Pod(1))
+	z.AwaitEvent(reason.VolumeRefused, "data-"+z.Pod(0))
 	awaitStatus(n, "db", `exceeded\s+quota`)
-	require.Equal(t, "2Gi 1Gi", driver.Requests(""))
+	require.Equal(t, "1Gi 1Gi", driver.Requests(""))
+	require.Empty(t, operator.Requests(func(r bed.Request) bool { return aboutClaims(r) && r.Writes() && !r.DryRun }))
 	require.NotContains(t, operator.Log(), "a permission is missing")
 	n.Kubectl("patch", "quota", "storage", `-p={"spec": {"hard": {"requests.storage": "4Gi"}}}`)
 	driver.AwaitCapacities("", "2Gi 2Gi")

@@ -31,6 +31,7 @@ type Tap struct {
 type Request struct {
 	Method, Path string
 	Watch        bool
+	DryRun       bool
 	Status       int
 }
 
@@ -64,7 +65,8 @@ func (plane *Plane) newTap(t T, identity rest.ImpersonationConfig) *Tap {
 	require.NoError(t, err)
 	tap := &Tap{}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		request := Request{Method: r.Method, Path: r.URL.Path, Watch: r.URL.Query().Has("watch")}
+		query := r.URL.Query()
+		request := Request{Method: r.Method, Path: r.URL.Path, Watch: query.Has("watch"), DryRun: query.Has("dryRun")}
 		index, fault := tap.record(request)
 		proxy := &httputil.ReverseProxy{Transport: transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 			Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) },
