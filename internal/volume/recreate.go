@@ -55,7 +55,9 @@ func (pl *planner) obstacle(z *group.Zone) string {
 	if frozen := budget.DenyIfFrozen(snap, z.Name); frozen != nil {
 		return frozen.Message
 	}
-	leaving := func(pod *workload.Pod) bool { return pod.Terminating || pod.Finished() || !z.Wants(pod.Ordinal) }
+	unsettled := func(pod *workload.Pod) bool {
+		return pod.Orphan || pod.Terminating || pod.Finished() || !z.Wants(pod.Ordinal)
+	}
 	rolling := func(pod *workload.Pod) bool { return z.NeedsUpdate(pod) || (!z.OnDelete && z.Outdated(pod)) }
 	away := func(z *group.Zone) bool {
 		return (z.Deleting || z.Absence == ledger.Deleted) && len(z.Pods)+len(z.Unowned) > 0
@@ -65,8 +67,8 @@ func (pl *planner) obstacle(z *group.Zone) string {
 		return "the pods of another zone are without their workload"
 	case !z.StatusCurrent:
 		return "its controller has yet to see its last change"
-	case z.Missing() > 0 || len(z.Unowned) > 0 || slices.ContainsFunc(z.Pods, leaving):
-		return "one of its pods is missing or on its way out"
+	case z.Missing() > 0 || len(z.Unowned) > 0 || slices.ContainsFunc(z.Pods, unsettled):
+		return "one of its pods is missing, on its way out or yet to be adopted"
 	case slices.ContainsFunc(z.Pods, rolling):
 		return "it has pods on an old revision"
 	case len(snap.Ledger.Claims) > 0 || len(snap.Ledger.Zones[z.Name].Intents) > 0:
