@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/test/surface"
 	bed "echelon.dev/echelon/test/testbed"
 )
@@ -140,11 +141,12 @@ func metricsOn(page string) (names []string) {
 func TestEveryQueriedMetricIsExportedAndEveryExportedOneDocumented(t *testing.T) {
 	n := namespace(t)
 	zones := n.Group("db", 2, bed.Mirror(n.Template("db", 1)), bed.Delay("1h"))
+	n.Zone("disks", "a", 0, n.Driver().Template("data", bed.Online)).Annotate(settings.KeyVolumeSize, "data=2Gi")
 	operator := n.StartGuarding("-kubernetes.namespace=" + n.Name + "," + plane.Namespace(t).Name)
 	require.NoError(t, n.Evict(zones[0].Pod(0), "All"))
-	bed.Await(t, "a wait is exported", func() bool {
+	bed.Await(t, "a wait and a growth are exported", func() bool {
 		_, page := operator.Get("/metrics")
-		return strings.Contains(page, `reason="DownscaleDelayed"`)
+		return strings.Contains(page, `reason="DownscaleDelayed"`) && strings.Contains(page, `template="data"`)
 	})
 	_, page := operator.Get("/metrics")
 	documented := regexp.MustCompile("`\\w+`").FindAllString(projectFile(t, "docs", "monitoring.md"), -1)
