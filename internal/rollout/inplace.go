@@ -39,7 +39,7 @@ func WayOf(snap *group.Snapshot, z *group.Zone, pod *workload.Pod, now time.Time
 		return ledger.Way{Replace: cause}, true
 	}
 	ways := snap.Ledger.Zones[z.Name].InPlace.For(z.Workload).Ways
-	way.Disrupts = pod.Update.TakesDown()
+	way.Disrupts = pod.Update.Disruptive()
 	for _, revision := range revisionsOf(pod) {
 		part, compared := ways[revision]
 		if !compared || part.Replace != "" {

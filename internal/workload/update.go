@@ -127,7 +127,10 @@ func (u *Update) noteObstacle(c corev1.PodCondition) {
 func (u *Update) UnderWay() bool { return u != nil && u.Sent && !u.Finished }
 
 // TakesDown reports whether the pod counts as down because of the update, whatever its Ready condition says.
-func (u *Update) TakesDown() bool { return u.UnderWay() && u.Disrupts && !u.Infeasible }
+func (u *Update) TakesDown() bool { return u.UnderWay() && u.Disruptive() }
+
+// Disruptive reports whether the step takes the pod down, or will do so once it has been sent.
+func (u *Update) Disruptive() bool { return u != nil && u.Disrupts && !u.Finished && !u.Infeasible }
 
 // Deadline is when Echelon gives up a step that the kubelet has not applied. It is zero if no step is in that state.
 func (u *Update) Deadline() time.Time {
