@@ -67,7 +67,8 @@ func TestAHelmUpgradeWithALargerSizeEndsWithTheNewTemplateAndTheSamePods(t *test
 	require.Equal(t, 8, strings.Count(before, "\n"))
 	requireNoDrift := func() {
 		t.Helper()
-		out, err := n.TryKubectl(n.Helm("", "get", "manifest", "db"), "diff", "--server-side", "--field-manager=test", "-f=-")
+		// The claim templates are one atomic field, so any manager but Helm conflicts over their defaults.
+		out, err := n.TryKubectl(n.Helm("", "get", "manifest", "db"), "diff", "--server-side", "--force-conflicts", "-f=-")
 		require.NoError(t, err, out)
 	}
 

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -180,7 +179,7 @@ func TestVolumesGrowOnceTheirPermissionsAreGranted(t *testing.T) {
 	z.AwaitEvent(reason.TemplateOutdated, "grant the operator create, delete, patch on statefulsets")
 	require.Contains(t, plugin(n, cli.ExitYes, "wait", "db"), "is left out", "the claims have grown all the same")
 	for _, permission := range []string{"list, watch on persistentvolumeclaims", "create, delete, patch on statefulsets"} {
-		require.Equal(t, 1, strings.Count(operator.Log(), fmt.Sprintf(`permission="%s`, permission)), permission)
+		require.Equal(t, 1, strings.Count(operator.Log(), `missing" permission="`+permission), permission)
 	}
 	require.Empty(t, operator.Requests(func(r bed.Request) bool { return r.Method == http.MethodDelete }))
 
