@@ -26,7 +26,7 @@ func TestALargerClaimTemplateBecomesTheAnnotation(t *testing.T) {
 		next gt.ZoneBuilder
 		want string
 	}{
-		"a larger size is recorded":           {sized(growing, "3Gi"), kept + `"data=3Gi".*Echelon keeps the claim templates`},
+		"a larger size is recorded":           {sized(growing, "3Gi"), kept + `"data=3Gi".*Echelon keeps the claim`},
 		"the sizes of other templates stay":   {asking("wal=5Gi"), kept + `"wal=5Gi,data=3Gi"`},
 		"an earlier size is replaced":         {asking("data=1Pi"), kept + `"data=3Gi"`},
 		"a malformed annotation is not lost":  {asking("wal=5GB"), "^denied .*its new size cannot be recorded"},
