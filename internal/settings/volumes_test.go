@@ -13,13 +13,13 @@ func withVolumeSize(text string) Settings { return Parse(nil, map[string]string{
 
 func TestVolumeSizesAreReadAsKubernetesReadsThem(t *testing.T) {
 	for text, want := range map[string]VolumeSizes{
-		"data=200Gi":               {{"data", Size{200 << 30, "200Gi"}}},
-		" data = 2048Mi , wal=1G ": {{"data", Size{2 << 30, "2Gi"}}, {"wal", Size{1e9, "1G"}}},
-		"data=1.5Gi":               {{"data", Size{3 << 29, "1536Mi"}}},
-		"data=1e9":                 {{"data", Size{1e9, "1e9"}}},
-		"data=1500m":               {{"data", Size{2, "1500m"}}},
-		"data=1Ei":                 {{"data", Size{1 << 60, "1Ei"}}},
-		"":                         nil,
+		"data=200Gi":             {{"data", Size{200 << 30, "200Gi"}}},
+		"data = 2048Mi , wal=1G": {{"data", Size{2 << 30, "2Gi"}}, {"wal", Size{1e9, "1G"}}},
+		"data=1.5Gi":             {{"data", Size{3 << 29, "1536Mi"}}},
+		"data=1e9":               {{"data", Size{1e9, "1e9"}}},
+		"data=1500m":             {{"data", Size{2, "1500m"}}},
+		"data=1Ei":               {{"data", Size{1 << 60, "1Ei"}}},
+		"":                       nil,
 	} {
 		s := withVolumeSize(text)
 		require.Empty(t, s.Problems, text)

@@ -102,6 +102,7 @@ func TestAHelmUpgradeWithALargerSizeEndsWithTheNewTemplateAndTheSamePods(t *test
 // stopBefore refuses every write of that method to a path with that part, apart from dry runs. The function that it
 // returns waits for the first of them, and kills the operator there.
 func stopBefore(t *testing.T, operator *bed.Operator, method, part string) (crash func()) {
+	t.Helper()
 	var reached atomic.Bool
 	operator.Inject(func(r bed.Request) bed.Fault {
 		if r.Method != method || r.DryRun || !strings.Contains(r.Path, part) {
