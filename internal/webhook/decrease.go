@@ -30,20 +30,20 @@ type scalable struct {
 }
 
 // numberings returns the ordinals of a workload before and after an update, apart from their counts. Both are zero
-// where the request can change only a count.
-func (h *Webhooks) numberings(r *Request) (old, next workload.Ordinals) {
+// where the request can change only a count. An update that makes the ordinals unknown may remove any pod.
+func (h *Webhooks) numberings(r *Request) (old, next workload.Ordinals, becomeUnknown bool) {
 	kind := h.numbered(r)
 	if kind == nil || onScale(r) {
-		return old, next
+		return old, next, false
 	}
 	before, _, beforeErr := kind.Decode(r.Namespace, r.OldObject.Raw)
 	after, _, afterErr := kind.Decode(r.Namespace, r.Object.Raw)
 	// An object that cannot be decoded is reported where it is guarded. A write that makes unknown ordinals known has
 	// nothing to be compared with.
 	if beforeErr != nil || afterErr != nil || before.CountErr != nil {
-		return old, next
+		return old, next, false
 	}
-	return before.Numbering(), after.Numbering()
+	return before.Numbering(), after.Numbering(), after.CountErr != nil
 }
 
 // decrease is an update that removes pods, by lowering the replicas or by choosing other ordinals.
@@ -111,8 +111,9 @@ func (h *Webhooks) decreaseIn(ctx context.Context, r *Request) (*decrease, *Resp
 		return nil, allow("the replicas are or become unset, so Echelon has not checked them")
 	}
 	d.from, d.to = *from, *to
-	d.before, d.after = h.numberings(r)
-	if !d.before.Resized(d.from).LosesPodsTo(d.after.Resized(d.to)) && d.to >= d.from {
+	var unknown bool
+	d.before, d.after, unknown = h.numberings(r)
+	if !unknown && !d.before.Resized(d.from).LosesPodsTo(d.after.Resized(d.to)) && d.to >= d.from {
 		return nil, allow()
 	}
 	return d, nil

@@ -49,7 +49,10 @@ func (h *Webhooks) replicasWriteIn(ctx context.Context, r *Request) *replicasWri
 	case json.Unmarshal(r.OldObject.Raw, &old) != nil || json.Unmarshal(r.Object.Raw, &next) != nil:
 		return nil
 	}
-	before, after := h.numberings(r)
+	before, after, unknown := h.numberings(r)
+	if unknown {
+		return nil // prepare, which runs next, refuses that.
+	}
 	write := budget.Downscale{To: ptr.Deref(next.Spec.Replicas, 0), Move: before.MoveTo(after)}
 	if unset := !onScale(r) && (old.Spec.Replicas == nil || next.Spec.Replicas == nil); unset || write.To < 0 {
 		return nil
