@@ -39,8 +39,8 @@ func Decode(namespace string, object []byte) (*workload.Workload, *metav1.LabelS
 	variant := workload.Variant{Resource: Resource.GroupResource(), Kind: Kind}
 	variant.Reserved, variant.Err = reservedOf(own.Spec.ReserveOrdinals)
 	if ordinals := common.Spec.Ordinals; ordinals != nil && ordinals.Start != 0 {
-		variant.Err = fmt.Errorf("Kruise ignores spec.ordinals.start unless its feature gate StatefulSetStartOrdinal is on, "+
-			"and the object does not show which applies; remove spec.ordinals, and if the pods do start at %d, "+
+		variant.Err = fmt.Errorf("spec.ordinals.start counts only if Kruise's gate StatefulSetStartOrdinal is on, "+
+			"and the object does not show whether it is; remove spec.ordinals, and if the pods do start at %d, "+
 			"reserve the ordinals below that in the same write", ordinals.Start)
 	}
 	return workload.FromVariant(&common, variant), common.Spec.Selector, nil
