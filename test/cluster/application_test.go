@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/status"
