@@ -60,7 +60,7 @@ func AvailabilityOf(snap *group.Snapshot, cause ledger.Cause, now time.Time) *Av
 		}
 		for _, claim := range l.Claims {
 			if cause == ledger.Restart && claim.Cause == ledger.Restart {
-				if z, _ := snap.Find(claim.Pod); z != nil {
+				if z, _ := snap.Find(claim.Pod); z != nil && !z.IsRemote() {
 					continue
 				}
 			}
@@ -145,6 +145,9 @@ func (a *Availability) Inspect(z *group.Zone, pod *workload.Pod) (Outage, bool) 
 			Zone: z.Name, Count: 1, Pod: pod.Name, State: state, Since: node.Since, Until: node.Until, Cause: node.Code,
 		}, true
 	}
+	if silent := a.snap.Liveness.Silent[z.Cluster()]; silent != nil && pod.Up() {
+		return clusterOutage(z, pod.Name, 1, silent), true
+	}
 	if down {
 		o = o.withAbsence(z)
 	}
@@ -216,6 +219,9 @@ func (a *Availability) outageWithout(z *group.Zone, pod *workload.Pod) Outage {
 }
 
 func (a *Availability) count(z *group.Zone, except *workload.Pod) (outage Outage) {
+	if z.Absence == ledger.Unseen {
+		return clusterOutage(z, "", z.Replicas, z.Cause)
+	}
 	if z.CountErr != nil || (!z.PodsKnown() && z.Absence == "" && z.Replicas > 0) {
 		return unknown(z)
 	}

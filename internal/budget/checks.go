@@ -97,7 +97,6 @@ const portOpensWithin = time.Minute
 // name in the reason.
 func (q *Questions) askAbout(
 	check *rolloutgroup.Check, z *group.Zone, pod *workload.Pod, gate reason.Code, what string,
-	isPeer func(*group.Zone, *workload.Pod) bool,
 ) *Wait {
 	after := q.lastStepDown(z, pod).Ended
 	waitFor := func(answer podcall.Answer, what string) *Wait {
@@ -115,15 +114,19 @@ func (q *Questions) askAbout(
 		return waitFor(q.ask(check, z, pod, after), "has yet to say that it "+what)
 	}
 	var first *Wait
-	voters, peers := 0, 0
+	voters, peers, asked := 0, 0, map[string]bool{}
 	for _, other := range q.snap.Members() {
 		voters += other.Replicas
 		for _, peer := range other.WantedPods() {
-			if peer != pod && isPeer(other, peer) {
-				peers++
-				first = FirstWait(first,
-					waitFor(q.ask(check, other, peer, after), "waits for pod "+peer.Name+" to say that it "+what))
+			if peer == pod || asked[other.Cluster()] || !q.IsWitness(check, other, peer) {
+				continue
 			}
+			who := "pod " + peer.Name
+			if other.IsRemote() { // That cluster's operator asks all of its pods.
+				who, asked[other.Cluster()] = "the pods in cluster "+other.Cluster(), true
+			}
+			peers++
+			first = FirstWait(first, waitFor(q.ask(check, other, peer, after), "waits for "+who+" to say that it "+what))
 		}
 	}
 	if peers == 0 && (voters > 1 || len(q.snap.Absent) > 0) {
@@ -133,14 +136,19 @@ func (q *Questions) askAbout(
 	return first
 }
 
-// CaughtUp returns nil if the pod passes the check caughtUp. Peers need only be Ready to be asked, since they may all
-// be waiting for this check themselves.
+// IsWitness reports whether a check that is asked of peers is asked of this one. For caughtUp it need only be Ready,
+// since all the pods may be waiting for that check themselves.
+func (q *Questions) IsWitness(check *rolloutgroup.Check, z *group.Zone, peer *workload.Pod) bool {
+	if check.Purpose != rolloutgroup.CaughtUp {
+		return !q.availability.Down(z, peer)
+	}
+	_, dead := q.snap.Liveness.Dead[peer.Node]
+	return peer.Up() && !dead && q.snap.Liveness.Silent[z.Cluster()] == nil
+}
+
+// CaughtUp returns nil if the pod passes the check caughtUp.
 func (q *Questions) CaughtUp(z *group.Zone, pod *workload.Pod) *Wait {
-	return q.askAbout(q.snap.Rules().CaughtUp, z, pod, reason.AfterRestart, "has caught up",
-		func(_ *group.Zone, peer *workload.Pod) bool {
-			_, dead := q.snap.Liveness.Dead[peer.Node]
-			return peer.Up() && !dead
-		})
+	return q.askAbout(q.snap.Rules().CaughtUp, z, pod, reason.AfterRestart, "has caught up")
 }
 
 // SafeToStop returns nil if the pod passes the check safeToStop, or if the group has none. The wave holds the pods that
@@ -155,8 +163,7 @@ func (q *Questions) SafeToStop(z *group.Zone, pod *workload.Pod, wave []*workloa
 			"the check safeToStop waits until pod %s has stopped, since no answer can take that into account before",
 			going.Name)}
 	}
-	return q.askAbout(check, z, pod, reason.BeforeRestart, "is safe to stop",
-		func(other *group.Zone, peer *workload.Pod) bool { return !q.availability.Down(other, peer) })
+	return q.askAbout(check, z, pod, reason.BeforeRestart, "is safe to stop")
 }
 
 // onFailedRevision reports whether the pod does not catch up on a revision that has since been replaced. Its own
@@ -255,7 +262,7 @@ func (q *Questions) StepDown(z *group.Zone, pod *workload.Pod) (due bool, wait *
 // that has just said that it does not lead.
 func (q *Questions) AwaitHandOver(z *group.Zone, wave []*workload.Pod) *Wait {
 	for _, claim := range q.snap.Ledger.Claims {
-		_, pod := q.snap.Find(claim.Pod)
+		_, pod := group.Find(q.snap.Present(), claim.Pod)
 		if !claim.StepDown || claim.Done(pod) || !pod.Up() || !q.now.Before(claim.ExpiresAt()) {
 			continue
 		}

@@ -155,7 +155,7 @@ func denyIfOtherZonesBusy(snap *group.Snapshot, z *group.Zone, to int, now time.
 	if slices.ContainsFunc(peers, availability.holdsUpRestarts) {
 		return nil // A rollout would wait for this downscale.
 	}
-	for _, other := range snap.Zones {
+	for _, other := range snap.Present() {
 		if other != z && other.NeedsRollout() {
 			return reason.New(reason.OtherZoneRolling, z.Name, workload.Object(other.Name),
 				"%s has pods on an old revision, and its rollout has to finish first", other.Name)

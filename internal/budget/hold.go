@@ -2,6 +2,7 @@ package budget
 
 import (
 	"cmp"
+	"errors"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
@@ -21,7 +22,13 @@ func denyIfOnHold(snap *group.Snapshot, zone string) *reason.Reason {
 		if l.Hold.Code == reason.ZoneJoined {
 			code, cause = reason.ZoneJoined, "a zone has just changed its group, and others may follow"
 		}
+		if l.Hold.Code == reason.LedgerMoved {
+			code, cause = reason.LedgerMoved, movedCause
+		}
 		return reason.New(code, zone, "ledger", blockedPrefix+"%s", cause).Ending(l.Hold.Until)
+	}
+	if snap.Moved() != nil {
+		return reason.New(reason.LedgerMoved, zone, "ledger", blockedPrefix+movedCause)
 	}
 	for _, z := range snap.Zones {
 		if z.Marker.IsZero() || z.Marker.Group == z.Group {
@@ -36,11 +43,19 @@ func denyIfOnHold(snap *group.Snapshot, zone string) *reason.Reason {
 	return nil
 }
 
-const blockedPrefix = "no pod is restarted, evicted or removed, because "
+const (
+	blockedPrefix = "no pod is restarted, evicted or removed, because "
+	movedCause    = "the ledger has moved to another cluster, and what the former one admitted may still take effect"
+)
 
 // DenyIfFrozen refuses a disruption of the zone while a ledger cannot be used, may lack claims, or counts a pod
 // as down that the snapshot does not have. It also refuses while the group's RolloutGroup cannot be used.
 func DenyIfFrozen(snap *group.Snapshot, zone string) *reason.Reason {
+	if cutOff, is := errors.AsType[*group.ClusterError](snap.LedgerErr); is {
+		why := reason.New(cutOff.Code, zone, "ledger", blockedPrefix+"%v", snap.LedgerErr)
+		why.Since = cutOff.Since
+		return why
+	}
 	if snap.LedgerErr != nil {
 		return reason.New(reason.LedgerUnusable, zone, "ledger", blockedPrefix+"%v", snap.LedgerErr)
 	}

@@ -35,7 +35,7 @@ func (a *Availability) Staying(z *group.Zone) workload.Ordinals {
 // expectFollowers takes the follower zones of a zone that people scale to be following it down to that count. For a
 // zone that Echelon scales, the ledger has their targets.
 func (a *Availability) expectFollowers(leader *group.Zone, to int) {
-	for _, z := range a.snap.Zones {
+	for _, z := range a.snap.Present() {
 		if a.snap.LeaderOf(z) == leader && z.Force == nil && to < z.Replicas {
 			follows := z.FollowsDownTo(to)
 			a.targets[z.Name] = follows

@@ -7,6 +7,7 @@ import (
 
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/workload"
 )
@@ -93,7 +94,19 @@ func Shortfall(z *group.Zone, count int) Outage {
 		State: fmt.Sprintf("%s lacks %d of its %s", z.Name, count, display.Count(z.Replicas, "replica"))}.withAbsence(z)
 }
 
+// clusterOutage counts pods as down because their cluster cannot be read or relied on. The pod may be "".
+func clusterOutage(z *group.Zone, pod string, count int, cause *group.ClusterError) Outage {
+	o := Outage{Zone: z.Name, Count: count, Pod: pod, State: cause.Error(), Since: cause.Since, Cause: cause.Code}
+	if pod != "" {
+		o.State = "unknown, as " + o.State
+	}
+	return o
+}
+
 func missing(z *group.Zone, first, count int) Outage {
+	if z.Absence == ledger.Unseen {
+		return clusterOutage(z, z.PodName(first), count, z.Cause)
+	}
 	if z.Unnumbered {
 		return Shortfall(z, count)
 	}

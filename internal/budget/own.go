@@ -56,7 +56,7 @@ func denyIfRulesUnusable(snap *group.Snapshot, zone string) *reason.Reason {
 
 // denyIfKubernetesRolls refuses while the StatefulSet controller restarts pods, since it asks nobody.
 func (a *Availability) denyIfKubernetesRolls(z *group.Zone) *reason.Reason {
-	for _, other := range a.snap.Zones {
+	for _, other := range a.snap.Present() {
 		unseenChange := !other.OnDelete && !other.StatusCurrent && a.cause != ledger.Downscale
 		if unseenChange || slices.ContainsFunc(other.WantedPods(), other.KubernetesRolls) {
 			return reason.New(reason.NotOnDelete, z.Name, "spec.updateStrategy",

@@ -108,7 +108,7 @@ func TestEvictionsWhileARolloutGroupCannotBeApplied(t *testing.T) {
 	invalid := gt.RolloutGroup(gt.Checks("caughtUp: {http: {port: 80}, expect: {body: '('}}"))
 	unreadable := func(err error) gt.Part { return gt.Edit(func(snap *group.Snapshot) { snap.RolloutGroupsErr = err }) }
 	hadOne := gt.Ledger(func(l *ledger.Ledger) {
-		l.PutMember(ledger.Member{ZoneID: ledger.LocalZone("a"), HasRolloutGroup: true})
+		l.PutMember(ledger.Member{ZoneID: ledger.ZoneIDOf("a"), HasRolloutGroup: true})
 	})
 	rolling := func(partition int32) gt.ZoneBuilder {
 		return a.Released().Pod(2, gt.Updated).Edit(func(s *appsv1.StatefulSet) {

@@ -2,6 +2,7 @@ package budget
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/display"
@@ -23,7 +24,16 @@ func (a *Availability) admitToPartition(
 	b *zpdb.Budget, allowance int, zones []*group.Zone, z *group.Zone, pod *workload.Pod,
 ) Verdict {
 	partition := b.PartitionOf(pod.Name)
-	if down := a.byPartition(b, zones, z)[partition].down; len(down) >= allowance {
+	down := slices.Clip(a.byPartition(b, zones, z)[partition].down)
+	for _, other := range zones {
+		// Such a zone may have a copy of any partition by now, and a placeholder may stand for any number of zones.
+		if other.Absence == ledger.Unseen && ledger.ZoneIDOf(other.Name).IsPlaceholder() {
+			return RetryLater(a.DenyIfOtherZoneDown(z, []*group.Zone{other}, b.String()+" needs to know every copy"))
+		} else if other.Absence == ledger.Unseen {
+			down = append(down, a.Zone(other))
+		}
+	}
+	if len(down) >= allowance {
 		return RetryLater(down[0].Reason(reason.BudgetExhausted, z.Name,
 			fmt.Sprintf("%s allows %s down in a partition, and partition %s has %d down",
 				b, display.Count(allowance, "pod"), partition, len(down))))
@@ -43,6 +53,12 @@ func (a *Availability) LastCopy(z *group.Zone, pod *workload.Pod) bool {
 		return false
 	}
 	return a.byPartition(b, a.snap.CoveredBy(b), z)[b.PartitionOf(pod.Name)].available == 0
+}
+
+// OnlyCopy is like LastCopy, for a data partition of which no other zone asks for a copy at all.
+func (a *Availability) OnlyCopy(z *group.Zone, pod *workload.Pod) bool {
+	b, _ := budgetFor(a.snap, z.Name, pod)
+	return a.LastCopy(z, pod) && len(a.byPartition(b, a.snap.CoveredBy(b), z)[b.PartitionOf(pod.Name)].down) == 0
 }
 
 type partitionsKey struct {
@@ -67,7 +83,7 @@ func (a *Availability) byPartition(b *zpdb.Budget, zones []*group.Zone, z *group
 		all[partition] = known
 	}
 	for _, other := range zones {
-		if other == z {
+		if other == z || other.Absence == ledger.Unseen {
 			continue
 		}
 		for _, pod := range other.Pods {

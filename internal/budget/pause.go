@@ -1,10 +1,12 @@
 package budget
 
 import (
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
@@ -37,6 +39,11 @@ func WaitsForDownscaleOf(z, other *group.Zone, paced bool) bool {
 func denyIfTooSoonAfter(snap *group.Snapshot, z, other *group.Zone, paced bool, now time.Time) *reason.Reason {
 	object := workload.Object(other.Name)
 	pause := pauseBetween(z, other, paced)
+	if other.Absence == ledger.Unseen && slices.Contains(snap.Absent, other) && WaitsForDownscaleOf(z, other, paced) {
+		// Its cluster may be using another ledger.
+		return clusterOutage(other, "", 1, other.Cause).Reason(reason.OtherZoneDown, z.Name,
+			"zones shrink one at a time, and "+other.Name+" may be shrinking")
+	}
 	if intents := pendingIntents(snap, other); len(intents) > 0 && WaitsForDownscaleOf(z, other, paced) {
 		return ScalingDown(z, other).Ending(intents[len(intents)-1].ExpiresAt())
 	}

@@ -40,7 +40,7 @@ func StartsTogether(snap *group.Snapshot) bool {
 		}
 	}
 	secondIsJoining := voters == 2 && up == 1
-	return 2*up <= voters && !secondIsJoining
+	return 2*up <= voters && !secondIsJoining && !snap.HasUnseen() // The voters that cannot be seen may be a majority.
 }
 
 // MayGrow decides whether a zone may be scaled up to that count now.

@@ -123,8 +123,8 @@ func (a *app) forgetZones(ctx context.Context, names []string) error {
 	for _, name := range names {
 		for _, key := range absent[name] {
 			var forgotten bool
-			forget := func(snap *group.Snapshot, _ time.Time) error {
-				forgotten = ledgersync.ForgetZone(snap, name)
+			forget := func(snap *group.Snapshot, now time.Time) error {
+				forgotten = ledgersync.ForgetZone(snap, name, now)
 				return snap.LedgerErr
 			}
 			_, err := state.guard.Transact(ctx, guard.Transaction{Key: key, Decide: forget})

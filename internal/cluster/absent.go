@@ -37,7 +37,7 @@ func (idx *Index) remember(w *workload.Workload, final bool) {
 // addAbsent adds the zones that a ledger lists and that the snapshot lacks.
 func (idx *Index) addAbsent(snap *group.Snapshot, members []ledger.Member) {
 	for _, m := range members {
-		if !m.IsLocal() || snap.Zone(m.Zone()) != nil {
+		if !m.IsLocal() || m.IsPlaceholder() || snap.Zone(m.Zone()) != nil {
 			continue
 		}
 		selected := func(b *zpdb.Budget) bool { return b.Selector.Selects(m.Labels) }
@@ -104,7 +104,7 @@ func (c *Cache) Selected(pod *workload.Pod) []group.Key {
 // there if they come back in another group.
 func (c *Cache) TrackAbsentZones(absent []*group.Zone) {
 	for _, z := range absent {
-		if z.Absence != ledger.Deleted {
+		if z.Absence != ledger.Deleted || z.IsRemote() {
 			continue
 		}
 		c.edit(z.Namespace, func(idx *Index) []group.Key {

@@ -82,6 +82,10 @@ func (c *Config) complete(raw *rawFlags) error {
 	if c.UseTracker {
 		errs.name("zone-tracker.config-map-name", c.TrackerName, validation.IsDNS1123Subdomain)
 	}
+	c.Cluster.Name, c.Cluster.Peers = strings.TrimSpace(c.Cluster.Name), strings.TrimSpace(c.Cluster.Peers)
+	if c.Cluster.Name != "" {
+		errs.name("cluster.name", c.Cluster.Name, validation.IsDNS1123Label)
+	}
 	c.Kubernetes.complete(errs, splitList(raw.namespaces))
 	c.TLS.ClientNames = splitList(raw.clientNames)
 	if c.TLS.Enabled {

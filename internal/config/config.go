@@ -26,6 +26,7 @@ type Config struct {
 	Port      int
 
 	Kubernetes Kubernetes
+	Cluster    Cluster
 	TLS        TLS
 	Validation Validation
 
@@ -59,6 +60,13 @@ type Kubernetes struct {
 
 // MultiNamespace reports whether more than one namespace can be served.
 func (k Kubernetes) MultiNamespace() bool { return len(k.Namespaces) > 1 || k.Namespaces[0] == "" }
+
+// Cluster says which cluster this is, and how the others are reached.
+type Cluster struct {
+	Name string
+	// Peers is the path of a kubeconfig with a context for each other cluster.
+	Peers string
+}
 
 // TLS configures the webhooks' port.
 type TLS struct {
@@ -137,6 +145,10 @@ func (c *Config) flags(raw *rawFlags) *flag.FlagSet {
 		"Secret in the operator's namespace with the key that signs approved RolloutGroups. It is created when needed.")
 	f.StringVar(&c.PrometheusURL, "prometheus.url", "", "Base URL of the Prometheus API that health queries are asked of.")
 	c.Prometheus.flags(f, raw)
+
+	f.StringVar(&c.Cluster.Name, "cluster.name", "", "This cluster's name, for groups that span clusters.")
+	f.StringVar(&c.Cluster.Peers, "cluster.peers", "",
+		"Path of a kubeconfig with a context for each other cluster, under its name. It is reloaded when it changes.")
 
 	k := &c.Kubernetes
 	f.StringVar(&raw.namespaces, "kubernetes.namespace", "",

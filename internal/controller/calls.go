@@ -16,13 +16,13 @@ import (
 func (rec *reconciliation) startCalls(
 	due []podcall.Request, last podcall.Calls, authorize func(context.Context, podcall.Request) (time.Time, error),
 ) {
-	mem, ctx := rec.mem, rec.mem.term.stopping
+	mem, ctx, snap := rec.mem, rec.mem.term.stopping, rec.snap
 	mem.mu.Lock()
 	defer mem.mu.Unlock()
 	for _, request := range due {
 		z := rec.snap.Zone(request.Zone)
 		if z == nil && request.Check != nil {
-			z = group.ZoneNamed(rec.snap.Absent, request.Zone) // Its pods still answer as peers.
+			z = group.ZoneNamed(rec.snap.Members(), request.Zone) // An absent zone's pods still answer as peers.
 		}
 		if z == nil {
 			continue
@@ -31,7 +31,9 @@ func (rec *reconciliation) startCalls(
 		rec.background(func() {
 			var since time.Time
 			decidedAt, err := authorize(ctx, request)
-			if err == nil {
+			if err == nil && z.IsRemote() {
+				err = rec.Guard.AskCluster(ctx, snap, z.Cluster(), request.Check)
+			} else if err == nil {
 				since, err = rec.Calls.Send(ctx, z.Workload, request, decidedAt)
 			}
 			if err != nil {

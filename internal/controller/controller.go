@@ -13,6 +13,7 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
@@ -64,6 +65,9 @@ type Options struct {
 	Log      *slog.Logger
 	// CountVerdict counts a budget's verdict on a restart in the metrics.
 	CountVerdict func(budget.Verdict)
+	// FollowLedger has a group queued whenever another cluster changes its ledger. An ID without a cluster ends that. It
+	// is optional.
+	FollowLedger func(group.Key, ledgerstore.ID)
 	// Replicated means that other replicas write the ledgers too, so a resync reads them again.
 	Replicated bool
 	// Shadow turns on shadow mode, in which the Controller decides and reports, and changes nothing.
@@ -104,6 +108,9 @@ type Controller struct {
 func New(options Options) *Controller {
 	if options.Go == nil {
 		options.Go = func(work func()) { go work() }
+	}
+	if options.FollowLedger == nil {
+		options.FollowLedger = func(group.Key, ledgerstore.ID) {}
 	}
 	return &Controller{Options: options, term: newTerm(false), groups: map[group.Key]*groupMemory{}}
 }
@@ -172,6 +179,7 @@ func (c *Controller) Started() bool {
 func (c *Controller) forget(key group.Key) {
 	c.References.Follow(key, nil)
 	c.releaseVolumes(key)
+	c.FollowLedger(key, ledgerstore.ID{})
 	c.Reporter.Report(&group.Snapshot{Key: key}, nil, time.Now())
 	c.Metrics.forget(key)
 	c.board.Remove(key)

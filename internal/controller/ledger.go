@@ -40,7 +40,7 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 	ledgersync.Prune(&expected, time.Now())
 	_ = observe(&expected, time.Now())
 	// During a rollout the write can wait, because the next wave's write drops the claims of the previous wave.
-	canWait := reflect.DeepEqual(expected.Ledger.Zones, rec.snap.Ledger.Zones) &&
+	canWait := reflect.DeepEqual(expected.Ledger.Zones, rec.snap.Ledger.Zones) && rec.snap.Moved() == nil &&
 		(!mem.term.elected || slices.ContainsFunc(rec.snap.Zones, (*group.Zone).NeedsRollout))
 	apartFromMembers := expected
 	apartFromMembers.Ledger.Members = rec.snap.Ledger.Members

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/reason"
@@ -21,6 +22,7 @@ type groupMemory struct {
 	discarded atomic.Bool
 
 	// Only reconciles use these fields, so they need no lock.
+	ledger              ledgerstore.ID
 	resyncedAt          time.Time
 	ledgersReadAt       time.Time // when the ledgers were last read; zero if they have to be read again
 	observations        map[string]mirror.Observation
@@ -42,6 +44,8 @@ type groupMemory struct {
 	mu             sync.Mutex
 	zones          map[string]*zoneMemory
 	readyTimeWrite job
+	// answers holds the work on other clusters' questions, by their subject.
+	answers map[string]*job
 	// These hold the last calls of the scaling planner and of the rollout planner.
 	scaleCalls, rolloutCalls podcall.Calls
 }
@@ -73,7 +77,7 @@ type rolloutMemory struct {
 
 func newGroupMemory(t *term) *groupMemory {
 	return &groupMemory{term: t, zones: map[string]*zoneMemory{}, scaleCalls: podcall.Calls{},
-		rolloutCalls: podcall.Calls{}}
+		rolloutCalls: podcall.Calls{}, answers: map[string]*job{}}
 }
 
 // zone returns the memory of a zone, which starts empty for a new StatefulSet. The caller must hold the mutex.

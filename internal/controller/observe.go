@@ -42,13 +42,17 @@ func (rec *reconciliation) readReferences() {
 }
 
 // loadLedgers reads the ledgers in the first reconcile, and again whenever another process may have changed them,
-// because they cannot be watched.
+// because only a ledger that clusters share is watched.
 func (rec *reconciliation) loadLedgers(ctx context.Context) {
 	mem := rec.mem
 	// Another replica or the CLI may have taken a pod down. Its replacement has to be asked whether it has caught up.
 	if digest := digestHookedPods(rec.snap); digest != mem.hookedPodsDigest {
 		mem.hookedPodsDigest, mem.ledgersReadAt = digest, time.Time{}
 	}
+	if id := rec.Guard.LedgerOf(rec.snap.Key); id != mem.ledger {
+		mem.ledger, mem.ledgersReadAt = id, time.Time{}
+	}
+	rec.FollowLedger(rec.snap.Key, mem.ledger)
 	interval := rec.rereadInterval()
 	if mem.ledgersReadAt.IsZero() || (interval > 0 && time.Since(mem.ledgersReadAt) >= interval) {
 		ctx, cancel := context.WithTimeout(ctx, reconcileTimeout/3)

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -83,6 +84,7 @@ func (rec *reconciliation) reconcileAsElected(ctx context.Context) {
 		return
 	}
 	rec.observe(ctx)
+	rec.answerClusters()
 	rec.compareRevisions(ctx)
 
 	scaling := rec.planScaling()
@@ -111,7 +113,7 @@ func (rec *reconciliation) reconcileEmptyGroup(ctx context.Context) bool {
 	hasCopy := rec.mem.term.elected && !rec.Shadow && rec.recreateWorkloads(ctx, nil)
 	if rec.mem.term.elected && !rec.Shadow && len(rec.snap.Ledger.Members) > 0 {
 		rec.syncLedger(ctx)
-		if rec.err != nil || len(rec.snap.Absent) > 0 {
+		if rec.err != nil || slices.ContainsFunc(rec.snap.Absent, func(z *group.Zone) bool { return !z.IsRemote() }) {
 			rec.wakeAt(time.Now().Add(resyncInterval))
 			return false
 		}

@@ -47,7 +47,8 @@ func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) 
 	state, expected := &rec.mem.rollout, *rec.snap
 	_ = plan.Record(&expected, time.Now())
 	mayStepDown := false
-	if rec.snap.LedgerErr == nil && (len(plan.Wave) > 0 || !expected.SameLedgers(rec.snap)) {
+	hasWork := len(plan.Wave) > 0 || !expected.SameLedgers(rec.snap)
+	if (rec.snap.LedgerErr == nil && hasWork) || (rec.snap.LedgerIsCutOff() && slices.ContainsFunc(plan.Wave, isDelete)) {
 		replan := func(snap *group.Snapshot, now time.Time) ([]group.Disruption, error) {
 			plan = rec.planRollout(snap, now)
 			return plan.Wave, plan.Record(snap, now)
@@ -64,7 +65,7 @@ func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) 
 			rec.CountVerdict(verdict)
 		}
 		if plan.Promoted != nil {
-			rec.Reporter.Announce(live.Zone(plan.Promoted.Zone).Workload, plan.Promoted)
+			rec.Reporter.Announce(cmp.Or(live.Zone(plan.Promoted.Zone), rec.snap.Zones[0]).Workload, plan.Promoted)
 		}
 		writes := slices.DeleteFunc(rec.recordRefusals(ctx, sent), func(d guard.Sent) bool {
 			return d.Action == group.StepDown
@@ -97,6 +98,8 @@ func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) 
 	rec.countAsFailed = state.restart.reason != nil || plan.Unrollable
 	rec.completeRollouts(ctx, plan.Complete)
 }
+
+func isDelete(d group.Disruption) bool { return d.Action == group.Delete }
 
 // reportWave records and announces the outcome of a wave's writes.
 func (rec *reconciliation) reportWave(wave []guard.Sent) {

@@ -125,7 +125,7 @@ func (rec *reconciliation) writeBack() {
 			scope = ""
 		}
 		workloads := rec.Cluster.Mirroring(scope, z.Mirror)
-		replicas, wanted := mirror.Status(workloads, rec.readings[z.Name])
+		replicas, wanted := mirror.StatusAcross(rec.snap, z, workloads, rec.readings[z.Name])
 		rec.References.WriteBack(z.Namespace, z.Mirror, replicas, wanted)
 		for _, w := range workloads {
 			if w.Namespace != z.Namespace {
@@ -153,7 +153,7 @@ func (rec *reconciliation) recordDelayRound(ctx context.Context, round mirror.De
 	z := round.Zone
 	if !round.NeedsLedger || rec.snap.LedgerErr != nil {
 		// If the ledger was read and is unusable, no process can use it, so none can be removing a pod.
-		return round.Calls(rec.snap, rec.err == nil)
+		return round.Calls(rec.snap, rec.err == nil && !rec.snap.LedgerIsCutOff())
 	}
 	stored, err := rec.Guard.Amend(ctx, rec.snap.Key, round.Record)
 	switch {

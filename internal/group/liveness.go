@@ -16,6 +16,8 @@ type Liveness struct {
 	Dead map[string]DeadNode
 	// Blocked holds the reason of each zone whose probes Echelon does not wait for.
 	Blocked []*reason.Reason
+	// Silent holds the other clusters whose operator does not vouch for its pods, by name.
+	Silent map[string]*ClusterError
 }
 
 // DeadNode is why a node's pods count as down.
@@ -39,11 +41,11 @@ func (snap *Snapshot) Probes() bool {
 	return true
 }
 
-// EachPod yields every pod that affects the group's decisions, with its zone.
+// EachPod yields every pod of this cluster that affects the group's decisions, with its zone.
 func (snap *Snapshot) EachPod(yield func(*Zone, *workload.Pod) bool) {
 	for _, z := range snap.Numbered().RelevantZones() {
 		for _, pod := range z.Pods {
-			if !yield(z, pod) {
+			if !z.IsRemote() && !yield(z, pod) {
 				return
 			}
 		}

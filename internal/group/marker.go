@@ -46,6 +46,14 @@ func (snap *Snapshot) MissingRecords() (zones map[Key][]string) {
 func (snap *Snapshot) PendingMarker(z *Zone) (marker workload.Marker, due bool) {
 	m, _ := snap.Ledger.Member(z.Name)
 	marker = workload.Marker{Group: z.Group, UID: z.UID, Progress: m.Progress}
+	if snap.Spans() {
+		marker.Clusters, marker.Cluster = snap.Span.Clusters, snap.Span.Self
+	}
+	// A marker that names another ledger is the only sign that the present one has to be put on hold.
+	onHold := snap.LedgerErr == nil && (snap.Moved() == nil || !snap.Ledger.Hold.Until.IsZero())
+	if z.IsRemote() || (!onHold && (marker.Clusters != "" || z.Marker.Clusters != "")) {
+		return marker, false
+	}
 	return marker, snap.Durable && !snap.LacksRecord(z) && !z.Deleting &&
 		m.UID == z.UID && m.Absence == "" && !marker.IsZero() && marker != z.Marker
 }

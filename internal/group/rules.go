@@ -41,6 +41,9 @@ func (snap *Snapshot) TopologyZone(z *Zone, ordinal int) string {
 	if key == "" {
 		return ""
 	}
+	if z.IsRemote() { // Two clusters' topology zones are never the same one, whatever their names.
+		return z.Cluster() + ":" + snap.Ledger.Zones[z.Name].Placement[ordinal]
+	}
 	if pod == nil || pod.Node == "" {
 		return snap.Ledger.Zones[z.Name].Placement[ordinal]
 	}
@@ -53,7 +56,7 @@ func (snap *Snapshot) TopologyZone(z *Zone, ordinal int) string {
 // AwaitsCaughtUp reports whether the pod has yet to pass the check caughtUp since it last came up. A pod whose
 // StatefulSet is deleted keeps its last answer, and is asked again when that is back.
 func (snap *Snapshot) AwaitsCaughtUp(z *Zone, pod *workload.Pod) bool {
-	present := z.Absence == "" && snap.Zone(z.Name) != nil
+	present := z.Absence == "" && (z.IsRemote() || snap.Zone(z.Name) != nil)
 	deleted := z.Absence == ledger.Deleted && ZoneNamed(snap.Absent, z.Name) != nil
 	return snap.Rules().CaughtUp != nil && !z.Unnumbered && (present || deleted) &&
 		snap.Ledger.Zones[z.Name].CaughtUp[pod.Ordinal] != ledger.CheckedOf(pod, true)

@@ -16,7 +16,11 @@ import (
 // Snapshot is a group at one moment, with everything that affects whether its pods may be taken down.
 type Snapshot struct {
 	Key
-	Zones []*Zone // in name order
+	Span Span
+	// Zones holds the zones of this cluster, in name order. Only these are changed or called.
+	Zones []*Zone
+	// Remote holds the zones of the other clusters that can be read.
+	Remote []*Zone
 	// Absent holds the zones that the ledger lists and that have left the group. They count until they are forgotten.
 	Absent []*Zone
 	// ForgottenZones holds the absent zones that no longer count, but whose pause between zones or soak may still apply.
@@ -26,6 +30,9 @@ type Snapshot struct {
 	// Sharers holds, for each reference that a zone has a share of, all the workloads of the namespace that have a
 	// share of it, in name order. The keys are in the form that Ref.Canonical returns.
 	Sharers map[settings.Ref][]*workload.Workload
+	// Mirrors holds, under the same keys, the workloads that mirror a zone's reference from other clusters, or under
+	// another name for its cluster.
+	Mirrors map[settings.Ref][]*workload.Workload
 	// Loops holds, by zone, the chain of workloads through which the zone takes its count from itself.
 	Loops map[string][]string
 	// Arrived is when the API server's answers to the list requests arrived. It is zero for a snapshot from the cache.
@@ -55,6 +62,8 @@ type Snapshot struct {
 	LedgerErr error
 	// Durable means that a ConfigMap holds the group's ledger.
 	Durable bool
+	// FormerLedger is what this process last read of the ledger that the group has Moved from.
+	FormerLedger ledger.Ledger
 	// Tracker holds the zone tracker's entries, if that is in use.
 	Tracker map[string]Tracked
 
@@ -63,6 +72,8 @@ type Snapshot struct {
 	TakingDown workload.Pods
 	// AddsVoter means that a quorum's new voter was claimed on this snapshot, on the same assumption.
 	AddsVoter bool
+	// Vouches means that another cluster is about to be told that this cluster's pods are available.
+	Vouches bool
 }
 
 // Tracked is a zone's entry in the zone tracker.
@@ -159,7 +170,7 @@ func ZoneNamed(zones []*Zone, name string) *Zone {
 
 // RelevantZones returns the zones that count. One that has gone to another group under the same budget is there twice.
 func (snap *Snapshot) RelevantZones() []*Zone {
-	return slices.Concat(snap.Zones, snap.Absent, snap.Outside)
+	return slices.Concat(snap.Zones, snap.Remote, snap.Absent, snap.Outside)
 }
 
 // Listed returns every zone of the snapshot, the forgotten ones included.
@@ -191,7 +202,8 @@ func (snap *Snapshot) Followers(leader *Zone) []*Zone {
 	chain := []*Zone{leader}
 	for i := 0; i < len(chain); i++ {
 		for _, z := range snap.RelevantZones() {
-			if z.Follows(chain[i].Workload) && ZoneNamed(chain, z.Name) == nil {
+			follows := z.Follows(chain[i].Workload) || (snap.Spans() && snap.namesAsLeader(z, chain[i]))
+			if follows && ZoneNamed(chain, z.Name) == nil {
 				chain = append(chain, z)
 			}
 		}
@@ -203,13 +215,13 @@ func (snap *Snapshot) Followers(leader *Zone) []*Zone {
 func (snap *Snapshot) Zone(name string) *Zone { return ZoneNamed(snap.Zones, name) }
 
 // Members returns the zones that are in the group, followed by the absent zones.
-func (snap *Snapshot) Members() []*Zone { return slices.Concat(snap.Zones, snap.Absent) }
+func (snap *Snapshot) Members() []*Zone { return slices.Concat(snap.Zones, snap.Remote, snap.Absent) }
 
 // LeadersOf returns the present zones that a zone's annotation may name as its leader zone. A bare name means the zone
 // itself only if no other has it.
 func (snap *Snapshot) LeadersOf(z *Zone) (leaders []*Zone) {
-	for _, other := range snap.Zones {
-		if z.Leader != "" && other.IsNamed(z.Leader) {
+	for _, other := range snap.Present() {
+		if snap.namesAsLeader(z, other) {
 			leaders = append(leaders, other)
 		}
 	}
@@ -217,6 +229,10 @@ func (snap *Snapshot) LeadersOf(z *Zone) (leaders []*Zone) {
 		leaders = slices.DeleteFunc(leaders, func(other *Zone) bool { return other.Name == z.Name })
 	}
 	return leaders
+}
+
+func (snap *Snapshot) namesAsLeader(z, other *Zone) bool {
+	return z.Leader != "" && other.IsNamed(snap.Span.Viewpoint().Name(z.Leader))
 }
 
 // LeaderOf returns a zone's leader zone, or nil if there is not exactly one.
@@ -231,11 +247,12 @@ func (snap *Snapshot) LeaderOf(z *Zone) *Zone {
 // another group does: through a budget that selects it. The result may be the snapshot itself.
 func (snap *Snapshot) Numbered() *Snapshot {
 	unnumbered := func(z *Zone) bool { return z.Unnumbered }
-	if !slices.ContainsFunc(snap.Zones, unnumbered) && !slices.ContainsFunc(snap.Absent, unnumbered) {
+	if !slices.ContainsFunc(snap.Present(), unnumbered) && !slices.ContainsFunc(snap.Absent, unnumbered) {
 		return snap
 	}
 	view := *snap
 	view.Zones = slices.DeleteFunc(slices.Clone(snap.Zones), unnumbered)
+	view.Remote = slices.DeleteFunc(slices.Clone(snap.Remote), unnumbered)
 	view.Absent = slices.DeleteFunc(slices.Clone(snap.Absent), unnumbered)
 	for _, z := range snap.Members() {
 		if z.Unnumbered && snap.HasBudget(z) {

@@ -25,6 +25,8 @@ type Zone struct {
 
 	// Absence is set for an absent zone. The Workload of such a zone is made from the ledger's entry.
 	Absence ledger.Absence
+	// Cause is why the zone is Unseen.
+	Cause *ClusterError
 	// Former is the group in which this process last saw the StatefulSet, if that was a different group.
 	Former Key
 	// Skipped holds the ordinals that a rollout leaves on their revision for now: last copies that a downscale will
@@ -146,6 +148,9 @@ func (z *Zone) NeedsRollout() bool { return slices.ContainsFunc(z.Pods, z.NeedsU
 
 // DescribeAbsence says what has happened to an absent zone, and how a person makes the group stop counting it.
 func (z *Zone) DescribeAbsence() string {
+	if z.Absence == ledger.Unseen {
+		return fmt.Sprintf("%s is unknown, as %v", z.Name, z.Cause)
+	}
 	what := "is deleted"
 	if z.Absence == ledger.Relabelled {
 		what = "has other labels now"

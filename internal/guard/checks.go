@@ -100,16 +100,16 @@ func (g *Guard) start(r *round, claimed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, request := range r.scheduler.Due {
-		z, decidedAt := r.snap.Zone(request.Zone), time.Now()
-		if z == nil {
-			z = group.ZoneNamed(r.snap.Absent, request.Zone)
-		}
+		z, decidedAt := group.ZoneNamed(r.snap.Members(), request.Zone), time.Now()
 		if z == nil || r.calls[request.Hook].Pending {
 			continue // Another review of the same pod has started it.
 		}
 		r.calls[request.Hook] = r.calls[request.Hook].Begin(request, decidedAt)
 		g.Go(func(ctx context.Context) {
 			err := panics.Catch(func() error {
+				if z.IsRemote() {
+					return g.AskCluster(ctx, r.snap, z.Cluster(), request.Check)
+				}
 				_, err := g.Calls.Send(ctx, z.Workload, request, decidedAt)
 				return err
 			})

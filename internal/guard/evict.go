@@ -47,8 +47,8 @@ func (g *Guard) evictFromCache(key group.Key, podName string) error {
 	readAt, _ := stored.(time.Time)
 	trusted := now.Sub(readAt) <= cachedLedgerMaxAge
 	if !trusted {
-		if snap.RolloutGroup != nil {
-			return nil // Only the stored ledger knows which pods have caught up, and which voters have left.
+		if snap.RolloutGroup != nil || snap.Spans() {
+			return nil // Only the stored ledger knows which pods have caught up, which voters have left, and who vouches.
 		}
 		ledgersync.DropUntimedEntries(snap)
 		if z.DecommissionURL != "" && pod.Ordinal == z.NextToLeave() {
@@ -171,11 +171,14 @@ func (g *Guard) admitOnce(
 		}
 		return []group.Disruption{{Zone: z, Pod: pod, Action: group.StepDown, Cause: ledger.HandOver}}, nil
 	})
+	refusal, explained := errors.AsType[*reason.Reason](err)
 	switch early, found := errors.AsType[decided](err); {
 	case found:
 		verdict = early.Verdict
 	case IsRefusal(err):
 		return withoutLedger(err), nil
+	case explained:
+		return budget.RetryLater(refusal), nil
 	case err != nil:
 		return budget.Unchecked(podName, err), nil
 	}

@@ -70,9 +70,11 @@ type Writer interface {
 type Guard struct {
 	Cluster Cluster
 	Ledgers Ledgers
-	Tracker *ledgerstore.Tracker // nil unless the zone tracker is in use
-	Writer  Writer
-	Calls   podcall.Engine
+	// FirstCluster names the first cluster of a group, or returns "" for one without a list. It is optional.
+	FirstCluster func(group.Key) string
+	Tracker      *ledgerstore.Tracker // nil unless the zone tracker is in use
+	Writer       Writer
+	Calls        podcall.Engine
 	// Changed is called for each group that is affected by a change of a ledger. It must not block.
 	Changed func(group.Key)
 	// Pacer and Liveness are optional.
@@ -97,11 +99,24 @@ func ledgerIDs(snap *group.Snapshot) (ids []ledgerstore.ID) {
 	for _, name := range snap.Spanning() {
 		ids = append(ids, ledgerstore.OfBudget(snap.Namespace, name))
 	}
-	return append(ids, ledgerstore.OfGroup(snap.Key))
+	return append(ids, ledgerstore.OfGroup(snap.Key).In(snap.Span.Clusters.First()))
+}
+
+// LedgerOf names a group's ledger, as far as the cache shows where that is.
+func (g *Guard) LedgerOf(key group.Key) ledgerstore.ID {
+	if g.FirstCluster == nil {
+		return ledgerstore.OfGroup(key)
+	}
+	return ledgerstore.OfGroup(key).In(g.FirstCluster(key))
+}
+
+// ledgerIn names the ledger that a marker points to.
+func ledgerIn(key group.Key, marker workload.Marker) ledgerstore.ID {
+	return ledgerstore.OfGroup(key).In(marker.Clusters.First())
 }
 
 // attachLedgers puts ledgers into a snapshot. They must be in the order of ledgerIDs.
-func attachLedgers(snap *group.Snapshot, copies []ledgerstore.Copy) {
+func (g *Guard) attachLedgers(snap *group.Snapshot, copies []ledgerstore.Copy) {
 	snap.Shared = map[string]ledger.Ledger{}
 	for i, name := range snap.Spanning() {
 		snap.Shared[name] = copies[i].Ledger
@@ -113,26 +128,39 @@ func attachLedgers(snap *group.Snapshot, copies []ledgerstore.Copy) {
 			snap.LedgerErr = c.Err
 		}
 	}
+	if snap.Span.Err != nil {
+		snap.LedgerErr = snap.Span.Err
+	}
+	if z := snap.Moved(); z != nil {
+		former, _ := g.Ledgers.Peek(ledgerIn(snap.Key, z.Marker))
+		snap.FormerLedger = former.Ledger
+	}
+}
+
+// observeLiveness adds to a snapshot what is known of the nodes in every cluster.
+func (g *Guard) observeLiveness(snap *group.Snapshot) {
+	g.liveness().Observe(snap)
+	snap.ObservePeers(time.Now())
 }
 
 // cached returns a group as the cache has it, without its ledgers.
 func (g *Guard) cached(key group.Key) *group.Snapshot {
-	own, _ := g.Ledgers.Peek(ledgerstore.OfGroup(key))
+	own, _ := g.Ledgers.Peek(g.LedgerOf(key))
 	return g.Cluster.Snapshot(key, own.Members...)
 }
 
 // Peek returns a group as this process last saw it, without a request.
 func (g *Guard) Peek(key group.Key) *group.Snapshot {
-	own, _ := g.Ledgers.Peek(ledgerstore.OfGroup(key))
+	own, _ := g.Ledgers.Peek(g.LedgerOf(key))
 	snap := g.Cluster.Snapshot(key, own.Members...)
 	var copies []ledgerstore.Copy
 	for _, name := range snap.Spanning() {
 		c, _ := g.Ledgers.Peek(ledgerstore.OfBudget(key.Namespace, name))
 		copies = append(copies, c)
 	}
-	attachLedgers(snap, append(copies, own))
+	g.attachLedgers(snap, append(copies, own))
 	ledgersync.DropPredecessor(snap, time.Now())
-	g.liveness().Observe(snap)
+	g.observeLiveness(snap)
 	if g.Tracker != nil {
 		snap.Tracker = g.Tracker.Peek(key.Namespace)
 	}
@@ -152,6 +180,19 @@ func (g *Guard) Reread(ctx context.Context, key group.Key) error {
 		return err
 	}
 	return g.readTracker(ctx, snap)
+}
+
+// Refresh reads a ledger that another cluster has changed, and queues its group. It does nothing if this process has
+// seen that resourceVersion already.
+func (g *Guard) Refresh(ctx context.Context, key group.Key, version string) error {
+	known, _ := g.Ledgers.Peek(g.LedgerOf(key))
+	if version != "" && known.Err == nil && version == known.Version() {
+		return nil
+	}
+	defer g.Changed(key)
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+	defer cancel()
+	return g.Reread(ctx, key)
 }
 
 // Forget drops what is cached about a group that no longer exists.

@@ -12,6 +12,7 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // formerLedgers holds the ledgers of the groups that zones have come from.
@@ -33,7 +34,7 @@ func (g *Guard) readFormerLedgers(ctx context.Context, snap *group.Snapshot, for
 	unread := former.unread(snap)
 	byName := func(a, b group.Key) int { return strings.Compare(a.Name, b.Name) }
 	for _, key := range slices.SortedFunc(maps.Keys(unread), byName) {
-		l, err := g.releaseZones(ctx, key, unread[key], dryRun)
+		l, err := g.releaseZones(ctx, key, snap.Zone(unread[key][0]).Marker, unread[key], dryRun)
 		if err != nil {
 			return fmt.Errorf("taking %s over from the group %s: %w",
 				strings.Join(unread[key], ", "), display.Printable(key.Name), err)
@@ -45,8 +46,10 @@ func (g *Guard) readFormerLedgers(ctx context.Context, snap *group.Snapshot, for
 
 // releaseZones marks zones as gone in their former group's ledger, and returns that ledger. The write causes a conflict
 // for every transaction that still counts the zones in that group, so the returned records are final.
-func (g *Guard) releaseZones(ctx context.Context, key group.Key, zones []string, dryRun bool) (ledger.Ledger, error) {
-	id := ledgerstore.OfGroup(key)
+func (g *Guard) releaseZones(
+	ctx context.Context, key group.Key, marker workload.Marker, zones []string, dryRun bool,
+) (ledger.Ledger, error) {
+	id := ledgerIn(key, marker)
 	unlock, err := g.pacer().Acquire(ctx, []ledgerstore.ID{id})
 	if err != nil {
 		return ledger.Ledger{}, err

@@ -78,7 +78,7 @@ func (g *Guard) ConfirmNoIntent(ctx context.Context, key group.Key, zone string)
 	if from := history.cancelsUnrecordedAt(zone); from.IsZero() || readAt.Before(from) || g.Reread(ctx, key) != nil {
 		return readAt, false
 	}
-	own, _ := g.Ledgers.Peek(ledgerstore.OfGroup(key))
+	own, _ := g.Ledgers.Peek(g.LedgerOf(key))
 	return readAt, own.Err == nil && own.Version() == history.version
 }
 

@@ -30,8 +30,22 @@ type Transaction struct {
 	alreadyStored *bool
 }
 
-// Transact runs a transaction, retries it after a conflict, and returns the snapshot that it stored.
-func (g *Guard) Transact(ctx context.Context, tx Transaction) (snap *group.Snapshot, err error) {
+// Transact runs a transaction, retries it after a conflict, and returns the snapshot that it stored. Where other
+// clusters have to vouch for their pods first, it waits a little for that, and then refuses with a *reason.Reason.
+func (g *Guard) Transact(ctx context.Context, tx Transaction) (*group.Snapshot, error) {
+	for until := checkWaitEnd(ctx); ; {
+		snap, err := g.transact(ctx, tx)
+		asked, waits := errors.AsType[*unvouched](err)
+		if !waits {
+			return snap, err
+		}
+		if !g.awaitLedger(ctx, tx.Key, until, asked.isAnsweredIn) {
+			return snap, asked.refusal
+		}
+	}
+}
+
+func (g *Guard) transact(ctx context.Context, tx Transaction) (snap *group.Snapshot, err error) {
 	ids, former := ledgerIDs(g.cached(tx.Key)), formerLedgers{}
 	err = g.retry(ctx, func() (err error) {
 		snap, err = g.attempt(ctx, tx, ids, former)
@@ -93,7 +107,7 @@ func (g *Guard) attempt(
 	} else if g.Tracker != nil {
 		snap.Tracker = g.Tracker.Peek(snap.Namespace)
 	}
-	attachLedgers(snap, copies)
+	g.attachLedgers(snap, copies)
 	ledgersync.DropPredecessor(snap, readAt)
 	if len(former.unread(snap)) > 0 {
 		return snap, errFormerUnread
@@ -106,12 +120,17 @@ func (g *Guard) attempt(
 			return snap, cmp.Or(g.store(ctx, snap, copies, held), ledgerstore.ErrConflict)
 		}
 	}
-	g.liveness().Observe(snap)
+	g.observeLiveness(snap)
 	ledgersync.Prune(snap, readAt)
 	if g.Refused(tx.Key) {
 		g.noteZonesWithoutIntent(snap, copies[len(copies)-1].Version())
 	}
-	snap, err = g.decide(ctx, tx, snap)
+	undecided := snap
+	snap, err = g.decide(ctx, tx, undecided)
+	if clusters := snap.Unvouched(time.Now()); err == nil && !tx.DryRun && len(clusters) > 0 {
+		asked := askToVouch(undecided, clusters, time.Now())
+		return undecided, cmp.Or(g.store(ctx, undecided, copies, held), error(asked))
+	}
 	if refusal := g.writes.of(tx.Key).refusal; err == nil && tx.DryRun && refusal != nil {
 		return snap, refusal
 	}
@@ -131,7 +150,7 @@ func (g *Guard) decide(ctx context.Context, tx Transaction, snap *group.Snapshot
 		if verified, err := g.liveness().Verify(ctx, decided); verified || err != nil {
 			return decided, err
 		}
-		g.liveness().Observe(snap)
+		g.observeLiveness(snap)
 	}
 }
 
@@ -151,7 +170,7 @@ func (g *Guard) Amend(ctx context.Context, key group.Key, change group.Change) (
 		if err != nil {
 			return err
 		}
-		attachLedgers(snap, copies)
+		g.attachLedgers(snap, copies)
 		if err := cmp.Or(snap.LedgerErr, change(snap, time.Now())); err != nil {
 			return err
 		}

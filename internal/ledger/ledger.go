@@ -19,11 +19,14 @@ type Ledger struct {
 	Decommissioning
 	Scaling
 	Leadership
+	Consultation
 	// Promotion and Recovery are edited by the rollout planner.
 	Promotion Promotion         `json:"promotion,omitzero"`
 	Recovery  Recovery          `json:"recovery,omitzero"`
 	Zones     map[string]Record `json:"zones,omitempty"`
 	Display
+	// DisplayOf holds, by cluster, the Display of each other cluster's operator, with the names that it uses.
+	DisplayOf map[string]Display `json:"displayOf,omitempty"`
 }
 
 // Record is the stored state of one zone.

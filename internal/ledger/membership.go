@@ -34,14 +34,24 @@ type ZoneID struct {
 	Name      string `json:"name"`
 }
 
-// LocalZone identifies a zone in the ledger's own cluster and namespace.
-func LocalZone(zone string) ZoneID {
-	resource, object := workload.SplitZoneName(zone)
-	return ZoneID{Kind: resource.String(), Name: object}
+// ZoneIDOf identifies the zone of that name, in the ledger's own namespace.
+func ZoneIDOf(zone string) ZoneID {
+	resource, object := workload.SplitZoneName(workload.WithoutCluster(zone))
+	return ZoneID{Cluster: workload.ClusterOf(zone), Kind: resource.String(), Name: object}
 }
 
 // Zone returns the zone's name within its namespace.
-func (id ZoneID) Zone() string { return workload.ZoneName(schema.ParseGroupResource(id.Kind), id.Name) }
+func (id ZoneID) Zone() string {
+	return workload.Viewpoint{From: id.Cluster}.Name(workload.ZoneName(schema.ParseGroupResource(id.Kind), id.Name))
+}
+
+// AllZonesOf identifies the placeholder that stands for the zones of a cluster of which nothing has been recorded.
+func AllZonesOf(cluster string) ZoneID {
+	return ZoneID{Cluster: cluster, Kind: KindStatefulSet, Name: "*"}
+}
+
+// IsPlaceholder reports whether the ID is one that AllZonesOf returns.
+func (id ZoneID) IsPlaceholder() bool { return id == AllZonesOf(id.Cluster) }
 
 // IsLocal reports whether the zone is in the ledger's own cluster and namespace.
 func (id ZoneID) IsLocal() bool { return id.Cluster == "" && id.Namespace == "" }
@@ -55,6 +65,8 @@ const (
 	Deleted Absence = "deleted"
 	// Relabelled is a zone whose StatefulSet has other labels now.
 	Relabelled Absence = "relabelled"
+	// Unseen is a zone in another cluster that cannot be read or relied on. It is never stored.
+	Unseen Absence = "unseen"
 )
 
 // RememberFor is the longest time for which an absent zone counts.
@@ -72,6 +84,8 @@ type Member struct {
 	FormerEnd int `json:"formerEnd,omitempty"`
 	// HasRolloutGroup means that the group had a RolloutGroup when those could last be read.
 	HasRolloutGroup bool `json:"hasRolloutGroup,omitempty"`
+	// MovedAt is when the zone's record was last started anew because the ledger had moved to another cluster.
+	MovedAt time.Time `json:"movedAt,omitzero"`
 	Description
 	workload.Progress
 
@@ -86,7 +100,7 @@ type Member struct {
 func (m Member) Equal(o Member) bool {
 	return m.ZoneID == o.ZoneID && m.Outside == o.Outside && m.Created.Equal(o.Created) &&
 		m.FormerEnd == o.FormerEnd && m.HasRolloutGroup == o.HasRolloutGroup && m.equal(o.Description) &&
-		m.Progress == o.Progress && m.Absence == o.Absence &&
+		m.Progress == o.Progress && m.Absence == o.Absence && m.MovedAt.Equal(o.MovedAt) &&
 		m.AbsentSince.Equal(o.AbsentSince) && m.Forgotten == o.Forgotten
 }
 
@@ -145,10 +159,10 @@ func (m Member) StandIn(namespace string) *workload.Workload {
 
 // Member returns the entry of a StatefulSet in the ledger's own namespace, and whether there is one.
 func (l *Ledger) Member(name string) (Member, bool) {
-	if i := l.memberIndex(LocalZone(name)); i >= 0 {
+	if i := l.memberIndex(ZoneIDOf(name)); i >= 0 {
 		return l.Members[i], true
 	}
-	return Member{ZoneID: LocalZone(name)}, false
+	return Member{ZoneID: ZoneIDOf(name)}, false
 }
 
 func (l *Ledger) memberIndex(id ZoneID) int {
@@ -162,9 +176,11 @@ func (l *Ledger) PutMember(m Member) {
 		l.Members[i] = m
 	} else {
 		l.Members = append(l.Members, m)
-		slices.SortStableFunc(l.Members, func(a, b Member) int { return cmp.Compare(a.Zone(), b.Zone()) })
+		slices.SortStableFunc(l.Members, byZone)
 	}
 }
+
+func byZone(a, b Member) int { return cmp.Compare(a.Zone(), b.Zone()) }
 
 // HasLeft reports whether the ledger lists the zone as absent.
 func (l *Ledger) HasLeft(name string) bool {

@@ -22,7 +22,7 @@ func jsonOf(t *testing.T, value any) string {
 }
 
 func TestALocalZoneIsStoredWithoutItsClusterAndNamespace(t *testing.T) {
-	require.JSONEq(t, `{"kind": "statefulsets.apps", "name": "a"}`, jsonOf(t, ledger.LocalZone("a")))
+	require.JSONEq(t, `{"kind": "statefulsets.apps", "name": "a"}`, jsonOf(t, ledger.ZoneIDOf("a")))
 	require.NotContains(t, jsonOf(t, plain.Member()), gt.Namespace)
 	require.Equal(t, "restored", plain.Member().StandIn("restored").Namespace)
 }

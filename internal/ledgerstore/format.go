@@ -30,18 +30,30 @@ const (
 )
 
 // ID names a ledger's ConfigMap.
-type ID struct{ Namespace, Name string }
+type ID struct {
+	Namespace, Name string
+	// Cluster is the first cluster of a group that spans clusters, even if that is this one. It is otherwise empty.
+	Cluster string
+}
+
+// In names the ledger that a group has if that cluster is its first.
+func (id ID) In(cluster string) ID {
+	id.Cluster = cluster
+	return id
+}
 
 // OfGroup names a group's ledger.
 func OfGroup(key group.Key) ID {
 	if key.Ungrouped {
-		return ID{key.Namespace, configMapName(key.Name) + ".statefulset"}
+		return ID{Namespace: key.Namespace, Name: configMapName(key.Name) + ".statefulset"}
 	}
-	return ID{key.Namespace, configMapName(key.Name)}
+	return ID{Namespace: key.Namespace, Name: configMapName(key.Name)}
 }
 
 // OfBudget names the ledger of a budget that spans groups.
-func OfBudget(namespace, budget string) ID { return ID{namespace, configMapName(budget) + ".zpdb"} }
+func OfBudget(namespace, budget string) ID {
+	return ID{Namespace: namespace, Name: configMapName(budget) + ".zpdb"}
+}
 
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 

@@ -12,9 +12,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/timing"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // ErrConflict means that someone else changed the ledger after it was read.
@@ -78,6 +81,8 @@ type Store struct {
 	permissions Permissions
 	// singleReplica allows ledgers to be kept in memory when ConfigMaps are forbidden.
 	singleReplica bool
+	// stored and seen convert a ledger that clusters share to its stored form and back.
+	stored, seen workload.Viewpoint
 
 	mu     sync.Mutex
 	copies map[ID]Copy
@@ -134,10 +139,13 @@ func (s *Store) Read(ctx context.Context, id ID) (Copy, error) {
 		s.deny(id)
 		return s.inMemory(last), nil
 	case apierrors.IsNotFound(err):
+	case isClusterError(err):
+		last.Err = cutOff(id, err)
+		return s.keep(last), nil
 	case err != nil:
 		return Copy{}, fmt.Errorf("reading the ledger, ConfigMap %s: %w", id.Name, err)
 	default:
-		fresh = copyOf(id, object, last)
+		fresh = s.copyOf(id, object, last)
 	}
 	if last.volatile && fresh.Err == nil {
 		fresh.Ledger, fresh.text, fresh.volatile = last.Ledger, "", true
@@ -149,7 +157,7 @@ func (s *Store) Read(ctx context.Context, id ID) (Copy, error) {
 }
 
 // copyOf decodes the ledger, unless it has the text of one that is known.
-func copyOf(id ID, object *corev1.ConfigMap, known Copy) Copy {
+func (s *Store) copyOf(id ID, object *corev1.ConfigMap, known Copy) Copy {
 	meta := object.ObjectMeta
 	meta.ManagedFields = nil
 	c := Copy{
@@ -161,6 +169,7 @@ func copyOf(id ID, object *corev1.ConfigMap, known Copy) Copy {
 	var err error
 	if known.text == "" || known.text != c.text {
 		c.Ledger, c.edition, err = Decode(object.Data)
+		c.Ledger = c.Seen(s.seen)
 	}
 	if err == nil {
 		err = checkOwner(object, known)
@@ -198,7 +207,8 @@ func (s *Store) write(ctx context.Context, old Copy, next ledger.Ledger) error {
 		Serial:  old.edition.Serial + 1,
 		Written: timing.Latest(time.Now(), old.created()).UTC().Truncate(time.Second),
 	}
-	data, err := Encode(next, edition)
+	stored := next.Seen(s.stored)
+	data, err := Encode(stored, edition)
 	if err != nil {
 		return fmt.Errorf("writing the ledger, ConfigMap %s: %w", id.Name, err)
 	}
@@ -207,17 +217,17 @@ func (s *Store) write(ctx context.Context, old Copy, next ledger.Ledger) error {
 	if old.stored == nil {
 		object.ObjectMeta = metav1.ObjectMeta{
 			Name:   id.Name,
-			Labels: s.withLabels(map[string]string{managedByLabel: manager}, next),
+			Labels: s.withLabels(map[string]string{managedByLabel: manager}, stored),
 		}
 		object, err = api.Create(ctx, object, metav1.CreateOptions{})
 	} else {
 		object.ObjectMeta = *old.stored
-		object.Labels = s.withLabels(object.Labels, next)
+		object.Labels = s.withLabels(object.Labels, stored)
 		object, err = api.Update(ctx, object, metav1.UpdateOptions{})
 	}
 	switch {
 	case err == nil:
-		s.keep(copyOf(id, object, Copy{Ledger: next, edition: edition, text: data[DataKey]}))
+		s.keep(s.copyOf(id, object, Copy{Ledger: next, edition: edition, text: data[DataKey]}))
 		return nil
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), apierrors.IsNotFound(err) && old.stored != nil:
 		return ErrConflict
@@ -256,7 +266,10 @@ func (s *Store) deny(id ID) {
 }
 
 func (s *Store) inMemory(c Copy) Copy {
-	if !s.singleReplica {
+	if c.ID.Cluster != "" {
+		c.Err = cutOff(c.ID, group.NewClusterError(c.ID.Cluster, reason.ClusterForbidden,
+			"forbids its use; grant %s there", permissionFor(c.ID)))
+	} else if !s.singleReplica {
 		c.Err = fmt.Errorf("the ledger, ConfigMap %s, is forbidden and -leader-elect is on; grant %s",
 			c.ID.Name, permissionFor(c.ID))
 	}

@@ -18,7 +18,7 @@ import (
 // ListsZones reports whether the ledger has to list the group's zones. It does not for a StatefulSet without a
 // group that asks nothing of Echelon.
 func ListsZones(snap *group.Snapshot) bool {
-	return !snap.Ungrouped || len(snap.Budgets) > 0 || len(snap.Ledger.Members) > 0 ||
+	return !snap.Ungrouped || len(snap.Budgets) > 0 || len(snap.Ledger.Members) > 0 || snap.Spans() ||
 		slices.ContainsFunc(snap.Zones, func(z *group.Zone) bool { return z.ScaledOrGuarded() || z.AfterRestartURL != "" })
 }
 
@@ -36,12 +36,12 @@ func syncMembers(snap *group.Snapshot, readAt time.Time) {
 			listPresent(snap, z, true)
 		}
 	}
-	for _, z := range snap.AbsentOrForgotten() {
+	for _, z := range ownAbsent(snap) {
 		listAbsent(snap, z, readAt)
 	}
-	for _, z := range snap.AbsentOrForgotten() {
+	for _, z := range ownAbsent(snap) {
 		if abandoned || mayForget(snap, z, readAt) {
-			ForgetZone(snap, z.Name)
+			ForgetZone(snap, z.Name, readAt)
 		}
 	}
 	pruneMembers(snap, readAt)
@@ -54,7 +54,7 @@ func abandoned(snap *group.Snapshot) bool {
 		return found
 	}
 	hasPods := func(z *group.Zone) bool { return z.Absence == ledger.Deleted && len(z.Pods) > 0 }
-	return !slices.ContainsFunc(snap.Zones, listed) && !slices.ContainsFunc(snap.Absent, hasPods)
+	return !slices.ContainsFunc(snap.Present(), listed) && !slices.ContainsFunc(snap.Absent, hasPods)
 }
 
 func listPresent(snap *group.Snapshot, z *group.Zone, outside bool) {
@@ -65,7 +65,7 @@ func listPresent(snap *group.Snapshot, z *group.Zone, outside bool) {
 		m.Ordinals = old.Ordinals
 	}
 	if !outside {
-		m.Progress = old.Progress
+		m.Progress, m.MovedAt = old.Progress, old.MovedAt
 		m.Sequence = max(m.Sequence, 1)
 		m.FormerEnd = formerEnd(old, z)
 		m.HasRolloutGroup = snap.RolloutGroup != nil || (snap.RolloutGroupsErr != nil && old.HasRolloutGroup)
@@ -151,18 +151,21 @@ func mayForget(snap *group.Snapshot, z *group.Zone, readAt time.Time) bool {
 }
 
 // ForgetZone stops counting an absent zone. It reports false if the group counts no absent zone of that name.
-func ForgetZone(snap *group.Snapshot, name string) bool {
+func ForgetZone(snap *group.Snapshot, name string, now time.Time) bool {
 	named := func(z *group.Zone) bool { return z.Name == name && z.Absence != "" }
 	m, listed := snap.Ledger.Member(name)
-	if !listed || !slices.ContainsFunc(snap.RelevantZones(), named) {
+	if (!listed && !m.IsPlaceholder()) || !slices.ContainsFunc(snap.RelevantZones(), named) {
 		return false
 	}
 	m.Forgotten = true
+	if !m.IsLocal() && m.AbsentSince.IsZero() {
+		m.AbsentSince = now.UTC()
+	}
 	snap.Ledger.PutMember(m)
 	if i := slices.IndexFunc(snap.Absent, named); i >= 0 {
 		snap.ForgottenZones = append(slices.Clip(snap.ForgottenZones), snap.Absent[i])
 	}
-	if m.Absence == ledger.Deleted {
+	if m.Absence == ledger.Deleted || !m.IsLocal() {
 		snap.Ledger.DropWorkOn(name)
 	}
 	snap.Absent = slices.DeleteFunc(slices.Clone(snap.Absent), named)
@@ -177,12 +180,12 @@ func pruneMembers(snap *group.Snapshot, readAt time.Time) {
 		awaited := z.Absence == ledger.Relabelled && !handedOver(snap, z, m, readAt) &&
 			readAt.Before(m.AbsentSince.Add(ledger.RememberFor))
 			// An open intent may yet turn out to have started a pause between zones.
-		return !awaited && len(snap.Ledger.Zones[z.Name].Intents) == 0 && !readAt.Before(waitsEndAt(snap, z))
+		return !z.IsRemote() && !awaited && len(snap.Ledger.Zones[z.Name].Intents) == 0 && !readAt.Before(waitsEndAt(snap, z))
 	})
 	zones := snap.Listed()
 	unused := func(m ledger.Member) bool {
 		undecided := !m.IsLocal() || (m.Outside && snap.BudgetsErr != nil)
-		return !undecided && group.ZoneNamed(zones, m.Zone()) == nil
+		return (!undecided && group.ZoneNamed(zones, m.Zone()) == nil) || isLongGone(snap, m, readAt)
 	}
 	if !slices.ContainsFunc(snap.Ledger.Members, unused) {
 		return
@@ -219,6 +222,9 @@ func ForgetsAt(snap *group.Snapshot, z *group.Zone) time.Time {
 // Absences returns a reason for each zone that Absent returns.
 func Absences(snap *group.Snapshot) (reasons []*reason.Reason) {
 	for _, z := range snap.RelevantAbsent() {
+		if z.Absence == ledger.Unseen {
+			continue // It is reported as a zone that is down.
+		}
 		m, _ := snap.Ledger.Member(z.Name)
 		why := reason.New(reason.ZoneAbsent, z.Name, workload.Object(z.Name),
 			"%s, and counts by its pods against its size of %d until %s",

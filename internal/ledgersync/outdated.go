@@ -50,14 +50,15 @@ func DropPredecessor(snap *group.Snapshot, now time.Time) {
 // successorSince reports whether the ledger lists none of the group's StatefulSets, and no pod of an absent zone is
 // left. If so, it returns when the oldest of the StatefulSets and their pods was created.
 func successorSince(snap *group.Snapshot) (began time.Time, isNew bool) {
-	for _, z := range snap.Zones {
+	for _, z := range snap.Present() {
 		if member, _ := snap.Ledger.Member(z.Name); member.UID == z.UID {
 			return time.Time{}, false
 		}
 		began = timing.Earliest(began, z.FirstExisted())
 	}
 	hasPods := func(z *group.Zone) bool { return len(z.Pods) > 0 }
-	return began, !began.IsZero() && snap.LedgerErr == nil && !slices.ContainsFunc(snap.Absent, hasPods)
+	return began, !began.IsZero() && snap.LedgerErr == nil && !snap.HasUnseen() &&
+		!slices.ContainsFunc(snap.Absent, hasPods)
 }
 
 // DropOutdatedReports drops the notes and countdowns of a ledger that the operator cannot keep up to date.

@@ -18,12 +18,13 @@ import (
 // were read from the API server after the ledgers, and after readAt. On a cached snapshot, the result only tells
 // whether such a read is worth making.
 func Prune(snap *group.Snapshot, readAt time.Time) {
-	zones := snap.Listed()
+	settleMove(snap, readAt)
+	zones := seenZones(snap)
 	trackWhereabouts(snap)
 	pruneJoining(snap, readAt)
 	snap.EditLedgers(func(l *ledger.Ledger) {
 		pruneClaims(l, zones, readAt)
-		pruneScaling(l, zones)
+		pruneScaling(snap, l, zones)
 		if !readAt.Before(l.Hold.Until) {
 			l.Hold = ledger.Hold{}
 		}
@@ -61,6 +62,9 @@ func pruneClaims(l *ledger.Ledger, zones []*group.Zone, readAt time.Time) {
 	}
 	l.DropFutile(func(f ledger.FutileEviction) bool {
 		z, pod := group.FindAny(zones, f.Pod)
+		if z == nil && workload.IsRemote(f.Pod) {
+			return !readAt.Before(f.Until)
+		}
 		return pod == nil || z.Absence != "" || pod.UID != f.UID || pod.Terminating || !readAt.Before(f.Until)
 	})
 	l.DropClaims(func(c ledger.Claim) bool {
@@ -74,12 +78,12 @@ func pruneClaims(l *ledger.Ledger, zones []*group.Zone, readAt time.Time) {
 }
 
 // pruneScaling drops the targets that have been reached, and the warnings about pods that have been replaced.
-func pruneScaling(l *ledger.Ledger, zones []*group.Zone) {
+func pruneScaling(snap *group.Snapshot, l *ledger.Ledger, zones []*group.Zone) {
 	if len(l.Targets) > 0 {
 		l.EditTargets(func(targets map[string]int) {
 			maps.DeleteFunc(targets, func(name string, target int) bool {
 				z := group.ZoneNamed(zones, name)
-				return z == nil || z.Absence != "" || z.Replicas <= target
+				return isKeptHere(snap, name) && (z == nil || z.Absence != "" || z.Replicas <= target)
 			})
 		})
 	}
@@ -113,8 +117,11 @@ func pruneRecords(snap *group.Snapshot, readAt time.Time) {
 	zones := slices.Concat(snap.Zones, snap.Absent, snap.ForgottenZones)
 	var records map[string]ledger.Record
 	for name, rec := range snap.Ledger.Zones {
-		pruneRecord(&rec, group.ZoneNamed(zones, name), readAt, timing.Latest(readAt, snap.Arrived))
-		if rec.IsEmpty() {
+		z := group.ZoneNamed(zones, name)
+		if isKeptHere(snap, name) {
+			pruneRecord(&rec, z, readAt, timing.Latest(readAt, snap.Arrived))
+		}
+		if rec.IsEmpty() || (z == nil && workload.IsRemote(name) && isKeptHere(snap, name)) {
 			continue
 		}
 		if records == nil {
@@ -128,7 +135,7 @@ func pruneRecords(snap *group.Snapshot, readAt time.Time) {
 // mayHaveBeenStored reports whether the write of an intent that is over may have been stored.
 func mayHaveBeenStored(intent ledger.Intent, z *group.Zone) bool {
 	switch {
-	case z.Absence == ledger.Deleted || z.UID != intent.UID:
+	case z.Absence == ledger.Deleted || z.Absence == ledger.Unseen || z.UID != intent.UID:
 		return true // the StatefulSet that could tell is gone
 	case z.Generation <= intent.Generation:
 		return false
@@ -209,6 +216,11 @@ func NextExpiry(snap *group.Snapshot, now time.Time) (next time.Time) {
 	consider := func(t time.Time) { next = timing.Next(now, next, t) }
 	consider(snap.Ledger.Orphaned.Add(ledger.OrphanGrace))
 	consider(snap.Ledger.Joining.Until)
+	for _, q := range snap.Ledger.Questions {
+		if q.Open() {
+			consider(q.Since.Add(group.VouchLifetime))
+		}
+	}
 	for _, node := range snap.Liveness.Dead {
 		consider(node.Until)
 	}

@@ -8,6 +8,7 @@ import (
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // trackWhereabouts keeps what the rules of a RolloutGroup need to know of pods that are gone. It has to run before the
@@ -67,7 +68,11 @@ func placement(snap *group.Snapshot, z *group.Zone) (zones map[int]string) {
 // pruneJoining ends the claim of an upscale that shows, or that can no longer be stored.
 func pruneJoining(snap *group.Snapshot, readAt time.Time) {
 	joining := snap.Ledger.Joining
-	if z := snap.Zone(joining.Zone); z == nil || !joining.Pending(z.Workload, readAt) {
+	z := group.ZoneNamed(snap.Present(), joining.Zone)
+	if z == nil && workload.IsRemote(joining.Zone) && readAt.Before(joining.Until) {
+		return
+	}
+	if z == nil || !joining.Pending(z.Workload, readAt) {
 		snap.Ledger.Joining = ledger.Joining{}
 	}
 }

@@ -34,15 +34,19 @@ func pruneOrphans(snap *group.Snapshot, readAt time.Time) {
 	zones := snap.Listed()
 	drop := func(l *ledger.Ledger) (found bool) {
 		orphan := func(zone string) bool {
-			z := group.ZoneNamed(zones, zone)
-			found = found || z == nil
-			return z == nil
+			orphaned := group.ZoneNamed(zones, zone) == nil && !workload.IsRemote(zone)
+			found = found || orphaned
+			return orphaned
 		}
 		l.DropDecommissions(func(d ledger.Decommission) bool { return orphan(d.Zone()) })
 		l.DropCatchUps(func(c ledger.CatchUp) bool { return orphan(c.Zone()) })
 		return found
 	}
 	snap.EditShared(func(_ string, l *ledger.Ledger) { drop(l) })
+	if snap.Spans() {
+		drop(&snap.Ledger) // Such a ledger has always listed its zones.
+		return
+	}
 	rest, since := snap.Ledger, snap.Ledger.Orphaned
 	rest.Orphaned = time.Time{}
 	if found := drop(&rest); found && since.IsZero() {
@@ -68,7 +72,7 @@ func CaughtUp(snap *group.Snapshot, pod *workload.Pod) {
 				l.CatchUps[i].Replaces = pod.UID
 			}
 		}
-		pruneCatchUps(l, snap.RelevantZones())
+		pruneCatchUps(l, seenZones(snap))
 	})
 }
 
@@ -80,7 +84,7 @@ func pruneCatchUps(l *ledger.Ledger, zones []*group.Zone) {
 		if unhooked || removed(z, c.Pod) {
 			return true
 		}
-		if l.Hold.Code == reason.LedgerRebuilt {
+		if l.Hold.Code == reason.LedgerRebuilt || l.Hold.Code == reason.LedgerMoved {
 			return false // a claim that was lost may still take the pod down
 		}
 		_, pod := group.Find(zones, c.Pod)

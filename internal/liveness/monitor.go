@@ -102,7 +102,7 @@ func addDeadNode(snap *group.Snapshot, node string, dead group.DeadNode) {
 // Verify probes the pods that have to stay up for a decision to be safe, one on each node. It reports false if one
 // of them did not answer. The decision then has to be made again.
 func (m *Monitor) Verify(ctx context.Context, snap *group.Snapshot) (bool, error) {
-	if m.Probe == nil || !snap.Probes() || (!snap.AddsVoter && !slices.ContainsFunc(snap.TakingDown, (*workload.Pod).Up)) {
+	if m.Probe == nil || !snap.Probes() || !snap.NeedsVerifying() {
 		return true, nil
 	}
 	began := time.Now()

@@ -56,7 +56,8 @@ func (c CleanupChange) Record(snap *group.Snapshot, _ time.Time) error {
 // cleans up at a time.
 func (plan *Plan) addCleanups(snap *group.Snapshot, targets map[string]Target) {
 	records := snap.Ledger.Zones
-	running := slices.IndexFunc(snap.Zones, func(z *group.Zone) bool {
+	zones := snap.Present()
+	running := slices.IndexFunc(zones, func(z *group.Zone) bool {
 		return records[z.Name].Cleanup.Running && z.AfterUpscaleURL != ""
 	})
 	for i, z := range snap.Zones {
@@ -80,7 +81,7 @@ func (plan *Plan) addCleanups(snap *group.Snapshot, targets map[string]Target) {
 		case !z.AllReady() || cleanup.Size != z.Replicas || (target.Known && target.Replicas > z.Replicas):
 			wait("starts when all its pods are there and Ready")
 		case running >= 0:
-			wait("follows that of " + snap.Zones[running].Name)
+			wait("follows that of " + zones[running].Name)
 		default:
 			running, cleanup.Running = i, true
 			wait("is starting")

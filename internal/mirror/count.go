@@ -105,6 +105,27 @@ func Status(mirroring []*workload.Workload, reading group.Reading) (replicas int
 	return replicas, wanted
 }
 
+// StatusAcross is like Status for the reference of a zone, with the workloads that mirror it from other clusters. Only
+// the first of the clusters that have such a workload writes the status.
+func StatusAcross(
+	snap *group.Snapshot, z *group.Zone, mirroring []*workload.Workload, reading group.Reading,
+) (replicas int, wanted bool) {
+	others := snap.Mirrors[z.Mirror.Canonical()]
+	if len(others) == 0 {
+		return Status(mirroring, reading)
+	}
+	rank := func(w *workload.Workload) int { return snap.Span.Rank(&group.Zone{Workload: w}) }
+	if slices.ContainsFunc(others, func(w *workload.Workload) bool { return rank(w) >= 0 && rank(w) < rank(z.Workload) }) {
+		return 0, false
+	}
+	// With its cluster in every name, the sharers have the same order as where their shares are worked out.
+	var all []*workload.Workload
+	for _, w := range slices.Concat(mirroring, others) {
+		all = append(all, workload.Viewpoint{From: snap.Span.Self}.Workload(w, w.Namespace))
+	}
+	return Status(all, reading)
+}
+
 // nextCount returns the replica count that is as close to the target as one step may go.
 func nextCount(snap *group.Snapshot, z *group.Zone, target int) int {
 	target = budget.StepTowards(snap, z, target)

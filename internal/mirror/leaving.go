@@ -61,7 +61,7 @@ func (plan *Plan) addTargets(in Input, targets map[string]Target) {
 // count if it does not go down.
 func finalCount(z *group.Zone, targets map[string]Target) int {
 	target := targets[z.Name]
-	if !target.Known || z.NoDownscale {
+	if !target.Known || z.NoDownscale { // The target of a leader zone in another cluster is not known either.
 		return z.Replicas
 	}
 	if target.Leader != nil {

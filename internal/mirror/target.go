@@ -99,6 +99,10 @@ func referenceTarget(snap *group.Snapshot, z *group.Zone, reading group.Reading)
 		return Target{}, fault
 	}
 	part, unknown := partOf(z.Workload, snap.Sharers[z.Mirror.Canonical()], reading.Replicas)
+	if unknown != nil && unknown.ProblemWith(settings.KeyShare) == nil {
+		return Target{}, reason.New(reason.ClusterUnreachable, z.Name, z.Mirror.String(),
+			"%s cannot be shared out, because the shares in cluster %s have never been recorded", z.Mirror, unknown.Cluster())
+	}
 	if unknown != nil {
 		return Target{}, reason.New(reason.InvalidSetting, z.Name, workload.Object(unknown.Name),
 			"%s cannot be shared out, because of %s: its %s",
@@ -144,7 +148,7 @@ func leaderTarget(snap *group.Snapshot, z *group.Zone) (Target, *reason.Reason) 
 		return Target{}, invalidLeader(z, "needs a group; give both StatefulSets the same label "+settings.KeyGroup)
 	}
 	var others []string
-	for _, other := range snap.Zones {
+	for _, other := range snap.Present() {
 		if other != z {
 			others = append(others, other.Name)
 		}

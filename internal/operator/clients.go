@@ -34,7 +34,7 @@ func loadClientConfig(k *config.Kubernetes) (*rest.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("finding the API server: %w", err)
 	}
-	api.UserAgent = "echelon/" + version.Number()
+	api.UserAgent = version.UserAgent()
 	api.QPS = -1 // withRateLimit replaces client-go's rate limiter
 	// The API server is near, and compressing lists costs it more than sending them.
 	api.DisableCompression = true

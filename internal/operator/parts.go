@@ -24,6 +24,7 @@ import (
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/liveness"
+	"echelon.dev/echelon/internal/peer"
 	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/podclient"
 	"echelon.dev/echelon/internal/status"
@@ -94,6 +95,13 @@ func (o *operator) assemble(ctx context.Context) error {
 	for _, kind := range o.Workloads {
 		c.OtherKinds = append(c.OtherKinds, adapters.For(o.references.Scalable(kind), c.Dynamic))
 	}
+	peers, err := o.peers(ctx, queue.Add)
+	if err != nil {
+		return err
+	}
+	clusters := &peer.Clusters{Self: o.Cluster.Name, Local: c, Link: peers.Link}
+	references := peer.References{Peers: peers, Self: o.Cluster.Name, Local: o.references}
+
 	configMaps := func(namespace string) ledgerstore.ConfigMaps { return c.Core.ConfigMaps(namespace) }
 	o.nodes = liveness.NewLeases(c.WakeNodes)
 	toPods := clientMetrics.Pods(o.tracing.Transport(podTransport()))
@@ -126,8 +134,10 @@ func (o *operator) assemble(ctx context.Context) error {
 		Prometheus: prometheus, Approved: approvals.Verify, ClusterDomain: o.Kubernetes.ClusterDomain,
 	}}
 	g := &guard.Guard{
-		Cluster: c, Writer: c, Ledgers: ledgers, Calls: calls, Liveness: monitor, Changed: queue.Add, FinishWrites: true,
+		Cluster: clusters, FirstCluster: clusters.First, Writer: c, Calls: calls, Liveness: monitor, Changed: queue.Add,
+		Ledgers: &ledgerstore.Stores{Local: ledgers, Self: o.Cluster.Name, Open: peers.Ledgers}, FinishWrites: true,
 	}
+	sharedLedgers := &peer.LedgerWatches{Peers: peers, Self: o.Cluster.Name, Local: c, Refresh: g.Refresh}
 	if !o.DryRun {
 		g.Go = monitor.Go
 	}
@@ -136,13 +146,13 @@ func (o *operator) assemble(ctx context.Context) error {
 	}
 	copies := &cluster.Copies{Cluster: c, Adapter: sets, Signer: approvals, Labels: o.LedgerLabels}
 	o.webhooks = &webhook.Webhooks{
-		Cluster: c, Parents: o.references, References: o.references, Guard: g,
+		Cluster: c, Parents: o.references, References: references, Guard: g,
 		AccessReviews: reviews.SubjectAccessReviews(), Approvals: approvals, Copies: copies,
 		Metrics: webhook.NewMetrics(o.registry), Log: o.log,
 		Namespaces: o.Kubernetes.Namespaces, Synced: o.synced, Shadow: o.DryRun,
 	}
 	o.controller = controller.New(controller.Options{
-		Queue: queue, Cluster: c, References: o.references, Guard: g,
+		Queue: queue, Cluster: c, References: references, Guard: g, FollowLedger: sharedLedgers.Follow,
 		Volumes: &cluster.Volumes{Cluster: c, Go: monitor.Go}, Copies: copies,
 		Calls:    calls,
 		Reporter: reporter, Metrics: controller.NewMetrics(o.registry, o.Kubernetes.MultiNamespace()), Log: o.log,

@@ -73,6 +73,9 @@ const (
 	SteppingDown         Code = "SteppingDown"
 	NoWorkloads          Code = "NoWorkloads"
 	NoMajorityPossible   Code = "NoMajorityPossible"
+	OtherClusterRolling  Code = "OtherClusterRolling"
+	AwaitingCluster      Code = "AwaitingCluster"
+	LedgerMoved          Code = "LedgerMoved"
 )
 
 // These codes report a fault, which a person may have to fix.
@@ -105,6 +108,10 @@ const (
 	CheckFailed         Code = "CheckFailed"
 	ZoneUnknown         Code = "ZoneUnknown"
 	VoterRemoved        Code = "VoterRemoved"
+	ClusterUnreachable  Code = "ClusterUnreachable"
+	ClusterForbidden    Code = "ClusterForbidden"
+	ClusterSilent       Code = "ClusterSilent"
+	ClustersDisagree    Code = "ClustersDisagree"
 	PodsUnknown         Code = "PodsUnknown"
 )
 
@@ -201,7 +208,10 @@ var codeInfos = map[Code]codeInfo{
 	SteppingDown:  {gate | provisional | stalls, retryLater, waitOrPromote},
 	NoWorkloads: {0, "",
 		"Create the workloads, or correct spec.selector. It matches their own labels, not their pods'."},
-	NoMajorityPossible: {0, "", "Run three or more pods, so that a majority stays up while one of them is down."},
+	OtherClusterRolling: {0, "", "Nothing while that zone makes progress. Otherwise look at the status in its cluster."},
+	AwaitingCluster:     {private, retryLater, justWait},
+	LedgerMoved:         {0, retryLater, justWait},
+	NoMajorityPossible:  {0, "", "Run three or more pods, so that a majority stays up while one of them is down."},
 
 	InvalidSetting:      {fault | stalls | final, "", fixAsTold},
 	ReferenceUnreadable: {fault, "", fixAsTold},
@@ -246,7 +256,14 @@ var codeInfos = map[Code]codeInfo{
 		"Check the topologyKey, give the node that label, and let Echelon list and watch nodes."},
 	PodsUnknown: {fault | stalls, "",
 		"Give the kind's /scale a selector and let Echelon read it, or take the zone out of the budget."},
-	InternalError: {fault | private | stalls, "try again", "Report the stack trace that is in the operator's log."},
+	ClusterUnreachable: {fault | stalls, "try again when that cluster is back",
+		"Restore the way to that cluster's API server. If the cluster is lost, run kubectl echelon declare-lost."},
+	ClusterForbidden: {fault | stalls, "",
+		"Renew the credentials for that cluster, or grant them the permission that the message names."},
+	ClusterSilent: {fault | stalls, "try again when that operator is back",
+		"Check that Echelon runs in that cluster, and read its log: it has to reach the ledger in the first cluster."},
+	ClustersDisagree: {fault | stalls, "", fixAsTold},
+	InternalError:    {fault | private | stalls, "try again", "Report the stack trace that is in the operator's log."},
 }
 
 // Codes lists every code.
@@ -275,3 +292,8 @@ func (c Code) Growth() bool { return codeInfos[c].is(growth) }
 
 // Next says what the person on call should do.
 func (c Code) Next() string { return codeInfos[c].next }
+
+// IsAboutCluster reports whether the code says why a whole cluster cannot be read or relied on.
+func (c Code) IsAboutCluster() bool {
+	return c == ClusterUnreachable || c == ClusterForbidden || c == ClusterSilent || c == ClustersDisagree
+}

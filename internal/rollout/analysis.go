@@ -25,6 +25,8 @@ import (
 func (pl *planner) analyze(z *group.Zone) (running bool) {
 	rel := pl.release(z)
 	switch {
+	case z.IsRemote():
+		return pl.analyzesElsewhere(z)
 	case z.BlockingProblem(settings.BlocksWaves) != nil || !z.StatusCurrent || z.Deleting || pl.Snapshot.LedgerErr != nil:
 		return z.HasAnalysis() && rel.Stable != z.UpdateRevision && !z.NeedsRollout()
 	case !z.HasAnalysis() || z.UpdateRevision == "":
@@ -224,7 +226,7 @@ func (pl *planner) allowedByHealth(z *group.Zone, wave []*workload.Pod) []*workl
 func (pl *planner) awaitsAbsentZone(z *group.Zone) bool {
 	for _, earlier := range slices.Concat(pl.Snapshot.Absent, pl.Snapshot.ForgottenZones) {
 		rel := pl.Snapshot.Ledger.Zones[earlier.Name].Release
-		rollsLater := compareOrder(earlier, z) > 0
+		rollsLater := pl.compareOrder(earlier, z) > 0
 		if rel.Revision == "" || rel.Passed || rollsLater {
 			continue
 		}

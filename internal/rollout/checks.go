@@ -24,7 +24,7 @@ func (pl *planner) questions() *budget.Questions {
 // askCaughtUp runs the check caughtUp on each pod that has come up since it last passed, and records the answers.
 func (pl *planner) askCaughtUp() {
 	var questions *budget.Questions
-	for _, z := range pl.Snapshot.Zones {
+	for _, z := range ownZones(pl.Snapshot.Zones) {
 		var first *budget.Wait
 		answers := map[int]ledger.Checked{}
 		for _, pod := range z.WantedPods() {

@@ -119,10 +119,10 @@ func (pl *planner) replaceWhileZonesAreDown(toRoll, down []*group.Zone) {
 	for _, z := range down {
 		pl.markClaimedDown(z, func(*workload.Pod) bool { return true })
 	}
-	for _, z := range toRoll {
+	for _, z := range ownZones(toRoll) {
 		pl.replaceDown(z, func(pod *workload.Pod) bool { return z.NeedsUpdate(pod) && unlikelyToRecover(z, pod) })
 	}
-	pl.replaceLongDown(toRoll)
+	pl.replaceLongDown(ownZones(toRoll))
 	refusal := pl.availability.DenyIfOtherZoneDown(toRoll[0], down, "the rollout waits, as "+budget.OneZoneAtATime)
 	if refusal == nil || len(pl.Wave) > 0 {
 		return
@@ -214,13 +214,15 @@ func (pl *planner) replaceFailedRelease(toRoll, down []*group.Zone) {
 		}
 	}
 	// A single such pod is replaced within the budget, unless its zone has to wait for a zone that waits for it.
-	if len(pl.Wave) > 0 || lagging == 0 || (lagging == 1 && !overtakes(down[0], toRoll)) {
+	if len(pl.Wave) > 0 || lagging == 0 || (lagging == 1 && !pl.overtakes(down[0], toRoll)) {
 		return
 	}
 	for _, z := range toRoll {
 		for _, pod := range z.WantedPods() {
 			if snap.Lags(z, pod) && z.NeedsUpdate(pod) && z.OnUnfinishedRevision(pod) && !pl.leftAlone(z, pod) {
-				pl.restart(z, pod)
+				if !z.IsRemote() {
+					pl.restart(z, pod)
+				}
 				return
 			}
 		}
@@ -230,7 +232,7 @@ func (pl *planner) replaceFailedRelease(toRoll, down []*group.Zone) {
 // removeLeftovers deletes the pods that a downscale has removed from spec.replicas, that are not Ready, and that
 // Kubernetes will not delete: under OrderedReady it waits for every lower pod to be available first.
 func (pl *planner) removeLeftovers() {
-	for _, z := range pl.Snapshot.Zones {
+	for _, z := range ownZones(pl.Snapshot.Zones) {
 		if !z.Ordered || !z.StatusCurrent || z.Deleting || len(z.Pods) == len(z.WantedPods()) ||
 			(pl.Snapshot.Ungrouped && !z.ScaledOrGuarded()) {
 			continue

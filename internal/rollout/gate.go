@@ -49,15 +49,16 @@ func (pl *planner) mayStart(z *group.Zone) bool {
 	return true
 }
 
-// mustFinishBefore reports whether a zone has to roll before another: it has a lower order, or it has the same order,
-// an earlier name, and an analysis or batches.
-func mustFinishBefore(earlier, z *group.Zone) bool {
-	return compareOrder(earlier, z) < 0 && (earlier.Order < z.Order || earlier.HasAnalysis() || len(earlier.Batches) > 0)
+// mustFinishBefore reports whether a zone has to roll before another: it is in an earlier cluster, it has a lower
+// order, or it has the same order, an earlier name, and an analysis or batches.
+func (pl *planner) mustFinishBefore(earlier, z *group.Zone) bool {
+	return pl.compareOrder(earlier, z) < 0 &&
+		(earlier.Cluster() != z.Cluster() || earlier.Order < z.Order || earlier.HasAnalysis() || len(earlier.Batches) > 0)
 }
 
 // overtakes reports whether rolling the zone would get ahead of one that precedes it.
-func overtakes(z *group.Zone, toRoll []*group.Zone) bool {
-	return slices.ContainsFunc(toRoll, func(earlier *group.Zone) bool { return mustFinishBefore(earlier, z) })
+func (pl *planner) overtakes(z *group.Zone, toRoll []*group.Zone) bool {
+	return slices.ContainsFunc(toRoll, func(earlier *group.Zone) bool { return pl.mustFinishBefore(earlier, z) })
 }
 
 // deployTime is the longest expected time between the StatefulSet updates of one deploy.
@@ -68,7 +69,8 @@ const deployTime = 3 * time.Second
 func (pl *planner) awaitOrder(z *group.Zone, wave []*workload.Pod) []*workload.Pod {
 	i := slices.IndexFunc(pl.Snapshot.Zones, func(earlier *group.Zone) bool {
 		goesLast := len(wave) > 0 && earlier != z && pl.Snapshot.GoesLast(z, wave[0])
-		return (goesLast || mustFinishBefore(earlier, z)) && !earlier.NeedsRollout() && !slices.Contains(pl.Complete, earlier)
+		return (goesLast || pl.mustFinishBefore(earlier, z)) && !earlier.NeedsRollout() &&
+			!slices.Contains(pl.Complete, earlier)
 	})
 	until := cmp.Or(pl.WaitingSince, pl.Now).Add(deployTime)
 	if len(wave) == 0 || i < 0 || countUpdated(z) > 0 || !pl.Now.Before(until) {
@@ -84,19 +86,20 @@ func (pl *planner) awaitOrder(z *group.Zone, wave []*workload.Pod) []*workload.P
 
 // skipLastCopies leaves a data partition's last copy on its revision if a downscale is about to remove it anyway.
 func (pl *planner) skipLastCopies() {
-	if len(pl.DownscaleTargets) == 0 || len(pl.Snapshot.Budgets) == 0 {
+	if (len(pl.DownscaleTargets) == 0 && !pl.Snapshot.Spans()) || len(pl.Snapshot.Budgets) == 0 {
 		return
 	}
 	availability := budget.AvailabilityOf(pl.Snapshot, ledger.Restart, pl.Now)
 	zones := slices.Clone(pl.Snapshot.Zones)
 	for i, z := range pl.Snapshot.Zones {
 		target, shrinks := pl.DownscaleTargets[z.Name]
-		if !shrinks {
+		if !shrinks && !z.IsRemote() {
 			continue
 		}
 		zones[i] = new(*z)
+		// The target of a zone in another cluster is unknown here. Its only copies hold up that zone alone.
 		for _, pod := range z.PodsRemovedBy(z.Staying(target)) {
-			if z.NeedsUpdate(pod) && availability.LastCopy(z, pod) {
+			if z.NeedsUpdate(pod) && availability.LastCopy(z, pod) && (shrinks || availability.OnlyCopy(z, pod)) {
 				zones[i].Skipped = append(zones[i].Skipped, pod.Ordinal)
 			}
 		}
@@ -196,7 +199,7 @@ func (pl *planner) checkCatchUps() {
 		return
 	}
 	availability := budget.AvailabilityOf(pl.Snapshot, ledger.Restart, pl.Now)
-	for _, z := range pl.Snapshot.Zones {
+	for _, z := range ownZones(pl.Snapshot.Zones) {
 		explained := false
 		for _, pod := range z.Pods {
 			if !pod.Up() || !availability.CatchingUp(pod) || z.AfterRestartURL == "" {

@@ -130,7 +130,7 @@ func (pl *planner) mayBeDeleted(pod *workload.Pod) bool {
 // finishUpdates ends the steps that are in force. No pause or gate holds that up, since the pod counts as down until
 // then.
 func (pl *planner) finishUpdates() {
-	for _, z := range pl.Snapshot.Zones {
+	for _, z := range ownZones(pl.Snapshot.Zones) {
 		for _, pod := range z.Pods {
 			u := pod.Update
 			if !u.UnderWay() || pod.Terminating || pl.inWave(pod) || !z.StatusCurrent {

@@ -19,7 +19,7 @@ func (pl *planner) findLeaders(
 ) (changed bool, first *budget.Wait) {
 	snap := pl.Snapshot
 	leadersTurn := slices.ContainsFunc(wave, snap.Leads)
-	for _, z := range snap.Zones {
+	for _, z := range ownZones(snap.Zones) {
 		for _, pod := range z.Pods {
 			listed := snap.Leads(pod)
 			if !slices.Contains(wave, pod) && (!leadersTurn || !listed || !pod.Up()) {
@@ -43,7 +43,7 @@ func (pl *planner) dropLeaders() {
 		awaitsRestart := func(z *group.Zone) bool {
 			return slices.ContainsFunc(z.Pods, func(pod *workload.Pod) bool { return pod.UID == uid && z.NeedsUpdate(pod) })
 		}
-		if snap.Rules().IsLeader == nil || !slices.ContainsFunc(snap.Zones, awaitsRestart) {
+		if snap.Rules().IsLeader == nil || (!slices.ContainsFunc(snap.Zones, awaitsRestart) && !snap.HasUnseen()) {
 			snap.Ledger.SetLeader(uid, false)
 		}
 	}

@@ -76,7 +76,7 @@ func Next(in Input) Plan {
 }
 
 func run(in Input) *planner {
-	in.Snapshot = new(*in.Snapshot.Numbered())
+	in.Snapshot = wholeGroup(in.Snapshot)
 	pl := &planner{Input: in, Plan: Plan{progress: in.Snapshot, Calls: podcall.NewScheduler(in.LastCalls, in.Now)}}
 	pl.markRemounts()
 	pl.skipLastCopies()
@@ -90,6 +90,7 @@ func run(in Input) *planner {
 	pl.askForRoom()
 	pl.removeLeftovers()
 	pl.finishUpdates()
+	pl.Complete = ownZones(pl.Complete)
 	return pl
 }
 
@@ -150,6 +151,9 @@ func (pl *planner) plan() {
 	)
 	if refusal != nil {
 		pl.explain(refusal)
+		if pl.Snapshot.LedgerIsCutOff() {
+			pl.replaceWithoutLedger(toRoll)
+		}
 		return
 	}
 	if pl.Now.Before(pl.RetryAt) {
@@ -164,31 +168,37 @@ func (pl *planner) plan() {
 	case len(down) == 0:
 		pl.roll(toRoll[0], true)
 	case len(down) == 1 && slices.Contains(toRoll, down[0]):
-		pl.roll(down[0], !overtakes(down[0], toRoll))
+		pl.roll(down[0], !pl.overtakes(down[0], toRoll))
 	default:
 		pl.replaceWhileZonesAreDown(toRoll, down)
 	}
 	pl.replaceFailedRelease(toRoll, down)
 	pl.Calls.WakeAt(pl.availability.NextChange())
-	pl.Waiting = len(pl.Wave) == 0 && !pl.blocked
+	pl.Waiting = len(pl.Wave) == 0 && !pl.blocked && !toRoll[0].IsRemote()
 	if pl.Waiting {
 		pl.reserve(toRoll, down)
 	}
 }
 
-// InOrder returns the zones in the order in which they roll.
+// InOrder returns the zones of one cluster in the order in which they roll.
 func InOrder(zones []*group.Zone) []*group.Zone {
-	return slices.SortedFunc(slices.Values(zones), compareOrder)
+	return slices.SortedFunc(slices.Values(zones), compareInCluster)
 }
 
-// compareOrder sorts zones by rollout-order, and then by name.
-func compareOrder(a, b *group.Zone) int {
-	return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.Name, b.Name))
+// compareInCluster sorts zones by rollout-order, and then by the name that they have in their own cluster.
+func compareInCluster(a, b *group.Zone) int {
+	return cmp.Or(cmp.Compare(a.Order, b.Order),
+		cmp.Compare(workload.WithoutCluster(a.Name), workload.WithoutCluster(b.Name)))
+}
+
+// compareOrder sorts zones by the order of their clusters first.
+func (pl *planner) compareOrder(a, b *group.Zone) int {
+	return cmp.Or(cmp.Compare(pl.Snapshot.Span.Rank(a), pl.Snapshot.Span.Rank(b)), compareInCluster(a, b))
 }
 
 // classifyZones records the zones that are complete, and returns those that need to roll, in order.
 func (pl *planner) classifyZones() (toRoll []*group.Zone) {
-	for _, z := range InOrder(pl.Snapshot.Zones) {
+	for _, z := range slices.SortedFunc(slices.Values(pl.Snapshot.Zones), pl.compareOrder) {
 		analyzing := pl.analyze(z)
 		if pausedOrInvalid(z) && z.HasAnalysis() && z.NeedsRollout() && !reverting(pl.release(z)) && len(toRoll) == 0 {
 			pl.analyzing = true // Pausing a zone's rollout does not skip any of its gates.

@@ -15,7 +15,7 @@ import (
 // newestPromoteRequest returns the newest request to promote that the ledger has not recorded yet.
 func newestPromoteRequest(snap *group.Snapshot, now time.Time) (newest settings.Promote, found bool) {
 	newest.At = snap.Ledger.Promotion.At
-	for _, z := range snap.Zones {
+	for _, z := range ownZones(snap.Zones) {
 		if z.Promote.At.After(newest.At) && now.Sub(z.Promote.At).Abs() < settings.RequestLifetime {
 			newest, found = z.Promote, true
 		}

@@ -14,6 +14,10 @@ import (
 
 // roll picks the next wave in the zone that rolls now. Unless advance is set, it only replaces pods that are down.
 func (pl *planner) roll(z *group.Zone, advance bool) {
+	if z.IsRemote() {
+		pl.awaitCluster(z)
+		return
+	}
 	// A pod that was claimed before is either chosen again, ahead of the others, or counts as down.
 	candidates := pl.candidates(z)
 	pl.markClaimedDown(z, func(pod *workload.Pod) bool {

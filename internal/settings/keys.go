@@ -49,6 +49,9 @@ const (
 	KeyPromote          = "echelon.dev/promote"
 	KeyInPlace          = "echelon.dev/update-in-place"
 
+	KeyClusters      = "echelon.dev/clusters"
+	KeyMirrorCluster = "echelon.dev/mirror-cluster"
+
 	KeyForget      = "echelon.dev/forget"
 	KeyVerifyPeers = "echelon.dev/verify-peers"
 
@@ -152,6 +155,9 @@ var known = map[string]setting{
 	KeyProgressDeadline: {annotation, BlocksNothing},
 	KeyPromote:          {annotation, BlocksNothing},
 	KeyInPlace:          {annotation, BlocksWaves},
+
+	KeyClusters:      {annotation, BlocksScaling | BlocksDownscale},
+	KeyMirrorCluster: {annotation, BlocksScaling},
 
 	KeyForget:      {annotation, BlocksNothing},
 	KeyVerifyPeers: {annotation, BlocksNothing},

@@ -15,15 +15,28 @@ type Ref struct {
 	Group string `json:"group,omitempty"`
 	Kind  string `json:"kind"`
 	Name  string `json:"name"`
+	// Cluster is empty for the StatefulSet's own cluster, unless the annotation mirror-cluster names that.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 // IsZero reports whether nothing is named.
 func (r Ref) IsZero() bool { return r == Ref{} }
 
 // Canonical is equal for two spellings of one reference.
-func (r Ref) Canonical() Ref { return Ref{r.Group, strings.ToLower(r.Kind), r.Name} }
+func (r Ref) Canonical() Ref { return Ref{r.Group, strings.ToLower(r.Kind), r.Name, r.Cluster} }
 
-func (r Ref) String() string { return r.Kind + "/" + display.Printable(r.Name) }
+// In returns the reference of the same name in another cluster.
+func (r Ref) In(cluster string) Ref {
+	r.Cluster = cluster
+	return r
+}
+
+func (r Ref) String() string {
+	if r.Cluster != "" {
+		return r.Kind + "/" + r.Cluster + ":" + display.Printable(r.Name)
+	}
+	return r.Kind + "/" + display.Printable(r.Name)
+}
 
 // meantToMirror reports whether a reference is named, if only under a mistyped key.
 func (r *reader) meantToMirror() bool { return r.text(KeyMirrorName) != "" || r.broken(KeyMirrorName) }
@@ -31,7 +44,9 @@ func (r *reader) meantToMirror() bool { return r.text(KeyMirrorName) != "" || r.
 func (r *reader) reference() Ref {
 	ref := Ref{Kind: r.text(KeyMirrorKind), Name: r.text(KeyMirrorName)}
 	apiVersion := r.text(KeyMirrorAPIVersion)
+	cluster := parse(r, KeyMirrorCluster, "", ParseClusterName)
 	if ref.IsZero() && apiVersion == "" {
+		r.rejectUnused("has no effect without the mirror annotations; add those, or remove it", KeyMirrorCluster)
 		return Ref{}
 	}
 	if ref.Name == "" {
@@ -50,11 +65,11 @@ func (r *reader) reference() Ref {
 		r.reject(KeyMirrorAPIVersion, BlocksScaling,
 			"is not an apiVersion; write group/version, such as rollout-operator.grafana.com/v1")
 	}
-	if r.broken(KeyMirrorName) || r.broken(KeyMirrorKind) || r.broken(KeyMirrorAPIVersion) {
+	if r.broken(KeyMirrorName) || r.broken(KeyMirrorKind) || r.broken(KeyMirrorAPIVersion) || r.broken(KeyMirrorCluster) {
 		return Ref{}
 	}
 	ref.Group = strings.ToLower(strings.TrimSpace(version.Group))
-	return ref
+	return ref.In(cluster)
 }
 
 var kindName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9-]{0,62}$`)

@@ -16,7 +16,8 @@ const MaxReplicas = 10000
 // Settings are a StatefulSet's labels and annotations, parsed. A value that does not parse leaves its field at the
 // default and adds to Problems.
 type Settings struct {
-	Group string
+	Group    string
+	Clusters Clusters
 	GroupBudget
 	MaxUnavailable Amount
 	// MaxUnavailableSet tells a limit of 1 from the default.
@@ -65,7 +66,8 @@ func (s *Settings) HasCountSource() bool {
 
 // ScaledByHand reports whether the count is the one that people and their tools write to spec.replicas.
 func (s *Settings) ScaledByHand() bool {
-	return !s.HasCountSource() && !s.HasMistakeIn(KeyMirrorName, KeyMirrorKind, KeyMirrorAPIVersion, KeyLeader)
+	return !s.HasCountSource() &&
+		!s.HasMistakeIn(KeyMirrorName, KeyMirrorKind, KeyMirrorAPIVersion, KeyMirrorCluster, KeyLeader)
 }
 
 // HasMistakeIn reports whether one of the keys has a mistake that blocks something. Callers take that to mean that
@@ -94,7 +96,7 @@ func (s *Settings) Shares() bool {
 
 // Configured reports whether the workload asks anything of Echelon by itself, without a group.
 func (s *Settings) Configured() bool {
-	return s.Managed() || s.Prepare || s.NoDownscale || s.DecommissionURL != "" ||
+	return s.Managed() || s.Prepare || s.NoDownscale || s.DecommissionURL != "" || s.Clusters != "" ||
 		s.AfterUpscaleURL != "" || s.DesiredReserved != nil || len(s.VolumeSizes) > 0 || len(s.Problems) > 0
 }
 
@@ -130,6 +132,7 @@ func ParseUnder(budget GroupBudget, labels, annotations map[string]string) Setti
 func (r *reader) settings(budget GroupBudget) Settings {
 	s := Settings{
 		Group:             r.text(KeyGroup),
+		Clusters:          parse(r, KeyClusters, "", parseClusters),
 		MaxUnavailable:    parse(r, KeyMaxUnavailable, Amount{Value: 1}, parseMaxUnavailable),
 		Paused:            parse(r, KeyPaused, false, parseSwitch),
 		GroupBudget:       budget,

@@ -114,6 +114,9 @@ func (b *Board) Collect(metrics chan<- prometheus.Metric) {
 			}
 		}
 		for _, z := range g.Zones {
+			if z.Cluster != "" {
+				continue // Its own operator exports it, so that a sum over the clusters counts it once.
+			}
 			if z.Desired != nil {
 				gauge(zoneDesired, *z.Desired, z.Name)
 			}

@@ -73,13 +73,15 @@ func (in Input) Build(reasons []*reason.Reason, now time.Time) Group {
 		g.StallsAt = at
 	}
 	availability := budget.AvailabilityOf(snap, ledger.Restart, now)
-	for _, z := range snap.Zones {
+	for _, z := range snap.Present() {
 		zone := in.zone(z, availability, now)
 		zone.ShrinksAt = shrinksAt(zone, reasons, now)
 		zone.Volumes = in.volumes(now).Progress(z)
 		g.Zones = append(g.Zones, zone)
 	}
-	slices.SortStableFunc(g.Zones, func(a, b Zone) int { return compareNames(a.Name, b.Name) })
+	in.addClusters(&g)
+	rank := func(z Zone) int { return slices.Index(g.Clusters, cmp.Or(z.Cluster, g.Cluster)) }
+	slices.SortStableFunc(g.Zones, func(a, b Zone) int { return cmp.Or(rank(a)-rank(b), compareNames(a.Name, b.Name)) })
 	g.Cause = in.cause(g)
 	return g
 }
@@ -91,7 +93,7 @@ func (in Input) cause(g Group) string {
 	ready, _, _ := g.Totals()
 	summary := fmt.Sprintf("%s Ready in %s", display.Count(ready, "pod"), display.Count(len(g.Zones), "zone"))
 	kept := 0
-	for _, z := range in.Snapshot.Zones {
+	for _, z := range in.Snapshot.Present() {
 		for _, pod := range z.WantedPods() {
 			if z.Outdated(pod) && !z.NeedsUpdate(pod) {
 				kept++
@@ -157,7 +159,7 @@ func priority(r *reason.Reason) int {
 // State returns the group's state, given its reasons.
 func (in Input) State(reasons []*reason.Reason) State {
 	has := func(match func(*reason.Reason) bool) bool { return slices.ContainsFunc(reasons, match) }
-	anyZone := func(match func(*group.Zone) bool) bool { return slices.ContainsFunc(in.Snapshot.Zones, match) }
+	anyZone := func(match func(*group.Zone) bool) bool { return slices.ContainsFunc(in.Snapshot.Present(), match) }
 	switch {
 	case has(func(r *reason.Reason) bool { return r.Code == reason.Stalled }):
 		return Stalled
@@ -179,7 +181,7 @@ func (in Input) State(reasons []*reason.Reason) State {
 	case !in.Snapshot.Ungrouped && anyZone((*group.Zone).NeedsRollout):
 		return Paused
 	case anyZone(func(z *group.Zone) bool { return !z.AllReady() }) ||
-		has(func(r *reason.Reason) bool { return r.Code == reason.PodUnreachable }):
+		has(func(r *reason.Reason) bool { return r.Code == reason.PodUnreachable }) || in.Snapshot.HasUnseen():
 		return Degraded
 	}
 	return Settled
@@ -195,7 +197,7 @@ func hasFailingPod(z *group.Zone) bool {
 // rolling reports whether a rollout is in progress. That includes a zone whose last pod has not come back yet, and a
 // zone whose new template the StatefulSet controller has not seen yet.
 func (in Input) rolling() bool {
-	return !in.Snapshot.Ungrouped && slices.ContainsFunc(in.Snapshot.Zones, func(z *group.Zone) bool {
+	return !in.Snapshot.Ungrouped && slices.ContainsFunc(in.Snapshot.Present(), func(z *group.Zone) bool {
 		return !z.Paused && (z.NeedsRollout() ||
 			(!z.AllReady() && z.CurrentRevision != z.UpdateRevision) ||
 			(!z.StatusCurrent && z.AllReady()))
@@ -205,6 +207,7 @@ func (in Input) rolling() bool {
 func (in Input) scaling(z *group.Zone) bool {
 	target, record := in.target(z), in.Snapshot.Ledger.Zones[z.Name]
 	return (target.Known && target.Replicas != z.Replicas) || len(z.Pods) > len(z.WantedPods()) || scalingUp(z) ||
+		(z.IsRemote() && !record.Delayed.IsZero()) ||
 		z.AwaitsReserving() || record.Cleanup.Unfinished() || z.PodNamed(in.Snapshot.Ledger.Decommission.Pod) != nil
 }
 
@@ -237,6 +240,7 @@ func (in Input) zone(z *group.Zone, availability *budget.Availability, now time.
 			zone.ReferenceReplicas = &reading.Replicas
 		}
 	}
+	zone.Cluster = z.Cluster()
 	if z.Qualifier() != "" {
 		zone.Kind = z.Kind().Kind
 	}

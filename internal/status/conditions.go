@@ -86,7 +86,7 @@ func (in Input) verdict(g Group, reasons []*reason.Reason) verdict {
 	switch {
 	case len(in.Snapshot.Absent) > 0:
 		v.reason = string(reason.ZoneAbsent)
-	case slices.ContainsFunc(in.Snapshot.Zones, outdated):
+	case slices.ContainsFunc(in.Snapshot.Present(), outdated):
 		v.reason = "PodsOutdated"
 	case slices.ContainsFunc(in.Snapshot.Zones, func(z *group.Zone) bool { return !z.StatusCurrent }):
 		v.reason = string(reason.StatusStale) // A paused zone may have a template that no revision shows yet.

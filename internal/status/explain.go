@@ -21,7 +21,7 @@ import (
 
 // Problems returns what is wrong with a group's settings, budgets, ledgers, absent zones and probes.
 func Problems(snap *group.Snapshot, now time.Time) (reasons []*reason.Reason) {
-	for _, z := range snap.Zones {
+	for _, z := range snap.Present() {
 		for _, problem := range z.Problems {
 			reasons = append(reasons, problem.Reason(z.Name))
 		}
@@ -123,9 +123,14 @@ func (in Input) Complete(
 			notes = append(notes, dated)
 		}
 	}
+	for _, r := range in.notedElsewhere(now) {
+		if !slices.ContainsFunc(reasons, r.Same) {
+			reasons = append(reasons, r)
+		}
+	}
 	if r, at := in.NextStall(reasons); r != nil && !now.Before(at) {
 		stall := reason.New(reason.Stalled, r.Zone, r.Object, "no progress for over %s: %s",
-			display.Duration(in.Snapshot.Zone(r.Zone).ProgressDeadline), r.Message)
+			display.Duration(group.ZoneNamed(in.Snapshot.Present(), r.Zone).ProgressDeadline), r.Message)
 		stall.Since = in.blockedSince(r)
 		reasons = append(reasons, stall)
 	}
@@ -134,7 +139,7 @@ func (in Input) Complete(
 
 // atItsCause places the fault of a pod in that pod's own zone, and not in the zone that waits for it.
 func (in Input) atItsCause(r *reason.Reason) *reason.Reason {
-	z, _ := in.Snapshot.Find(r.Pod())
+	z, _ := group.Find(in.Snapshot.Present(), r.Pod())
 	if z == nil || z.Name == r.Zone || !r.Code.Fault() {
 		return r
 	}
@@ -147,7 +152,7 @@ func (in Input) atItsCause(r *reason.Reason) *reason.Reason {
 func (in Input) NextStall(reasons []*reason.Reason) (first *reason.Reason, at time.Time) {
 	rolling := in.rolling()
 	for _, r := range reasons {
-		z, since := in.Snapshot.Zone(r.Zone), in.blockedSince(r)
+		z, since := group.ZoneNamed(in.Snapshot.Present(), r.Zone), in.blockedSince(r)
 		if z == nil || since.IsZero() || r.Advisory || !r.Code.Stalls() {
 			continue
 		}

@@ -62,8 +62,11 @@ type Group struct {
 	Reasons []Reason `json:"reasons,omitempty"`
 	// StallsAt is when the group becomes Stalled if it makes no progress.
 	StallsAt time.Time `json:"stallsAt,omitzero"`
-	Zones    []Zone    `json:"zones"`
-	Budgets  []string  `json:"budgets,omitempty"`
+	// Clusters is absent for a group within one cluster. Cluster is the one from which the group is seen.
+	Clusters []string `json:"clusters,omitempty"`
+	Cluster  string   `json:"cluster,omitempty"`
+	Zones    []Zone   `json:"zones"`
+	Budgets  []string `json:"budgets,omitempty"`
 	// GuardsDeletes means that a budget applies to direct deletes of pods too.
 	GuardsDeletes bool             `json:"guardsDeletes,omitempty"`
 	Last          ledger.Operation `json:"lastOperation,omitzero"`
@@ -110,8 +113,13 @@ type Reason struct {
 type Zone struct {
 	Name string `json:"name"`
 	// Kind is absent for a StatefulSet. The Name of any other zone starts with its resource.
-	Kind     string `json:"kind,omitempty"`
-	Replicas int    `json:"replicas"`
+	Kind string `json:"kind,omitempty"`
+	// Cluster is absent for a zone of the cluster from which the group is seen. The names of any other zone and of its
+	// pods hold that cluster's name and a colon.
+	Cluster string `json:"cluster,omitempty"`
+	// Unseen means that the zone's cluster cannot be read or relied on. Replicas is then the last recorded count.
+	Unseen   bool `json:"unseen,omitempty"`
+	Replicas int  `json:"replicas"`
 	// Desired is absent while it is not known.
 	Desired *int `json:"desired,omitempty"`
 	// Reference is the mirrored object, as Kind/name, and ReferenceReplicas is what it asks for.

@@ -56,7 +56,8 @@ type announcement struct {
 // dueAt returns when a reason should next be announced.
 func (a announcement) dueAt(snap *group.Snapshot, why *reason.Reason) time.Time {
 	transient := why.Code == reason.ZoneRecovering || why.Code == reason.OtherZoneDown ||
-		why.Code == reason.StatusStale || why.Code == reason.ZoneAbsent || awaitsCheck(snap, why)
+		why.Code == reason.StatusStale || why.Code == reason.ZoneAbsent || awaitsCheck(snap, why) ||
+		why.Code == reason.AwaitingCluster || why.Code.IsAboutCluster()
 	switch {
 	case a.at.IsZero() && !transient:
 		return a.since
@@ -104,7 +105,7 @@ func (r *Reporter) Report(snap *group.Snapshot, reasons []*reason.Reason, now ti
 	before, after := r.active[snap.Key], map[identity]announcement{}
 	for _, why := range reasons {
 		id, z := identity{why.Code, why.Zone, why.Object}, snap.Zone(why.Zone)
-		if z == nil && why.Code == reason.ZoneAbsent && len(snap.Zones) > 0 {
+		if z == nil && (why.Code == reason.ZoneAbsent || why.Code.IsAboutCluster()) && len(snap.Zones) > 0 {
 			z = snap.Zones[0] // an Event needs an object that exists
 		}
 		// The operator replica that finds that probes are blocked reports that itself.

@@ -60,9 +60,11 @@ func rolloutGroupOf(snap *group.Snapshot, now time.Time) *RolloutGroup {
 	for _, check := range object.Checks() {
 		report.Checks = append(report.Checks, CheckOf(check))
 	}
-	for _, pod := range snap.EachPod {
-		if snap.Leads(pod) {
-			report.Leaders = append(report.Leaders, pod.Name)
+	for _, z := range snap.Members() {
+		for _, pod := range z.Pods {
+			if snap.Leads(pod) {
+				report.Leaders = append(report.Leaders, pod.Name)
+			}
 		}
 	}
 	return report

@@ -27,3 +27,6 @@ func Describe(program string) string {
 	}
 	return text + ")"
 }
+
+// UserAgent is how the operator names itself to an API server.
+func UserAgent() string { return "echelon/" + Number() }

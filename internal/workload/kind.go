@@ -78,7 +78,8 @@ func (w *Workload) Reference() *corev1.ObjectReference {
 
 // AsReference returns how another workload would name this one as its reference, in canonical form.
 func (w *Workload) AsReference() settings.Ref {
-	return settings.Ref{Group: w.Kind().Group, Kind: w.Kind().Kind, Name: w.ObjectName()}.Canonical()
+	ref := settings.Ref{Group: w.Kind().Group, Kind: w.Kind().Kind, Name: WithoutCluster(w.ObjectName())}
+	return ref.In(w.Cluster()).Canonical()
 }
 
 // IsNamed reports whether a text of the form NAME or KIND/NAME can mean the workload. The kind may be written as the

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"echelon.dev/echelon/internal/settings"
 )
 
 // Marker is the annotation by which a StatefulSet names the ledger that has its record. Echelon uses it to find that
@@ -13,7 +15,18 @@ type Marker struct {
 	Group string `json:"group,omitempty"`
 	// UID distinguishes the StatefulSet itself from one that was created from a copy of its manifest.
 	UID types.UID `json:"uid"`
+	// Clusters is set for a group that spans clusters, and Cluster is then the one that the StatefulSet is in.
+	Clusters settings.Clusters `json:"clusters,omitempty"`
+	Cluster  string            `json:"cluster,omitempty"`
 	Progress
+}
+
+// LedgerCluster names the cluster that holds the ledger, or is "" if that is the StatefulSet's own.
+func (m Marker) LedgerCluster() string {
+	if first := m.Clusters.First(); first != m.Cluster {
+		return first
+	}
+	return ""
 }
 
 // Progress is the work that makes a zone's pods count as down although they are Ready. Both the

@@ -183,7 +183,7 @@ func (b *Budget) Allowance(z *workload.Workload) int {
 
 // PartitionOf returns the data partition of the pod with that name, or "" if it belongs to none.
 func (b *Budget) PartitionOf(pod string) string {
-	if match := b.partitions.FindStringSubmatch(pod); match != nil {
+	if match := b.partitions.FindStringSubmatch(workload.WithoutCluster(pod)); match != nil {
 		return match[b.capture]
 	}
 	return ""

@@ -17,7 +17,7 @@ func (b ZoneBuilder) Member() ledger.Member { return memberOf(b.Build()) }
 
 func memberOf(z *group.Zone) ledger.Member {
 	return ledger.Member{
-		ZoneID: ledger.LocalZone(z.Name), Created: z.FirstExisted(),
+		ZoneID: ledger.ZoneIDOf(z.Name), Created: z.FirstExisted(),
 		Description: ledger.DescriptionOf(z.Workload), Progress: workload.Progress{Sequence: 1},
 	}
 }
