@@ -38,6 +38,8 @@ type app struct {
 	allNamespaces bool
 	tracker       string
 	otherKinds    []string
+	peerFile      string
+	peerContexts  map[string]string
 	format        format
 }
 
@@ -81,8 +83,12 @@ func (a *app) command() *cobra.Command {
 		"The ConfigMap that the operator's -zone-tracker.config-map-name names")
 	flags.StringSliceVar(&a.otherKinds, "workloads", nil,
 		"Further kinds to read as zones, such as deployments.apps. Those that a ledger lists are read anyway")
+	flags.StringVar(&a.peerFile, "peers", "",
+		"A kubeconfig for the other clusters of a group, as the operator has one. The default is your own")
+	flags.StringToStringVar(&a.peerContexts, "peer-contexts", nil,
+		"The context of each other cluster whose name is not that of its context, such as west=prod-west")
 	root.AddCommand(a.status(), a.wait(), a.pause(), a.resume(), a.restart(), a.promote(), a.forget(),
-		a.history(), a.undo(), a.check(), a.canEvict(), a.lint(), a.version())
+		a.declareLost(), a.history(), a.undo(), a.check(), a.canEvict(), a.lint(), a.version())
 	a.completeFlags(root)
 	return root
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"log/slog"
 
 	discoveryclient "k8s.io/client-go/discovery"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"echelon.dev/echelon/internal/discovery"
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/liveness"
 	"echelon.dev/echelon/internal/workload/statefulset"
@@ -45,6 +47,11 @@ type session struct {
 	permissions    *kube.Permissions
 	// nodes is kept from one read of the cluster to the next, so that a command that polls sees the Leases being renewed.
 	nodes *liveness.Leases
+
+	// context is the name of the kubeconfig's context, and openPeer connects to another cluster.
+	context      string
+	peerContexts map[string]string
+	openPeer     func(cluster, namespace string) (*session, *group.ClusterError)
 }
 
 func (a *app) connect() (*session, error) {
@@ -56,6 +63,17 @@ func (a *app) connect() (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	s, err := a.newSession(config, namespace)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := a.kubeconfig.ToRawKubeConfigLoader().RawConfig()
+	s.context, s.openPeer = cmp.Or(*a.kubeconfig.Context, raw.CurrentContext), a.peerOpener()
+	s.peerContexts = a.peerContexts
+	return s, err
+}
+
+func (a *app) newSession(config *rest.Config, namespace string) (*session, error) {
 	config.QPS = -1
 	config.WarningHandler = rest.NewWarningWriter(a.ErrOut, rest.WarningWriterOptions{Deduplicate: true})
 	d := &kube.Dialer{Config: config}

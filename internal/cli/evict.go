@@ -59,7 +59,7 @@ func (s *session) podsToEvict(ctx context.Context, arg, drainNamespace string) (
 		return nil, err
 	case name == "" || (k == "" && kinds[name] != ""):
 		return nil, fmt.Errorf("%q lacks a name; write pod NAME or node NAME", display.Truncate(arg))
-	case k == kindGroup || k == kindZone:
+	case k == kindGroup || k == kindZone || k == kindCluster:
 		return nil, fmt.Errorf("%s: can-evict takes pods or nodes", display.Truncate(arg))
 	case k != kindNode:
 		pod, err := s.core.Pods(s.namespace).Get(ctx, name, metav1.GetOptions{})

@@ -22,7 +22,7 @@ import (
 func (a *app) forget() *cobra.Command {
 	var timeout time.Duration
 	cmd := &cobra.Command{
-		Use:   "forget (zone/NAME... | pod/NAME...)",
+		Use:   "forget (zone/NAME... | pod/NAME... | cluster/NAME)",
 		Short: "Stop counting a zone that has left its group for good, or give up a lost pod",
 		Long: `Stop counting a zone that has left its group for good, or give up a lost pod.
 
@@ -34,12 +34,22 @@ forgotten, it leaves without that, and any data that only it holds is lost. The 
 missing or not Ready. The operator records your name, and the record ends if the pod turns Ready.
 
 A pod that has left a quorum unprepared counts as a voter that is down. Forget it once the
-application no longer has it as a member.`,
+application no longer has it as a member.
+
+The zones of a cluster that is out of reach count as down for as long as that lasts. Forget the
+cluster only if its pods are gone for good, or their data has been copied elsewhere. They count
+again when it returns.`,
 		Example: `  kubectl echelon forget zone/ingester-zone-c
-  kubectl echelon forget pod/ingester-zone-a-7`,
+  kubectl echelon forget pod/ingester-zone-a-7
+  kubectl echelon forget cluster/east`,
 		Args:              argCount(1, math.MaxInt, "the names of zones or of pods, each as zone/NAME or pod/NAME"),
 		ValidArgsFunction: a.completion(absentZonesAndLostPods),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if named := joinKind(args); len(named) == 1 {
+				if k, name, _ := splitName(named[0]); k == kindCluster {
+					return a.forgetCluster(cmd.Context(), name)
+				}
+			}
 			zones, pods, err := zonesOrPods(cmd, args)
 			switch {
 			case err != nil:
@@ -68,7 +78,7 @@ func zonesOrPods(cmd *cobra.Command, args []string) (zones, pods []string, _ err
 			zones = append(zones, name)
 		default:
 			return nil, nil, usage(cmd,
-				fmt.Sprintf("%q is a %s, and forget takes only zones or pods", display.Truncate(arg), kind))
+				fmt.Sprintf("%q is a %s, and forget takes only zones, pods or one cluster", display.Truncate(arg), kind))
 		}
 	}
 	if len(zones) > 0 && len(pods) > 0 {
@@ -123,8 +133,8 @@ func (a *app) forgetZones(ctx context.Context, names []string) error {
 	for _, name := range names {
 		for _, key := range absent[name] {
 			var forgotten bool
-			forget := func(snap *group.Snapshot, now time.Time) error {
-				forgotten = ledgersync.ForgetZone(snap, name, now)
+			forget := func(snap *group.Snapshot, _ time.Time) error {
+				forgotten = ledgersync.ForgetZone(snap, name)
 				return snap.LedgerErr
 			}
 			_, err := state.guard.Transact(ctx, guard.Transaction{Key: key, Decide: forget})
@@ -151,8 +161,7 @@ func (s *session) absentZones(ctx context.Context) (*clusterState, map[string][]
 	if err != nil {
 		return nil, nil, err
 	}
-	byName := func(a, b group.Key) int { return strings.Compare(a.Name, b.Name) }
-	keys := slices.SortedFunc(slices.Values(state.cluster.Keys()), byName)
+	keys := state.sortedKeys()
 	if err := state.readGroups(ctx, keys...); err != nil {
 		return nil, nil, err
 	}
@@ -166,6 +175,12 @@ func (s *session) absentZones(ctx context.Context) (*clusterState, map[string][]
 		}
 	}
 	return state, absent, nil
+}
+
+func (state *clusterState) sortedKeys() []group.Key {
+	return slices.SortedFunc(slices.Values(state.cluster.Keys()), func(a, b group.Key) int {
+		return strings.Compare(a.String(), b.String())
+	})
 }
 
 func (state *clusterState) notAbsent(name string, absent map[string][]group.Key) error {

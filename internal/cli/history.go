@@ -46,7 +46,7 @@ func (state *clusterState) readHistory(ctx context.Context, key group.Key) ([]le
 		return nil, err
 	}
 	snap := state.guard.Peek(key)
-	operations := snap.Ledger.Operations()
+	operations := snap.Ledger.OperationsEverywhere(snap.Span.Self)
 	if len(operations) == 0 && snap.RolloutGroup != nil {
 		for _, copied := range snap.RolloutGroup.Status.History {
 			operations = append(operations, ledger.PastOperation{

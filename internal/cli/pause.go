@@ -62,19 +62,21 @@ func (a *app) zoneCommand(
 			if err != nil {
 				return err
 			}
+			targets, unseen := state.withRemoteZones(cmd.Context(), targets)
 			zones, err := rolloutZones(targets)
 			if err != nil {
 				return err
 			}
 			a.printNotes(state)
 			for _, z := range zones {
-				outcome, err := change(cmd.Context(), state, z)
+				home, there := state.homeOf(z)
+				outcome, err := change(cmd.Context(), home, there)
 				if err != nil {
 					return err
 				}
 				a.printResult("%s %s", workload.Object(z.Name), outcome)
 			}
-			return nil
+			return unseen
 		},
 	}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -82,7 +83,8 @@ func (state *clusterState) zoneAtGate(ctx context.Context, t target) (*group.Zon
 		return nil, negativeAnswer(fmt.Sprintf("%s is not waiting at a gate, but %s is: %s",
 			t.zones[0].Name, reasons[i].Zone, reasons[i].Message))
 	}
-	return input.Snapshot.Zone(reasons[i].Zone), nil
+	// The operator here can end the soak of a zone in another cluster, through the ledger.
+	return cmp.Or(input.Snapshot.Zone(reasons[i].Zone), input.Snapshot.Zones[0]), nil
 }
 
 // promote requests a promotion, and returns the operator's record of it.

@@ -56,6 +56,11 @@ func (s *session) report(ctx context.Context, names []string) (status.Report, er
 		state.addRefusal(ctx, input.Snapshot)
 		g := input.Assess(now)
 		g.Incomplete = state.missesRolloutGroup(input.Snapshot) || (volume.Wanted(input.Snapshot) && !input.Volumes.Known)
+		if state.peerUnknown.Load() && input.Snapshot.HasUnseen() {
+			g.Incomplete = true
+			state.warn("You have no way to one of the clusters of " + g.Name + ", which the operator may well have. " +
+				"Give --peer-contexts or --peers, or open the operator's status page.")
+		}
 		state.explainStaleClaims(ctx, input.Snapshot, &g)
 		for i, reason := range g.Reasons {
 			g.Reasons[i].Event = state.lastWarning(ctx, input.Snapshot, reason.Object)
@@ -78,7 +83,7 @@ func (state *clusterState) snapshots(ctx context.Context, keys []group.Key) []st
 	readers := map[reference]func() group.Reading{}
 	for i, key := range keys {
 		inputs[i] = status.Input{Snapshot: state.guard.Peek(key), Readings: map[string]group.Reading{}}
-		for _, z := range inputs[i].Snapshot.Zones {
+		for _, z := range inputs[i].Snapshot.Present() {
 			if id := (reference{key.Namespace, z.Mirror.Canonical()}); !z.Mirror.IsZero() && readers[id] == nil {
 				readers[id] = sync.OnceValue(func() group.Reading { return state.readReference(ctx, z) })
 			}
@@ -87,7 +92,7 @@ func (state *clusterState) snapshots(ctx context.Context, keys []group.Key) []st
 	all := slices.Collect(maps.Values(readers))
 	workqueue.ParallelizeUntil(ctx, parallelRequests, len(all), func(i int) { all[i]() })
 	for _, input := range inputs {
-		for _, z := range input.Snapshot.Zones {
+		for _, z := range input.Snapshot.Present() {
 			if reader := readers[reference{z.Namespace, z.Mirror.Canonical()}]; reader != nil {
 				input.Readings[z.Name] = reader()
 			}
@@ -97,7 +102,18 @@ func (state *clusterState) snapshots(ctx context.Context, keys []group.Key) []st
 }
 
 func (state *clusterState) readReference(ctx context.Context, z *group.Zone) group.Reading {
-	found := state.references.Inspect(ctx, z.Namespace, z.Mirror)
+	references, namespace := state.references, z.Namespace
+	if cluster := z.Mirror.Cluster; cluster != "" && cluster != state.clusters.Self {
+		there, err := state.openPeer(cluster, namespace)
+		if err != nil {
+			state.warn(fmt.Sprintf("The count that %s asks for is unknown, as %v.", z.Mirror, err))
+			return group.Reading{}
+		}
+		limited, cancel := context.WithTimeout(ctx, peerTimeout)
+		defer cancel()
+		ctx, references, namespace = limited, there.references, there.namespace
+	}
+	found := references.Inspect(ctx, namespace, z.Mirror.In(""))
 	if found.Forbidden {
 		state.warnForbidden(found.Read, "the count that a "+z.Mirror.Kind+" asks for is unknown")
 	}

@@ -60,6 +60,10 @@ Pods are deleted by the command itself, each as soon as the budget allows, so it
 }
 
 func (a *app) restartZones(ctx context.Context, state *clusterState, targets []target) error {
+	targets, unseen := state.withRemoteZones(ctx, targets)
+	if unseen != nil {
+		return fmt.Errorf("nothing was restarted, since no rollout could finish: %w", unseen)
+	}
 	zones, err := rolloutZones(targets)
 	if err != nil {
 		return err
@@ -73,10 +77,11 @@ func (a *app) restartZones(ctx context.Context, state *clusterState, targets []t
 	a.printNotes(state)
 	// The fractional seconds make the value differ from that of another restart in the same second.
 	restartedAt := time.Now().UTC().Format(time.RFC3339Nano)
-	for _, z := range rollout.InOrder(zones) {
+	for _, z := range state.inOrder(zones) {
 		change := workload.Patch{Metadata: workload.PatchMetadata{UID: z.UID}}
 		change.Spec.Template.Metadata.Annotations = map[string]*string{keyRestartedAt: &restartedAt}
-		if _, err := state.patch(ctx, z, change); err != nil {
+		home, there := state.homeOf(z)
+		if _, err := home.patch(ctx, there, change); err != nil {
 			return err
 		}
 		if z.Paused {
@@ -192,6 +197,9 @@ func (a *app) restartWave(
 	}
 	state.guard.Writer = claimedOnly{state.cluster, state}
 	_, sent, err := state.guard.Disrupt(ctx, guard.Transaction{Key: key}, plan)
+	if why, waits := errors.AsType[*reason.Reason](err); waits { // Another cluster has yet to vouch for its pods.
+		return remaining, why, nil
+	}
 	if err = cmp.Or(state.requireBudget(), err); err != nil {
 		return nil, nil, err
 	}

@@ -23,6 +23,7 @@ import (
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/liveness"
+	"echelon.dev/echelon/internal/peer"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
 )
@@ -32,9 +33,10 @@ const parallelRequests = 16
 // clusterState is the result of one read of the cluster. It is held in the same kind of cache as the operator uses.
 type clusterState struct {
 	*session
-	cluster *cluster.Cluster
-	guard   *guard.Guard
-	events  map[eventQuery]func() ([]*corev1.Event, error)
+	cluster  *cluster.Cluster
+	clusters *peer.Clusters
+	guard    *guard.Guard
+	events   map[eventQuery]func() ([]*corev1.Event, error)
 
 	// kindsRead holds the kinds besides StatefulSet whose workloads are all in the cache.
 	kindsRead map[string]bool
@@ -43,29 +45,26 @@ type clusterState struct {
 	rolloutGroupsHidden, nodesHidden bool
 	// ledgerHidden means that the user may not read or write a ledger.
 	ledgerHidden atomic.Bool
+	// peerUnknown means that the user has no context for one of a group's clusters.
+	peerUnknown atomic.Bool
+	// podsRead holds the queries that have been made in another cluster.
+	podsRead map[podQuery]bool
 
-	mu sync.Mutex
+	mu    sync.Mutex
+	peers map[peerID]*peerState
 	// A warning keeps a command from deciding anything. A note does not.
 	warnings, notes map[string]bool
 }
 
-// readState reads the RolloutGroups, the workloads and the budgets. The rest is read on demand, by readGroups.
-func (s *session) readState(ctx context.Context) (*clusterState, error) {
+// readWorkloads reads the RolloutGroups and the workloads.
+func (s *session) readWorkloads(ctx context.Context) (*clusterState, error) {
 	ignoreChange := func(group.Key) {}
 	configMaps := func(namespace string) ledgerstore.ConfigMaps { return s.core.ConfigMaps(namespace) }
 	state := &clusterState{session: s, warnings: map[string]bool{}, notes: map[string]bool{},
-		kindsRead: map[string]bool{},
-		events:    map[eventQuery]func() ([]*corev1.Event, error){},
+		kindsRead: map[string]bool{}, podsRead: map[podQuery]bool{}, peers: map[peerID]*peerState{},
+		events: map[eventQuery]func() ([]*corev1.Event, error){},
 		cluster: &cluster.Cluster{Cache: cluster.NewCache(ignoreChange), Workloads: s.workloads, Core: s.core,
 			Dynamic: s.dynamic, Metadata: s.metadata, Permissions: s.permissions}}
-	state.guard = &guard.Guard{
-		Cluster:  state.cluster,
-		Writer:   state.cluster,
-		Ledgers:  ledgerstore.NewStore(configMaps, ledgerPermissions{s.permissions, state}, true),
-		Tracker:  ledgerstore.NewTracker(configMaps, s.permissions, s.tracker),
-		Liveness: liveness.LedgerNotes{Leases: s.nodes},
-		Changed:  ignoreChange,
-	}
 
 	workloads, err := list(ctx, s.workloads.Source(s.namespace).List, metav1.ListOptions{}, s.workloads.Trim)
 	if err != nil {
@@ -75,7 +74,26 @@ func (s *session) readState(ctx context.Context) (*clusterState, error) {
 		return nil, err
 	}
 	state.cluster.ReplaceWorkloads(s.namespace, workloads)
-	if err := state.readOtherKinds(ctx); err != nil {
+	self := state.ownName(workloads)
+	state.clusters = &peer.Clusters{Self: self, Local: state.cluster,
+		Link: func(cluster, namespace string) peer.Link { return state.peerOf(cluster, namespace) }}
+	ledgers := ledgerstore.NewStore(configMaps, ledgerPermissions{s.permissions, state}, true)
+	state.guard = &guard.Guard{
+		Cluster:      state.clusters,
+		FirstCluster: state.clusters.First,
+		Writer:       state.cluster,
+		Ledgers:      &ledgerstore.Stores{Local: ledgers, Self: self, Open: state.openLedgers},
+		Tracker:      ledgerstore.NewTracker(configMaps, s.permissions, s.tracker),
+		Liveness:     liveness.LedgerNotes{Leases: s.nodes},
+		Changed:      ignoreChange,
+	}
+	return state, state.readOtherKinds(ctx)
+}
+
+// readState reads the RolloutGroups, the workloads and the budgets. The rest is read on demand, by readGroups.
+func (s *session) readState(ctx context.Context) (*clusterState, error) {
+	state, err := s.readWorkloads(ctx)
+	if err != nil {
 		return nil, err
 	}
 	budgets, err := list[*unstructured.Unstructured](ctx, s.dynamic.Resource(zpdb.Resource).Namespace(s.namespace).List,
@@ -125,11 +143,15 @@ func (state *clusterState) readGroups(ctx context.Context, keys ...group.Key) er
 	if err := inParallel(ctx, state.podQueries(keys, present), state.readPods); err != nil {
 		return err
 	}
+	state.readPeers(ctx, keys)
 	if err := inParallel(ctx, keys, state.guard.Reread); err != nil {
 		return err
 	}
+	state.readPeers(ctx, keys)
 	state.warnOfUnreadKinds(keys)
-	absent := func(key group.Key) []*group.Zone { return state.guard.Peek(key).RelevantAbsent() }
+	absent := func(key group.Key) []*group.Zone {
+		return slices.DeleteFunc(state.guard.Peek(key).RelevantAbsent(), (*group.Zone).IsRemote)
+	}
 	if err := inParallel(ctx, state.podQueries(keys, absent), state.readPods); err != nil {
 		return err
 	}

@@ -17,10 +17,11 @@ import (
 type kind string
 
 const (
-	kindGroup kind = "group"
-	kindZone  kind = "zone"
-	kindPod   kind = "pod"
-	kindNode  kind = "node"
+	kindGroup   kind = "group"
+	kindZone    kind = "zone"
+	kindPod     kind = "pod"
+	kindNode    kind = "node"
+	kindCluster kind = "cluster"
 )
 
 // kinds maps the words that can come before a name to their kind. It includes those that kubectl accepts and prints.
@@ -31,6 +32,7 @@ var kinds = map[string]kind{
 	"statefulset.apps": kindZone, "statefulsets.apps": kindZone,
 	"pod": kindPod, "pods": kindPod, "po": kindPod,
 	"node": kindNode, "nodes": kindNode, "no": kindNode,
+	"cluster": kindCluster, "clusters": kindCluster,
 }
 
 // splitName splits an argument of the form kind/name. The kind is empty for a bare name.
@@ -132,6 +134,13 @@ func (state *clusterState) find(arg string) ([]target, error) {
 func (state *clusterState) notFound(wanted kind, name string, all []target) error {
 	if wanted == kindNode {
 		return fmt.Errorf("node/%s: only can-evict takes a node", display.Truncate(name))
+	}
+	if wanted == kindCluster {
+		return fmt.Errorf("cluster/%s: only forget takes a cluster", display.Truncate(name))
+	}
+	if workload.IsRemote(name) {
+		return fmt.Errorf("%q is in another cluster; name its group, or give that cluster's --context and the name %q",
+			display.Truncate(name), display.Truncate(workload.WithoutCluster(name)))
 	}
 	var names, groups []string
 	for _, t := range all {

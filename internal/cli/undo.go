@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,7 +13,6 @@ import (
 	"echelon.dev/echelon/internal/discovery"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
-	"echelon.dev/echelon/internal/rollout"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -40,6 +40,7 @@ pod template back and returns at once. The operator then rolls it out like any o
 			if err != nil {
 				return err
 			}
+			targets, unseen := state.withRemoteZones(ctx, targets)
 			zones, err := rolloutZones(targets)
 			if err != nil {
 				return err
@@ -60,7 +61,7 @@ pod template back and returns at once. The operator then rolls it out like any o
 			for _, z := range staying {
 				a.printResult("%s stays on %s", workload.Object(z.Name), z.UpdateRevision)
 			}
-			return a.applyUndo(ctx, state.session, steps, dryRun)
+			return cmp.Or(a.applyUndo(ctx, state, steps, dryRun), unseen)
 		},
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Show what would change, and have the API server check it")
@@ -103,11 +104,12 @@ func (state *clusterState) planUndo(
 func (state *clusterState) readPasts(
 	ctx context.Context, key group.Key, history []ledger.PastOperation,
 ) (all []zonePast, _ error) {
-	for _, z := range rollout.InOrder(state.cluster.Snapshot(key).Numbered().Zones) {
+	for _, z := range state.inOrder(state.clusters.Snapshot(key).Numbered().Present()) {
 		if !z.StatusCurrent || z.UpdateRevision == "" {
 			return nil, fmt.Errorf("the StatefulSet controller has yet to see the last change of %s; try again", z.Name)
 		}
-		revisions, err := state.workloads.Revisions(ctx, z.Workload)
+		home, there := state.homeOf(z)
+		revisions, err := home.workloads.Revisions(ctx, there.Workload)
 		if err != nil {
 			return nil, fmt.Errorf("listing the ControllerRevisions of %s: %w", z.Name, err)
 		}
@@ -118,7 +120,7 @@ func (state *clusterState) readPasts(
 
 // applyUndo tries every change as a dry run first, so that a missing permission or a policy does not leave the group
 // half undone.
-func (a *app) applyUndo(ctx context.Context, s *session, steps []undoStep, dryRun bool) error {
+func (a *app) applyUndo(ctx context.Context, s *clusterState, steps []undoStep, dryRun bool) error {
 	if len(steps) == 0 {
 		a.printNote("There is nothing to undo. To go to another revision, name a zone and give --to-revision.")
 		return nil
@@ -156,8 +158,11 @@ func (a *app) applyUndo(ctx context.Context, s *session, steps []undoStep, dryRu
 }
 
 // restore gives a zone the pod template of the step's revision, and returns the metadata that the zone had before.
-func (s *session) restore(ctx context.Context, step undoStep, options metav1.PatchOptions) (*metav1.ObjectMeta, error) {
-	kind, err := s.adapter(ctx, step.Zone)
+func (state *clusterState) restore(
+	ctx context.Context, step undoStep, options metav1.PatchOptions,
+) (*metav1.ObjectMeta, error) {
+	home, z := state.homeOf(step.Zone)
+	kind, err := home.adapter(ctx, z)
 	if err != nil {
 		return nil, err
 	}
@@ -166,5 +171,5 @@ func (s *session) restore(ctx context.Context, step undoStep, options metav1.Pat
 		return nil, err
 	}
 	//nolint:forcetypeassert // Only such a zone has revisions.
-	return kind.(discovery.NumberedAdapter).Restore(ctx, step.Workload, template, options)
+	return kind.(discovery.NumberedAdapter).Restore(ctx, z.Workload, template, options)
 }

@@ -87,7 +87,7 @@ func (a *app) await(
 		if !slices.Contains(failures, g.State) {
 			lastNotFailed = report.Time
 		}
-		unknown := slices.IndexFunc(g.Zones, func(z status.Zone) bool { return z.Desired == nil })
+		unknown := slices.IndexFunc(g.Zones, func(z status.Zone) bool { return z.Desired == nil && !z.Unseen })
 		switch {
 		case g.Incomplete:
 			return report, fmt.Errorf("cannot tell whether %s has settled. %s", g.Name, strings.Join(report.Warnings, " "))

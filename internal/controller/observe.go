@@ -38,6 +38,11 @@ func (rec *reconciliation) readReferences() {
 			rec.readings[z.Name] = rec.References.Read(z.Namespace, z.Mirror)
 		}
 	}
+	for _, z := range rec.snap.Remote { // Only the references that this cluster follows anyway have a reading.
+		if reading := rec.References.Read(z.Namespace, z.Mirror); reading.Known {
+			rec.readings[z.Name] = reading
+		}
+	}
 	rec.References.Follow(rec.snap.Key, refs)
 }
 

@@ -1,9 +1,13 @@
 package ledger
 
 import (
+	"maps"
 	"reflect"
 	"slices"
+	"time"
 
+	"echelon.dev/echelon/internal/rolloutgroup"
+	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -54,4 +58,48 @@ func rekeyed[T any](byZone map[string]T, v workload.Viewpoint) map[string]T {
 			seen[v.Name(zone)] = value
 		}
 	})
+}
+
+// settleTogether is how far apart the operators of a group's clusters may notice that it has settled.
+const settleTogether = 30 * time.Second
+
+// OperationsEverywhere returns the history of every cluster as this one sees it, the oldest first. Each operator
+// records its own part of an operation when the whole group has settled, so the parts that end together are joined.
+func (l *Ledger) OperationsEverywhere(self string) (all []PastOperation) {
+	type part struct {
+		PastOperation
+		cluster string
+	}
+	var parts []part
+	for _, op := range l.Operations() {
+		parts = append(parts, part{op, self})
+	}
+	for _, cluster := range slices.Sorted(maps.Keys(l.DisplayOf)) {
+		v := workload.Viewpoint{From: cluster, To: self}
+		for _, op := range new(l.DisplayOf[cluster]).Operations() {
+			op.Summary = "in cluster " + cluster + ", " + op.Summary
+			op.Revisions = converted(op.Revisions, func(c *rolloutgroup.RevisionChange) { c.Zone = v.Name(c.Zone) })
+			parts = append(parts, part{op, cluster})
+		}
+	}
+	if len(l.DisplayOf) > 0 {
+		slices.SortStableFunc(parts, func(a, b part) int { return a.Ended.Compare(b.Ended) })
+	}
+	var joined []string
+	for _, p := range parts {
+		n := len(all) - 1
+		if n < 0 || slices.Contains(joined, p.cluster) || p.Ended.Sub(all[n].Ended) > settleTogether {
+			all, joined = append(all, p.PastOperation), []string{p.cluster}
+			continue
+		}
+		// This cluster's part comes first, since it does not say where it was.
+		if p.cluster == self {
+			all[n].Summary = p.Summary + "; " + all[n].Summary
+		} else {
+			all[n].Summary += "; " + p.Summary
+		}
+		all[n].Began, all[n].Ended = timing.Earliest(all[n].Began, p.Began), p.Ended
+		all[n].Revisions, joined = slices.Concat(all[n].Revisions, p.Revisions), append(joined, p.cluster)
+	}
+	return all
 }

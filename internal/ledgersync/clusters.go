@@ -105,10 +105,10 @@ func ownAbsent(snap *group.Snapshot) []*group.Zone {
 
 // ForgetCluster stops counting the zones of a cluster that cannot be read or relied on. It reports false if the group
 // counts none.
-func ForgetCluster(snap *group.Snapshot, cluster string, now time.Time) (forgotten bool) {
+func ForgetCluster(snap *group.Snapshot, cluster string) (forgotten bool) {
 	for _, z := range snap.Absent {
 		if z.Absence == ledger.Unseen && z.Cluster() == cluster {
-			forgotten = ForgetZone(snap, z.Name, now) || forgotten
+			forgotten = ForgetZone(snap, z.Name) || forgotten
 		}
 	}
 	return forgotten

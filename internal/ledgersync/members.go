@@ -41,7 +41,7 @@ func syncMembers(snap *group.Snapshot, readAt time.Time) {
 	}
 	for _, z := range ownAbsent(snap) {
 		if abandoned || mayForget(snap, z, readAt) {
-			ForgetZone(snap, z.Name, readAt)
+			ForgetZone(snap, z.Name)
 		}
 	}
 	pruneMembers(snap, readAt)
@@ -151,7 +151,7 @@ func mayForget(snap *group.Snapshot, z *group.Zone, readAt time.Time) bool {
 }
 
 // ForgetZone stops counting an absent zone. It reports false if the group counts no absent zone of that name.
-func ForgetZone(snap *group.Snapshot, name string, now time.Time) bool {
+func ForgetZone(snap *group.Snapshot, name string) bool {
 	named := func(z *group.Zone) bool { return z.Name == name && z.Absence != "" }
 	m, listed := snap.Ledger.Member(name)
 	if (!listed && !m.IsPlaceholder()) || !slices.ContainsFunc(snap.RelevantZones(), named) {
@@ -159,7 +159,7 @@ func ForgetZone(snap *group.Snapshot, name string, now time.Time) bool {
 	}
 	m.Forgotten = true
 	if !m.IsLocal() && m.AbsentSince.IsZero() {
-		m.AbsentSince = now.UTC()
+		m.AbsentSince = snap.Arrived.UTC()
 	}
 	snap.Ledger.PutMember(m)
 	if i := slices.IndexFunc(snap.Absent, named); i >= 0 {

@@ -63,7 +63,7 @@ func (c *Clusters) usable(list settings.Clusters) settings.Clusters {
 func (c *Clusters) Snapshot(key group.Key, members ...ledger.Member) *group.Snapshot {
 	snap := c.Local.Snapshot(key, members...)
 	read := func(cluster string, link Link) reading {
-		return readingOf(link.Snapshot(key, membersSeenFrom(cluster, members)))
+		return readingOf(link.Snapshot(key, MembersOf(cluster, members)))
 	}
 	c.complete(snap, members, c.readPeers(key, c.Local.ClustersOf(key), read, func(work func()) { work() }))
 	return snap
@@ -73,7 +73,7 @@ func (c *Clusters) Snapshot(key group.Key, members ...ledger.Member) *group.Snap
 // does.
 func (c *Clusters) Live(ctx context.Context, key group.Key, members ...ledger.Member) (*group.Snapshot, error) {
 	read := func(cluster string, link Link) reading {
-		return readingOf(link.Live(ctx, key, membersSeenFrom(cluster, members)))
+		return readingOf(link.Live(ctx, key, MembersOf(cluster, members)))
 	}
 	list := c.Local.ClustersOf(key)
 	var requests sync.WaitGroup
@@ -133,8 +133,8 @@ func (c *Clusters) readPeers(
 	return all
 }
 
-// membersSeenFrom returns the entries of a cluster's zones, as that cluster has them.
-func membersSeenFrom(cluster string, members []ledger.Member) (own []ledger.Member) {
+// MembersOf returns the entries of a cluster's zones, as that cluster has them.
+func MembersOf(cluster string, members []ledger.Member) (own []ledger.Member) {
 	for _, m := range members {
 		if m.Cluster == cluster && !m.Outside {
 			m.Cluster = ""

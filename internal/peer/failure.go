@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -13,8 +14,8 @@ import (
 	"echelon.dev/echelon/internal/reason"
 )
 
-// Failure names the cause of a request to another cluster that has failed.
-func Failure(name string, err error) *group.ClusterError {
+// Failure names the cause of a request to another cluster that has failed, given the time that it had.
+func Failure(name string, err error, limit time.Duration) *group.ClusterError {
 	if known, is := errors.AsType[*group.ClusterError](err); is {
 		return known
 	}
@@ -29,7 +30,7 @@ func Failure(name string, err error) *group.ClusterError {
 	case apierrors.IsForbidden(err):
 		return group.NewClusterError(name, reason.ClusterForbidden, "refuses: %s", display.Printable(err.Error()))
 	case errors.Is(err, context.DeadlineExceeded):
-		return group.NewClusterError(name, reason.ClusterUnreachable, "does not answer within %s", Timeout)
+		return group.NewClusterError(name, reason.ClusterUnreachable, "does not answer within %s", limit)
 	case errors.Is(err, cluster.ErrNotRead):
 		return group.NewClusterError(name, reason.AwaitingCluster, "has not been read yet")
 	}

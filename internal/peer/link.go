@@ -48,7 +48,8 @@ type link struct {
 func newLink(id linkID, clients cluster.Cluster, changed func(group.Key)) *link {
 	l := &link{
 		linkID: id, api: clients, changed: changed, users: map[group.Key]bool{},
-		settled: make(chan struct{}), failed: make(chan struct{}, 1), watchFailure: Failure(id.cluster, cluster.ErrNotRead),
+		settled: make(chan struct{}), failed: make(chan struct{}, 1),
+		watchFailure: Failure(id.cluster, cluster.ErrNotRead, Timeout),
 	}
 	l.api.Cache = cluster.NewCache(func(key group.Key) {
 		key.Namespace = id.ours
@@ -108,7 +109,7 @@ func (l *link) setFailure(which **group.ClusterError, err error) {
 	defer l.mu.Unlock()
 	var next *group.ClusterError
 	if err != nil {
-		next = new(*Failure(l.cluster, err))
+		next = new(*Failure(l.cluster, err, Timeout))
 		next.Since = time.Now().UTC().Truncate(time.Second)
 	}
 	if last := *which; last == next || (last != nil && next != nil && last.Code == next.Code) {
@@ -166,7 +167,7 @@ func (l *link) noteFailure(caller context.Context, err error) *group.ClusterErro
 		return group.NewClusterError(l.cluster, reason.ClusterUnreachable, "has not answered in the time that was left")
 	}
 	l.setFailure(&l.requestFailure, err)
-	return cmp.Or(l.failure(&l.requestFailure), Failure(l.cluster, err))
+	return cmp.Or(l.failure(&l.requestFailure), Failure(l.cluster, err, Timeout))
 }
 
 func (l *link) Mirroring(ref settings.Ref) []*workload.Workload {

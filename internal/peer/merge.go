@@ -40,7 +40,7 @@ func (c *Clusters) complete(snap *group.Snapshot, members []ledger.Member, peers
 
 // addUnseen adds the zones of a cluster as the ledger last recorded them, or else a placeholder for them.
 func addUnseen(snap *group.Snapshot, members []ledger.Member, cause *group.ClusterError) {
-	recorded := membersSeenFrom(cause.Cluster, members)
+	recorded := MembersOf(cause.Cluster, members)
 	if real := slices.DeleteFunc(slices.Clone(recorded), ledger.Member.IsPlaceholder); len(real) > 0 {
 		recorded = real
 	} else if len(recorded) == 0 {

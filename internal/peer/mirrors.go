@@ -11,11 +11,11 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
-// addMirrors finds the workloads in every cluster that mirror the references of this cluster's zones, and brings the
+// addMirrors finds the workloads in every cluster that mirror the references of the group's zones, and brings the
 // snapshot's Sharers and Mirrors up to date with them.
 func (c *Clusters) addMirrors(snap *group.Snapshot) {
 	own := snap.Sharers
-	for _, z := range snap.Zones {
+	for _, z := range snap.Present() {
 		key := z.Mirror.Canonical()
 		if z.Mirror.IsZero() || snap.Mirrors[key] != nil {
 			continue
@@ -29,7 +29,13 @@ func (c *Clusters) addMirrors(snap *group.Snapshot) {
 			snap.Mirrors, snap.Sharers = map[settings.Ref][]*workload.Workload{}, map[settings.Ref][]*workload.Workload{}
 			maps.Copy(snap.Sharers, own)
 		}
-		sharers := slices.Clone(own[key])
+		sharers, known := own[key]
+		if !known { // The zone has no share, or is in another cluster.
+			sharers = slices.DeleteFunc(c.Local.Mirroring(snap.Namespace, key), func(w *workload.Workload) bool {
+				return !w.Shares()
+			})
+		}
+		sharers = slices.Clone(sharers)
 		for _, other := range others {
 			if other.shares {
 				sharers = append(sharers, other.Workload)

@@ -73,7 +73,8 @@ type Group struct {
 	Promotion     ledger.Promotion `json:"lastPromotion,omitzero"`
 	// RolloutGroup is absent unless the group has one.
 	RolloutGroup *RolloutGroup `json:"rolloutGroup,omitempty"`
-	// Incomplete means that the plugin's user may not read the group's RolloutGroup, or the claims that are to grow.
+	// Incomplete means that the plugin's user cannot read the group's RolloutGroup, one of its clusters, or the claims
+	// that are to grow.
 	Incomplete bool `json:"incomplete,omitempty"`
 }
 

@@ -153,8 +153,13 @@ func (out *printer) group(g status.Group) {
 		out.line()
 		out.tree(g.Zones)
 	}
-	if len(g.Budgets) > 0 || g.Last.Summary != "" || !g.Promotion.At.IsZero() || g.RolloutGroup != nil {
+	if len(g.Budgets) > 0 || g.Last.Summary != "" || !g.Promotion.At.IsZero() || g.RolloutGroup != nil ||
+		g.Cluster != "" {
 		out.line()
+	}
+	if g.Cluster != "" {
+		out.field("Spans", Faint, fmt.Sprintf("%s; the ledger is in %s, and this is %s",
+			strings.Join(g.Clusters, ", "), g.Clusters[0], g.Cluster))
 	}
 	out.rolloutGroup(g)
 	if budgets := strings.Join(g.Budgets, ", "); g.GuardsDeletes {

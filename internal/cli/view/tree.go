@@ -34,6 +34,10 @@ func (out *printer) tree(zones []status.Zone) {
 			progress := func(done int) string {
 				return out.bar(Cyan, int64(done), int64(z.Replicas)) + " " + pad(fraction(done, z.Replicas), columns.count)
 			}
+			if z.Unseen {
+				out.line("  ", branch, pad(Escape(z.Name), columns.name), "  ", out.Paint(Red, "counts as down"))
+				continue
+			}
 			out.line("  ", branch, pad(Escape(z.Name), columns.name),
 				"  ready ", progress(z.Ready), "  updated ", progress(z.Updated), "  ", out.Paint(Yellow, out.remarks(z)))
 			if len(z.Rules) > 0 && slices.Equal(rules, z.Rules) {
@@ -55,6 +59,8 @@ func (out *printer) tree(zones []status.Zone) {
 
 func rootOf(z status.Zone) string {
 	switch {
+	case z.Unseen:
+		return "Out of sight in cluster " + z.Cluster
 	case z.HeldBy == "" || z.Desired == nil:
 		return sourceOf(z)
 	case z.Reference == "" && z.Leader == "":

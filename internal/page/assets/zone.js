@@ -49,6 +49,7 @@ function drawNames(zone, { id, words, expanded, toggle }) {
 
 function sourceOf(zone) {
   if (zone.desiredByAnnotation) return `the annotation desired-replicas asks for ${zone.desired}`;
+  if (zone.cluster && zone.reference && zone.referenceReplicas === undefined) return `mirrors ${zone.reference}`;
   const source = zone.reference
     ? `${zone.reference} asks for ${zone.referenceReplicas ?? "an unknown count"}`
     : zone.leader && `follows ${zone.leader}`;
@@ -58,6 +59,10 @@ function sourceOf(zone) {
 // drawZone takes the state of the zone's list of pods: the id of its button, the words of the filter, whether it is
 // expanded, and the function that changes that.
 export function drawZone(zone, list) {
+  if (zone.unseen) {
+    return el("section", "zone", el("div", "", el("h3", "", zone.name)),
+      el("div", "", el("p", "", `Cluster ${zone.cluster} is out of sight, so this zone counts as down.`)));
+  }
   const progress = `${zone.ready}/${zone.replicas} ready, ${zone.updated}/${zone.replicas} updated`;
   const moving = zone.desired !== undefined && zone.desired !== zone.replicas;
   return el("section", "zone",
