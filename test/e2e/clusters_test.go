@@ -56,8 +56,8 @@ func awaitPage(c *bed.Cluster, parts ...string) {
 	}
 }
 
-// drain keeps asking for the eviction of a pod, as kubectl drain does. The condition holds once it was admitted.
-func drain(c *bed.Cluster, pod string) (done func() bool) {
+// keepEvicting keeps asking for the eviction of a pod, as kubectl drain does. The condition holds once it was admitted.
+func keepEvicting(c *bed.Cluster, pod string) (done func() bool) {
 	var admitted atomic.Bool
 	go func() {
 		for c.T.Context().Err() == nil && c.Evict(pod) != nil {
@@ -91,7 +91,7 @@ func TestAGroupOverThreeClustersOutlivesItsFirst(t *testing.T) {
 	awaitPage(east, `"code":"ClusterSilent"`, "cluster north has no operator that answers")
 	require.Empty(t, overlaps.Order(), "no pod goes down while nobody vouches for those in the north")
 	north.Operator.Launch()
-	drains := []func() bool{drain(east, zones[0].Pod(0)), drain(west, zones[1].Pod(0)), drain(north, zones[2].Pod(0))}
+	drains := []func() bool{keepEvicting(east, zones[0].Pod(0)), keepEvicting(west, zones[1].Pod(0)), keepEvicting(north, zones[2].Pod(0))}
 	bed.Await(t, "a pod goes down", func() bool { return len(overlaps.Order()) > 0 })
 	east.To["west"].Cut()
 	awaitRefusedEviction(east.Namespace, zones[0].Pod(1), "cluster west does not answer")
@@ -107,7 +107,7 @@ func TestAGroupOverThreeClustersOutlivesItsFirst(t *testing.T) {
 	t.Log("the first cluster is lost, while its operator and a drain there carry on")
 	reconnect := east.Isolate()
 	awaitRefusedEviction(east.Namespace, zones[0].Pod(1), "does not answer")
-	drainInEast := drain(east, zones[0].Pod(1))
+	drainInEast := keepEvicting(east, zones[0].Pod(1))
 	zones.Deploy("app:v3")
 	pluginIn(west, "run kubectl echelon declare-lost east first", "forget", "cluster/east")
 	pluginIn(west, `(?s)in cluster west (now has|has no).*in cluster north (now has|has no)`, "declare-lost", "east")
@@ -246,7 +246,7 @@ func TestAnotherClustersOperatorVouchesForItsPods(t *testing.T) {
 	wire.Revoke()
 	awaitRefusedEviction(east.Namespace, zones[0].Pod(0), "cluster west does not accept the credentials")
 	east.WritePeers()
-	bed.Await(t, "a pod is evicted", drain(east, zones[0].Pod(0)))
+	bed.Await(t, "a pod is evicted", keepEvicting(east, zones[0].Pod(0)))
 	for _, token := range append(tokens, wire.Token()) {
 		require.NotContains(t, east.Operator.Log(), token)
 	}
@@ -274,7 +274,7 @@ func TestAQuorumAndItsChecksSpanClusters(t *testing.T) {
 		`"quorum":{"voters":3,`)
 	require.Empty(t, overlaps.Order())
 	members[2].Handle("/healthy", nil)
-	evicted := drain(west, zones[1].Pod(0))
+	evicted := keepEvicting(west, zones[1].Pod(0))
 	bed.AwaitFor(t, afterAHold, "the rollout and the drain complete", func() bool {
 		return zones.On("app:v2")() && evicted()
 	})
