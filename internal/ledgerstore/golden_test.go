@@ -3,6 +3,7 @@ package ledgerstore
 import (
 	"os"
 	"reflect"
+	"regexp"
 	"strconv"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // golden decodes a file that stands for the ledgers in clusters, and requires that it is written back as it was.
@@ -39,9 +41,27 @@ func TestFormat1IsReadWithoutLoss(t *testing.T) {
 }
 
 // No field of a released file is ever changed or removed. The newest file fills every field.
+func TestFormat1WithSeveralClustersIsReadWithoutLoss(t *testing.T) {
+	l, _ := golden(t, "ledger-v1-clusters.json")
+	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "the newest file has to fill every field")
+	require.True(t, l.Questions[0].Open())
+}
+
+// A field that holds a name and that Seen leaves out would make one cluster take another's pod for its own.
+func TestEveryNameInALedgerIsSeenWithItsCluster(t *testing.T) {
+	stored, _ := golden(t, "ledger-v1-clusters.json")
+	seen := stored.Seen(workload.Viewpoint{From: "south", To: "west"})
+	require.Equal(t, stored, seen.Seen(workload.Viewpoint{From: "west", To: "south"}))
+	require.Equal(t, stored.DisplayOf["west"], seen.Display)
+
+	seen.Members, seen.Consultation, seen.Display, seen.DisplayOf = nil, ledger.Consultation{}, ledger.Display{}, nil
+	data, err := Encode(seen, Edition{})
+	require.NoError(t, err)
+	require.Empty(t, regexp.MustCompile(`["/]db-[a-z](-\d{1,2})?"`).FindAllString(data[DataKey], -1))
+}
+
 func TestFormat1WithUpdatesInPlaceIsReadWithoutLoss(t *testing.T) {
 	l, _ := golden(t, "ledger-v1-in-place.json")
-	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "the newest file has to fill every field")
 	require.True(t, l.Members[0].Reserved.Has(4))
 	require.True(t, l.Zones["db-a"].InPlace.Ways["db-a-5d8f"].Disrupts)
 }
@@ -111,7 +131,7 @@ func unset(v reflect.Value, path string) (paths []string) {
 }
 
 func TestEveryFieldOfAZonesEntryTakesPartInItsComparison(t *testing.T) {
-	l, _ := golden(t, "ledger-v1-in-place.json")
+	l, _ := golden(t, "ledger-v1-clusters.json")
 	full := l.Members[0]
 	require.True(t, full.Equal(l.Members[0]))
 	for _, field := range reflect.VisibleFields(reflect.TypeOf(full)) {

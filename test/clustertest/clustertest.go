@@ -237,3 +237,8 @@ func (allPermissions) RecordDenied(kube.Permission, string) {}
 func (allPermissions) Missing(context.Context, kube.Permission) bool { return false }
 
 func (allPermissions) Review(context.Context, kube.Permission) (bool, error) { return true, nil }
+
+// Ledgers returns what ledgerstore.Stores needs to reach the cluster's ledgers from another one.
+func (c *Cluster) Ledgers() (ledgerstore.ConfigMaps, ledgerstore.Permissions) {
+	return configMaps{c}, allPermissions{}
+}

@@ -261,7 +261,7 @@ func TestAQuorumAndItsChecksSpanClusters(t *testing.T) {
 		m := c.Members("kv", 1, slowToStart)
 		members, zones = append(members, m), append(zones, m.Zone)
 		c.RolloutGroup("kv").Create(`{quorum: true, defaults: {annotations: {echelon.dev/clusters: "east,west,north"}},
-			checks: {safeToStop: {from: peers, http: {port: admin, path: /healthy}}}}`)
+			checks: {safeToStop: {from: Peers, http: {port: admin, path: /healthy}}}}`)
 	}
 	zones.Settled()
 	clusters.Start()
