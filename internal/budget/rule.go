@@ -51,6 +51,8 @@ func (a *Availability) admitToZPDB(z *group.Zone, pod *workload.Pod) Verdict {
 	}
 	zones := a.snap.CoveredBy(b)
 	switch {
+	case len(zones) < 2 && a.snap.LedgerIsCutOff(): // The others may be in clusters that are not known.
+		return Undecided(DenyIfFrozen(a.snap, z.Name))
 	case len(zones) < 2:
 		return misconfigured(tooFewZones,
 			"selects %s and needs two or more; put the labels of its selector on every zone's StatefulSet",

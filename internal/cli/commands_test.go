@@ -221,7 +221,7 @@ func TestForgetChangesTheLedgerOnlyForAnAbsentZone(t *testing.T) {
 		},
 		"a zone that exists": {args: "forget db-c db-b", code: ExitNo, stderr: "nothing was forgotten: StatefulSet db-b"},
 		"an unknown zone":    {args: "forget db-d", code: ExitError, stderr: "these do: db-c"},
-		"a group":            {args: "forget group/db", code: ExitError, stderr: "forget takes only zones or pods"},
+		"a group":            {args: "forget group/db", code: ExitError, stderr: "forget takes only zones, pods"},
 		"a ledger that may not be read": {
 			given: []step{forbid("get configmaps")}, args: "forget db-c", code: ExitError, stderr: "cannot tell which zones",
 		},

@@ -68,7 +68,7 @@ func TestFormat1WithUpdatesInPlaceIsReadWithoutLoss(t *testing.T) {
 
 func TestFormat1WithOtherKindsIsReadWithoutLoss(t *testing.T) {
 	l, _ := golden(t, "ledger-v1-kinds.json")
-	require.Equal(t, "deployments.apps/db-a", l.Members[0].Zone())
+	require.Equal(t, "deployments.apps/west:db-a", l.Members[0].Zone())
 }
 
 func TestFormat1WithARolloutGroupIsReadWithoutLoss(t *testing.T) {

@@ -51,7 +51,7 @@ func TestConfiguredLabelsAreAddedWithEachWrite(t *testing.T) {
 func TestAConfigMapIsALedgerByItsKeyOrItsLabel(t *testing.T) {
 	open := func(managedBy string, data map[string]string) error {
 		meta := metav1.ObjectMeta{Labels: map[string]string{managedByLabel: managedBy}}
-		return copyOf(id, &corev1.ConfigMap{ObjectMeta: meta, Data: data}, Copy{}).Err
+		return new(Store).copyOf(id, &corev1.ConfigMap{ObjectMeta: meta, Data: data}, Copy{}).Err
 	}
 	require.ErrorIs(t, open("", nil), ErrUnreadable)
 	require.ErrorIs(t, open("Helm", nil), ErrUnreadable)

@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	id      = ID{"prod", "echelon-db"}
+	id      = ID{Namespace: "prod", Name: "echelon-db"}
 	claimed = ledger.Ledger{Disruptions: ledger.Disruptions{Claims: []ledger.Claim{gt.Claim(ledger.Eviction, "a-0", 0)}}}
 	absent  = exchange{verb: "get", err: notFound}
 	empty   = exchange{verb: "get", data: dataWith(`{"version": 1}`)}
@@ -50,7 +50,7 @@ func TestAnUnreadableLedgerIsNeverOverwritten(t *testing.T) {
 		})
 	}
 	t.Run("binary data", func(t *testing.T) {
-		c := copyOf(id, &corev1.ConfigMap{BinaryData: map[string][]byte{"logo": {1}}}, Copy{})
+		c := new(Store).copyOf(id, &corev1.ConfigMap{BinaryData: map[string][]byte{"logo": {1}}}, Copy{})
 		require.ErrorIs(t, NewStore(expect(t).in, &fakePermissions{}, true).Swap(t.Context(), c, claimed), ErrUnreadable)
 	})
 }

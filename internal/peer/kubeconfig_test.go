@@ -12,7 +12,8 @@ import (
 )
 
 func TestAKubeconfigIsReadWithoutQuotingIt(t *testing.T) {
-	const good = `{clusters: [{name: c, cluster: {server: "https://127.0.0.1:1"}}], users: [{name: u, user: {token: s3cret}}],
+	const good = `{clusters: [{name: c, cluster: {server: "https://127.0.0.1:1"}}],
+		users: [{name: u, user: {token: s3cret}}],
 		contexts: [{name: west, context: {cluster: c, user: u, namespace: db}}]}`
 	for name, tt := range map[string]struct {
 		text    string

@@ -42,8 +42,10 @@ func TestEachClusterRollsOnlyItsOwnZonesInItsTurn(t *testing.T) {
 		"the order of the list comes first": {
 			east: released, west: released.Annotate(settings.KeyOrder, "-1"), code: reason.OtherClusterRolling,
 		},
-		"it is done":                 {east: done, west: released, wave: []string{"a-0"}},
-		"it is paused":               {east: released.Paused(), west: released, wave: []string{"a-0"}, code: reason.RolloutPaused},
+		"it is done": {east: done, west: released, wave: []string{"a-0"}},
+		"it is paused": {
+			east: released.Paused(), west: released, wave: []string{"a-0"}, code: reason.RolloutPaused,
+		},
 		"it soaks":                   {east: soaking, west: released, code: reason.Soaking},
 		"its pod is down":            {east: done.Pod(0, gt.NotReady), west: released, code: reason.OtherZoneDown},
 		"its pod cannot run":         {east: released.Pod(0, gt.Crashing), west: released, code: reason.OtherClusterRolling},

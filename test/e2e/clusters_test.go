@@ -91,7 +91,10 @@ func TestAGroupOverThreeClustersOutlivesItsFirst(t *testing.T) {
 	awaitPage(east, `"code":"ClusterSilent"`, "cluster north has no operator that answers")
 	require.Empty(t, overlaps.Order(), "no pod goes down while nobody vouches for those in the north")
 	north.Operator.Launch()
-	drains := []func() bool{keepEvicting(east, zones[0].Pod(0)), keepEvicting(west, zones[1].Pod(0)), keepEvicting(north, zones[2].Pod(0))}
+	var drains []func() bool
+	for i, c := range clusters {
+		drains = append(drains, keepEvicting(c, zones[i].Pod(0)))
+	}
 	bed.Await(t, "a pod goes down", func() bool { return len(overlaps.Order()) > 0 })
 	east.To["west"].Cut()
 	awaitRefusedEviction(east.Namespace, zones[0].Pod(1), "cluster west does not answer")
