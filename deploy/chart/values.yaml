@@ -77,6 +77,30 @@ volumes:
   # Also lets it delete and create StatefulSets, to give their claim templates the new size. It needs grow.
   recreate: false
 
+# For groups that span clusters. See docs/clusters.md.
+clusters:
+  # This cluster's name in the annotation echelon.dev/clusters. It also lets the operator list and watch ConfigMaps.
+  name: ""
+  # A Secret in the release's namespace. Its key kubeconfig has a context for each other cluster, under that one's name.
+  # A change to it takes effect without a restart.
+  peersSecret: ""
+  # What the operators of the other clusters may do here, in each namespace that is served.
+  peerAccess:
+    enabled: false
+    # The groups that span clusters. Lets them read the zones and pods, and write these groups' ledgers.
+    # With ["*"], they may read and write every ConfigMap.
+    groups: []
+    # Lets them mirror ReplicaTemplates and the kinds in references, and write their status.
+    references: false
+    # Creates the ServiceAccount <full name>-peer for all of them.
+    serviceAccount: true
+    # Creates a Secret of the same name, in which Kubernetes puts a token for that account. The token does not expire.
+    token: true
+    # Who else gets these permissions. For example:
+    #   - {kind: User, name: echelon-west}
+    #   - {kind: ServiceAccount, name: west, namespace: peers}
+    subjects: []
+
 rbac:
   create: true
   # Lets the operator read CRDs, to find replica counts at unusual paths and to notice new kinds at once.

@@ -1,4 +1,7 @@
-{{/* A role with its binding. Takes the root, a name, a namespace ("" for the cluster) and rules. No rules, no role. */}}
+{{/*
+A role with its binding. Takes the root, a name, a namespace ("" for the cluster), rules, and optionally subjects in
+place of the operator's account. No rules, no role.
+*/}}
 {{- define "echelon.grant" -}}
 {{- if trim .rules }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
@@ -17,9 +20,13 @@ roleRef:
   kind: {{ $kind }}
   name: {{ quote .name }}
 subjects:
+  {{- with .subjects }}
+  {{- toYaml . | nindent 2 }}
+  {{- else }}
   - kind: ServiceAccount
     name: {{ include "echelon.account" .root | quote }}
     namespace: {{ quote .root.Release.Namespace }}
+  {{- end }}
 {{- end }}
 {{- end -}}
 
@@ -41,6 +48,23 @@ subjects:
 {{- end }}
 {{- end -}}
 
+{{/* On the kinds of references that are in a namespace, and on those that are not. */}}
+{{- define "echelon.rules.namespacedReferences" }}
+{{- range prepend .Values.references (dict "apiGroup" "rollout-operator.grafana.com" "resource" "replicatemplates") }}
+{{- if not .clusterScoped }}
+{{- include "echelon.rules.reference" (dict "root" $ "kind" .) }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "echelon.rules.clusterScopedReferences" }}
+{{- range .Values.references }}
+{{- if .clusterScoped }}
+{{- include "echelon.rules.reference" (dict "root" $ "kind" .) }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{/* In each namespace that is served. */}}
 {{- define "echelon.rules.served" }}
 {{- $writes := not .Values.dryRun }}
@@ -49,7 +73,7 @@ subjects:
   verbs: [get, list, watch{{ if $writes }}, delete, patch{{ end }}]
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get{{ if $writes }}, create, update{{ end }}]
+  verbs: [get{{ if (.Values.clusters | default dict).name }}, list, watch{{ end }}{{ if $writes }}, create, update{{ end }}]
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [get]
@@ -110,11 +134,7 @@ subjects:
   resourceNames: {{ toJson . }}
   verbs: [get]
 {{- end }}
-{{- range prepend .Values.references (dict "apiGroup" "rollout-operator.grafana.com" "resource" "replicatemplates") }}
-{{- if not .clusterScoped }}
-{{- include "echelon.rules.reference" (dict "root" $ "kind" .) }}
-{{- end }}
-{{- end }}
+{{- include "echelon.rules.namespacedReferences" . }}
 {{- if and (include "echelon.admits" .) .Values.webhooks.noDownscale.enabled }}
 {{- range .Values.webhooks.noDownscale.extraResources }}
 - apiGroups: [{{ quote .apiGroup }}]
@@ -191,9 +211,5 @@ subjects:
   verbs: [patch]
 {{- end }}
 {{- end }}
-{{- range .Values.references }}
-{{- if .clusterScoped }}
-{{- include "echelon.rules.reference" (dict "root" $ "kind" .) }}
-{{- end }}
-{{- end }}
+{{- include "echelon.rules.clusterScopedReferences" . }}
 {{- end -}}

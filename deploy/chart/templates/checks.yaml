@@ -36,3 +36,30 @@
 {{- fail "prometheus.headers: Authorization would show in the pod's arguments; use prometheus.secret" }}
 {{- end }}
 {{- end }}
+{{- $clusters := .Values.clusters | default dict }}
+{{- $access := include "echelon.peerAccess" . | fromJson }}
+{{- if and (not $clusters.name) (or $clusters.peersSecret $access.groups) }}
+{{- fail "clusters.name: it is required with clusters.peersSecret or clusters.peerAccess.groups" }}
+{{- end }}
+{{- if $access }}
+{{- if not .Values.rbac.create }}
+{{- fail "clusters.peerAccess.enabled: it creates Roles, and rbac.create is false; set that to true, or leave peerAccess off" }}
+{{- end }}
+{{- if not (or $access.groups $access.references) }}
+{{- fail "clusters.peerAccess: it would grant nothing; name the groups that span clusters in groups, or set references" }}
+{{- end }}
+{{- if and (has "*" $access.groups) (gt (len $access.groups) 1) }}
+{{- fail "clusters.peerAccess.groups: * stands for every group; give it alone, or list the groups" }}
+{{- end }}
+{{- if not (or $access.serviceAccount $access.subjects) }}
+{{- fail "clusters.peerAccess.subjects: it is required when clusters.peerAccess.serviceAccount is false" }}
+{{- end }}
+{{- if and $access.serviceAccount (eq (include "echelon.peerAccount" .) (include "echelon.account" .)) }}
+{{- fail "serviceAccount.name: clusters.peerAccess gives that name to the other clusters' account; choose another" }}
+{{- end }}
+{{- range $access.subjects }}
+{{- if ne (eq .kind "ServiceAccount") (hasKey . "namespace") }}
+{{- fail (printf "clusters.peerAccess.subjects: %s %s: give a namespace for a ServiceAccount, and for no other kind" .kind .name) }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -2,6 +2,8 @@
 {{- $mountsCertificate := and $admits .Values.certManager.enabled }}
 {{- $ca := .Values.prometheus.caConfigMap }}
 {{- $secretItems := include "echelon.prometheus.items" . | trim }}
+{{- /* After helm upgrade --reuse-values, clusters may be absent. */}}
+{{- $clusters := .Values.clusters | default dict }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "echelon.metadata" (dict "root" .) }}
@@ -52,6 +54,12 @@ spec:
             {{- end }}
             {{- with .Values.workloads }}
             - -workloads={{ join "," . }}
+            {{- end }}
+            {{- with $clusters.name }}
+            - -cluster.name={{ . }}
+            {{- end }}
+            {{- if $clusters.peersSecret }}
+            - -cluster.peers=/etc/echelon/peers/kubeconfig
             {{- end }}
             {{- with include "echelon.prometheus.args" . | trim }}
             {{- nindent 12 . }}
@@ -116,7 +124,7 @@ spec:
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}
-          {{- if or $mountsCertificate $ca $secretItems .Values.extraVolumeMounts }}
+          {{- if or $mountsCertificate $ca $secretItems $clusters.peersSecret .Values.extraVolumeMounts }}
           volumeMounts:
             {{- if $mountsCertificate }}
             - name: tls
@@ -133,11 +141,17 @@ spec:
               mountPath: /etc/echelon/prometheus
               readOnly: true
             {{- end }}
+            {{- if $clusters.peersSecret }}
+            {{- /* With a subPath, the kubelet would not update the file. */}}
+            - name: cluster-peers
+              mountPath: /etc/echelon/peers
+              readOnly: true
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           {{- end }}
-      {{- if or $mountsCertificate $ca $secretItems .Values.extraVolumes }}
+      {{- if or $mountsCertificate $ca $secretItems $clusters.peersSecret .Values.extraVolumes }}
       volumes:
         {{- if $mountsCertificate }}
         - name: tls
@@ -155,6 +169,11 @@ spec:
             secretName: {{ quote .Values.prometheus.secret.name }}
             items:
               {{- nindent 14 $secretItems }}
+        {{- end }}
+        {{- with $clusters.peersSecret }}
+        - name: cluster-peers
+          secret:
+            secretName: {{ quote . }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
