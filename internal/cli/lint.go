@@ -84,15 +84,19 @@ func (a *app) collectCluster(ctx context.Context, linter *lint.Linter) error {
 		return fmt.Errorf("%w; to check manifests without a cluster, give -f", err)
 	}
 	linter.Namespace = cmp.Or(s.namespace, linter.Namespace)
-	live := &lint.Live{
-		Dynamic: s.dynamic, Core: s.core, Reviews: s.authorization, References: s.references, Kind: s.otherKind,
-	}
-	if err := linter.ReadCluster(ctx, live, s.namespace); err != nil {
+	if err := linter.ReadCluster(ctx, s.forLint(), s.namespace); err != nil {
 		return err
 	}
 	listed, err := s.kindsInLedgers(ctx)
 	linter.Workloads = append(linter.Workloads, listed...)
 	return err
+}
+
+func (s *session) forLint() *lint.Live {
+	return &lint.Live{
+		Dynamic: s.dynamic, Core: s.core, Reviews: s.authorization, References: s.references, Kind: s.otherKind,
+		ReadPeers: s.readPeersForLint,
+	}
 }
 
 func parseAccount(text string) (lint.Account, error) {

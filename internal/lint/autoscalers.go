@@ -15,7 +15,7 @@ import (
 func (l *Linter) checkAutoscalers(ctx context.Context, n *namespace) {
 	mirrored, zones := map[settings.Ref]bool{}, map[settings.Ref]located[statefulSet]{}
 	for _, set := range n.sets {
-		mirrored[set.object.Mirror.Canonical()] = true
+		mirrored[n.referenceOf(set.object).Canonical()] = true
 		zones[set.object.AsReference()] = set
 	}
 	first := map[settings.Ref]located[autoscaler]{}

@@ -18,7 +18,7 @@ import (
 // checkBudgets simulates the eviction of a pod from each zone while all pods are up. A budget that refuses such an
 // eviction will refuse every eviction.
 func (l *Linter) checkBudgets(n *namespace) {
-	index, origins, unused := n.model(), map[string]Origin{}, map[string]bool{}
+	m, origins, unused := n.model(), map[string]Origin{}, map[string]bool{}
 	for _, stored := range n.budgets.sorted() {
 		l.checkBudgetFields(stored)
 		b, err := zpdb.Decode(stored.object)
@@ -27,7 +27,9 @@ func (l *Linter) checkBudgets(n *namespace) {
 			continue
 		}
 		origins[b.String()], unused[b.String()] = stored.Origin, true
-		index.PutBudget(cluster.StoredBudget{Name: b.Name, Selector: b.Selector, Budget: b})
+		m.local.PutBudget(cluster.StoredBudget{
+			Namespace: n.name, Name: b.Name, Generation: 1, Selector: b.Selector, Budget: b,
+		})
 	}
 	// A budget's mistake shows in each of its zones, and is reported once.
 	type mistake struct {
@@ -37,7 +39,8 @@ func (l *Linter) checkBudgets(n *namespace) {
 	}
 	reported := map[mistake]bool{}
 	for _, set := range n.sets.sorted() {
-		snap := index.Snapshot(group.KeyOf(set.object.Workload))
+		snap := m.snapshot(group.KeyOf(set.object.Workload))
+		l.checkBudgetsOverGroups(n, snap, set.object)
 		z := snap.Zone(set.object.Name)
 		if len(z.Pods) == 0 {
 			continue // It has no selector, which holds up the other zones.

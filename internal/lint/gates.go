@@ -8,6 +8,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // checkGates finds rollout settings that are valid, but will not do what their author expects.
@@ -63,7 +64,9 @@ func (l *Linter) checkPrometheus(n *namespace) {
 }
 
 func (l *Linter) checkShare(snap *group.Snapshot, z *group.Zone, origin Origin) {
-	if sharers := snap.Sharers[z.Mirror.Canonical()]; len(sharers) > 0 && !z.Shares() {
+	isStandIn := func(w *workload.Workload) bool { return isUnseen(snap, w.Cluster()) }
+	sharers := slices.DeleteFunc(slices.Clone(snap.Sharers[z.Mirror.Canonical()]), isStandIn)
+	if len(sharers) > 0 && !z.Shares() {
 		l.report(Warning, CheckSetting, origin,
 			"annotation %s is missing, so it takes the whole count of %s while %s takes a share; give it one too",
 			settings.KeyShare, z.Mirror, sharers[0].Name)

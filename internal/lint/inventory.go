@@ -92,6 +92,8 @@ type namespace struct {
 	guarded map[guard][]Origin
 	// unlisted holds the kinds that could not be read.
 	unlisted map[string]bool
+	// peers is what is known of the other clusters.
+	peers *Peers
 }
 
 func (n *namespace) hasSet(match func(statefulSet) bool) bool {

@@ -36,15 +36,16 @@ func (l *Linter) checkLedgers(ctx context.Context, n *namespace) {
 	}
 }
 
-// ledgerUsers returns the group or the budget that each ledger is for, by the name of its ConfigMap.
+// ledgerUsers returns the group or the budget that each ledger of this cluster is for, by the name of its ConfigMap.
 func (n *namespace) ledgerUsers() map[string]string {
 	users := map[string]string{}
 	for _, set := range n.sets.sorted() {
 		key := group.KeyOf(set.object.Workload)
-		if !key.Ungrouped {
-			users[ledgerstore.OfGroup(key).Name] = "group " + display.Truncate(key.Name)
-		} else if set.object.Configured() {
-			users[ledgerstore.OfGroup(key).Name] = workload.Describe(display.Truncate(key.Name))
+		if first := set.object.Clusters.First(); first != "" && n.peers.Self != "" && first != n.peers.Self {
+			continue // The ledger is in another cluster.
+		}
+		if !key.Ungrouped || set.object.Configured() {
+			users[ledgerstore.OfGroup(key).Name] = describeGroup(key)
 		}
 	}
 	for _, stored := range n.budgets.sorted() {

@@ -52,6 +52,8 @@ const (
 	CheckSwitchBack  Check = "switch-back"
 
 	CheckRolloutGroup Check = "rollout-group"
+	CheckClusters     Check = "clusters"
+	CheckPeer         Check = "peer"
 )
 
 // Checks lists every check.
@@ -60,6 +62,7 @@ func Checks() []Check {
 		CheckInput, CheckSetting, CheckLeader, CheckStrategy, CheckGate, CheckReference, CheckReplicas, CheckPort,
 		CheckService, CheckAutoscaler, CheckBudget, CheckPDB, CheckPermissions, CheckWebhook, CheckZonePause,
 		CheckOperator, CheckGroup, CheckName, CheckClaim, CheckLedger, CheckSwitchBack, CheckRolloutGroup,
+		CheckClusters, CheckPeer,
 	}
 }
 
@@ -147,6 +150,7 @@ func (l *Linter) Run(ctx context.Context) Result {
 		n := l.namespaces[name]
 		l.addOtherZones(ctx, n)
 		n.applyRolloutGroups()
+		l.findPeers(ctx, n)
 		for _, set := range n.everySet {
 			l.checkSetAlone(set)
 		}
@@ -154,6 +158,8 @@ func (l *Linter) Run(ctx context.Context) Result {
 		l.checkDefinitionIsInstalled(ctx, n)
 		l.checkSets(ctx, n)
 		l.checkGroupLabels(n)
+		l.checkClusters(n)
+		l.checkPeers(ctx, n)
 		l.checkClaims(ctx, n)
 		l.checkVolumes(ctx, n)
 		l.checkLedgers(ctx, n)

@@ -14,6 +14,7 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"echelon.dev/echelon/internal/discovery"
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/rolloutgroup"
 	"echelon.dev/echelon/internal/settings"
@@ -28,6 +29,8 @@ type Live struct {
 	References *discovery.Inspector
 	// Kind returns the adapter for a kind, as -workloads names it.
 	Kind func(name string) discovery.OptionalAdapter
+	// ReadPeers reads groups of one namespace in all of their clusters. The name of this cluster is "" if unknown.
+	ReadPeers func(ctx context.Context, self, namespace string, keys []group.Key) (*Peers, error)
 
 	inspected map[identity]discovery.Inspection
 }
@@ -51,7 +54,7 @@ var listedKinds = []struct {
 // ReadCluster collects the objects of a namespace, or of all namespaces if it is "". It fails
 // only if the StatefulSets cannot be listed.
 func (l *Linter) ReadCluster(ctx context.Context, live *Live, namespace string) error {
-	l.live, live.inspected = live, map[identity]discovery.Inspection{}
+	l.live = live
 	for _, source := range listedKinds {
 		resource := schema.GroupVersionResource{Group: source.kind.Group, Version: source.version, Resource: source.resource}
 		list, err := live.Dynamic.Resource(resource).Namespace(namespace).List(ctx, metav1.ListOptions{})
@@ -102,6 +105,9 @@ func resourceOf(kind schema.GroupKind) schema.GroupVersionResource {
 
 func (live *Live) inspect(ctx context.Context, namespace string, ref settings.Ref) discovery.Inspection {
 	id := identity{namespace, ref.Canonical()}
+	if live.inspected == nil {
+		live.inspected = map[identity]discovery.Inspection{}
+	}
 	if _, known := live.inspected[id]; !known {
 		live.inspected[id] = live.References.Inspect(ctx, namespace, ref)
 	}

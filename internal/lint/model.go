@@ -9,15 +9,32 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/cluster"
+	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/peer"
 	"echelon.dev/echelon/internal/workload"
 )
 
 // modelLabel ties the pod of an unnumbered workload to it.
 const modelLabel = "lint.echelon.dev/zone"
 
-// model returns the namespace as it would be with one Ready pod in each zone, as input for the planners.
-func (n *namespace) model() *cluster.Index {
-	index := cluster.NewIndex()
+// namespaceModel is a namespace as it would be with one Ready pod in each zone, as input for the planners.
+type namespaceModel struct {
+	local *cluster.Cluster
+	peers *Peers
+}
+
+// snapshot returns a group with the zones of its other clusters. Those of a cluster that was not read are stand-ins.
+func (m namespaceModel) snapshot(key group.Key) *group.Snapshot {
+	return m.snapshotAs(m.peers.Self, key)
+}
+
+// snapshotAs is like snapshot, for an operator with this -cluster.name.
+func (m namespaceModel) snapshotAs(self string, key group.Key) *group.Snapshot {
+	return (&peer.Clusters{Self: self, Local: m.local, Link: m.peers.Link}).Snapshot(key)
+}
+
+func (n *namespace) model() namespaceModel {
+	index := cluster.NewCache(func(group.Key) {})
 	for _, stored := range n.rolloutGroups {
 		// No check is run here, and a mistake in the spec must not hide those elsewhere.
 		g, rules := *stored.object, *stored.object.Rules
@@ -35,7 +52,7 @@ func (n *namespace) model() *cluster.Index {
 		index.PutWorkload(&w)
 		index.PutPod(modelPod(&w, s.object.raw.Spec.Template.Labels))
 	}
-	return index
+	return namespaceModel{&cluster.Cluster{Cache: index}, n.peers}
 }
 
 func modelPod(w *workload.Workload, template map[string]string) *workload.Pod {

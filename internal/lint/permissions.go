@@ -104,7 +104,7 @@ func (l *Linter) requirements(ctx context.Context, n *namespace, o operator) []r
 	}
 	all := slices.Concat(requirementsToWatch(n, watched), l.requirementsToMirror(ctx, n, flags),
 		l.requirementsOfRolloutGroups(ctx, n, o, watched), requirementsOfOtherKinds(n, watched, !flags.DryRun),
-		requirementsOfVolumes(n, flags))
+		requirementsOfVolumes(n, flags), requirementsOfClusters(n))
 	if !flags.DryRun {
 		all = slices.Concat(all, requirementsToWrite(n, flags), l.requirementsToInjectCA(flags))
 	}
@@ -128,7 +128,7 @@ func requirementsToWatch(n *namespace, watched string) []requirement {
 
 func (l *Linter) requirementsToMirror(ctx context.Context, n *namespace, flags *config.Config) (all []requirement) {
 	for _, set := range n.sets.sorted() {
-		if ref := set.object.Mirror; !ref.IsZero() {
+		if ref := n.referenceOf(set.object); !ref.IsZero() && ref.Cluster == "" {
 			found := l.inspect(ctx, n, ref)
 			all = append(all,
 				requirement{found.Read, Error, ref.String() + " cannot be mirrored", true},

@@ -81,7 +81,7 @@ func (l *Linter) checkRolloutGroups(ctx context.Context, n *namespace) {
 			l.reportNoWorkloads(g, sets)
 		}
 		members = slices.DeleteFunc(members, func(set located[statefulSet]) bool { return set.object.Unnumbered })
-		l.checkQuorumSize(g, members)
+		l.checkQuorumSize(n, g, members)
 		for _, check := range g.object.Checks() {
 			l.checkTargets(g.Origin, check, members)
 			l.checkQuery(n, g.Origin, check)
@@ -111,8 +111,17 @@ func (l *Linter) reportNoWorkloads(g located[*rolloutgroup.Group], sets []locate
 	l.report(errorIf(l.live != nil), CheckRolloutGroup, g.Origin, "%s; %s", why.Message, advice)
 }
 
-func (l *Linter) checkQuorumSize(g located[*rolloutgroup.Group], members []located[statefulSet]) {
+func (l *Linter) checkQuorumSize(n *namespace, g located[*rolloutgroup.Group], members []located[statefulSet]) {
 	var census budget.Census
+	if slices.ContainsFunc(members, func(set located[statefulSet]) bool { return set.object.Clusters != "" }) {
+		snap := n.model().snapshot(group.KeyOf(members[0].object.Workload)).Numbered()
+		if snap.HasUnseen() {
+			return // The other clusters may have any number of pods.
+		}
+		for _, z := range snap.Remote {
+			census.Voters += z.Replicas
+		}
+	}
 	for _, set := range members {
 		if set.object.Managed() && l.live == nil {
 			return // The manifest does not hold the count.

@@ -116,13 +116,12 @@ func replicasSource(meta metav1.ObjectMeta, replicas *int32) string {
 }
 
 func (l *Linter) checkSets(ctx context.Context, n *namespace) {
-	index := n.model()
-	for _, key := range index.Keys() {
-		snap := index.Snapshot(key)
-		snap.Loops = index.LoopsIn(snap)
+	m := n.model()
+	for _, key := range m.local.Keys() {
+		snap := m.snapshot(key)
 		anyOnDelete := slices.ContainsFunc(snap.Zones, func(z *group.Zone) bool { return z.OnDelete })
 		for _, why := range rollout.Next(rollout.Input{Snapshot: snap, Now: time.Now()}).Reasons {
-			if why.Code == reason.NotOnDelete {
+			if why.Code == reason.NotOnDelete && !workload.IsRemote(why.Zone) {
 				// A group with no OnDelete zone and no RolloutGroup may be there only to scale.
 				l.report(errorIf(anyOnDelete || !why.Advisory), CheckStrategy, n.sets[why.Zone].Origin, "%s", why.Message)
 			}
@@ -163,7 +162,7 @@ func (l *Linter) checkPauseBetweenZones(n *namespace, snap *group.Snapshot) {
 func (l *Linter) checkLeaderZone(n *namespace, snap *group.Snapshot, z *group.Zone) {
 	_, reasons := mirror.TargetOf(snap, z, group.Reading{})
 	switch known := len(snap.LeadersOf(z)) > 0 || n.sets[z.Leader].Name != ""; {
-	case len(reasons) == 0:
+	case len(reasons) == 0 || isUnseen(snap, workload.ClusterOf(z.Leader)):
 	case z.Leader == "":
 		if len(snap.Loops[z.Name]) > 0 {
 			l.report(Error, CheckReference, n.sets[z.Name].Origin, "%s", reasons[0].Message)
@@ -177,8 +176,12 @@ func (l *Linter) checkLeaderZone(n *namespace, snap *group.Snapshot, z *group.Zo
 }
 
 func (l *Linter) checkReference(ctx context.Context, n *namespace, set located[statefulSet]) {
-	ref := set.object.Mirror
+	ref := n.referenceOf(set.object)
 	if ref.IsZero() {
+		return
+	}
+	if ref.Cluster != "" {
+		l.checkRemoteReference(ctx, n, set.Origin, ref)
 		return
 	}
 	found := l.inspect(ctx, n, ref)
