@@ -35,16 +35,15 @@ func awaitBinding(n *bed.Namespace, account string) {
 	})
 }
 
-// clientWithPeerToken returns a client that has only the token from the chart's Secret.
+// clientWithPeerToken returns a client that has only a token of the account that the chart's Secret names. The testbed
+// runs no controller that would put one in the Secret.
 func clientWithPeerToken(t *testing.T, n *bed.Namespace) kubernetes.Interface {
 	t.Helper()
+	secret, err := n.Kube.CoreV1().Secrets(n.Name).Get(t.Context(), peerAccount, metav1.GetOptions{})
+	require.NoError(t, err)
+	require.Equal(t, corev1.SecretTypeServiceAccountToken, secret.Type)
 	api := rest.AnonymousClientConfig(n.Config)
-	bed.Await(t, "the Secret has a token", func() bool {
-		secret, err := n.Kube.CoreV1().Secrets(n.Name).Get(t.Context(), peerAccount, metav1.GetOptions{})
-		require.NoError(t, err)
-		api.BearerToken = string(secret.Data[corev1.ServiceAccountTokenKey])
-		return api.BearerToken != ""
-	})
+	api.BearerToken = strings.TrimSpace(n.Kubectl("create", "token", secret.Annotations[corev1.ServiceAccountNameKey]))
 	client, err := kubernetes.NewForConfig(api)
 	require.NoError(t, err)
 	return client

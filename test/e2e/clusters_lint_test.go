@@ -9,6 +9,9 @@ import (
 	bed "echelon.dev/echelon/test/testbed"
 )
 
+// onlyTheTestbedsFindings matches an output of lint with nothing but the warnings that every zone of the testbed gets.
+const onlyTheTestbedsFindings = `^(.*warning: .*\[(rights|service|webhook)\]\n)*0 errors`
+
 func TestLintChecksTheOtherClustersOfAGroup(t *testing.T) {
 	clusters := connected(t, 2)
 	east, west := clusters[0], clusters[1]
@@ -19,6 +22,8 @@ func TestLintChecksTheOtherClustersOfAGroup(t *testing.T) {
 		pluginIn(c, pattern, "lint")
 	}
 	lint(east, `warning: .*this one seems to be "[^"]*", which is not in the annotation .*\[peer\]`)
+	pluginIn(east, `warning: .*ConfigMap echelon-db in cluster east, does not exist.*\[ledger\]`,
+		"lint", "--peer-contexts=east=testbed")
 
 	t.Log("a cluster without Echelon, and without the budget")
 	clusters[:1].Start()
@@ -28,17 +33,18 @@ func TestLintChecksTheOtherClustersOfAGroup(t *testing.T) {
 	t.Log("nothing is wrong")
 	require.NoError(t, west.Budget("db", bed.JSON{"maxUnavailable": 1}))
 	clusters[1:].Start()
-	// The operators are processes, so the one warning is that they have no Deployment.
-	const clean = `^[^\n]*found no Deployment of the operator[^\n]*\n0 errors and 1 warning `
 	for _, c := range clusters {
-		lint(c, clean)
+		lint(c, onlyTheTestbedsFindings)
 	}
 
-	t.Log("a cluster that forbids, or refuses the credentials")
+	t.Log("a cluster that forbids, or does not answer")
 	west.To["east"].ActAs("nobody")
 	lint(west, `(?s)warning: [^\n]*not checked, because for you cluster east refuses: [^\n]*\[peer\].*`+
 		`warning: [^\n]*its ledger, ConfigMap echelon-db, [^\n]*\[ledger\].*0 errors`)
 	west.To["east"].ActAs("")
+	east.To["west"].Cut()
+	lint(east, `warning: .*not checked, because for you cluster west does not answer.*\[peer\]`)
+	east.To["west"].Mend()
 
 	t.Log("a cluster on another list")
 	zones[1].Annotate(settings.KeyClusters, "east,west,north")
@@ -59,7 +65,7 @@ func TestLintLooksForAReferenceInItsOwnCluster(t *testing.T) {
 
 	pluginIn(east, `error: StatefulSet/db-zone-a: in cluster west, .*create the ReplicaTemplate.*\[reference\]`, "lint")
 	ref.Create(1)
-	pluginIn(east, `^[^\n]*found no Deployment of the operator[^\n]*\n0 errors and 1 warning `, "lint")
+	pluginIn(east, onlyTheTestbedsFindings, "lint")
 	east.To["west"].ActAs("nobody")
 	pluginIn(east, `warning: .*ReplicaTemplate/west:db was not checked, because you lack get on .* there`, "lint")
 	east.To["west"].Cut()
