@@ -121,7 +121,7 @@ func (l *Linter) checkSharedLedger(origin Origin, snap *group.Snapshot) {
 		l.report(Warning, CheckLedger, origin, "its ledger, ConfigMap %s, and whether the other clusters run Echelon "+
 			"were not checked, because for you %v", name, cutOff)
 	default:
-		l.report(Error, CheckLedger, origin, "%s. In cluster %s, %v", withoutLedger, first, snap.LedgerErr)
+		l.report(Error, CheckLedger, origin, "in cluster %s, %v", first, snap.LedgerErr)
 	}
 }
 

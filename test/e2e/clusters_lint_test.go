@@ -54,7 +54,7 @@ func TestLintChecksTheOtherClustersOfAGroup(t *testing.T) {
 
 	t.Log("a ledger in an unknown format")
 	east.Kubectl("patch", "configmap", "echelon-db", `--patch={"data": {"ledger.json": "{\"version\": 99}"}}`)
-	lint(west, `error: .*In cluster east, the ledger, ConfigMap echelon-db, cannot be used.*\[ledger\]`)
+	lint(west, `error: .*in cluster east, the ledger, ConfigMap echelon-db, cannot be used.*\[ledger\]`)
 }
 
 func TestLintLooksForAReferenceInItsOwnCluster(t *testing.T) {
