@@ -135,8 +135,8 @@ func describeGroup(key group.Key) string {
 	return "group " + display.Truncate(key.Name)
 }
 
-// requirementsOfClusters requires the watch on each shared ledger by name, since a role may grant only that. Any cluster
-// of a list may come to hold the ledger.
+// requirementsOfClusters requires the watch on each shared ledger by name, since a role may grant only that. Any
+// cluster of a list may come to hold the ledger.
 func requirementsOfClusters(n *namespace) (all []requirement) {
 	for _, set := range n.sets.sorted() {
 		name, list := ledgerstore.OfGroup(group.KeyOf(set.object.Workload)).Name, set.object.Clusters
