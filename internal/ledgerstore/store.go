@@ -252,7 +252,11 @@ func lacksPermission(ctx context.Context, permissions Permissions, permission ku
 }
 
 func permissionFor(id ID) kube.Permission {
-	return kube.Permission{Verbs: "get create update", Resource: "configmaps", Namespace: id.Namespace}
+	permission := kube.Permission{Verbs: "get create update", Resource: "configmaps", Namespace: id.Namespace}
+	if id.Cluster != "" {
+		permission.Name = id.Name // The Role for a peer names each ledger.
+	}
+	return permission
 }
 
 func (s *Store) deny(id ID) {

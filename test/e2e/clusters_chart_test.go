@@ -174,3 +174,18 @@ func TestContradictoryValuesForClustersAreNamed(t *testing.T) {
 		require.ErrorContains(t, err, says, values)
 	}
 }
+
+func TestALedgerThatIsGrantedLaterIsUsedWithoutARestart(t *testing.T) {
+	clusters := connected(t, 2)
+	east, west := clusters[0], clusters[1]
+	zones := clusters.Group("db", 1)
+	const values = "clusters: {name: east, peerAccess: {enabled: true, groups: [%s]}}\nwebhooks: {enabled: false}"
+	installChart(east.Namespace, bed.Chart(), fmt.Sprintf(values, "other"))
+	west.To["east"].ActAs(peerAccount)
+	clusters.Start()
+	awaitPage(west, "forbids its use")
+
+	east.Helm(fmt.Sprintf(values, "other, db"), "upgrade", "echelon", bed.Chart())
+	zones.Deploy("app:v2")
+	bed.AwaitFor(t, afterAHold, "the group rolls", zones.On("app:v2"))
+}
