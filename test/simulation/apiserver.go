@@ -48,7 +48,7 @@ func (w *world) storeDeletion(s *slot, uid *types.UID, d decision) error {
 		return nil
 	}
 	w.count(d.by.name, "restarts", s.name)
-	w.checkRestart(s, d)
+	w.checkDeletion(s, d)
 	w.terminate(s)
 	return nil
 }

@@ -54,7 +54,7 @@ func (t podTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	serve := func(c *call) {
 		switch s := w.slotNamed(name); {
 		case s.zone.bad || !s.node.died.IsZero(): // it hangs
-		case s.pod == nil || s.pod.phase != running || s.pod.created.After(c.sent):
+		case s.pod == nil || s.pod.phase != running || s.pod.statuses[appContainer].stopped || s.pod.created.After(c.sent):
 			c.reply(errRefused)
 		default:
 			answer = w.serveApp(s, c)

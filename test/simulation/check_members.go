@@ -29,7 +29,7 @@ func (w *world) checkAnswers(d decision, victim *slot) {
 	fresh := d.began.Add(-checkAnswerAge[d.cause])
 	// A pod that is not known to have caught up goes first, and on a failed release its own answers do not count.
 	lags := w.caughtUp != "" && failedCaughtUp(w.ledgersSince(d.began), victim)
-	excused := lags && victim.pod.revision != victim.zone.set.template
+	excused := lags && victim.pod.settledRevision() != victim.zone.set.template
 	if w.safeToStop == peers || (w.safeToStop == itself && !excused) {
 		w.checkSaidSafe(d, victim, fresh)
 	}
@@ -98,7 +98,9 @@ func (w *world) checkLeader(d decision, victim *slot) {
 
 // checkStepDown runs when a call of stepDown reaches a pod.
 func (w *world) checkStepDown(s *slot) {
-	outdated := s.zone.specs.ever(s.pod.created, func(spec specState) bool { return spec.update != s.pod.revision })
+	outdated := s.zone.specs.ever(s.pod.created, func(spec specState) bool {
+		return spec.update != s.pod.settledRevision()
+	})
 	if !outdated && !s.evictionAsked {
 		w.violate(UnderClaim, "%s is told to step down, and nobody wants it to go", s.name)
 	}

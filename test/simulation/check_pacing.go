@@ -116,9 +116,9 @@ func (t *analysisRecord) prove(r revision) {
 	t.whole.prove(r)
 }
 
-// checkRestart runs just before the operator deletes a pod.
-func (w *world) checkRestart(s *slot, d decision) {
-	z, revision := s.zone, s.pod.revision
+// checkDeletion runs just before the operator deletes a pod.
+func (w *world) checkDeletion(s *slot, d decision) {
+	z := s.zone
 	handedOff := !s.app.handOff.confirmed.IsZero()
 	if z.maybe(d.began, func(spec specState, pods podStates) bool {
 		return s.ordinal >= spec.replicas && (!pods[s.ordinal].up || handedOff)
@@ -127,26 +127,45 @@ func (w *world) checkRestart(s *slot, d decision) {
 		w.checkBudget(d, s)
 		return
 	}
-	if w.afterRestart && s.pod.created.After(w.began) {
+	w.checkRestart(s, d)
+	w.await(s)
+}
+
+// checkRestart runs just before the operator takes a pod down for a rollout, by a delete or by a change in place.
+func (w *world) checkRestart(s *slot, d decision) {
+	if w.afterRestart && (s.pod.created.After(w.began) || s.restartedInPlace) {
 		// The operator cannot know that a replacement has caught up until it has stored the answer.
 		s.outage.ended = w.now
 	}
-	if serving := !s.down && !s.outage.ended.After(d.began); serving && !z.bad {
-		if s.ordinal < w.partition {
-			w.violate(Due, "%s restarts inside the partition", s.name)
+	if serving := !s.down && !s.outage.ended.After(d.began); serving && !s.zone.bad {
+		w.checkTurn(s, d)
+		if fresh := d.began.Add(-answerAge); w.beforeRestart && s.app.stop.confirmed.Before(fresh) {
+			w.violateUnlessPromoted(d, Consented, "%s restarts, and has not agreed since %s", s.name, w.formatTime(fresh))
 		}
-		w.checkBatch(s, d)
-		if !w.isLeader && w.caughtUp == "" { // Leaders and pods that lag have an order of their own.
-			w.checkOrder(s, d)
-		}
-		w.checkGates(s, d)
 	}
 	w.checkAnswers(d, s)
 	w.checkBudget(d, s)
-	if !z.maybe(d.began, func(spec specState, _ podStates) bool { return spec.update != revision && !spec.paused }) {
+	w.checkDue(s, d)
+}
+
+// checkTurn runs before a rollout reaches a pod that serves.
+func (w *world) checkTurn(s *slot, d decision) {
+	if s.ordinal < w.partition {
+		w.violate(Due, "%s restarts inside the partition", s.name)
+	}
+	w.checkBatch(s, d)
+	if !w.isLeader && w.caughtUp == "" { // Leaders and pods that lag have an order of their own.
+		w.checkOrder(s, d)
+	}
+	w.checkGates(s, d)
+}
+
+func (w *world) checkDue(s *slot, d decision) {
+	if !s.zone.maybe(d.began, func(spec specState, pods podStates) bool {
+		return (spec.update != s.pod.revision || pods[s.ordinal].revision == betweenRevisions) && !spec.paused
+	}) {
 		w.violate(Due, "%s restarts, though it is up to date or its zone is paused", s.name)
 	}
-	w.await(s)
 }
 
 // await keeps a slot down until its next pod has caught up. A promotion may pass that gate at any time.
@@ -240,13 +259,10 @@ func (w *world) checkGates(victim *slot, d decision) {
 	}
 	// A query that fails on a bad release must not keep that release in place.
 	reverting := z.specs.ever(d.began, func(spec specState) bool { return spec.update == 1 })
-	replacingFailedRevision := z.wasUnhealthy && (victim.pod.revision != 1 || z.movedOn)
+	replacingFailedRevision := z.wasUnhealthy && (victim.pod.settledRevision() != 1 || z.movedOn)
 	if w.health && z.healthy.Before(fresh) && !reverting && !replacingFailedRevision {
 		w.violateUnlessPromoted(d, Healthy, "%s restarts, and the query has not passed since %s",
 			victim.name, w.formatTime(fresh))
-	}
-	if w.beforeRestart && victim.app.stop.confirmed.Before(fresh) {
-		w.violateUnlessPromoted(d, Consented, "%s restarts, and has not agreed since %s", victim.name, w.formatTime(fresh))
 	}
 }
 

@@ -54,6 +54,9 @@ func (w *world) offTarget(z *zone) *Violation {
 		if s.down {
 			return broken(Converges, "%s", w.describeDown(s))
 		}
+		if v := w.unlikeItsLabel(s); v != nil {
+			return v
+		}
 	}
 	if updated && z.set.status.current != z.set.template {
 		return broken(Converges, "the currentRevision of %s is %s, not %s", z.name, z.set.status.current, z.set.template)
@@ -95,7 +98,7 @@ func (w *world) unfinished(z *zone) string {
 		return z.name + " is not at the count in its annotation"
 	}
 	for _, s := range z.slots[:z.set.replicas] {
-		if s.ordinal >= w.partition && s.pod != nil && s.pod.revision != z.set.status.update {
+		if s.ordinal >= w.partition && s.pod != nil && s.pod.settledRevision() != z.set.status.update {
 			return s.name + " is outdated"
 		}
 	}

@@ -29,7 +29,7 @@ type coreClient struct {
 
 func (c coreClient) Pods(string) coreclient.PodInterface { return podClient{proc: c.proc} }
 
-// RESTClient serves the deletion of pods.
+// RESTClient serves discovery, and the deletion and the update of pods.
 func (c coreClient) RESTClient() rest.Interface {
 	return restClient(corev1.SchemeGroupVersion, podClient{proc: c.proc})
 }
@@ -51,6 +51,17 @@ type podClient struct {
 }
 
 func (c podClient) RoundTrip(r *http.Request) (*http.Response, error) {
+	switch r.Method {
+	case http.MethodGet:
+		return c.discover(r.Context())
+	case http.MethodPatch:
+		return c.update(r)
+	default:
+		return c.delete(r)
+	}
+}
+
+func (c podClient) delete(r *http.Request) (*http.Response, error) {
 	var options metav1.DeleteOptions
 	if err := json.NewDecoder(r.Body).Decode(&options); err != nil {
 		return nil, err

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"path"
-	"strconv"
 	"strings"
 	"time"
 
@@ -73,12 +72,8 @@ func (c setClient) UpdateStatus(
 		if err := z.set.refuses(sts.ResourceVersion); err != nil {
 			return nil, err
 		}
-		current, err := strconv.Atoi(strings.TrimPrefix(sts.Status.CurrentRevision, "rev"))
-		if err != nil {
-			return nil, err
-		}
 		w.count(c.proc.name, "advances the revision of", z.name)
-		w.editSet(z, func(s *set) { s.status.current = revision(current) })
+		w.editSet(z, func(s *set) { s.status.current = parseRevision(sts.Status.CurrentRevision) })
 		return z.set.render(c.proc.skew), nil
 	})
 }

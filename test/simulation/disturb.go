@@ -29,6 +29,9 @@ func (w *world) planDisturbances() {
 	}
 	at := time.Second
 	plan := []func(){pick(w.dice, changes...)}
+	if w.inPlace != "" {
+		plan[0], others = w.release, append(others, w.release, w.release, w.revert, w.drainNode)
+	}
 	for range w.number(1, 5) {
 		if w.chance(25) {
 			plan = append(plan, pick(w.dice, changes...))
@@ -83,7 +86,8 @@ func (w *world) replaceLastCopy() bool {
 	for s := range w.slots {
 		target := w.targetOf(s.zone)
 		stays := !s.zone.managed() || s.ordinal < target.replicas
-		if w.onlyCopy(s) && stays && s.pod.up() && s.pod.revision != s.zone.set.template && s.ordinal >= w.partition {
+		outdated := s.pod != nil && s.pod.settledRevision() != s.zone.set.template
+		if w.onlyCopy(s) && stays && s.pod.up() && outdated && s.ordinal >= w.partition {
 			w.count("person", "deletes the last copy", s.name)
 			w.lastWrite = w.now
 			w.terminate(s)
@@ -96,7 +100,7 @@ func (w *world) replaceLastCopy() bool {
 // repairByHand does what only a person can: it reverts a bad image, resumes paused zones and restores the reference.
 func (w *world) repairByHand() {
 	w.note("person", "ends the faults", "")
-	if template := w.zones[0].set.template; template.crashes() || template.unhealthy() {
+	if w.zones[0].set.template.bad() {
 		pick(w.dice, w.revert, func() { w.apply(w.newRevision()) })()
 	}
 	if w.releasedUnhealthy {
@@ -116,7 +120,7 @@ func (w *world) repairByHand() {
 // The query cannot tell a fixed pod from an unhealthy one beside it, so only a revert is sure to work.
 func (w *world) revertIfUnhealthy() {
 	for s := range w.slots {
-		if s.pod != nil && s.pod.revision.unhealthy() && !s.zone.bad {
+		if s.pod != nil && s.pod.image().unhealthy() && !s.zone.bad {
 			w.revert()
 			w.lastWrite = w.now
 			if s.zone.beganUnhealthy { // a zone's first revision counts as proven, so only a person can take it back
@@ -197,6 +201,9 @@ func (w *world) deleteZone() {
 }
 
 func (w *world) apply(template revision) {
+	if _, drafted := w.templates[template]; !drafted && w.inPlace != "" {
+		w.draftTemplate(template)
+	}
 	w.count("person", "applies", template.String())
 	for _, z := range w.zones {
 		if z.set.template != template {

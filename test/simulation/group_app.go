@@ -50,7 +50,7 @@ func (w *world) memberChanged(s *slot) {
 
 // catchUp ends a member's lag after a while. On an unhealthy revision, it never ends.
 func (w *world) catchUp(s *slot, after time.Duration) {
-	if !s.behind || s.pod.revision.unhealthy() {
+	if !s.behind || s.pod.image().unhealthy() {
 		return
 	}
 	since := s.readySince

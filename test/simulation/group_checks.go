@@ -37,7 +37,7 @@ func (c checkClient) Run(ctx context.Context, wl *workload.Workload, r podcall.R
 }
 
 func (w *world) serveCheck(s *slot, r podcall.Request, c *call) {
-	if s.pod == nil || s.pod.address() != r.Target.IP || s.pod.phase != running {
+	if s.pod == nil || s.pod.address() != r.Target.IP || s.pod.phase != running || s.pod.statuses[appContainer].stopped {
 		c.reply(errRefused)
 		return
 	}
@@ -77,7 +77,7 @@ func (w *world) answerCheck(s *slot, purpose rolloutgroup.Purpose) error {
 			return podcall.ErrNotYet
 		}
 	case rolloutgroup.SafeToStop:
-		if w.now.Before(s.busyUntil) || (s.pod.revision.unhealthy() && w.safeToStop == itself) {
+		if w.now.Before(s.busyUntil) || (s.pod.image().unhealthy() && w.safeToStop == itself) {
 			return podcall.ErrNotYet
 		}
 		s.saidSafe = w.now

@@ -62,7 +62,7 @@ func (w *world) replaceFirstRevisionLater(z *zone) {
 	}
 	w.actLater(w.calm.Sub(w.now)+time.Minute, func() {
 		for _, s := range z.slots {
-			if s.pod != nil && s.pod.revision.unhealthy() {
+			if s.pod != nil && s.pod.image().unhealthy() {
 				w.count("person", "deletes a pod of a first revision that fails,", s.name)
 				w.terminate(s)
 			}

@@ -4,9 +4,6 @@ import (
 	"time"
 )
 
-// FirstGroupSeed is the first of the seeds whose histories have a RolloutGroup. No lower seed has one.
-const FirstGroupSeed = 1_000_000_000
-
 // groupRules is what a scenario's RolloutGroup asks for, and how its application and its nodes behave.
 // The zero value stands for a scenario without a RolloutGroup.
 type groupRules struct {

@@ -16,6 +16,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"echelon.dev/echelon/internal/timing"
 )
 
 const (
@@ -78,6 +80,10 @@ type world struct {
 	ledgerLost         time.Time
 	// pendingActions counts the things that people and nodes have yet to do.
 	pendingActions int
+	// waitsUntil is when the last resize that the kubelet holds up has been made, or has to be given up.
+	waitsUntil time.Time
+	// interferences counts the disturbances that were aimed at an update in place.
+	interferences int
 
 	// leader is the member that leads the application of a RolloutGroup, or nil.
 	leader      *slot
@@ -97,11 +103,7 @@ func (h History) Run(t *testing.T) (outcome Outcome) {
 	pprof.Do(context.Background(), pprof.Labels("seed", strconv.FormatUint(h.Seed, 10)), func(context.Context) {
 		synctest.Test(t, func(*testing.T) {
 			d := dice{rand.New(rand.NewPCG(h.Seed, 0x6563_6865_6c6f_6e))} //nolint:gosec // it has to repeat
-			draw := drawScenario
-			if h.Seed >= FirstGroupSeed {
-				draw = drawGroupScenario
-			}
-			w := &world{scenario: draw(d), dice: d, without: h.Without, tally: Tally{}}
+			w := &world{scenario: familyOf(h.Seed).draw(d), dice: d, without: h.Without, tally: Tally{}}
 			drawn := *w.scenario // zoneSettings can be removed in mid-history
 			w.play()
 			outcome = Outcome{Violation: w.violation, Tally: w.tally, scenario: &drawn, trace: w.trace}
@@ -137,10 +139,11 @@ func (w *world) play() {
 
 // over reports whether the operator has been silent for long enough, and makes the last checks then.
 func (w *world) over() bool {
-	switch quiet := min(w.now.Sub(w.calm), w.now.Sub(w.lastWrite)); {
+	calm := timing.Latest(w.calm, w.waitsUntil)
+	switch quiet := min(w.now.Sub(calm), w.now.Sub(w.lastWrite)); {
 	case w.steps > maxSteps:
 		w.violate(Silent, "the history takes more than %d steps", maxSteps)
-	case w.lastWrite.Sub(w.calm) > convergenceLimit:
+	case w.lastWrite.Sub(calm) > convergenceLimit:
 		w.violate(Silent, "the operator still writes %s after the last fault", convergenceLimit)
 	case quiet >= briefSilence && w.replaceLastCopy():
 		return false
@@ -154,6 +157,9 @@ func (w *world) over() bool {
 	}
 	return true
 }
+
+// allowWait keeps the history from ending while the operator may be waiting for a kubelet.
+func (w *world) allowWait(d time.Duration) { w.waitsUntil = timing.Latest(w.waitsUntil, w.now.Add(d)) }
 
 func broken(rule Rule, format string, args ...any) *Violation {
 	return &Violation{rule, fmt.Sprintf(format, args...)}

@@ -93,7 +93,7 @@ func (w *world) query(proc *process, z *zone) error {
 		return errRefused
 	}
 	for _, s := range z.slots {
-		if s.pod.up() && s.pod.revision.unhealthy() {
+		if s.pod.up() && s.pod.image().unhealthy() {
 			w.count(proc.name, "has the health query fail for", z.name)
 			z.wasUnhealthy = true
 			return errUnhealthy

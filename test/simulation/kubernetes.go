@@ -88,6 +88,7 @@ func (w *world) createPod(s *slot) {
 		slot: s, uid: w.nextUID(), owner: s.zone.set.uid, revision: s.zone.set.template,
 		created: w.now, transition: w.now,
 	}
+	w.fillPod(p)
 	s.app.stop, s.app.catchUp = hookWork{}, hookWork{}
 	if w.rolloutGroup {
 		w.putPod(s, "is created on "+p.revision.String(), p)
@@ -127,7 +128,11 @@ func (w *world) kubelet(p *pod, d time.Duration, act func()) {
 }
 
 func (w *world) recover(p *pod, d time.Duration) {
-	w.kubelet(p, d, func() { w.editPod(p.slot, "is Ready", func(p *pod) { p.ready = true }) })
+	w.kubelet(p, d, func() {
+		if now := p.slot.pod; now.phase == running && !now.hasStoppedContainer() {
+			w.editPod(p.slot, "is Ready", func(p *pod) { p.ready = true })
+		}
+	})
 }
 
 // fail restarts a pod's container.
@@ -135,7 +140,10 @@ func (w *world) fail(s *slot) {
 	if s.pod.up() && s.node.died.IsZero() {
 		w.startApp(s)
 		w.tally["pod fails"]++
-		w.editPod(s, "fails", func(p *pod) { p.ready = false })
+		w.editPod(s, "fails", func(p *pod) {
+			p.ready = false
+			p.restartFailed(w.now)
+		})
 		w.recover(s.pod, w.spread(time.Second, 90*time.Second))
 	}
 }

@@ -24,6 +24,7 @@ const (
 type objects struct {
 	version    int // the last resourceVersion
 	revisions  revision
+	templates  map[revision]podTemplate
 	zones      []*zone
 	reference  reference
 	configMaps map[string]configMap
@@ -44,6 +45,7 @@ type zone struct {
 	ordered     bool // podManagementPolicy is OrderedReady
 	leader      *zone
 	minReady    time.Duration
+	updates     updateRules
 	// bad marks the neighbour, whose trouble must not affect the other groups. No budget covers it.
 	bad bool
 
@@ -75,6 +77,8 @@ const unhealthyBase revision = 100
 func (r revision) crashes() bool { return r < 0 }
 
 func (r revision) unhealthy() bool { return r > unhealthyBase }
+
+func (r revision) bad() bool { return r.crashes() || r.unhealthy() }
 
 func (r revision) String() string { return "rev" + strconv.Itoa(int(r)) }
 
@@ -124,6 +128,7 @@ type slot struct {
 	pod     *pod // nil while there is none
 	// stopped is the pod that was there when the node lost power, until the kubelet is back.
 	stopped *pod
+	kubelet kubeletWork
 	app     app
 	cleaned bool // some pod of it has finished a cleanup
 
@@ -160,6 +165,7 @@ type pod struct {
 	terminating bool
 	deleted     time.Time
 	readyTime   time.Time // the annotation
+	podContent
 
 	trimmed *workload.Pod
 }
@@ -202,7 +208,7 @@ func (w *world) populate() {
 	w.backups = map[string][]configMap{}
 	w.configMaps = map[string]configMap{}
 	w.reference = reference{replicas: w.size * w.perRow()}
-	w.revisions = 1
+	w.revisions, w.templates = 1, map[revision]podTemplate{1: firstTemplate}
 	for i, name := range []string{"zone-a", "zone-b", "zone-c"}[:w.zoneCount] {
 		z := &zone{name: name, group: "main", mirrors: w.scaling != byHand}
 		if w.layout == twoGroups && i == w.zoneCount-1 {
@@ -243,6 +249,7 @@ func (w *world) addZone(z *zone) {
 				slot: s, uid: w.nextUID(), owner: z.set.uid, version: w.version, revision: 1, created: past,
 				node: s.node, phase: running, ready: true, transition: past, readyTime: past,
 			}
+			w.fillPod(s.pod)
 			s.app.dataSince, s.wasWanted = past, true
 			s.voter, s.readySince = true, past
 			w.observePlacement(s)

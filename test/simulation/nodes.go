@@ -137,7 +137,10 @@ func (w *world) startKubelet(n *node) {
 	w.onSlotsOf(n, func(s *slot) {
 		if s.stopped != nil && s.holds(s.stopped) && s.pod.phase == running {
 			w.startApp(s)
-			w.editPod(s, "restarts with its node", func(p *pod) { p.ready = false })
+			w.editPod(s, "restarts with its node", func(p *pod) {
+				p.ready = false
+				p.restartFailed(w.now)
+			})
 			w.recover(s.pod, w.spread(time.Second, 20*time.Second))
 		}
 		s.stopped = nil

@@ -90,10 +90,11 @@ func (proc *process) assemble() {
 	w := proc.w
 	proc.queue, proc.references = newQueue(proc), newReferences(proc)
 	proc.cache = cluster.NewCache(proc.queue.Add)
+	sets := statefulset.Adapter{API: appsClient{proc: proc}}
 	c := &cluster.Cluster{
-		Cache: proc.cache, Workloads: statefulset.Adapter{API: appsClient{proc: proc}}, Core: coreClient{proc: proc},
+		Cache: proc.cache, Workloads: sets, Templates: sets, Core: coreClient{proc: proc},
 		Metadata: metadataClient{proc: proc}, Dynamic: groupClient{proc: proc},
-		Permissions: kube.NewPermissions(nil, silent), Log: silent,
+		Permissions: kube.NewPermissions(accessClient{proc: proc}, silent), Log: silent,
 	}
 	configMaps := func(string) ledgerstore.ConfigMaps { return configMapClient{proc} }
 	proc.leases = liveness.NewLeases(proc.cache.WakeNodes)
@@ -128,6 +129,8 @@ func (proc *process) assemble() {
 		g.Cluster = unlisted{c}
 	case LivenessCheck:
 		g.Liveness = nil
+	case TemplateMetadata:
+		c.Templates = withoutMetadata{sets}
 	}
 
 	synced := make(chan struct{})

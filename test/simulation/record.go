@@ -105,7 +105,7 @@ func (w *world) observeZone(z *zone) {
 	var pods podStates
 	for i, s := range z.slots {
 		if s.pod != nil {
-			pods[i].revision, pods[i].up, pods[i].ready = s.pod.revision, s.pod.up(), s.pod.ready
+			pods[i].revision, pods[i].up, pods[i].ready = s.pod.settledRevision(), s.pod.up(), s.pod.ready
 		}
 	}
 	spec := specState{z.set.replicas, z.set.template, z.set.status.update, z.set.paused, z.set.gone || z.set.deleting}
@@ -128,6 +128,8 @@ type slotRecord struct {
 	blame *outage
 	// awaited means that Echelon took its pod down, and no replacement has said that it has caught up.
 	awaited bool
+	// restartedInPlace means that an update has restarted a container of one of its pods.
+	restartedInPlace bool
 	// joinAdmitted is when the decision ended that last added it to a quorum.
 	joinAdmitted time.Time
 }
@@ -146,7 +148,7 @@ func (w *world) observe(s *slot) {
 	}
 	down := s.pod != nil
 	if wanted {
-		down = !s.pod.up() || s.awaited || s.behind || s.app.handOff.begun()
+		down = !s.pod.up() || s.awaited || s.behind || s.app.handOff.begun() || w.aboutToStop(s.pod)
 	}
 	switch {
 	case down && s.blame != nil:

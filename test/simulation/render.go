@@ -170,6 +170,9 @@ func (pod *pod) render(skew time.Duration) *corev1.Pod {
 		object.Status.ContainerStatuses = []corev1.ContainerStatus{{RestartCount: 1,
 			State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}}}
 	}
+	if pod.generation > 0 {
+		pod.renderContent(object, skew)
+	}
 	return object
 }
 

@@ -2,8 +2,10 @@ package simulation
 
 import (
 	"context"
+	"encoding/json"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -63,6 +65,45 @@ const (
 	// OutdatedPods is taken away by writing the condition Ready whenever all pods are Ready.
 	OutdatedPods Safeguard = "outdated-pods"
 )
+
+// The safeguards of an update in place.
+const (
+	// PodPrecondition is taken away by an API server that stores a patch of a pod whatever its resourceVersion.
+	PodPrecondition Safeguard = "pod-precondition"
+	// RestartRecord is taken away by storing the record of an update without the containers that are to restart.
+	RestartRecord Safeguard = "restart-record"
+	// DownRecord is taken away by storing the record of an update without the mark that the pod counts as down.
+	DownRecord Safeguard = "down-record"
+	// TemplateMetadata is taken away by showing the operator the templates of revisions without their metadata.
+	TemplateMetadata Safeguard = "template-metadata"
+)
+
+// weakenRecord returns the record of an update without the part that the history goes without.
+func (w *world) weakenRecord(text string) string {
+	if text == "" || (w.without != RestartRecord && w.without != DownRecord) {
+		return text
+	}
+	var record workload.UpdateRecord
+	must(json.Unmarshal([]byte(text), &record))
+	if w.without == RestartRecord {
+		record.Restarts = nil
+	} else {
+		record.Disrupts = false
+	}
+	weakened, err := json.Marshal(record)
+	must(err)
+	return string(weakened)
+}
+
+type withoutMetadata struct{ cluster.Templates }
+
+func (t withoutMetadata) TemplateOf(ctx context.Context, namespace, name string) (*corev1.PodTemplateSpec, error) {
+	template, err := t.Templates.TemplateOf(ctx, namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	return &corev1.PodTemplateSpec{Spec: template.Spec}, nil
+}
 
 func (w *world) skipsScaleGuard(r *scaleRequest) bool { return w.without == ScaleGuard && r.by == nil }
 
@@ -135,6 +176,10 @@ func (w *world) relies() bool {
 		return w.quorum && w.scaling == byHand
 	case JoiningClaim: // Without faults, a write seldom takes long enough to need its claim.
 		return w.quorum && w.scaling == byHand && w.faultRate >= 10
+	case PodPrecondition:
+		return w.faultRate >= 10
+	case DownRecord: // A claim covers the first 45 s, and only a resize that is held up takes longer.
+		return w.resizeTrouble > 0 && w.budget != noBudget
 	case OutdatedPods:
 		return w.rolloutGroup
 	case SafeToStopField:

@@ -60,6 +60,7 @@ type scenario struct {
 	upheaval upheaval
 	nodeSettings
 	groupRules
+	updateRules
 }
 
 // upheaval is a kind of disturbance that only some histories have.

@@ -91,7 +91,7 @@ func (s *scenario) perRow() int {
 func (w *world) describe(z *zone) {
 	z.selector = map[string]string{"name": z.name}
 	z.minReady = w.minReady
-	z.probed, z.ordered = w.probes, w.ordered
+	z.probed, z.ordered, z.updates = w.probes, w.ordered, w.updateRules
 	z.set.labels = zoneSettings{settings.KeyGroup: z.group}
 	z.set.annotations = zoneSettings{}
 	labels, annotations := z.set.labels, z.set.annotations
@@ -139,6 +139,7 @@ func (w *world) describeSizing(annotations zoneSettings) {
 }
 
 func (w *world) describePacing(z *zone, annotations zoneSettings) {
+	annotations.set(settings.KeyInPlace, string(w.inPlace), w.inPlace != "")
 	annotations.set(settings.KeyBatches, string(w.batches), w.batches != "")
 	annotations.set(settings.KeyPartition, strconv.Itoa(w.partition), w.partition > 0)
 	annotations.set(settings.KeyOrder, strconv.Itoa(w.place(z)), w.reversed)

@@ -17,7 +17,10 @@ import (
 )
 
 func TestHistories(t *testing.T) {
-	safeguards := slices.Concat(slices.Sorted(maps.Keys(guarded)), slices.Sorted(maps.Keys(guardedInGroups)))
+	var safeguards []Safeguard
+	for _, f := range slices.Sorted(maps.Keys(suites)) {
+		safeguards = append(safeguards, slices.Sorted(maps.Keys(suites[f].guarded))...)
+	}
 	require.True(t, *without == "" || slices.Contains(safeguards, Safeguard(*without)),
 		"-without takes one of %v", safeguards)
 	switch {
@@ -33,14 +36,32 @@ func TestHistories(t *testing.T) {
 	}
 }
 
-// TestRolloutGroupHistories is the part of an ordinary test run that has RolloutGroups.
-func TestRolloutGroupHistories(t *testing.T) { runMany(t, FirstGroupSeed+1, groupHistories) }
+func TestRolloutGroupHistories(t *testing.T) { runUsual(t, groupFamily) }
 
-const (
-	// zoneHistories and groupHistories are how many histories it takes for everything that is expected to happen.
-	zoneHistories  = 2000
-	groupHistories = 500
-)
+func TestInPlaceHistories(t *testing.T) { runUsual(t, inPlaceFamily) }
+
+// suite is what an ordinary test run asks of a family.
+type suite struct {
+	// histories is how many it takes for everything that is expected to happen.
+	histories uint64
+	// expected lists what has to happen in some history for a passing run to mean something.
+	expected []string
+	// guarded holds the rules that each safeguard is there for.
+	guarded map[Safeguard][]Rule
+}
+
+const zoneHistories = 2000
+
+var suites = map[family]suite{
+	zoneFamily:    {zoneHistories, expected(), guarded},
+	groupFamily:   {500, expectedOfGroups, guardedInGroups},
+	inPlaceFamily: {300, expectedInPlace, guardedInPlace},
+}
+
+func runUsual(t *testing.T, f family) {
+	t.Helper()
+	runMany(t, f.seed(1), suites[f].histories)
+}
 
 func runMany(t *testing.T, from, count uint64) {
 	t.Helper()
@@ -50,12 +71,9 @@ func runMany(t *testing.T, from, count uint64) {
 	for _, failure := range r.Failures {
 		t.Error(failure)
 	}
-	enough, events := r.Histories >= zoneHistories, expected()
-	if from >= FirstGroupSeed {
-		enough, events = r.Histories >= groupHistories, expectedOfGroups
-	}
-	if enough && *without == "" {
-		assert.Subset(t, slices.Collect(maps.Keys(r.Tally)), events, "some things no longer happen in any history")
+	if s := suites[familyOf(from)]; r.Histories >= s.histories && *without == "" {
+		missing := slices.DeleteFunc(slices.Clone(s.expected), func(event string) bool { return r.Tally[event] > 0 })
+		assert.Empty(t, missing, "some things no longer happen in any history")
 	}
 	t.Logf("%d histories from seed %d in %s, %d failing, %.2f ms of CPU each", r.Histories, from,
 		time.Since(began).Round(time.Second), len(r.Failures), r.cpu.Seconds()*1000/float64(r.Histories))
@@ -74,7 +92,15 @@ var expectedOfGroups = []string{
 	"crashes", "loses the lease", "has a watch lag:", "meets a conflict on", "does not store an admitted write to",
 }
 
-// expected lists what has to happen in some history for a passing run to mean something.
+var expectedInPlace = []string{
+	"resizes", "changes an image of", "ends the update of", "restarts", "evicts", "reverts",
+	"is resized without a restart", "restarts in place", "restarts in place, and reads Ready throughout",
+	"restarts in place, and crash-loops", "has a resize that is infeasible", "has a resize deferred for good",
+	"has a resize Deferred for a while", "has a resize InProgress for a while", "has a resize that never ends",
+	"is refused the resize of", "fails a version precondition on", "lacks a permission on",
+	"disturbs an update that is under way", string(crashBefore), string(crashInFlight), string(crashAfter),
+}
+
 func expected() []string {
 	all := []string{
 		"restarts", "evicts", "scales up", "scales down", "serves a delay", "cancels the delay of",
@@ -93,7 +119,6 @@ func expected() []string {
 	return all
 }
 
-// guarded holds the rules that each safeguard is there for.
 var guarded = map[Safeguard][]Rule{
 	CompareAndSwap:   {OneZone, WithinBudget},
 	LiveConfirmation: {OneZone, WithinBudget},
@@ -130,7 +155,6 @@ var guarded = map[Safeguard][]Rule{
 	settings.KeyWindow:           {InWindow},
 }
 
-// guardedInGroups is like guarded, for the histories that have a RolloutGroup.
 var guardedInGroups = map[Safeguard][]Rule{
 	QuorumField:     {KeepsMajority},
 	NodeZones:       {OneTopologyZone},
@@ -146,9 +170,17 @@ var guardedInGroups = map[Safeguard][]Rule{
 	OutdatedPods:    {TrulyReady},
 }
 
+var guardedInPlace = map[Safeguard][]Rule{
+	PodPrecondition:  {TrueLabel, OneZone, WithinBudget},
+	RestartRecord:    {TrueLabel},
+	DownRecord:       {OneZone, WithinBudget},
+	TemplateMetadata: {TrueLabel},
+}
+
 func TestEachRemovalIsCaught(t *testing.T) {
-	testRemovals(t, 0, guarded)
-	testRemovals(t, FirstGroupSeed, guardedInGroups)
+	for _, f := range slices.Sorted(maps.Keys(suites)) {
+		testRemovals(t, f.seed(0), suites[f].guarded)
+	}
 }
 
 func testRemovals(t *testing.T, from uint64, guarded map[Safeguard][]Rule) {
@@ -175,8 +207,9 @@ func TestASeedGivesOneHistory(t *testing.T) {
 		assert.Equal(t, once.Events(), again.Events(), "seed %d", seed)
 	}
 	for i := range *histories/80 + 1 {
-		repeat(*first + i)
-		repeat(FirstGroupSeed + *first + i)
+		for f := range suites {
+			repeat(f.seed(*first + i))
+		}
 	}
 	assert.NotEqual(t, History{Seed: 1}.Run(t).Events(), History{Seed: 2}.Run(t).Events())
 }

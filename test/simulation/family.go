@@ -1,0 +1,27 @@
+package simulation
+
+// family is a kind of history, named by the lowest of its seeds. Each family draws its own scenarios, so a new one
+// leaves the histories of the others as they were.
+type family uint64
+
+const (
+	zoneFamily    family = 0
+	groupFamily   family = 1_000_000_000
+	inPlaceFamily family = 2_000_000_000
+)
+
+func familyOf(seed uint64) family { return min(family(seed)/groupFamily*groupFamily, inPlaceFamily) }
+
+// seed returns the family's nth seed.
+func (f family) seed(n uint64) uint64 { return uint64(f) + n }
+
+func (f family) draw(d dice) *scenario {
+	switch f {
+	case groupFamily:
+		return drawGroupScenario(d)
+	case inPlaceFamily:
+		return drawInPlaceScenario(d)
+	default:
+		return drawScenario(d)
+	}
+}
