@@ -26,7 +26,8 @@ const (
 	due stage = iota
 	// expanding means that the driver has yet to grow the volume.
 	expanding
-	// awaitingNode means that a pod has the volume, and that the file system has yet to grow.
+	// awaitingNode means that a pod has the volume, and that the file system has yet to grow. That may be to an earlier
+	// size, since the resizer begins on the next only when the node has finished.
 	awaitingNode
 	failed
 	done
@@ -63,8 +64,6 @@ func (in Input) claimsOf(z *group.Zone, wanted settings.VolumeSize) (claims []cl
 
 func (c claim) stageNow(podMayReturn bool) stage {
 	size := c.wanted.Bytes
-	// The status may be about an earlier, smaller request.
-	statusIsCurrent := c.Allocated.Bytes == 0 || c.Allocated.Bytes >= size
 	switch {
 	case c.Capacity.Bytes >= size:
 		return done
@@ -74,7 +73,7 @@ func (c claim) stageNow(podMayReturn bool) stage {
 		return due // Kubernetes lets a request that has failed be lowered, down to just above the capacity.
 	case c.Failure != "":
 		return failed
-	case c.AwaitsNodeSince.IsZero() || !statusIsCurrent:
+	case c.AwaitsNodeSince.IsZero():
 		return expanding
 	case c.pod == nil && !podMayReturn:
 		return done // The file system grows when a pod next mounts it.
@@ -82,8 +81,12 @@ func (c claim) stageNow(podMayReturn bool) stage {
 	return awaitingNode
 }
 
-// proves reports whether the claim shows that its template's claims can have the size.
-func (c claim) proves() bool { return c.stage == done }
+// proves reports whether the claim shows that its template's claims can have the size. One that waits for its next
+// mount may have got no further than an earlier size.
+func (c claim) proves() bool {
+	reached := max(c.Capacity.Bytes, cmp.Or(c.Allocated.Bytes, c.Requested.Bytes))
+	return c.stage == done && reached >= c.wanted.Bytes
+}
 
 // tooLarge reports whether the claim would have to shrink to have the size.
 func (c claim) tooLarge() bool { return min(c.Requested.Bytes, c.Capacity.Bytes) > c.wanted.Bytes }

@@ -105,7 +105,7 @@ func (pl *planner) grow(z *group.Zone) bool {
 			return false
 		}
 		if len(unproven) == 0 && !slices.ContainsFunc(own, claim.proves) {
-			unproven = own
+			unproven = at(own, due, expanding, awaitingNode)
 		}
 		claims = append(claims, own...)
 	}

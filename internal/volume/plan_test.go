@@ -196,8 +196,15 @@ func TestAFileSystemThatHasYetToGrow(t *testing.T) {
 			gt.Given{a.Pod(0, gt.Aged(volume.RestartAfter))}, append(claims{grown("a-1"), small("a-2")}, overdue...),
 			lines{failure + "a-0", growing + "a-0"}},
 		"a claim that no pod mounts is done": {gt.Given{a}, claims{expanding("a-5", pendingFor(0))}, nil},
-		"a condition about an earlier size does not count": {
-			gt.Given{a}, claims{expanding("a-5", pendingFor(time.Hour), gt.Allocated("1500Mi"))}, lines{growing + "a-5"}},
+		"a pod restarts for an earlier size, which holds up the next": {
+			gt.Given{a}, claims{expanding("a-0", pendingFor(time.Hour), gt.Allocated("1500Mi"))},
+			lines{"restart a-0", pending + "a-0", growing + "a-0"}},
+		"a claim that no pod mounts holds nothing up with an earlier size": {
+			gt.Given{a, b}, claims{expanding("a-5", pendingFor(time.Hour), gt.Allocated("1500Mi")), small("b-0")},
+			lines{"grow data-b-0 to 2Gi", growing + "b-0"}},
+		"a claim that has reached only an earlier size does not prove the next": {
+			gt.Given{a}, claims{expanding("a-5", pendingFor(time.Hour), gt.Allocated("1500Mi")), small("a-0"), small("a-1")},
+			lines{"grow data-a-0 to 2Gi", growing + "a-0"}},
 		"a pod that Kubernetes rolls is left to a person":       {gt.Given{a.Edit(rollingUpdate)}, overdue, waits},
 		"a pod of a StatefulSet without a group is left to one": {gt.Given{a.Ungrouped()}, overdue, waits},
 		"a restart does not move a pod out of a rollout partition": {
