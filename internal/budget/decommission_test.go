@@ -57,6 +57,15 @@ func TestOnlyTheDecommissionedPodLeavesWhileAnotherZoneIsDown(t *testing.T) {
 	}
 }
 
+func TestAZoneWithAPauseDoesNotShrinkDuringAnotherZonesDecommission(t *testing.T) {
+	leaving := a.Annotate(settings.KeyDecommissionURL, gt.HookURL)
+	for pause, want := range map[string]string{"1h": "OtherZoneScalingDown statefulset/a", "0s": ""} {
+		snap := gt.Given{leaving, b.Paced(pause), gt.Decommissioning("a-2")}.Snapshot()
+		_, refusal := budget.MayScaleDown(snap, snap.Zone("b"), budget.Downscale{To: 2, ObeysZonePause: true}, gt.Now)
+		require.Equal(t, want, gt.Brief(refusal), "with a pause of %s", pause)
+	}
+}
+
 func TestASharedLedgerFollowsTheGroupsDecommission(t *testing.T) {
 	shared := func(pod string, age time.Duration) gt.Part {
 		return gt.Shared(func(l *ledger.Ledger) { l.Decommission = ledger.Decommission{Pod: pod, Since: gt.Ago(age)} })

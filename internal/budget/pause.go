@@ -47,6 +47,10 @@ func denyIfTooSoonAfter(snap *group.Snapshot, z, other *group.Zone, paced bool, 
 	if intents := pendingIntents(snap, other); len(intents) > 0 && WaitsForDownscaleOf(z, other, paced) {
 		return ScalingDown(z, other).Ending(intents[len(intents)-1].ExpiresAt())
 	}
+	// The write that ends a decommission waits for nothing, so the pause holds only if no zone shrinks until then.
+	if pause > 0 && WaitsForDownscaleOf(z, other, paced) && Decommissioning(snap, other, other.NextToLeave()) {
+		return ScalingDown(z, other)
+	}
 	tracked, last := snap.Tracker[other.Name], snap.LastDownscale(other)
 	problem := other.ProblemWith(settings.KeyLastDownscale)
 	if problem == nil && !last.IsZero() {
