@@ -12,6 +12,7 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/volume"
@@ -103,14 +104,8 @@ func (rec *reconciliation) recreateWorkloads(ctx context.Context, due *group.Zon
 		return false
 	}
 	key, state, known := rec.snap.Key, &rec.mem.volumes, &rec.mem.term.copies
-	zones := known.of(key)
-	if !state.searched && rec.snap.LedgerErr == nil {
-		// A copy whose pods are gone is no candidate of findCopies.
-		state.searched = true
-		for _, z := range rec.snap.Absent {
-			zones = append(zones, z.Name)
-		}
-	}
+	unsearched := rec.unsearchedZones()
+	zones := slices.AppendSeq(known.of(key), maps.Keys(unsearched))
 	if due != nil {
 		zones = append(zones, due.Name)
 	}
@@ -123,7 +118,10 @@ func (rec *reconciliation) recreateWorkloads(ctx context.Context, due *group.Zon
 		jobs[zone] = j
 		if j.due(time.Now()) {
 			err := rec.recreate(ctx, zone, due)
-			j.end(rec.explainRecreation(zone, err), volume.ReportedOn(rec.snap, zone), "recreating "+zone, maxBackoff)
+			j.end(rec.explainRecreation(zone, due, err), volume.ReportedOn(rec.snap, zone), "recreating "+zone, maxBackoff)
+			if seen, searching := unsearched[zone]; searching && j.failures == 0 {
+				state.searched[zone] = seen
+			}
 			if errors.Is(err, workload.ErrChanged) && j.retryAt.IsZero() {
 				rec.Queue.Add(key) // The change may be of a ConfigMap, which nothing watches.
 			}
@@ -132,6 +130,28 @@ func (rec *reconciliation) recreateWorkloads(ctx context.Context, due *group.Zon
 	}
 	state.recreations = jobs
 	return len(known.of(key)) > 0
+}
+
+// zoneState is what changes of a zone at the steps of a recreation.
+type zoneState struct {
+	uid     types.UID
+	absence ledger.Absence
+}
+
+// unsearchedZones returns the zones that may have a copy which findCopies has not found: one whose pods are gone, or
+// one that a replica has stored after it lost the Lease. Each state of a zone is searched once.
+func (rec *reconciliation) unsearchedZones() map[string]zoneState {
+	unsearched, searched := map[string]zoneState{}, map[string]zoneState{}
+	for _, z := range slices.Concat(rec.snap.Zones, rec.snap.Absent) {
+		current := zoneState{z.UID, z.Absence}
+		if last, found := rec.mem.volumes.searched[z.Name]; found && last == current {
+			searched[z.Name] = current
+		} else if z.Absence != "" || (z.GrowVolumes && len(z.VolumeSizes) > 0) {
+			unsearched[z.Name] = current
+		}
+	}
+	rec.mem.volumes.searched = searched
+	return unsearched
 }
 
 // recreate takes the steps of one recreation that need no waiting. It reads everything anew before each of them.
@@ -211,17 +231,19 @@ func (rec *reconciliation) finishRecreation(ctx context.Context, r volume.Recrea
 }
 
 // explainRecreation turns the error of a recreation into a reason.
-func (rec *reconciliation) explainRecreation(zone string, err error) error {
+func (rec *reconciliation) explainRecreation(zone string, due *group.Zone, err error) error {
 	z, reportedOn := rec.snap.Zone(zone), volume.ReportedOn(rec.snap, zone)
 	known := slices.Contains(rec.mem.term.copies.of(rec.snap.Key), zone)
+	searching := !known && (due == nil || due.Name != zone)
 	switch _, explained := errors.AsType[*reason.Reason](err); {
 	case err == nil, explained, errors.Is(err, workload.ErrChanged), errors.Is(err, context.Canceled):
 		return err
 	case z == nil && errors.Is(err, workload.ErrForged):
 		return volume.CopyLeft(reportedOn, zone, err.Error())
-	case z == nil && !known:
-		rec.mem.volumes.searched = errors.Is(err, reason.ErrForbidden) // The search is repeated after any other error.
+	case searching && (errors.Is(err, reason.ErrForbidden) || errors.Is(err, workload.ErrForged)):
 		return nil
+	case searching:
+		return err
 	case z != nil && !known && errors.Is(err, reason.ErrForbidden):
 		// Without the permissions the claims have grown all the same, so the group is not held up.
 		why := volume.TemplateOutdated(z, "is left out: "+err.Error())

@@ -31,8 +31,8 @@ type volumeMemory struct {
 	writeTo settings.Size
 	// recreations holds the last attempt of each recreation, by zone.
 	recreations map[string]*job
-	// searched means that the group's absent zones have been searched for stored copies.
-	searched bool
+	// searched holds the state in which each zone was last searched for a stored copy.
+	searched map[string]zoneState
 	// reported holds what was last announced of a recreation while the group had no zone, by zone.
 	reported map[string]string
 }
