@@ -156,7 +156,7 @@ func denyIfOtherZonesBusy(snap *group.Snapshot, z *group.Zone, to int, now time.
 		return nil // A rollout would wait for this downscale.
 	}
 	for _, other := range snap.Present() {
-		if other != z && other.NeedsRollout() {
+		if other != z && other.NeedsRollout() && !availability.rollsOnlyLastCopies(other) {
 			return reason.New(reason.OtherZoneRolling, z.Name, workload.Object(other.Name),
 				"%s has pods on an old revision, and its rollout has to finish first", other.Name)
 		}

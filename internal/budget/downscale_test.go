@@ -112,6 +112,13 @@ func TestWhenAZoneMayShrink(t *testing.T) {
 		"another zone has yet to roll": {
 			gt.Given{guarded, b.Released()}, "OtherZoneRolling statefulset/b", "OtherZoneRolling statefulset/b",
 		},
+		"another zone has yet to roll only a last copy": {
+			gt.Given{guarded, gt.Zone("b", 4).Released().Annotate(settings.KeyPartition, "3"), gt.PartitionBudget(1)}, "", "",
+		},
+		"another zone has yet to roll more than a last copy": {
+			gt.Given{guarded, gt.Zone("b", 4).Released(), gt.PartitionBudget(1)},
+			"OtherZoneRolling statefulset/b", "OtherZoneRolling statefulset/b",
+		},
 		"another zone is outdated only in its rollout partition": {
 			gt.Given{guarded, b.Released().Annotate(settings.KeyPartition, "100%")}, "", "",
 		},
