@@ -106,6 +106,8 @@ func TestTheWayOfAPod(t *testing.T) {
 		"a deferred resize is given up": {gt.Given{x, resize, updating("a-2", longDeferred)}, "delete a-2"},
 		"also one that would restart": {
 			gt.Given{x.Annotate(settings.KeyBatches, "1"), disrupt, updating("a-2", restarting, longDeferred)}, "delete a-2"},
+		"also while an earlier zone waits to roll": {
+			gt.Given{x.Annotate(settings.KeyOrder, "1"), b, disrupt, updating("a-2", restarting, longDeferred)}, "delete a-2"},
 		"but within the budget":      {gt.Given{x, other.Missing(0), resize, updating("a-2", longDeferred)}, ""},
 		"a refusal replaces the pod": {gt.Given{x, resize, refused}, "delete a-0"},
 		"a claimed delete goes on":   {gt.Given{x, resize, gt.Claimed(ledger.Restart, "a-0", 0)}, "delete a-0"},

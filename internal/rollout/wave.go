@@ -12,14 +12,16 @@ import (
 	"echelon.dev/echelon/internal/workload"
 )
 
-// roll picks the next wave in the zone that rolls now. Unless advance is set, it only replaces pods that are down.
+// roll picks the next wave in the zone that rolls now. Unless advance is set, it only replaces pods that count as down.
 func (pl *planner) roll(z *group.Zone, advance bool) {
 	if z.IsRemote() {
 		pl.awaitCluster(z)
 		return
 	}
-	// A pod that was claimed before is either chosen again, ahead of the others, or counts as down.
 	candidates := pl.candidates(z)
+	// A stuck pod counts as down, so the zones that precede its own cannot roll before it has gone.
+	advance = advance || (len(candidates) > 0 && pl.isStuck(z, candidates[0]))
+	// A pod that was claimed before is either chosen again, ahead of the others, or counts as down.
 	pl.markClaimedDown(z, func(pod *workload.Pod) bool {
 		return !advance || !z.NeedsUpdate(pod) || pl.availability.Down(z, pod) || !slices.Contains(candidates, pod)
 	})
