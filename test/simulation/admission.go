@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -33,7 +34,7 @@ type review struct {
 
 func evictionReview(s *slot) *review {
 	return &review{hook: "pod-eviction", request: &webhook.Request{
-		Operation: admissionv1.Create, Namespace: namespace, Name: s.name,
+		Operation: admissionv1.Create, Namespace: namespace, Name: s.pod.name(),
 		Resource: metav1.GroupVersionResource{Version: "v1", Resource: "pods"}, SubResource: "eviction",
 	}}
 }
@@ -56,24 +57,20 @@ func podDeletionReview(p *pod) *review {
 }
 
 func creationReview(manifest *set) *review {
-	raw, err := json.Marshal(manifest.render(0))
-	if err != nil {
-		panic(err)
-	}
 	return &review{hook: "prepare-downscale", request: &webhook.Request{
 		Operation: admissionv1.Create, Namespace: namespace, Name: manifest.zone.name,
-		Resource: metav1.GroupVersionResource{Group: "apps", Version: "v1", Resource: "statefulsets"},
-		Object:   runtime.RawExtension{Raw: raw},
+		Resource: metav1.GroupVersionResource(manifest.zone.kind.resource()),
+		Object:   runtime.RawExtension{Raw: manifest.encode(0)},
 	}}
 }
 
 // scaleReview describes a write on /scale, which is the smallest to encode, unless it is meant for the object.
-func scaleReview(r *scaleRequest, old *set) *review {
+func scaleReview(r *scaleRequest, old *set, next ordinals) *review {
 	options := runtime.RawExtension{Raw: fmt.Appendf(nil, `{"fieldManager":%q}`, r.manager)}
 	subresource := "scale"
-	scale := func(replicas int, version string) runtime.RawExtension {
+	scale := func(o ordinals, version string) runtime.RawExtension {
 		const format = `{"metadata":{"uid":%q,"resourceVersion":%q},"spec":{"replicas":%d}}`
-		return runtime.RawExtension{Raw: fmt.Appendf(nil, format, old.uid, version, replicas)}
+		return runtime.RawExtension{Raw: fmt.Appendf(nil, format, old.uid, version, o.replicas)}
 	}
 	if r.onObject {
 		subresource, scale = "", old.encodeWith
@@ -81,18 +78,17 @@ func scaleReview(r *scaleRequest, old *set) *review {
 	version := strconv.Itoa(old.version)
 	return &review{hook: "prepare-downscale", request: &webhook.Request{
 		Operation: admissionv1.Update, Namespace: namespace, Name: r.zone.name, SubResource: subresource,
-		Resource:  metav1.GroupVersionResource{Group: "apps", Version: "v1", Resource: "statefulsets"},
-		OldObject: scale(old.replicas, version), Object: scale(r.to, cmp.Or(r.version, version)),
+		Resource:  metav1.GroupVersionResource(r.zone.kind.resource()),
+		OldObject: scale(old.ordinals, version), Object: scale(next, cmp.Or(r.version, version)),
 		Options: options, DryRun: new(r.dryRun),
 	}}
 }
 
-func (s *set) encodeWith(replicas int, version string) runtime.RawExtension {
-	object := *s.render(0)
-	object.ResourceVersion, object.Spec.Replicas = version, new(small(replicas))
-	raw, err := json.Marshal(&object)
-	must(err)
-	return runtime.RawExtension{Raw: raw}
+func (s *set) encodeWith(o ordinals, version string) runtime.RawExtension {
+	written := *s
+	written.ordinals, written.rendered = o, nil
+	written.render(0).ResourceVersion = version
+	return runtime.RawExtension{Raw: written.encode(0)}
 }
 
 // parents embeds a nil interface, since only requests on other kinds need it.
@@ -181,6 +177,10 @@ func (r *scaleRequest) applyPatch(patch []byte) {
 			must(json.Unmarshal(op.Value, &r.to))
 		case op.Path == "/metadata/annotations/echelon.dev~1desired-replicas" && r.onObject:
 			must(json.Unmarshal(op.Value, &r.desired))
+		case op.Path == "/spec/reserveOrdinals" && r.onObject:
+			r.reserved = new(parseOrdinals(string(op.Value)))
+		case op.Path == "/metadata/annotations/echelon.dev~1desired-reserve-ordinals" && r.onObject:
+			r.desiredReserved = new(strings.Trim(string(op.Value), `"`))
 		case op.Path != "/metadata/annotations" || !r.onObject:
 			panic("the model cannot patch " + op.Path)
 		}

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 )
 
 var (
@@ -53,12 +54,13 @@ func (w *world) storeDeletion(s *slot, uid *types.UID, d decision) error {
 	return nil
 }
 
-// scaleRequest is a write of spec.replicas.
+// scaleRequest is a write of spec.replicas, and maybe of spec.reserveOrdinals.
 type scaleRequest struct {
-	zone    *zone
-	to      int
-	version string // the precondition
-	dryRun  bool
+	zone     *zone
+	to       int
+	reserved *ordinalSet // nil if the write leaves that field alone
+	version  string      // the precondition
+	dryRun   bool
 	// onObject means that the webhook sees the whole StatefulSet, and not its /scale.
 	onObject bool
 	manager  string
@@ -70,6 +72,13 @@ type scaleRequest struct {
 	reviewed, admitted time.Time
 	// desired is the annotation desired-replicas that the webhook has added to it, if any.
 	desired string
+	// desiredReserved is what the webhook has made of the annotation desired-reserve-ordinals, if it has changed that.
+	desiredReserved *string
+}
+
+// next returns the ordinals that the zone has after the write.
+func (r *scaleRequest) next() ordinals {
+	return ordinals{r.to, ptr.Deref(r.reserved, r.zone.set.reserved)}
 }
 
 func (r *scaleRequest) actor() string {
@@ -84,15 +93,15 @@ func (r *scaleRequest) actor() string {
 func (w *world) scale(r *scaleRequest) {
 	old, began := r.zone.set, w.now
 	r.reviewed = time.Time{}
-	ownUpscale := r.to > old.replicas && r.by != nil
+	ownUpscale := r.by != nil && !old.losesTo(r.next())
 	// To take a wish back, a person has to write the present count to /scale. On the object, that is no change.
 	takesBack := w.ownBudget() && r.by == nil && r.to == old.replicas
 	r.onObject = r.onObject && !takesBack
-	if !w.webhooks || old.gone || (r.to == old.replicas && !takesBack) || ownUpscale || w.skipsScaleGuard(r) {
+	if !w.webhooks || old.gone || (r.next() == old.ordinals && !takesBack) || ownUpscale || w.skipsScaleGuard(r) {
 		w.storeScale(r)
 		return
 	}
-	request := scaleReview(r, old)
+	request := scaleReview(r, old, w.shown(r))
 	w.review(request, r.sent, func(err error) {
 		switch {
 		case err != nil:
@@ -100,11 +109,11 @@ func (w *world) scale(r *scaleRequest) {
 		case r.zone.set != old && r.version == "":
 			w.scale(r)
 		default:
-			asked := r.to
+			asked := r.next()
 			if request.patch != nil {
 				r.applyPatch(request.patch)
 			}
-			if r.to != asked {
+			if r.next() != asked {
 				w.count(r.actor(), "is kept from scaling", r.zone.name)
 			}
 			r.reviewed, r.admitted = began, request.answered
@@ -119,12 +128,8 @@ func (w *world) storeScale(r *scaleRequest) {
 		r.reply(err)
 		return
 	}
-	if !r.dryRun && r.to != z.set.replicas {
-		what := "scales up"
-		if r.to < z.set.replicas {
-			what = "scales down"
-		}
-		w.count(r.actor(), what, z.name+" to "+strconv.Itoa(r.to))
+	if !r.dryRun && r.next() != z.set.ordinals {
+		w.count(r.actor(), r.describe(), z.name+" to "+r.next().String())
 		w.checkScale(r)
 		if w.violation != nil {
 			return // the count may be more than the model has room for
@@ -133,13 +138,31 @@ func (w *world) storeScale(r *scaleRequest) {
 		if w.rolloutGroup {
 			w.changeVoters(z, r.to)
 		}
-		w.editSet(z, func(s *set) { s.replicas, s.contested = r.to, r.by == nil && z.managed() })
+		w.editSet(z, func(s *set) { s.ordinals, s.contested = r.next(), r.by == nil && z.managed() })
 	}
 	if !r.dryRun && r.desired != "" {
 		w.count(r.actor(), "has a wish stored on", z.name+" for "+r.desired)
 		w.editSet(z, func(s *set) { s.desired = r.desired })
 	}
+	if !r.dryRun && r.desiredReserved != nil {
+		w.count(r.actor(), "has the ordinals to reserve stored on", z.name+" as '"+*r.desiredReserved+"'")
+		w.editSet(z, func(s *set) { s.desiredReserved = *r.desiredReserved })
+	}
 	r.reply(nil)
+}
+
+func (r *scaleRequest) describe() string {
+	switch now, next := r.zone.set.ordinals, r.next(); {
+	case next.reserved != now.reserved && r.by == nil:
+		return "changes the reserved ordinals of"
+	case next.reserved&^now.reserved != 0:
+		return "retires an ordinal of"
+	case next.reserved != now.reserved:
+		return "releases an ordinal of"
+	case next.replicas < now.replicas:
+		return "scales down"
+	}
+	return "scales up"
 }
 
 // guardsDelete reports whether the delete of a pod with that owner has to be judged.
@@ -181,7 +204,9 @@ func (w *world) drain(p *pod) {
 			if judged && (w.safeToStop != "" || w.stepDown) {
 				w.checkAnswers(decision{cause: eviction, began: decided}, s)
 			}
-			if judged && w.covered(s.zone) {
+			if judged && w.covered(s.zone) && !s.zone.numbered() {
+				w.checkDeploymentEviction(decision{cause: eviction, began: decided}, s)
+			} else if judged && w.covered(s.zone) {
 				w.checkBudget(decision{cause: eviction, began: decided, made: request.answered}, s)
 				if (owner != "" && s.pod.owner != "") || p.phase != pending { // a Pending orphan is evicted without a claim
 					w.await(s)

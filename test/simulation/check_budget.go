@@ -35,7 +35,7 @@ type decision struct {
 	began, made time.Time
 }
 
-func (w *world) covered(z *zone) bool { return w.ownBudget() || (w.budget != noBudget && !z.bad) }
+func (w *world) covered(z *zone) bool { return w.ownBudget() || (w.budget != noBudget && z.inBudget) }
 
 // checkBudget runs just before a decision takes pods of one zone down.
 func (w *world) checkBudget(d decision, victims ...*slot) {
@@ -70,7 +70,7 @@ func (w *world) known(d decision, s *slot, rival func(cause) bool) bool {
 		return true
 	}
 	if !down && s.wanted() && o.since.Before(d.began) {
-		down = w.now.Before(s.pod.transition.Add(w.minReady - w.clockError(d.by)))
+		down = w.now.Before(s.pod.transition.Add(s.zone.minReady - w.clockError(d.by)))
 	}
 	return down && (o.since.Before(d.began) || (o.cause != external && rival(o.cause)))
 }
@@ -78,12 +78,9 @@ func (w *world) known(d decision, s *slot, rival func(cause) bool) bool {
 // leavesAnyway reports whether a decision may have found a slot not Ready while it was asked to leave. No downscale
 // waits for such a pod.
 func (w *world) leavesAnyway(d decision, s *slot) bool {
-	asked := false
-	for z := s.zone; z != nil && !asked; z = z.leader {
-		asked = z.asked(time.Time{}, func(n int) bool { return n <= s.ordinal })
-	}
+	asked := !s.askedToLeave().IsZero() || s.zone.leader.askedAtMost(s.ordinal)
 	return s.zone.maybe(d.began, func(spec specState, pods podStates) bool {
-		return (asked || s.ordinal >= spec.replicas) && !pods[s.ordinal].ready
+		return (asked || !spec.has(s.ordinal)) && !pods[s.ordinal].ready
 	})
 }
 
@@ -112,10 +109,10 @@ func (w *world) checkLastCopy(d decision, victim *slot) {
 	i := victim.ordinal
 	hadCopy := func(z *zone) bool {
 		return z != victim.zone && w.covered(z) && z.maybe(d.began, func(spec specState, pods podStates) bool {
-			return i < spec.replicas && pods[i].up
+			return spec.has(i) && pods[i].up
 		})
 	}
-	leaving := victim.zone.specs.ever(d.began, func(spec specState) bool { return i >= spec.replicas })
+	leaving := victim.zone.specs.ever(d.began, func(spec specState) bool { return !spec.has(i) })
 	if !leaving && !slices.ContainsFunc(w.zones, hadCopy) && (d.cause == eviction || !w.promotion.given) {
 		w.violate(CopyLeft, "%s, decided from %s on, takes %s down, and no other copy is up",
 			d.cause, w.formatTime(d.began), victim.name)
@@ -132,7 +129,7 @@ func (w *world) checkOtherZones(d decision, victim *slot) {
 		unlisted := s.zone.specs.ever(d.began, func(spec specState) bool {
 			return spec.away && (spec.replicas == 0 || s.ordinal >= s.zone.listedSize[z.group])
 		})
-		if s.zone == z || unlisted || (!sameGroup && !sameBudget) {
+		if s.zone == z || !s.zone.numbered() || unlisted || (!sameGroup && !sameBudget) {
 			continue
 		}
 		// Under a budget by data partition, evictions are limited by data partition, and so are restarts in different groups.
@@ -147,6 +144,7 @@ func (w *world) checkOtherZones(d decision, victim *slot) {
 			copies = append(copies, s)
 		}
 	}
+	w.checkDeployments(d, victim)
 	if len(copies) >= w.allowance {
 		w.violate(OneZone, "%s, decided from %s on, takes %s down while %s",
 			d.cause, w.formatTime(d.began), victim.name, w.describeDown(copies...))

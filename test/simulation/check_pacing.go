@@ -56,7 +56,7 @@ func (w *world) lastPod() int {
 // rolled reports whether every pod outside the rollout partition, except one ordinal, is on
 // the update revision or gone.
 func (w *world) rolled(spec specState, pods podStates, except int) bool {
-	for i := w.partition; i < spec.replicas; i++ {
+	for i := range spec.from(w.partition) {
 		if i != except && pods[i].revision != 0 && pods[i].revision != spec.update {
 			return false
 		}
@@ -85,11 +85,13 @@ func (w *world) observeAnalysis(z *zone, spec specState, pods podStates) {
 func (w *world) followAnalysis(z *zone, a *analysis, spec specState, pods podStates, except int) {
 	w.concludeAnalysis(a)
 	allReady := w.rolled(spec, pods, except) || w.rolledButForLeavers(z, spec, pods, except)
-	for _, p := range pods[:spec.replicas] {
-		allReady = allReady && p.up
+	reached := false
+	for i := range spec.from(0) {
+		allReady = allReady && pods[i].up
+		reached = reached || (i != except && spec.position(i) >= w.partition)
 	}
 	switch {
-	case spec.replicas <= max(w.partition, except+1): // no pod gets the revision
+	case !reached: // no pod gets the revision
 		a.prove(spec.update)
 		a.revision, z.movedOn = 0, z.movedOn || spec.update != 1
 	case !allReady:
@@ -121,7 +123,7 @@ func (w *world) checkDeletion(s *slot, d decision) {
 	z := s.zone
 	handedOff := !s.app.handOff.confirmed.IsZero()
 	if z.maybe(d.began, func(spec specState, pods podStates) bool {
-		return s.ordinal >= spec.replicas && (!pods[s.ordinal].up || handedOff)
+		return !spec.has(s.ordinal) && (!pods[s.ordinal].up || handedOff)
 	}) {
 		w.tally["deletes a pod that a downscale left behind"]++
 		w.checkBudget(d, s)
@@ -150,7 +152,7 @@ func (w *world) checkRestart(s *slot, d decision) {
 
 // checkTurn runs before a rollout reaches a pod that serves.
 func (w *world) checkTurn(s *slot, d decision) {
-	if s.ordinal < w.partition {
+	if s.position() < w.partition {
 		w.violate(Due, "%s restarts inside the partition", s.name)
 	}
 	w.checkBatch(s, d)
@@ -179,7 +181,7 @@ func (w *world) checkBatch(victim *slot, d decision) {
 	}
 	z := victim.zone
 	mayBeMany := w.batches == canary && z.maybe(d.began, func(spec specState, pods podStates) bool {
-		for i := w.partition; i < spec.replicas; i++ {
+		for i := range spec.from(w.partition) {
 			if pods[i].revision == spec.update && pods[i].up {
 				return true
 			}
@@ -207,7 +209,7 @@ func (w *world) checkOrder(victim *slot, d decision) {
 			continue
 		}
 		// A zone without a StatefulSet cannot be rolled.
-		if earlier.wasAway(d.began) || w.maySkip(earlier, d) {
+		if !earlier.numbered() || earlier.wasAway(d.began) || w.maySkip(earlier, d) {
 			continue
 		}
 		// Later zones may roll ahead of a paused zone, but not ahead of its analysis.
@@ -234,7 +236,7 @@ func (w *world) checkOrder(victim *slot, d decision) {
 // checkGoesLast requires the other pods of the whole group to have restarted. A paused zone is not waited for.
 func (w *world) checkGoesLast(victim *slot, d decision) {
 	for _, z := range w.zones {
-		if z.group != victim.zone.group || z.wasAway(d.began) || w.maySkip(z, d) {
+		if z.group != victim.zone.group || !z.numbered() || z.wasAway(d.began) || w.maySkip(z, d) {
 			continue
 		}
 		if !z.maybe(d.began, func(spec specState, pods podStates) bool {

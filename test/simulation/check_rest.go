@@ -33,11 +33,11 @@ func (w *world) notAtRest() *Violation {
 }
 
 func (w *world) stillPrepared(z *zone) *Violation {
-	for _, s := range z.slots[:z.set.replicas] {
+	for _, s := range z.members() {
 		// Once the URL is removed, nothing says where to cancel a call that the elected replica knows nothing of.
 		delayed := !s.app.delayedSince.IsZero() && (w.delay > 0 || !s.app.delayedByFormerLeader)
 		told := s.app.prepared || delayed || s.app.handOff.begun()
-		if told && (!z.managed() || s.ordinal < w.targetOf(z).replicas) {
+		if told && (!z.managed() || w.targetOf(z).has(s.ordinal)) {
 			return broken(InService, "%s stays, and is prepared for removal", s.name)
 		}
 	}
@@ -94,11 +94,14 @@ func (w *world) unfinished(z *zone) string {
 	if t := w.targetOf(z); z.managed() && (!t.known || t.replicas != z.set.replicas) {
 		return z.name + " is not at its target"
 	}
+	if z.set.desiredReserved != "" {
+		return z.name + " has yet to reserve " + z.set.desiredReserved
+	}
 	if z.set.desired == strconv.Itoa(z.wish) && z.wish != z.set.replicas && !z.writing {
 		return z.name + " is not at the count in its annotation"
 	}
-	for _, s := range z.slots[:z.set.replicas] {
-		if s.ordinal >= w.partition && s.pod != nil && s.pod.settledRevision() != z.set.status.update {
+	for _, s := range z.members() {
+		if s.position() >= w.partition && s.pod != nil && s.pod.settledRevision() != z.set.status.update {
 			return s.name + " is outdated"
 		}
 	}

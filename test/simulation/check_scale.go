@@ -34,28 +34,33 @@ func (w *world) checkScale(r *scaleRequest) {
 		w.checkOwner(r)
 	} else {
 		w.checkSteps(r)
+		w.checkReserving(r)
 	}
 	if w.ownBudget() {
 		w.checkResize(r)
 		return
 	}
-	if r.to > z.set.replicas {
-		// An upscale is harmless, and may come from a cache of any age.
-		if r.by != nil && !z.asked(time.Time{}, func(n int) bool { return n >= r.to }) {
-			w.violate(AskedFor, "%s grows to %d, which nobody asked for", z.name, r.to)
-		}
+	// An upscale is harmless, and may come from a cache of any age.
+	if r.by != nil && r.to > z.set.replicas && !z.asked(time.Time{}, func(n int) bool { return n >= r.to }) {
+		w.violate(AskedFor, "%s grows to %d, which nobody asked for", z.name, r.to)
+	}
+	if !z.set.losesTo(r.next()) {
 		return
 	}
-	leaving := z.slots[r.to:z.set.replicas]
+	leaving := z.removedBy(r.next())
 	d := decision{cause: downscale, began: r.reviewed}
 	if r.by != nil {
-		if since := r.sent.Add(-longestDownscale); !z.asked(since, func(n int) bool { return n <= r.to }) {
+		since := r.sent.Add(-longestDownscale)
+		if r.to < z.set.replicas && !z.asked(since, func(n int) bool { return n <= r.to }) {
 			w.violate(AskedFor, "%s shrinks to %d, which nobody has asked for since %s", z.name, r.to, w.formatTime(since))
+		}
+		if !z.numbered() {
+			w.checkDeploymentShrinks(r)
 		}
 		w.checkDelay(r, leaving)
 		w.checkHandedOff(leaving, planned(r))
 	}
-	guarded := w.prepare || z.bad
+	guarded := w.prepares(z)
 	switch {
 	case guarded && !r.reviewed.IsZero():
 	case r.by != nil:
@@ -63,7 +68,9 @@ func (w *world) checkScale(r *scaleRequest) {
 	default:
 		return
 	}
-	w.checkPause(z, d, leaving)
+	if slices.ContainsFunc(leaving, func(s *slot) bool { return s.needsPreparation(d.began) }) {
+		w.checkPause(z, d.began)
+	}
 	if guarded {
 		for _, s := range leaving {
 			if s.needsPreparation(d.began) && !s.app.prepared {
@@ -98,15 +105,16 @@ func (w *world) checkDelay(r *scaleRequest, leaving []*slot) {
 	}
 }
 
-func (w *world) checkPause(z *zone, d decision, leaving []*slot) {
-	if w.zonePause == 0 || !slices.ContainsFunc(leaving, func(s *slot) bool { return s.needsPreparation(d.began) }) {
+// checkPause runs for a downscale that removes a pod with data.
+func (w *world) checkPause(z *zone, began time.Time) {
+	if w.zonePause == 0 {
 		return
 	}
 	// With force-replicas on a follower zone, a person bypasses the pause between zones, even
 	// while another zone's downscale is in flight.
 	forced := func(z *zone) bool { return z.leader != nil && z.set.force != nil }
 	for _, other := range w.zones {
-		excused := forced(z) || (forced(other) && other.shrank.After(d.began))
+		excused := forced(z) || (forced(other) && other.shrank.After(began))
 		if other != z && other.group == z.group && w.now.Sub(other.shrank) < w.zonePause-maxSkew && !excused {
 			w.violate(Paused, "%s shrinks %s after %s", z.name, w.now.Sub(other.shrank), other.name)
 		}

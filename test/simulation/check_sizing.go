@@ -24,11 +24,11 @@ func (w *world) checkSteps(r *scaleRequest) {
 	if w.upStep > 0 && r.to > z.set.replicas+w.upStep {
 		w.violate(InSteps, "%s grows from %d to %d", z.name, z.set.replicas, r.to)
 	}
-	if w.downStep == 0 || r.to > z.set.replicas {
+	if w.downStep == 0 {
 		return
 	}
 	leaving := 0
-	for _, s := range z.slots[r.to:z.set.replicas] {
+	for _, s := range z.removedBy(r.next()) {
 		if s.hadData(began) {
 			leaving++
 		}
@@ -36,13 +36,13 @@ func (w *world) checkSteps(r *scaleRequest) {
 	settled := z.states.ever(began, func(pods podStates) bool {
 		// Under OrderedReady, the pods of the last step stay until a further step removes a lower pod that is down.
 		heldByLower := false
-		for i, p := range pods {
+		for i, p := range pods[:len(z.slots)] {
 			leavesAnyway := !p.ready && w.leavesAnyway(decision{began: began}, z.slots[i])
-			stillLeaving := i >= z.set.replicas && p.revision != 0 && !heldByLower
-			if !leavesAnyway && ((i < r.to && !p.up) || stillLeaving) {
+			stillLeaving := !z.set.has(i) && p.revision != 0 && !heldByLower
+			if !leavesAnyway && ((z.set.has(i) && r.next().has(i) && !p.up) || stillLeaving) {
 				return false
 			}
-			heldByLower = heldByLower || (w.ordered && leavesAnyway && i < z.set.replicas)
+			heldByLower = heldByLower || (w.ordered && leavesAnyway && z.set.has(i))
 		}
 		return true
 	})
@@ -57,7 +57,7 @@ func (w *world) checkHandOff(s *slot, c *call) {
 		return
 	}
 	// The first call may come any time after the decision, which cannot be older than the target that asks for it.
-	began := s.zone.targets.first(func(t target) bool { return t.known && t.replicas <= s.ordinal })
+	began := s.askedToLeave()
 	if began.IsZero() {
 		w.violate(AskedFor, "%s is decommissioned, which nobody asked for", s.name)
 	}
@@ -88,27 +88,33 @@ func (w *world) checkOwner(r *scaleRequest) {
 	}
 	// The verdict on a count that skips no protection may be based on a cache of any age.
 	onTheWay := func(n int) bool { return n == r.to || (n > r.to) == (r.to > z.set.replicas) }
-	if w.owner == settings.Enforce && !z.asked(time.Time{}, onTheWay) {
+	if w.owner == settings.Enforce && r.to != z.set.replicas && !z.asked(time.Time{}, onTheWay) {
 		w.violate(Owned, "a person takes %s from %d to %d", z.name, z.set.replicas, r.to)
 	}
 	if r.to < z.set.replicas && !z.asked(time.Time{}, func(n int) bool { return n <= r.to }) {
 		w.violate(Owned, "a person takes %s from %d to %d, which is below every target that it has had",
 			z.name, z.set.replicas, r.to)
 	}
-	if r.to < z.set.replicas && (w.delayOf(z) > 0 || w.decommission) &&
-		slices.ContainsFunc(z.slots[r.to:z.set.replicas], func(s *slot) bool { return s.hadData(r.reviewed) }) {
-		w.violate(Owned, "a person takes %s from %d to %d, past its delay or its decommission", z.name, z.set.replicas, r.to)
+	if (w.delayOf(z) > 0 || w.decommission) &&
+		slices.ContainsFunc(z.removedBy(r.next()), func(s *slot) bool { return s.hadData(r.reviewed) }) {
+		w.violate(Owned, "a person takes %s from %s to %s, past its delay or its decommission",
+			z.name, z.set.ordinals, r.next())
 	}
 }
 
 // checkCleanup runs when a pod is asked to clean up.
 func (w *world) checkCleanup(s *slot) {
-	if !s.zone.specs.ever(time.Time{}, func(spec specState) bool { return spec.replicas > s.ordinal+1 }) {
+	if !s.zone.specs.ever(time.Time{}, func(spec specState) bool { return spec.at(spec.replicas-1) > s.ordinal }) {
 		w.violate(CleanedUp, "%s is asked to clean up, and no pod was ever added above it", s.name)
 	}
-	if s.ordinal > 0 && !s.zone.slots[s.ordinal-1].cleaned {
+	lower := s.zone.slotsWhere(func(other *slot) bool { return other.ordinal < s.ordinal && !other.wasReserved() })
+	if len(lower) > 0 && !lower[len(lower)-1].cleaned {
 		w.violate(CleanedUp, "%s is asked to clean up before the pod below it has", s.name)
 	}
+}
+
+func (s *slot) wasReserved() bool {
+	return s.zone.specs.ever(time.Time{}, func(spec specState) bool { return spec.reserved.has(s.ordinal) })
 }
 
 // uncleaned requires a zone that is larger than it began to have had a cleanup.
@@ -116,8 +122,8 @@ func (w *world) uncleaned(z *zone) *Violation {
 	if !w.cleanup || !z.grewWatched || !w.ledgerLost.IsZero() || z.set.replicas <= w.size {
 		return nil
 	}
-	for _, s := range z.slots[:w.size] {
-		if !s.cleaned && !z.specs.ever(time.Time{}, func(spec specState) bool { return spec.replicas <= s.ordinal }) {
+	for _, s := range z.members() {
+		if !s.cleaned && !z.specs.ever(time.Time{}, func(spec specState) bool { return !spec.has(s.ordinal) }) {
 			return broken(CleanedUp, "%s never cleans up", s.name)
 		}
 	}
@@ -131,6 +137,6 @@ func (w *world) noteGrowth(r *scaleRequest) {
 	if r.to > w.size && !z.specs.ever(time.Time{}, func(spec specState) bool { return spec.replicas > w.size }) {
 		unhindered := r.by != nil && w.faultRate == 0 && r.by.thaw.IsZero()
 		l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(z.key()).Name].data)
-		z.grewWatched = unhindered || l.Zones[z.name].Cleanup.Workload != ""
+		z.grewWatched = unhindered || l.Zones[z.id()].Cleanup.Workload != ""
 	}
 }

@@ -82,7 +82,7 @@ func (c podClient) delete(r *http.Request) (*http.Response, error) {
 
 func (c podClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.Pod, error) {
 	return read(ctx, c.proc, "get pod", name, func() (*corev1.Pod, error) {
-		if s := c.proc.w.slotNamed(name); s.pod != nil {
+		if s := c.proc.w.slotNamed(name); s.pod != nil && s.pod.name() == name {
 			return s.pod.render(c.proc.skew), nil
 		}
 		return nil, errNotFound
@@ -99,7 +99,7 @@ func (c podClient) Patch(
 	return request(ctx, c.proc, apiWrite, "annotate", name, func(*call) (*corev1.Pod, error) {
 		s := c.proc.w.slotNamed(name)
 		switch {
-		case s.pod == nil:
+		case s.pod == nil || s.pod.name() != name:
 			return nil, errNotFound
 		case stale(patch.Metadata.ResourceVersion, s.pod.version):
 			return nil, errConflict

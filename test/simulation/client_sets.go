@@ -39,25 +39,51 @@ type setClient struct {
 	proc *process
 }
 
-// List understands a selector of one label, or of a name.
-func (c setClient) List(ctx context.Context, options metav1.ListOptions) (*appsv1.StatefulSetList, error) {
+// setsMatching understands a selector of one label, or of a name.
+func (w *world) setsMatching(k kind, options metav1.ListOptions) (sets []*set) {
 	key, value, _ := strings.Cut(options.LabelSelector, "=")
 	name, byName := strings.CutPrefix(options.FieldSelector, "metadata.name=")
-	return read(ctx, c.proc, "list statefulsets", options.LabelSelector+name, func() (*appsv1.StatefulSetList, error) {
+	for _, z := range w.zones {
+		matches := (byName && z.name == name) || (!byName && z.set.labels[key] == value)
+		if matches && z.kind == k && !z.set.gone {
+			sets = append(sets, z.set)
+		}
+	}
+	return sets
+}
+
+func (c setClient) List(ctx context.Context, options metav1.ListOptions) (*appsv1.StatefulSetList, error) {
+	asked := options.LabelSelector + strings.TrimPrefix(options.FieldSelector, "metadata.name=")
+	return read(ctx, c.proc, "list statefulsets", asked, func() (*appsv1.StatefulSetList, error) {
 		list := &appsv1.StatefulSetList{Items: make([]appsv1.StatefulSet, 0, len(c.proc.w.zones))}
-		for _, z := range c.proc.w.zones {
-			if matches := (byName && z.name == name) || (!byName && z.set.labels[key] == value); matches && !z.set.gone {
-				list.Items = append(list.Items, *z.set.render(c.proc.skew))
-			}
+		for _, s := range c.proc.w.setsMatching(nativeSet, options) {
+			list.Items = append(list.Items, *s.render(c.proc.skew))
 		}
 		return list, nil
 	})
 }
 
 func (c setClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*appsv1.StatefulSet, error) {
-	return read(ctx, c.proc, "get statefulset", name, func() (*appsv1.StatefulSet, error) {
+	s, err := c.get(ctx, "get statefulset", name)
+	if err == nil && s.zone.kind != nativeSet {
+		err = errNotFound
+	}
+	return c.asNative(s, err)
+}
+
+func (c setClient) asNative(s *set, err error) (*appsv1.StatefulSet, error) {
+	if err != nil {
+		return nil, err
+	}
+	return new(*s.render(c.proc.skew)), nil
+}
+
+// The methods that return a set serve every kind. They return a copy, which the caller may render.
+
+func (c setClient) get(ctx context.Context, verb, name string) (*set, error) {
+	return read(ctx, c.proc, verb, name, func() (*set, error) {
 		if s := c.proc.w.zoneNamed(name).set; !s.gone {
-			return new(*s.render(c.proc.skew)), nil
+			return new(*s), nil
 		}
 		return nil, errNotFound
 	})
@@ -66,7 +92,11 @@ func (c setClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*
 func (c setClient) UpdateStatus(
 	ctx context.Context, sts *appsv1.StatefulSet, _ metav1.UpdateOptions,
 ) (*appsv1.StatefulSet, error) {
-	return request(ctx, c.proc, apiWrite, "update status", sts.Name, func(*call) (*appsv1.StatefulSet, error) {
+	return c.asNative(c.updateStatus(ctx, sts))
+}
+
+func (c setClient) updateStatus(ctx context.Context, sts *appsv1.StatefulSet) (*set, error) {
+	return request(ctx, c.proc, apiWrite, "update status", sts.Name, func(*call) (*set, error) {
 		w := c.proc.w
 		z := w.zoneNamed(sts.Name)
 		if err := z.set.refuses(sts.ResourceVersion); err != nil {
@@ -74,7 +104,7 @@ func (c setClient) UpdateStatus(
 		}
 		w.count(c.proc.name, "advances the revision of", z.name)
 		w.editSet(z, func(s *set) { s.status.current = parseRevision(sts.Status.CurrentRevision) })
-		return z.set.render(c.proc.skew), nil
+		return new(*z.set), nil
 	})
 }
 
@@ -85,7 +115,8 @@ type mergePatch struct {
 		Annotations     map[string]*string `json:"annotations"`
 	} `json:"metadata"`
 	Spec struct {
-		Replicas *int `json:"replicas"`
+		Replicas        *int            `json:"replicas"`
+		ReserveOrdinals json.RawMessage `json:"reserveOrdinals"`
 	} `json:"spec"`
 }
 
@@ -115,13 +146,7 @@ func (c appsClient) RESTClient() rest.Interface {
 }
 
 func (c setClient) RoundTrip(r *http.Request) (*http.Response, error) {
-	var patch mergePatch
-	if err := json.NewDecoder(r.Body).Decode(&patch); err != nil {
-		return nil, err
-	}
-	query := r.URL.Query()
-	options := metav1.PatchOptions{FieldManager: query.Get("fieldManager"), DryRun: query["dryRun"]}
-	sts, err := c.patch(r.Context(), path.Base(r.URL.Path), patch, options)
+	sts, err := c.asNative(c.patch(r, path.Base(r.URL.Path), c.proc.w.rolloutGroup))
 	if err != nil {
 		return nil, err
 	}
@@ -135,49 +160,63 @@ var (
 	setEncoder    = protobuf.NewSerializer(scheme.Scheme, scheme.Scheme)
 )
 
-func (c setClient) patch(
-	ctx context.Context, name string, patch mergePatch, options metav1.PatchOptions,
-) (*appsv1.StatefulSet, error) {
-	proc, w := c.proc, c.proc.w
+// patch has the webhook see a write of the replicas either on the object or on its /scale.
+func (c setClient) patch(r *http.Request, name string, onObject bool) (*set, error) {
+	var patch mergePatch
+	if err := json.NewDecoder(r.Body).Decode(&patch); err != nil {
+		return nil, err
+	}
+	proc, w, query := c.proc, c.proc.w, r.URL.Query()
 	if patch.Spec.Replicas == nil {
-		return request(ctx, proc, apiWrite, "annotate", name, func(*call) (*appsv1.StatefulSet, error) {
+		return request(r.Context(), proc, apiWrite, "annotate", name, func(*call) (*set, error) {
 			z := w.zoneNamed(name)
 			if err := z.set.refuses(patch.Metadata.ResourceVersion); err != nil {
 				return nil, err
 			}
-			if desired, written := patch.Metadata.Annotations[settings.KeyDesired]; written {
-				w.count(proc.name, "writes desired-replicas on", name+" as '"+ptr.Deref(desired, "")+"'")
-				w.editSet(z, func(s *set) { s.desired = ptr.Deref(desired, "") })
-			} else if marker := patch.Metadata.Annotations[settings.KeyMarker]; marker != nil {
-				w.noteDetail(proc.name, "marks", name, *marker)
-				w.editSet(z, func(s *set) { s.marker = *marker })
-			} else {
-				w.count(proc.name, "writes last-downscale on", name)
-				w.editSet(z, func(s *set) { s.lastDownscale = patch.annotation(settings.KeyLastDownscale, proc.skew) })
-			}
-			return z.set.render(proc.skew), nil
+			w.annotateSet(z, &patch, proc)
+			return new(*z.set), nil
 		})
 	}
 	verb := "scale"
-	if len(options.DryRun) > 0 {
+	if query.Has("dryRun") {
 		verb = "try scaling"
 	}
-	var stored *appsv1.StatefulSet
-	if err := proc.ask(ctx, &call{kind: apiWrite, verb: verb, object: name, serve: func(c *call) {
+	var stored set
+	if err := proc.ask(r.Context(), &call{kind: apiWrite, verb: verb, object: name, serve: func(c *call) {
 		z := w.zoneNamed(name)
-		r := &scaleRequest{
-			zone: z, to: *patch.Spec.Replicas, version: patch.Metadata.ResourceVersion,
-			dryRun:  len(options.DryRun) > 0,
-			manager: options.FieldManager, by: proc, sent: c.sent, onObject: w.rolloutGroup,
+		write := &scaleRequest{
+			zone: z, to: *patch.Spec.Replicas, version: patch.Metadata.ResourceVersion, dryRun: query.Has("dryRun"),
+			manager: query.Get("fieldManager"), by: proc, sent: c.sent, onObject: onObject,
 		}
-		r.reply = func(err error) {
-			stored = new(*z.set.render(proc.skew))
-			stored.Spec.Replicas = new(small(r.to))
+		if entries := patch.Spec.ReserveOrdinals; entries != nil {
+			write.reserved = new(parseOrdinals(string(entries)))
+		}
+		write.reply = func(err error) {
+			stored = *z.set
+			stored.ordinals, stored.rendered = write.next(), nil
 			c.reply(err)
 		}
-		w.scale(r)
+		w.scale(write)
 	}}); err != nil {
 		return nil, err
 	}
-	return stored, nil
+	return &stored, nil
+}
+
+func (w *world) annotateSet(z *zone, patch *mergePatch, by *process) {
+	annotations := patch.Metadata.Annotations
+	if desired, written := annotations[settings.KeyDesired]; written {
+		w.count(by.name, "writes desired-replicas on", z.name+" as '"+ptr.Deref(desired, "")+"'")
+		w.editSet(z, func(s *set) { s.desired = ptr.Deref(desired, "") })
+	} else if desired, written := annotations[settings.KeyDesiredReserved]; written {
+		w.count(by.name, "removes desired-reserve-ordinals from", z.name)
+		w.checkReserved(z)
+		w.editSet(z, func(s *set) { s.desiredReserved = ptr.Deref(desired, "") })
+	} else if marker := annotations[settings.KeyMarker]; marker != nil {
+		w.noteDetail(by.name, "marks", z.name, *marker)
+		w.editSet(z, func(s *set) { s.marker = *marker })
+	} else {
+		w.count(by.name, "writes last-downscale on", z.name)
+		w.editSet(z, func(s *set) { s.lastDownscale = patch.annotation(settings.KeyLastDownscale, by.skew) })
+	}
 }

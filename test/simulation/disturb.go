@@ -32,6 +32,10 @@ func (w *world) planDisturbances() {
 	if w.inPlace != "" {
 		plan[0], others = w.release, append(others, w.release, w.release, w.revert, w.drainNode)
 	}
+	if w.reserves {
+		plan[0], changes = pick(w.dice, plan[0], w.editReserved), append(changes, w.editReserved, w.editReserved)
+		others = append(others, w.editReserved, w.editReserved)
+	}
 	for range w.number(1, 5) {
 		if w.chance(25) {
 			plan = append(plan, pick(w.dice, changes...))
@@ -58,7 +62,8 @@ func (w *world) planDisturbances() {
 
 func (w *world) upheavals() []func() {
 	// The last zone can leave for good if the others do not need it for their budget.
-	dispensable := w.zoneCount == 3 && w.layout != twoGroups
+	others := slices.DeleteFunc(slices.Clone(w.zones[:w.zoneCount-1]), func(z *zone) bool { return !z.numbered() })
+	dispensable := len(others) >= 2 && w.layout != twoGroups
 	switch {
 	case w.upheaval == zonesVanish && w.rolloutGroup:
 		return []func(){w.recreateAroundPods}
@@ -85,9 +90,9 @@ func (w *world) upheavals() []func() {
 func (w *world) replaceLastCopy() bool {
 	for s := range w.slots {
 		target := w.targetOf(s.zone)
-		stays := !s.zone.managed() || s.ordinal < target.replicas
+		stays := !s.zone.managed() || target.has(s.ordinal)
 		outdated := s.pod != nil && s.pod.settledRevision() != s.zone.set.template
-		if w.onlyCopy(s) && stays && s.pod.up() && outdated && s.ordinal >= w.partition {
+		if w.onlyCopy(s) && stays && s.pod.up() && outdated && s.position() >= w.partition {
 			w.count("person", "deletes the last copy", s.name)
 			w.lastWrite = w.now
 			w.terminate(s)
@@ -160,7 +165,7 @@ func (w *world) revert() {
 
 // promote never promotes an unhealthy release, since that would become the stable one, which only a person can revert.
 func (w *world) promote() {
-	if z := w.anyZone(); !w.promotion.given && !w.releasedUnhealthy {
+	if z := w.anyZone(); z.numbered() && !w.promotion.given && !w.releasedUnhealthy {
 		w.count("person", "promotes", z.name)
 		w.promotion.given = true
 		for s := range w.slots {
@@ -213,7 +218,12 @@ func (w *world) apply(template revision) {
 }
 
 func (w *world) anyZone() *zone { return w.zones[w.number(0, w.zoneCount-1)] }
-func (w *world) anySlot() *slot { return w.anyZone().slots[w.number(0, w.size-1)] }
+
+func (w *world) anySlot() *slot {
+	z := w.anyZone()
+	return z.slots[z.set.at(w.number(0, w.size-1))]
+}
+
 func (w *world) anyCount(now int) int {
 	return min(max(now+pick(w.dice, -2, -1, -1, -1, 1, 1), 0), largestZone)
 }
@@ -246,7 +256,7 @@ func (w *world) maybeCancelDownscale(s *slot, percent int) {
 	}
 	w.cancelledDownscale = true
 	w.after(w.spread(time.Millisecond, 10*time.Second), func() {
-		w.setReference(reference{replicas: (s.ordinal + 1) * w.perRow()})
+		w.setReference(reference{replicas: min(s.position()+1, largestZone) * w.perRow()})
 	})
 }
 
@@ -262,6 +272,9 @@ func (w *world) drainNode() {
 
 func (w *world) pause() {
 	z := w.anyZone()
+	if !z.numbered() {
+		return
+	}
 	w.count("person", "pauses", z.name)
 	w.editSet(z, func(s *set) { s.paused = true })
 }

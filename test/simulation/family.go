@@ -8,9 +8,10 @@ const (
 	zoneFamily    family = 0
 	groupFamily   family = 1_000_000_000
 	inPlaceFamily family = 2_000_000_000
+	kindsFamily   family = 3_000_000_000
 )
 
-func familyOf(seed uint64) family { return min(family(seed)/groupFamily*groupFamily, inPlaceFamily) }
+func familyOf(seed uint64) family { return min(family(seed)/groupFamily*groupFamily, kindsFamily) }
 
 // seed returns the family's nth seed.
 func (f family) seed(n uint64) uint64 { return uint64(f) + n }
@@ -21,6 +22,8 @@ func (f family) draw(d dice) *scenario {
 		return drawGroupScenario(d)
 	case inPlaceFamily:
 		return drawInPlaceScenario(d)
+	case kindsFamily:
+		return drawKindsScenario(d)
 	default:
 		return drawScenario(d)
 	}

@@ -42,7 +42,11 @@ func (s *slot) owned() bool { return s.pod != nil && s.pod.owner == s.zone.set.u
 
 // syncPods acts as under OnDelete: it creates and removes pods, and replaces none.
 func (w *world) syncPods(z *zone) {
-	for _, s := range z.slots[:z.set.replicas] {
+	if !z.numbered() {
+		w.syncDeployment(z)
+		return
+	}
+	for _, s := range z.members() {
 		if s.pod == nil {
 			w.createPod(s)
 		}
@@ -50,8 +54,8 @@ func (w *world) syncPods(z *zone) {
 			return
 		}
 	}
-	for _, s := range slices.Backward(z.slots[z.set.replicas:]) {
-		if !s.owned() {
+	for _, s := range slices.Backward(z.slots) {
+		if s.wanted() || !s.owned() {
 			continue
 		}
 		// Kubernetes removes a pod that is not Ready only if it is the lowest of those.
@@ -70,6 +74,9 @@ func (w *world) syncPods(z *zone) {
 
 func (w *world) syncStatus(z *zone) {
 	status := setStatus{observed: z.set.generation, current: z.set.status.current, update: z.set.template}
+	if !z.numbered() {
+		status.current = status.update // No check asks a Deployment for it.
+	}
 	for _, s := range z.slots {
 		if s.owned() {
 			status.replicas++

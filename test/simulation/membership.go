@@ -92,7 +92,7 @@ func (w *world) recreateZones() {
 		zones = w.zones[:w.zoneCount]
 	}
 	for _, z := range zones {
-		w.deleteSet(z, orphan, func() {
+		w.deleteSet(z, orphan && z.numbered(), func() {
 			absence := pick(w.dice, w.spread(10*time.Millisecond, 5*time.Second), w.between(0, 2*time.Minute))
 			w.actLater(absence, func() { w.createSet(z) })
 		})
@@ -142,14 +142,14 @@ func (w *world) removeSet(z *zone) {
 	z.listedSize = map[string]int{}
 	for _, other := range w.zones {
 		l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(other.key()).Name].data)
-		m, _ := l.Member(z.name)
+		m, _ := l.Member(z.id())
 		z.listedSize[other.group] = m.Replicas
 	}
 	last := z.set
 	w.editSet(z, func(s *set) { s.gone = true })
 	w.note(z.name, "is gone", "")
 	for _, proc := range w.processes {
-		proc.watches.sets.send(func() { proc.cache.RemoveWorkload(last.trim(proc.skew)) })
+		proc.watches.of(z.kind).send(func() { proc.cache.RemoveWorkload(last.trim(proc.skew)) })
 	}
 }
 
@@ -157,7 +157,7 @@ func (w *world) removeSet(z *zone) {
 func (w *world) createSet(z *zone) {
 	uid, copied := w.nextUID(), w.chance(30) // from the object that was deleted, with what the operator wrote on it
 	replicas := max(z.set.replicas, w.adoptable(z))
-	if w.webhooks && (z.managed() || w.prepare) && !w.rolloutGroup {
+	if w.webhooks && (z.managed() || w.prepare) && !w.rolloutGroup && z.numbered() {
 		replicas = 1
 	}
 	renew := func(s *set) {
@@ -172,7 +172,7 @@ func (w *world) createSet(z *zone) {
 	store := func() {
 		w.count("person", "creates", z.name+" with "+strconv.Itoa(replicas))
 		if need := w.adoptable(z); replicas < need {
-			w.violate(KeepsPods, "%s is created with %d replicas over pod %s", z.name, replicas, z.slots[need-1].name)
+			w.violate(KeepsPods, "%s is created with %d replicas over pod %s", z.name, replicas, z.slots[z.set.at(need-1)].name)
 		}
 		w.startOver(z.group)
 		w.beginAnew(z)
@@ -184,7 +184,7 @@ func (w *world) createSet(z *zone) {
 		w.syncSoon(z)
 		w.repeatWishes()
 	}
-	if !w.webhooks || w.without == CreateGuard {
+	if !w.webhooks || w.without == CreateGuard || !z.numbered() {
 		store()
 		return
 	}
@@ -211,7 +211,7 @@ func (w *world) createSet(z *zone) {
 func (w *world) startOver(name string) {
 	zones := slices.DeleteFunc(slices.Clone(w.zones), func(z *zone) bool { return z.group != name })
 	remains := func(z *zone) bool {
-		return !z.set.gone || slices.ContainsFunc(z.slots[:], func(s *slot) bool { return s.pod != nil })
+		return !z.set.gone || slices.ContainsFunc(z.slots, func(s *slot) bool { return s.pod != nil })
 	}
 	if slices.ContainsFunc(zones, remains) {
 		return
@@ -232,14 +232,14 @@ func (w *world) beginAnew(z *zone) {
 	}
 	l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(z.key()).Name].data)
 	z.beganUnhealthy = z.beganUnhealthy ||
-		(z.set.template.unhealthy() && (forgotten || l.Zones[z.name].Release.Workload == ""))
+		(z.set.template.unhealthy() && (forgotten || l.Zones[z.id()].Release.Workload == ""))
 }
 
 // adoptable is the count that takes in each of the zone's pods that has no owner and is not terminating.
 func (w *world) adoptable(z *zone) (replicas int) {
 	for _, s := range z.slots {
-		if s.pod != nil && s.pod.owner == "" && !s.pod.terminating {
-			replicas = s.ordinal + 1
+		if s.pod != nil && s.pod.owner == "" && !s.pod.terminating && !z.set.reserved.has(s.ordinal) {
+			replicas = s.position() + 1
 		}
 	}
 	return replicas
@@ -248,7 +248,7 @@ func (w *world) adoptable(z *zone) (replicas int) {
 // forget does what kubectl echelon forget does, once the zone's pods are gone. It borrows a replica's guard for that.
 func (w *world) forget(z *zone) {
 	again := func() { w.actLater(10*time.Second, func() { w.forget(z) }) }
-	if len(w.processes) == 0 || slices.ContainsFunc(z.slots[:], func(s *slot) bool { return s.pod != nil }) {
+	if len(w.processes) == 0 || slices.ContainsFunc(z.slots, func(s *slot) bool { return s.pod != nil }) {
 		again()
 		return
 	}
@@ -265,7 +265,7 @@ func (w *world) forget(z *zone) {
 		ctx, cancel := context.WithTimeout(proc.lifetime, 30*time.Second)
 		defer cancel()
 		_, err := proc.guard.Transact(ctx, guard.Transaction{Key: key, Decide: func(snap *group.Snapshot, _ time.Time) error {
-			ledgersync.ForgetZone(snap, z.name)
+			ledgersync.ForgetZone(snap, z.id())
 			return nil
 		}})
 		w.post(message{proc, "forgot", z.name, func() { forgotten = err == nil }})

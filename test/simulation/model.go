@@ -3,6 +3,7 @@ package simulation
 import (
 	"cmp"
 	"strconv"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -35,10 +36,11 @@ type objects struct {
 	groupObject rolloutgroup.Object
 }
 
-// zone is a StatefulSet through all its versions.
+// zone is a workload through all its versions.
 type zone struct {
 	// group stays the same through a rename, as the zones still hold copies of each other's data.
 	name, group string
+	kind        kind
 	index       int
 	mirrors     bool
 	probed      bool // its pods have a readiness probe
@@ -48,9 +50,11 @@ type zone struct {
 	updates     updateRules
 	// bad marks the neighbour, whose trouble must not affect the other groups. No budget covers it.
 	bad bool
+	// inBudget means that it has the label which the budget selects.
+	inBudget bool
 
 	set      *set
-	slots    [maxPods]*slot
+	slots    []*slot
 	syncing  bool
 	selector zoneSettings
 	// retired means that it is deleted for good, and that a person has said so.
@@ -82,7 +86,7 @@ func (r revision) bad() bool { return r.crashes() || r.unhealthy() }
 
 func (r revision) String() string { return "rev" + strconv.Itoa(int(r)) }
 
-// set is one version of a StatefulSet. It never changes.
+// set is one version of a StatefulSet. It never changes. A workload of another kind has one too.
 type set struct {
 	zone       *zone
 	version    int
@@ -96,7 +100,7 @@ type set struct {
 	labels, annotations zoneSettings
 	marker              string
 
-	replicas      int
+	ordinals
 	template      revision
 	paused        bool
 	force         *int
@@ -104,6 +108,8 @@ type set struct {
 	promoted      time.Time
 	desired       string // the annotation desired-replicas
 	forget        settings.Forget
+	// desiredReserved is the annotation desired-reserve-ordinals.
+	desiredReserved string
 	// contested means that a person was the last to set the replicas.
 	contested bool
 
@@ -136,7 +142,7 @@ type slot struct {
 	slotRecord
 }
 
-func (s *slot) wanted() bool { return s.ordinal < s.zone.set.replicas }
+func (s *slot) wanted() bool { return s.zone.numbered() && s.zone.set.has(s.ordinal) }
 
 // holds reports whether a pod still exists, in any version.
 func (s *slot) holds(p *pod) bool { return s.pod != nil && s.pod.uid == p.uid }
@@ -172,6 +178,14 @@ type pod struct {
 
 func (pod *pod) up() bool { return pod != nil && pod.ready && !pod.terminating }
 
+// name is that of the pod's slot. A pod of a Deployment adds something of its own.
+func (pod *pod) name() string {
+	if pod.slot.zone.numbered() {
+		return pod.slot.name
+	}
+	return pod.slot.name + "-" + string(pod.uid)
+}
+
 // address stands for the pod's IP. It starts with the name of its slot.
 func (pod *pod) address() string { return pod.slot.name + "." + string(pod.uid) }
 
@@ -187,7 +201,7 @@ func (w *world) slots(yield func(*slot) bool) {
 
 func (w *world) zoneNamed(name string) *zone {
 	for _, z := range w.zones {
-		if z.name == name {
+		if z.name == name || z.id() == name {
 			return z
 		}
 	}
@@ -196,7 +210,7 @@ func (w *world) zoneNamed(name string) *zone {
 
 func (w *world) slotNamed(name string) *slot {
 	for s := range w.slots {
-		if s.name == name {
+		if s.name == name || (!s.zone.numbered() && strings.HasPrefix(name, s.name+"-")) {
 			return s
 		}
 	}
@@ -209,8 +223,8 @@ func (w *world) populate() {
 	w.configMaps = map[string]configMap{}
 	w.reference = reference{replicas: w.size * w.perRow()}
 	w.revisions, w.templates = 1, map[revision]podTemplate{1: firstTemplate}
-	for i, name := range []string{"zone-a", "zone-b", "zone-c"}[:w.zoneCount] {
-		z := &zone{name: name, group: "main", mirrors: w.scaling != byHand}
+	for i, name := range []string{"zone-a", "zone-b", "zone-c", "zone-d"}[:w.zoneCount] {
+		z := &zone{name: name, group: "main", kind: w.kinds[i], mirrors: w.scaling != byHand}
 		if w.layout == twoGroups && i == w.zoneCount-1 {
 			z.group = "other"
 		} else if w.scaling == following && i > 0 {
@@ -234,17 +248,21 @@ func (w *world) addZone(z *zone) {
 	past := w.now.Add(-time.Hour)
 	z.set = &set{
 		zone: z, version: w.nextVersion(), generation: 1, uid: types.UID(z.name), created: past,
-		replicas: w.size, template: 1,
+		ordinals: ordinals{w.size, w.firstReserved[z.index]}, template: 1,
 		status: setStatus{observed: 1, replicas: w.size, ready: w.size, current: 1, update: 1},
 	}
 	w.describe(z)
+	z.slots = make([]*slot, maxPods)
+	if w.mixed() {
+		z.slots = make([]*slot, maxOrdinals)
+	}
 	for ordinal := range z.slots {
 		s := &slot{zone: z, ordinal: ordinal, name: z.name + "-" + strconv.Itoa(ordinal), node: w.nodeFor(z, ordinal)}
 		z.slots[ordinal] = s
 		if w.rolloutGroup {
 			w.labelNode(s)
 		}
-		if s.wanted() {
+		if z.set.has(ordinal) {
 			s.pod = &pod{
 				slot: s, uid: w.nextUID(), owner: z.set.uid, version: w.version, revision: 1, created: past,
 				node: s.node, phase: running, ready: true, transition: past, readyTime: past,
@@ -269,7 +287,7 @@ func (w *world) nextUID() types.UID { return types.UID("uid" + strconv.Itoa(w.ne
 func (w *world) editSet(z *zone, edit func(*set)) {
 	old, next := z.set, *z.set
 	edit(&next)
-	if next.uid == old.uid && (next.replicas != old.replicas || next.template != old.template) {
+	if next.uid == old.uid && (next.ordinals != old.ordinals || next.template != old.template) {
 		next.generation++
 		w.syncSoon(z)
 	}
@@ -277,7 +295,7 @@ func (w *world) editSet(z *zone, edit func(*set)) {
 	z.set = &next
 	for _, proc := range w.processes {
 		if !next.gone {
-			proc.watches.sets.send(func() { proc.cache.PutWorkload(next.trim(proc.skew)) })
+			proc.watches.of(z.kind).send(func() { proc.cache.PutWorkload(next.trim(proc.skew)) })
 		}
 	}
 	for _, s := range z.slots {

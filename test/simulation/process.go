@@ -96,6 +96,9 @@ func (proc *process) assemble() {
 		Metadata: metadataClient{proc: proc}, Dynamic: groupClient{proc: proc},
 		Permissions: kube.NewPermissions(accessClient{proc: proc}, silent), Log: silent,
 	}
+	if w.mixed() {
+		proc.addOtherKinds(c)
+	}
 	configMaps := func(string) ledgerstore.ConfigMaps { return configMapClient{proc} }
 	proc.leases = liveness.NewLeases(proc.cache.WakeNodes)
 	pods := podclient.New(podTransport{proc}, "cluster.local", podTimeout).

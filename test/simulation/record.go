@@ -25,24 +25,27 @@ type zoneRecord struct {
 	// probesGivenUp means that a replica had cause to take its probes to be blocked.
 	probesGivenUp bool
 
+	// shortfall is how many pods a Deployment lacks, and evicted is how many of those were evicted.
+	shortfall, evicted int
+
 	analysisRecord
 }
 
-// target is the count that a zone is asked to have.
+// target is the count that a zone is asked to have, with the ordinals that it is asked to have reserved.
 type target struct {
-	known    bool
-	replicas int
+	known bool
+	ordinals
 }
 
 type specState struct {
-	replicas int
+	ordinals
 	// update is the template that the StatefulSet controller has seen.
 	template, update revision
 	paused           bool
 	away             bool // its StatefulSet is deleted, or being so
 }
 
-type podStates [maxPods]podState
+type podStates [maxOrdinals]podState
 
 type podState struct {
 	revision  revision // zero while there is no pod
@@ -66,31 +69,49 @@ func (z *zone) asked(since time.Time, match func(replicas int) bool) bool {
 	return z.targets.ever(since, func(t target) bool { return t.known && match(t.replicas) })
 }
 
+// askedAtMost reports whether a zone, or one that it follows, has ever been asked for no more than that count.
+func (z *zone) askedAtMost(count int) bool {
+	return z != nil && (z.asked(time.Time{}, func(n int) bool { return n <= count }) || z.leader.askedAtMost(count))
+}
+
+// askedToLeave is when a target first did not keep the slot, or zero.
+func (s *slot) askedToLeave() time.Time {
+	return s.zone.targets.first(func(t target) bool { return t.known && !t.has(s.ordinal) })
+}
+
 func (w *world) targetOf(z *zone) target {
-	var count int
+	t := target{ordinals: z.set.ordinals}
+	t.replicas, t.known = w.countFor(z)
+	if z.set.desiredReserved != "" {
+		t.reserved = parseOrdinals(z.set.desiredReserved)
+	}
+	return t
+}
+
+func (w *world) countFor(z *zone) (count int, known bool) {
 	switch {
 	case z.set.force != nil:
-		return target{true, *z.set.force}
+		return *z.set.force, true
 	case z.leader != nil:
 		count = z.leader.set.replicas
 	case z.mirrors && !w.reference.unreadable:
 		count = (w.partOf(z) + w.perPod() - 1) / w.perPod()
 	case w.rolloutGroup && !z.mirrors:
-		return target{true, z.wish}
+		return z.wish, true
 	default:
-		return target{}
+		return 0, false
 	}
 	count = max(count, w.minReplicas)
 	if w.maxReplicas > 0 {
 		count = min(count, w.maxReplicas)
 	}
-	return target{true, count}
+	return count, true
 }
 
 // partOf is how much of the reference's count falls to a zone. Equal shares are dealt out like cards.
 func (w *world) partOf(z *zone) int {
 	if w.shares {
-		return (w.reference.replicas + w.zoneCount - 1 - z.index) / w.zoneCount
+		return (w.reference.replicas + w.zoneCount - 1 - w.rank(z)) / w.zoneCount
 	}
 	return w.reference.replicas
 }
@@ -108,15 +129,16 @@ func (w *world) observeZone(z *zone) {
 			pods[i].revision, pods[i].up, pods[i].ready = s.pod.settledRevision(), s.pod.up(), s.pod.ready
 		}
 	}
-	spec := specState{z.set.replicas, z.set.template, z.set.status.update, z.set.paused, z.set.gone || z.set.deleting}
+	spec := specState{z.set.ordinals, z.set.template, z.set.status.update, z.set.paused, z.set.gone || z.set.deleting}
 	if label := z.key().Name; !slices.Contains(z.labelled, label) {
 		z.labelled = append(z.labelled, label)
 	}
-	if !slices.ContainsFunc(z.slots[:], func(s *slot) bool { return s.down }) {
+	if !slices.ContainsFunc(z.slots, func(s *slot) bool { return s.down }) {
 		z.formerGroup = ""
 	}
 	z.specs.record(w.now, spec)
 	z.states.record(w.now, pods)
+	z.observeShortfall(spec.replicas - pods.up())
 	w.observeAnalysis(z, spec, pods)
 }
 
@@ -142,6 +164,9 @@ type outage struct {
 
 // observe follows every change to a slot.
 func (w *world) observe(s *slot) {
+	if !s.zone.numbered() {
+		return
+	}
 	wanted := s.wanted()
 	if !wanted && (s.pod == nil || s.pod.terminating) {
 		s.app, s.awaited = app{}, false

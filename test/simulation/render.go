@@ -29,10 +29,11 @@ func (s *set) render(skew time.Duration) *appsv1.StatefulSet {
 	z := s.zone
 	annotations := s.annotations
 	if s.marker != "" || s.paused || s.force != nil || !s.lastDownscale.IsZero() || !s.promoted.IsZero() ||
-		s.desired != "" || len(s.forget.Pods) > 0 {
+		s.desired != "" || s.desiredReserved != "" || len(s.forget.Pods) > 0 {
 		annotations = maps.Clone(annotations)
 	}
 	annotations.set(settings.KeyDesired, s.desired, s.desired != "")
+	annotations.set(settings.KeyDesiredReserved, s.desiredReserved, s.desiredReserved != "")
 	if forget := s.forget; len(forget.Pods) > 0 {
 		forget.At = forget.At.Add(-skew)
 		annotations[settings.KeyForget] = forget.String()
@@ -53,7 +54,7 @@ func (s *set) render(skew time.Duration) *appsv1.StatefulSet {
 		annotations[settings.KeyPromote] = settings.Promote{By: "person", At: s.promoted.Add(-skew)}.String()
 	}
 	sts := &appsv1.StatefulSet{
-		TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "StatefulSet"},
+		TypeMeta: z.kind.typeMeta(),
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: namespace, Name: z.name, UID: s.uid, ResourceVersion: strconv.Itoa(s.version),
 			Generation: s.generation, Labels: s.labels, Annotations: annotations, CreationTimestamp: seenBy(skew, s.created),
@@ -96,10 +97,10 @@ func small(n int) int32 { return int32(n) } //nolint:gosec // a count of the mod
 
 func (s *set) trim(skew time.Duration) *workload.Workload {
 	if skew != 0 {
-		return workload.FromStatefulSet(s.render(skew))
+		return s.convert(skew)
 	}
 	if s.trimmed == nil {
-		s.trimmed = workload.FromStatefulSet(s.render(0))
+		s.trimmed = s.convert(0)
 	}
 	return s.trimmed
 }
@@ -107,14 +108,12 @@ func (s *set) trim(skew time.Duration) *workload.Workload {
 // metadata has labels only for an orphan, since a list of metadata needs no others.
 func (pod *pod) metadata() metav1.ObjectMeta {
 	meta := metav1.ObjectMeta{
-		Namespace: namespace, Name: pod.slot.name, UID: pod.uid, ResourceVersion: strconv.Itoa(pod.version),
+		Namespace: namespace, Name: pod.name(), UID: pod.uid, ResourceVersion: strconv.Itoa(pod.version),
 	}
 	if pod.owner == "" {
 		meta.Labels = pod.labels()
 	} else {
-		meta.OwnerReferences = []metav1.OwnerReference{
-			{APIVersion: "apps/v1", Kind: "StatefulSet", Name: pod.slot.zone.name, UID: pod.owner, Controller: new(true)},
-		}
+		meta.OwnerReferences = []metav1.OwnerReference{pod.controller()}
 	}
 	if pod.terminating {
 		meta.DeletionTimestamp = new(metav1.NewTime(pod.deleted.Add(30 * time.Second)))
@@ -122,9 +121,23 @@ func (pod *pod) metadata() metav1.ObjectMeta {
 	return meta
 }
 
+func (pod *pod) controller() metav1.OwnerReference {
+	z := pod.slot.zone
+	ref := metav1.OwnerReference{
+		APIVersion: z.kind.typeMeta().APIVersion, Kind: "StatefulSet", Name: z.name, UID: pod.owner, Controller: new(true),
+	}
+	if !z.numbered() {
+		ref.Kind, ref.Name, ref.UID = "ReplicaSet", z.name+"-"+pod.revision.String(), pod.owner+"-replicaset"
+	}
+	return ref
+}
+
 func (pod *pod) labels() map[string]string {
-	labels := map[string]string{appsv1.StatefulSetRevisionLabel: pod.revision.String(), "name": pod.slot.zone.name}
-	if !pod.slot.zone.bad {
+	labels := map[string]string{"name": pod.slot.zone.name}
+	if pod.slot.zone.numbered() {
+		labels[appsv1.StatefulSetRevisionLabel] = pod.revision.String()
+	}
+	if pod.slot.zone.inBudget {
 		labels["app"] = "store"
 	}
 	if pod.slot.ordinal == 0 {

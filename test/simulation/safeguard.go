@@ -78,6 +78,22 @@ const (
 	TemplateMetadata Safeguard = "template-metadata"
 )
 
+// The safeguards of other kinds.
+const (
+	// ReserveGuard is taken away by showing the webhook a person's write without its change of the reserved ordinals.
+	ReserveGuard Safeguard = "reserve-guard"
+	// DeploymentBudget is taken away by showing the operator a Deployment without the label that the budget selects.
+	DeploymentBudget Safeguard = "deployment-budget"
+)
+
+// shown returns the ordinals that the webhook is told a write asks for.
+func (w *world) shown(r *scaleRequest) ordinals {
+	if w.without == ReserveGuard && r.by == nil {
+		return ordinals{r.to, r.zone.set.reserved}
+	}
+	return r.next()
+}
+
 // weakenRecord returns the record of an update without the part that the history goes without.
 func (w *world) weakenRecord(text string) string {
 	if text == "" || (w.without != RestartRecord && w.without != DownRecord) {
@@ -180,6 +196,10 @@ func (w *world) relies() bool {
 		return w.faultRate >= 10
 	case DownRecord: // A claim covers the first 45 s, and only a resize that is held up takes longer.
 		return w.resizeTrouble > 0 && w.budget != noBudget
+	case ReserveGuard:
+		return w.reserves && w.webhooks
+	case DeploymentBudget:
+		return w.budgetsDeployment
 	case OutdatedPods:
 		return w.rolloutGroup
 	case SafeToStopField:

@@ -61,6 +61,7 @@ type scenario struct {
 	nodeSettings
 	groupRules
 	updateRules
+	kindRules
 }
 
 // upheaval is a kind of disturbance that only some histories have.

@@ -90,13 +90,16 @@ func (s *scenario) perRow() int {
 // describe turns the scenario into a zone's labels and annotations.
 func (w *world) describe(z *zone) {
 	z.selector = map[string]string{"name": z.name}
-	z.minReady = w.minReady
+	if z.kind == nativeSet {
+		z.minReady = w.minReady
+	}
+	z.inBudget = !z.bad && (z.numbered() || w.budgetsDeployment)
 	z.probed, z.ordered, z.updates = w.probes, w.ordered, w.updateRules
 	z.set.labels = zoneSettings{settings.KeyGroup: z.group}
 	z.set.annotations = zoneSettings{}
 	labels, annotations := z.set.labels, z.set.annotations
-	annotations.set(settings.KeyMaxUnavailable, strconv.Itoa(w.maxUnavailable), w.maxUnavailable > 0)
-	labels.set("app", "store", !z.bad)
+	annotations.set(settings.KeyMaxUnavailable, strconv.Itoa(w.maxUnavailable), w.maxUnavailable > 0 && z.numbered())
+	labels.set("app", "store", z.inBudget && (z.numbered() || w.without != DeploymentBudget))
 	labels.set(settings.KeyZonePause, w.zonePause.String(), w.zonePause > 0 || z.leader != nil)
 	labels.set(settings.KeyNoDelete, "true", w.guardDeletes)
 	if z.mirrors {
@@ -110,15 +113,15 @@ func (w *world) describe(z *zone) {
 	if w.delayOf(z) > 0 {
 		annotations[settings.KeyDelay], annotations[settings.KeyDelayURL] = w.delay.String(), podURL+delayPath
 	}
-	if w.prepare || z.bad {
+	if w.prepares(z) {
 		labels[settings.KeyPrepare] = "true"
 		annotations[settings.KeyPreparePath] = preparePath
 		annotations[settings.KeyPreparePort] = "80"
 	}
-	w.describeSizing(annotations)
+	w.describeSizing(z, annotations)
 	if z.bad {
 		annotations[settings.KeyMaxUnavailable] = "many"
-	} else {
+	} else if z.numbered() {
 		w.describePacing(z, annotations)
 	}
 	w.hides = w.hides || (w.guardDeletes && w.without == settings.KeyGuardDeletes)
@@ -128,21 +131,23 @@ func (w *world) describe(z *zone) {
 	}
 }
 
-func (w *world) describeSizing(annotations zoneSettings) {
+func (w *world) describeSizing(z *zone, annotations zoneSettings) {
 	for key, n := range map[string]int{settings.KeyMinReplicas: w.minReplicas, settings.KeyMaxReplicas: w.maxReplicas,
 		settings.KeyUpStep: w.upStep, settings.KeyDownStep: w.downStep} {
 		annotations.set(key, strconv.Itoa(n), n > 0)
 	}
 	annotations.set(settings.KeyOwner, string(w.owner), w.owner != "")
-	annotations.set(settings.KeyDecommissionURL, podURL+decommissionPath, w.decommission)
-	annotations.set(settings.KeyAfterUpscaleURL, podURL+cleanupPath, w.cleanup)
+	annotations.set(settings.KeyDecommissionURL, podURL+decommissionPath, w.decommission && z.numbered())
+	annotations.set(settings.KeyAfterUpscaleURL, podURL+cleanupPath, w.cleanup && z.numbered())
 }
 
 func (w *world) describePacing(z *zone, annotations zoneSettings) {
 	annotations.set(settings.KeyInPlace, string(w.inPlace), w.inPlace != "")
 	annotations.set(settings.KeyBatches, string(w.batches), w.batches != "")
 	annotations.set(settings.KeyPartition, strconv.Itoa(w.partition), w.partition > 0)
-	annotations.set(settings.KeyOrder, strconv.Itoa(w.place(z)), w.reversed)
+	if w.reversed {
+		annotations[settings.KeyOrder] = strconv.Itoa(w.place(z))
+	}
 	annotations.set(settings.KeyLast, "role=leader", w.leaderPodLast)
 	annotations.set(settings.KeySoak, w.soak.String(), w.soak > 0)
 	annotations.set(settings.KeyHealthQuery, z.name, w.health)
@@ -169,11 +174,13 @@ func (w *world) place(z *zone) int {
 	if w.reversed {
 		return w.zoneCount - z.index
 	}
-	return z.index
+	return w.rank(z)
 }
 
+func (w *world) prepares(z *zone) bool { return z.bad || (w.prepare && z.numbered()) }
+
 func (w *world) delayOf(z *zone) time.Duration {
-	if z.mirrors {
+	if z.mirrors && z.numbered() {
 		return w.delay
 	}
 	return 0

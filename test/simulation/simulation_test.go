@@ -40,6 +40,8 @@ func TestRolloutGroupHistories(t *testing.T) { runUsual(t, groupFamily) }
 
 func TestInPlaceHistories(t *testing.T) { runUsual(t, inPlaceFamily) }
 
+func TestMixedKindHistories(t *testing.T) { runUsual(t, kindsFamily) }
+
 // suite is what an ordinary test run asks of a family.
 type suite struct {
 	// histories is how many it takes for everything that is expected to happen.
@@ -56,6 +58,7 @@ var suites = map[family]suite{
 	zoneFamily:    {zoneHistories, expected(), guarded},
 	groupFamily:   {500, expectedOfGroups, guardedInGroups},
 	inPlaceFamily: {300, expectedInPlace, guardedInPlace},
+	kindsFamily:   {200, expectedOfKinds, guardedInKinds},
 }
 
 func runUsual(t *testing.T, f family) {
@@ -99,6 +102,14 @@ var expectedInPlace = []string{
 	"has a resize Deferred for a while", "has a resize InProgress for a while", "has a resize that never ends",
 	"is refused the resize of", "fails a version precondition on", "lacks a permission on",
 	"disturbs an update that is under way", string(crashBefore), string(crashInFlight), string(crashAfter),
+}
+
+var expectedOfKinds = []string{
+	"restarts", "evicts", "scales up", "scales down", "serves a delay", "begins the decommission of",
+	"changes the reserved ordinals of", "has the ordinals to reserve stored on", "annotates the ordinals to reserve in",
+	"retires an ordinal of", "releases an ordinal of", "removes desired-reserve-ordinals from",
+	"cancels the reserving in", "scales a Deployment down", "evicts a pod that a Deployment needs",
+	"has lost the count of", "deletes, without its pods,", "crashes", "has a watch lag:",
 }
 
 func expected() []string {
@@ -175,6 +186,11 @@ var guardedInPlace = map[Safeguard][]Rule{
 	RestartRecord:    {TrueLabel},
 	DownRecord:       {OneZone, WithinBudget},
 	TemplateMetadata: {TrueLabel},
+}
+
+var guardedInKinds = map[Safeguard][]Rule{
+	ReserveGuard:     {Prepared, OneZone, Owned},
+	DeploymentBudget: {OneZone, WithinBudget},
 }
 
 func TestEachRemovalIsCaught(t *testing.T) {

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/cluster"
@@ -25,11 +26,22 @@ type watch struct {
 }
 
 // watches has no groups and no nodes in a scenario without a RolloutGroup.
-type watches struct{ sets, pods, reference, leases, groups, nodes *watch }
+type watches struct {
+	sets, pods, reference, leases, groups, nodes *watch
+	// others has one for each of the otherKinds, in a scenario that has any of them.
+	others []*watch
+}
+
+func (ws watches) of(k kind) *watch {
+	if k == nativeSet {
+		return ws.sets
+	}
+	return ws.others[slices.Index(otherKinds, k)]
+}
 
 func (ws watches) all() []*watch {
 	if ws.groups == nil {
-		return []*watch{ws.sets, ws.pods, ws.reference, ws.leases}
+		return append([]*watch{ws.sets, ws.pods, ws.reference, ws.leases}, ws.others...)
 	}
 	return []*watch{ws.groups, ws.nodes, ws.sets, ws.pods, ws.reference, ws.leases}
 }
@@ -48,7 +60,7 @@ func (proc *process) viewFrom() time.Time {
 // watch fills the replica's caches and keeps them informed.
 func (proc *process) watch() {
 	proc.watches = watches{
-		sets:      &watch{proc: proc, resource: "statefulsets", list: proc.listSets},
+		sets:      &watch{proc: proc, resource: "statefulsets", list: proc.listerOf(nativeSet)},
 		pods:      &watch{proc: proc, resource: "pods", list: proc.listPods},
 		reference: &watch{proc: proc, resource: "the reference", list: proc.references.list},
 		leases:    &watch{proc: proc, resource: "leases", list: proc.listLeases},
@@ -56,6 +68,11 @@ func (proc *process) watch() {
 	if proc.w.rolloutGroup {
 		proc.watches.groups = &watch{proc: proc, resource: "rolloutgroups", list: proc.listRolloutGroups}
 		proc.watches.nodes = &watch{proc: proc, resource: "nodes", list: proc.listNodes}
+	}
+	if proc.w.mixed() {
+		for _, k := range otherKinds {
+			proc.watches.others = append(proc.watches.others, &watch{proc: proc, resource: string(k), list: proc.listerOf(k)})
+		}
 	}
 	for _, watch := range proc.watches.all() {
 		watch.list()()
@@ -83,14 +100,16 @@ func (w *world) storedBudget() cluster.StoredBudget {
 	}
 }
 
-func (proc *process) listSets() func() {
-	var workloads []*workload.Workload
-	for _, z := range proc.w.zones {
-		if !z.set.gone {
-			workloads = append(workloads, z.set.trim(proc.skew))
+func (proc *process) listerOf(k kind) func() func() {
+	return func() func() {
+		var workloads []*workload.Workload
+		for _, z := range proc.w.zones {
+			if z.kind == k && !z.set.gone {
+				workloads = append(workloads, z.set.trim(proc.skew))
+			}
 		}
+		return func() { proc.cache.ReplaceWorkloadsOf(k.resource().GroupResource(), namespace, workloads) }
 	}
-	return func() { proc.cache.ReplaceWorkloads(namespace, workloads) }
 }
 
 func (proc *process) listPods() func() {
