@@ -36,14 +36,16 @@ func (w *world) checkAnswers(d decision, victim *slot) {
 	if w.isLeader && !excused && victim.saidFollower.Before(fresh) {
 		w.checkLeader(d, victim)
 	}
-	w.takeDowns = append(w.takeDowns, w.now)
+	w.takeDowns = append(w.takeDowns, dated[*slot]{w.now, victim})
 }
 
 func (w *world) checkSaidSafe(d decision, victim *slot, fresh time.Time) {
 	// An answer from before another pod went says nothing about the group without that pod.
-	for _, at := range w.takeDowns {
-		if at.Before(d.began) && at.After(fresh) {
-			fresh = at
+	// A pod goes twice on one answer if its resize turns out to be infeasible.
+	for _, t := range w.takeDowns {
+		goesAgain := t.value == victim && t.since.After(victim.pod.created) && victim.pod.obstacle.reason == infeasible
+		if !goesAgain && t.since.Before(d.began) && t.since.After(fresh) {
+			fresh = t.since
 		}
 	}
 	agreed := func(s *slot) bool { return !s.saidSafe.Before(fresh) }

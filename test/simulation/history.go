@@ -88,8 +88,8 @@ type world struct {
 	// leader is the member that leads the application of a RolloutGroup, or nil.
 	leader      *slot
 	checkOutage checkOutage
-	// takeDowns holds when a restart, an eviction or a guarded delete took down a member that served.
-	takeDowns []time.Time
+	// takeDowns holds when a restart, an eviction or a guarded delete took down which member that served.
+	takeDowns []dated[*slot]
 
 	trace     trace
 	tally     Tally
