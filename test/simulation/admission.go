@@ -33,8 +33,12 @@ type review struct {
 }
 
 func evictionReview(s *slot) *review {
+	name := s.name
+	if s.pod != nil {
+		name = s.pod.name()
+	}
 	return &review{hook: "pod-eviction", request: &webhook.Request{
-		Operation: admissionv1.Create, Namespace: namespace, Name: s.pod.name(),
+		Operation: admissionv1.Create, Namespace: namespace, Name: name,
 		Resource: metav1.GroupVersionResource{Version: "v1", Resource: "pods"}, SubResource: "eviction",
 	}}
 }
@@ -61,6 +65,17 @@ func creationReview(manifest *set) *review {
 		Operation: admissionv1.Create, Namespace: namespace, Name: manifest.zone.name,
 		Resource: metav1.GroupVersionResource(manifest.zone.kind.resource()),
 		Object:   runtime.RawExtension{Raw: manifest.encode(0)},
+	}}
+}
+
+// templateReview describes a write that raises the size in the claim template.
+func templateReview(old *set, size gibibytes) *review {
+	next := *old
+	next.templateSize, next.rendered = size, nil
+	return &review{hook: "prepare-downscale", request: &webhook.Request{
+		Operation: admissionv1.Update, Namespace: namespace, Name: old.zone.name,
+		Resource:  metav1.GroupVersionResource(old.zone.kind.resource()),
+		OldObject: runtime.RawExtension{Raw: old.encode(0)}, Object: runtime.RawExtension{Raw: next.encode(0)},
 	}}
 }
 

@@ -17,7 +17,8 @@ const (
 )
 
 var (
-	errReset   = errors.New("connection reset by peer")
+	// errReset avoids the usual words, after which client-go would repeat a read without the scheduler.
+	errReset   = errors.New("the connection is lost")
 	errTimeout = apierrors.NewTimeoutError("the request did not complete in time", 0)
 )
 
@@ -142,6 +143,7 @@ func (w *world) send(c *call) {
 		c.fault = pick(w.dice, faultsOf[c.kind]...)
 		w.count(proc.name, string(c.fault), c.verb+" "+c.object)
 	}
+	w.maybeOvertake(c)
 	way := w.moment()
 	switch c.fault {
 	case refused:

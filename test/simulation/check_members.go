@@ -103,7 +103,8 @@ func (w *world) checkStepDown(s *slot) {
 	outdated := s.zone.specs.ever(s.pod.created, func(spec specState) bool {
 		return spec.update != s.pod.settledRevision()
 	})
-	if !outdated && !s.evictionAsked {
+	remount := s.claims.ever(s.pod.created, func(c *claim) bool { return c != nil && c.stage == awaitsNode })
+	if !outdated && !remount && !s.evictionAsked {
 		w.violate(UnderClaim, "%s is told to step down, and nobody wants it to go", s.name)
 	}
 	if !slices.ContainsFunc(w.storedLedger().Claims, func(c ledger.Claim) bool {

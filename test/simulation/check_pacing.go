@@ -152,7 +152,7 @@ func (w *world) checkRestart(s *slot, d decision) {
 
 // checkTurn runs before a rollout reaches a pod that serves.
 func (w *world) checkTurn(s *slot, d decision) {
-	if s.position() < w.partition {
+	if s.position() < w.partition && !w.needsRemount(s, d) {
 		w.violate(Due, "%s restarts inside the partition", s.name)
 	}
 	w.checkBatch(s, d)
@@ -163,8 +163,12 @@ func (w *world) checkTurn(s *slot, d decision) {
 }
 
 func (w *world) checkDue(s *slot, d decision) {
+	remount := w.needsRemount(s, d)
+	if remount {
+		w.tally["restarts a pod for its file system"]++
+	}
 	if !s.zone.maybe(d.began, func(spec specState, pods podStates) bool {
-		return (spec.update != s.pod.revision || pods[s.ordinal].revision == betweenRevisions) && !spec.paused
+		return (remount || spec.update != s.pod.revision || pods[s.ordinal].revision == betweenRevisions) && !spec.paused
 	}) {
 		w.violate(Due, "%s restarts, though it is up to date or its zone is paused", s.name)
 	}
@@ -262,7 +266,9 @@ func (w *world) checkGates(victim *slot, d decision) {
 	// A query that fails on a bad release must not keep that release in place.
 	reverting := z.specs.ever(d.began, func(spec specState) bool { return spec.update == 1 })
 	replacingFailedRevision := z.wasUnhealthy && (victim.pod.settledRevision() != 1 || z.movedOn)
-	if w.health && z.healthy.Before(fresh) && !reverting && !replacingFailedRevision {
+	// The query is about a revision, and may have passed long before a file system needs a restart.
+	remount := victim.pod.settledRevision() == z.set.status.update && w.needsRemount(victim, d)
+	if w.health && z.healthy.Before(fresh) && !reverting && !replacingFailedRevision && !remount {
 		w.violateUnlessPromoted(d, Healthy, "%s restarts, and the query has not passed since %s",
 			victim.name, w.formatTime(fresh))
 	}

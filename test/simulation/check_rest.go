@@ -19,7 +19,7 @@ func (w *world) notAtRest() *Violation {
 		if z.retired {
 			continue
 		}
-		if v := cmp.Or(w.stillPrepared(z), w.offTarget(z), w.uncleaned(z)); v != nil {
+		if v := cmp.Or(w.stillPrepared(z), w.offTarget(z), w.uncleaned(z), w.unfinishedRecreation(z)); v != nil {
 			return v
 		}
 	}
@@ -93,6 +93,9 @@ func (w *world) wrongStatus() *Violation {
 func (w *world) unfinished(z *zone) string {
 	if t := w.targetOf(z); z.managed() && (!t.known || t.replicas != z.set.replicas) {
 		return z.name + " is not at its target"
+	}
+	if s := z.ungrown(); s != nil {
+		return "the claim of " + s.name + " has yet to grow"
 	}
 	if z.set.desiredReserved != "" {
 		return z.name + " has yet to reserve " + z.set.desiredReserved

@@ -140,12 +140,18 @@ func (s *set) refuses(version string) error {
 	return nil
 }
 
-// RESTClient serves the patches of StatefulSets.
+// RESTClient serves the patches of StatefulSets, and the requests in JSON of a recreation.
 func (c appsClient) RESTClient() rest.Interface {
 	return restClient(appsv1.SchemeGroupVersion, setClient{proc: c.proc})
 }
 
 func (c setClient) RoundTrip(r *http.Request) (*http.Response, error) {
+	switch r.Method {
+	case http.MethodGet:
+		return c.export(r)
+	case http.MethodPost:
+		return c.create(r)
+	}
 	sts, err := c.asNative(c.patch(r, path.Base(r.URL.Path), c.proc.w.rolloutGroup))
 	if err != nil {
 		return nil, err

@@ -36,6 +36,9 @@ func (w *world) planDisturbances() {
 		plan[0], changes = pick(w.dice, plan[0], w.editReserved), append(changes, w.editReserved, w.editReserved)
 		others = append(others, w.editReserved, w.editReserved)
 	}
+	if w.volumes {
+		others = append(others, w.growVolumes, w.growVolumes, w.shrinkVolumes)
+	}
 	for range w.number(1, 5) {
 		if w.chance(25) {
 			plan = append(plan, pick(w.dice, changes...))
@@ -51,11 +54,21 @@ func (w *world) planDisturbances() {
 			plan = slices.Insert(plan, w.number(0, min(len(plan), 3)), w.onceKnown(pick(w.dice, upheavals...)))
 		}
 	}
+	if w.volumes {
+		w.after(at, w.growVolumes)
+		if w.offline && w.chance(70) { // The other disturbances meet the first restarts.
+			at += remountAfter
+		}
+		at += w.between(0, 30*time.Second)
+	}
 	for _, disturb := range plan {
 		w.after(at, disturb)
 		at += pick(w.dice, w.spread(time.Millisecond, 10*time.Second), w.between(0, 20*time.Second+w.delay))
 	}
 	at += w.between(0, 90*time.Second)
+	if w.growsTemplates { // A recreation comes only after all claims have grown.
+		at += w.between(0, 4*time.Minute)
+	}
 	w.calm = w.now.Add(at)
 	w.after(at, w.repairByHand)
 }

@@ -9,9 +9,10 @@ const (
 	groupFamily   family = 1_000_000_000
 	inPlaceFamily family = 2_000_000_000
 	kindsFamily   family = 3_000_000_000
+	volumeFamily  family = 4_000_000_000
 )
 
-func familyOf(seed uint64) family { return min(family(seed)/groupFamily*groupFamily, kindsFamily) }
+func familyOf(seed uint64) family { return min(family(seed)/groupFamily*groupFamily, volumeFamily) }
 
 // seed returns the family's nth seed.
 func (f family) seed(n uint64) uint64 { return uint64(f) + n }
@@ -24,6 +25,8 @@ func (f family) draw(d dice) *scenario {
 		return drawInPlaceScenario(d)
 	case kindsFamily:
 		return drawKindsScenario(d)
+	case volumeFamily:
+		return drawVolumeScenario(d)
 	default:
 		return drawScenario(d)
 	}

@@ -80,10 +80,14 @@ type world struct {
 	ledgerLost         time.Time
 	// pendingActions counts the things that people and nodes have yet to do.
 	pendingActions int
-	// waitsUntil is when the last resize that the kubelet holds up has been made, or has to be given up.
+	// waitsUntil is when the last resize or expansion that is held up has been made, or has to be given up.
 	waitsUntil time.Time
-	// interferences counts the disturbances that were aimed at an update in place.
+	// interferences counts the disturbances that were aimed at an update in place, or at a recreation.
 	interferences int
+	// overtaken counts the writes that maybeOvertake has stalled.
+	overtaken int
+	// askedSize is the last size that a person has asked for, and largestAsked the largest that was no mistake.
+	askedSize, largestAsked gibibytes
 
 	// leader is the member that leads the application of a RolloutGroup, or nil.
 	leader      *slot
@@ -145,7 +149,7 @@ func (w *world) over() bool {
 		w.violate(Silent, "the history takes more than %d steps", maxSteps)
 	case w.lastWrite.Sub(calm) > convergenceLimit:
 		w.violate(Silent, "the operator still writes %s after the last fault", convergenceLimit)
-	case quiet >= briefSilence && w.replaceLastCopy():
+	case quiet >= briefSilence && (w.replaceLastCopy() || w.remountByHand()):
 		return false
 	case quiet >= silence:
 		if v := w.notAtRest(); v != nil {
@@ -158,7 +162,7 @@ func (w *world) over() bool {
 	return true
 }
 
-// allowWait keeps the history from ending while the operator may be waiting for a kubelet.
+// allowWait keeps the history from ending while the operator may be waiting for a kubelet or a volume.
 func (w *world) allowWait(d time.Duration) { w.waitsUntil = timing.Latest(w.waitsUntil, w.now.Add(d)) }
 
 func broken(rule Rule, format string, args ...any) *Violation {

@@ -156,13 +156,16 @@ func (w *world) judgeResize(s *slot) resizeReason {
 		return ""
 	}
 	k.verdict = pick(w.dice, inProgress, inProgress, deferred, deferred, infeasible)
+	if k.verdict != infeasible && w.chance(30) { // By then, the claim on the pod has expired.
+		w.actLater(w.between(45*time.Second, time.Minute), w.drainNode)
+	}
 	switch {
 	case k.verdict == infeasible:
 		w.count(s.name, "has a resize that is infeasible", "")
 	case k.verdict == deferred && w.chance(30):
 		w.count(s.name, "has a resize deferred for good", "")
 		w.allowWait(deferralLimit)
-	case k.verdict == inProgress && w.chance(5):
+	case k.verdict == inProgress && w.chance(15):
 		w.count(s.name, "has a resize that never ends", "")
 		w.allowWait(resizeLimit)
 	default:

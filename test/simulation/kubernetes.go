@@ -96,6 +96,7 @@ func (w *world) createPod(s *slot) {
 		created: w.now, transition: w.now,
 	}
 	w.fillPod(p)
+	w.createClaim(p)
 	s.app.stop, s.app.catchUp = hookWork{}, hookWork{}
 	if w.rolloutGroup {
 		w.putPod(s, "is created on "+p.revision.String(), p)
@@ -110,6 +111,7 @@ func (w *world) createPod(s *slot) {
 func (w *world) startPod(p *pod) {
 	s := p.slot
 	w.kubelet(p, w.usually(w.spread(200*time.Millisecond, 5*time.Second), time.Minute), func() {
+		w.growFileSystem(s, "has its file system grown at a mount")
 		w.startApp(s)
 		switch {
 		case p.revision.crashes():

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
@@ -124,6 +126,11 @@ func (w *world) deleteSet(z *zone, orphan bool, then func()) {
 		return
 	}
 	w.count("person", "deletes, without its pods,", z.name)
+	w.orphanPods(z, then)
+}
+
+// orphanPods does the garbage collector's part of a delete that leaves the pods.
+func (w *world) orphanPods(z *zone, then func()) {
 	w.editSet(z, func(s *set) { s.deleting = true })
 	w.actLater(w.usually(w.moment(), 10*time.Second), func() {
 		for _, s := range z.slots {
@@ -161,50 +168,73 @@ func (w *world) createSet(z *zone) {
 		replicas = 1
 	}
 	renew := func(s *set) {
-		s.gone, s.deleting, s.contested = false, false, false
-		s.uid, s.generation, s.created, s.replicas = uid, 1, w.now, replicas
-		s.status = setStatus{current: s.template, update: s.template}
-		s.rendered, s.trimmed = nil, nil
+		s.renew(uid, replicas, w.now)
 		if !copied {
 			s.marker, s.lastDownscale, s.promoted = "", time.Time{}, time.Time{}
 		}
 	}
-	store := func() {
-		w.count("person", "creates", z.name+" with "+strconv.Itoa(replicas))
-		if need := w.adoptable(z); replicas < need {
-			w.violate(KeepsPods, "%s is created with %d replicas over pod %s", z.name, replicas, z.slots[z.set.at(need-1)].name)
+	w.pendingActions++
+	w.admitCreation(z, renew, w.now, func(renew func(*set), err error) {
+		w.pendingActions--
+		switch {
+		case !z.set.gone: // The operator has created it from a copy.
+		case err != nil:
+			w.actLater(w.between(time.Second, 10*time.Second), func() { w.createSet(z) })
+		default:
+			w.storeCreation(z, "person", renew)
+			w.repeatWishes()
 		}
-		w.startOver(z.group)
-		w.beginAnew(z)
-		if w.rolloutGroup {
-			w.changeVoters(z, replicas)
-			w.replaceFirstRevisionLater(z)
-		}
-		w.editSet(z, renew)
-		w.syncSoon(z)
-		w.repeatWishes()
-	}
+	})
+}
+
+// renew makes a new StatefulSet of a manifest.
+func (s *set) renew(uid types.UID, replicas int, now time.Time) {
+	s.gone, s.deleting, s.contested = false, false, false
+	s.uid, s.generation, s.created, s.replicas = uid, 1, now, replicas
+	s.status = setStatus{current: s.template, update: s.template}
+	s.rendered, s.trimmed = nil, nil
+}
+
+// admitCreation has the creation that renew makes of a zone's manifest reviewed. It passes on what the webhook makes of
+// that.
+func (w *world) admitCreation(z *zone, renew func(*set), sent time.Time, next func(renew func(*set), err error)) {
 	if !w.webhooks || w.without == CreateGuard || !z.numbered() {
-		store()
+		next(renew, nil)
 		return
 	}
 	manifest := *z.set
 	renew(&manifest)
 	request := creationReview(&manifest)
-	w.pendingActions++
-	w.review(request, w.now, func(err error) {
-		w.pendingActions--
-		if err != nil {
-			w.actLater(w.between(time.Second, 10*time.Second), func() { w.createSet(z) })
+	w.review(request, sent, func(err error) {
+		var patch []struct{ Value int }
+		if err != nil || json.Unmarshal(request.patch, &patch) != nil {
+			next(renew, err)
 			return
 		}
-		var patch []struct{ Value int }
-		if json.Unmarshal(request.patch, &patch) == nil {
-			w.tally["has the replicas of a creation raised"]++
-			replicas = patch[0].Value
-		}
-		store()
+		w.tally["has the replicas of a creation raised"]++
+		next(func(s *set) {
+			renew(s)
+			s.replicas = patch[0].Value
+		}, nil)
 	})
+}
+
+func (w *world) storeCreation(z *zone, actor string, renew func(*set)) {
+	created := *z.set
+	renew(&created)
+	w.count(actor, "creates", z.name+" with "+strconv.Itoa(created.replicas))
+	if need := w.adoptable(z); created.replicas < need {
+		w.violate(KeepsPods, "%s is created with %d replicas over pod %s",
+			z.name, created.replicas, z.slots[z.set.at(need-1)].name)
+	}
+	w.startOver(z.group)
+	w.beginAnew(z)
+	if w.rolloutGroup {
+		w.changeVoters(z, created.replicas)
+		w.replaceFirstRevisionLater(z)
+	}
+	w.editSet(z, renew)
+	w.syncSoon(z)
 }
 
 // startOver makes a new group of one that has no StatefulSet and no pod left, as the operator forgets such a group.

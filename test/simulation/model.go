@@ -52,6 +52,8 @@ type zone struct {
 	bad bool
 	// inBudget means that it has the label which the budget selects.
 	inBudget bool
+	// growsTemplate means that it has the annotation grow-volumes.
+	growsTemplate bool
 
 	set      *set
 	slots    []*slot
@@ -110,6 +112,8 @@ type set struct {
 	forget        settings.Forget
 	// desiredReserved is the annotation desired-reserve-ordinals.
 	desiredReserved string
+	// templateSize is the size in the claim template, and volumeSize the one in the annotation. Either may be zero.
+	templateSize, volumeSize gibibytes
 	// contested means that a person was the last to set the replicas.
 	contested bool
 
@@ -135,11 +139,13 @@ type slot struct {
 	// stopped is the pod that was there when the node lost power, until the kubelet is back.
 	stopped *pod
 	kubelet kubeletWork
+	claim   *claim // nil until its first pod, and in a scenario without volumes
 	app     app
 	cleaned bool // some pod of it has finished a cleanup
 
 	member
 	slotRecord
+	volumeRecord
 }
 
 func (s *slot) wanted() bool { return s.zone.numbered() && s.zone.set.has(s.ordinal) }
@@ -222,6 +228,7 @@ func (w *world) populate() {
 	w.backups = map[string][]configMap{}
 	w.configMaps = map[string]configMap{}
 	w.reference = reference{replicas: w.size * w.perRow()}
+	w.askedSize, w.largestAsked = firstSize, firstSize
 	w.revisions, w.templates = 1, map[revision]podTemplate{1: firstTemplate}
 	for i, name := range []string{"zone-a", "zone-b", "zone-c", "zone-d"}[:w.zoneCount] {
 		z := &zone{name: name, group: "main", kind: w.kinds[i], mirrors: w.scaling != byHand}
@@ -259,6 +266,7 @@ func (w *world) addZone(z *zone) {
 	for ordinal := range z.slots {
 		s := &slot{zone: z, ordinal: ordinal, name: z.name + "-" + strconv.Itoa(ordinal), node: w.nodeFor(z, ordinal)}
 		z.slots[ordinal] = s
+		s.claims.record(past, nil)
 		if w.rolloutGroup {
 			w.labelNode(s)
 		}
@@ -268,6 +276,7 @@ func (w *world) addZone(z *zone) {
 				node: s.node, phase: running, ready: true, transition: past, readyTime: past,
 			}
 			w.fillPod(s.pod)
+			w.createClaim(s.pod)
 			s.app.dataSince, s.wasWanted = past, true
 			s.voter, s.readySince = true, past
 			w.observePlacement(s)

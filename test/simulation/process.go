@@ -12,6 +12,7 @@ import (
 
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/controller"
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledgerstore"
@@ -54,6 +55,7 @@ type process struct {
 	routes     map[string]webhook.Decide
 	queue      *queue
 	references *references
+	volumes    *volumeCache
 	watches    watches
 
 	lifetime context.Context //nolint:containedctx // bounds the reviews that it is asked for
@@ -136,15 +138,25 @@ func (proc *process) assemble() {
 		c.Templates = withoutMetadata{sets}
 	}
 
+	proc.volumes = &volumeCache{
+		Volumes: &cluster.Volumes{Cluster: c}, proc: proc,
+		followers: map[group.Key]bool{}, claims: map[string]*workload.Volume{},
+	}
+	var copies controller.Copies
+	if w.volumes { // The search for copies would add requests to the histories of the other families.
+		copies = &cluster.Copies{Cluster: c, Adapter: sets, Signer: trustingSigner{}}
+	}
+
 	synced := make(chan struct{})
 	close(synced)
 	proc.routes = (&webhook.Webhooks{
-		Cluster: c, Parents: parents{}, References: proc.references, Guard: g,
+		Cluster: c, Parents: parents{}, References: proc.references, Guard: g, Copies: copies,
 		Metrics: webhookMetrics, Log: silent,
 		Namespaces: []string{namespace}, Synced: synced,
 	}).Routes()
 	proc.controller = controller.New(controller.Options{
 		Queue: proc.queue, Cluster: writer, References: proc.references, Calls: calls, Guard: g,
+		Volumes: proc.volumes, Copies: copies,
 		Reporter: status.NewReporter(silent, noEvents{}), Metrics: controllerMetrics, Log: silent,
 		CountVerdict: webhookMetrics.Count, Replicated: w.replicas > 1,
 		ReadyTimePatchTimeout: 5 * time.Second, Go: proc.spawn,

@@ -132,6 +132,16 @@ func (q *queue) longestRunning(z *zone) (began time.Time) {
 	return began
 }
 
+// oldestView is a time before which each of those reconciles has seen every change.
+func (q *queue) oldestView(z *zone) (from time.Time) {
+	for _, label := range z.labelled {
+		if state := q.state(group.Key{Namespace: namespace, Name: label}); state.running {
+			from = timing.Earliest(from, state.viewFrom)
+		}
+	}
+	return from
+}
+
 // empty reports whether no reconcile is queued or running.
 func (q *queue) empty() bool {
 	q.mu.Lock()

@@ -42,6 +42,7 @@ type specState struct {
 	// update is the template that the StatefulSet controller has seen.
 	template, update revision
 	paused           bool
+	volumeSize       gibibytes
 	away             bool // its StatefulSet is deleted, or being so
 }
 
@@ -129,7 +130,10 @@ func (w *world) observeZone(z *zone) {
 			pods[i].revision, pods[i].up, pods[i].ready = s.pod.settledRevision(), s.pod.up(), s.pod.ready
 		}
 	}
-	spec := specState{z.set.ordinals, z.set.template, z.set.status.update, z.set.paused, z.set.gone || z.set.deleting}
+	spec := specState{
+		ordinals: z.set.ordinals, template: z.set.template, update: z.set.status.update, paused: z.set.paused,
+		volumeSize: z.set.volumeSize, away: z.set.gone || z.set.deleting,
+	}
 	if label := z.key().Name; !slices.Contains(z.labelled, label) {
 		z.labelled = append(z.labelled, label)
 	}

@@ -29,11 +29,15 @@ func (s *set) render(skew time.Duration) *appsv1.StatefulSet {
 	z := s.zone
 	annotations := s.annotations
 	if s.marker != "" || s.paused || s.force != nil || !s.lastDownscale.IsZero() || !s.promoted.IsZero() ||
-		s.desired != "" || s.desiredReserved != "" || len(s.forget.Pods) > 0 {
+		s.desired != "" || s.desiredReserved != "" || s.templateSize > 0 || len(s.forget.Pods) > 0 {
 		annotations = maps.Clone(annotations)
 	}
 	annotations.set(settings.KeyDesired, s.desired, s.desired != "")
 	annotations.set(settings.KeyDesiredReserved, s.desiredReserved, s.desiredReserved != "")
+	if s.volumeSize > 0 {
+		annotations[settings.KeyVolumeSize] = claimTemplate + "=" + s.volumeSize.String()
+	}
+	annotations.set(settings.KeyGrowVolumes, "true", z.growsTemplate)
 	if forget := s.forget; len(forget.Pods) > 0 {
 		forget.At = forget.At.Add(-skew)
 		annotations[settings.KeyForget] = forget.String()
@@ -73,6 +77,9 @@ func (s *set) render(skew time.Duration) *appsv1.StatefulSet {
 			CurrentRevision:    s.status.current.String(),
 			UpdateRevision:     s.status.update.String(),
 		},
+	}
+	if s.templateSize > 0 {
+		sts.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{claimOf(claimTemplate, s.templateSize)}
 	}
 	if z.ordered {
 		sts.Spec.PodManagementPolicy = appsv1.OrderedReadyPodManagement

@@ -86,6 +86,33 @@ const (
 	DeploymentBudget Safeguard = "deployment-budget"
 )
 
+// The safeguards of growing volumes.
+const (
+	// ClaimPrecondition is taken away by an API server that stores a patch of a claim whatever its resourceVersion.
+	ClaimPrecondition Safeguard = "claim-precondition"
+	// ClaimCapacity is taken away by showing the operator each claim with the capacity that it requests.
+	ClaimCapacity Safeguard = "claim-capacity"
+	// NodeWait is taken away by showing the operator that a file system has waited for its node since long ago.
+	NodeWait Safeguard = "node-wait"
+	// DeletePrecondition is taken away by an API server that deletes a StatefulSet whatever its resourceVersion.
+	DeletePrecondition Safeguard = "delete-precondition"
+)
+
+// weakenClaims returns the claims without what the history goes without.
+func (w *world) weakenClaims(volumes []*workload.Volume) []*workload.Volume {
+	for i, v := range volumes {
+		weakened := *v
+		switch {
+		case w.without == ClaimCapacity:
+			weakened.Capacity = v.Requested
+		case w.without == NodeWait && !v.AwaitsNodeSince.IsZero():
+			weakened.AwaitsNodeSince = v.AwaitsNodeSince.Add(-remountAfter)
+		}
+		volumes[i] = &weakened
+	}
+	return volumes
+}
+
 // shown returns the ordinals that the webhook is told a write asks for.
 func (w *world) shown(r *scaleRequest) ordinals {
 	if w.without == ReserveGuard && r.by == nil {
@@ -192,10 +219,12 @@ func (w *world) relies() bool {
 		return w.quorum && w.scaling == byHand
 	case JoiningClaim: // Without faults, a write seldom takes long enough to need its claim.
 		return w.quorum && w.scaling == byHand && w.faultRate >= 10
-	case PodPrecondition:
-		return w.faultRate >= 10
+	case DeletePrecondition:
+		return w.growsTemplates && !w.offline && w.expansionTrouble == 0 && w.faultRate > 0
+	case PodPrecondition, ClaimPrecondition:
+		return w.faultRate > 0
 	case DownRecord: // A claim covers the first 45 s, and only a resize that is held up takes longer.
-		return w.resizeTrouble > 0 && w.budget != noBudget
+		return w.resizeTrouble >= 50 && w.memoryRestarts && w.budget == byZone && w.webhooks
 	case ReserveGuard:
 		return w.reserves && w.webhooks
 	case DeploymentBudget:

@@ -62,6 +62,7 @@ type scenario struct {
 	groupRules
 	updateRules
 	kindRules
+	volumeRules
 }
 
 // upheaval is a kind of disturbance that only some histories have.

@@ -118,6 +118,9 @@ func (w *world) describe(z *zone) {
 		annotations[settings.KeyPreparePath] = preparePath
 		annotations[settings.KeyPreparePort] = "80"
 	}
+	if w.volumes && z.numbered() {
+		z.set.templateSize, z.growsTemplate = firstSize, w.growsTemplates && z.kind == nativeSet
+	}
 	w.describeSizing(z, annotations)
 	if z.bad {
 		annotations[settings.KeyMaxUnavailable] = "many"

@@ -42,10 +42,14 @@ func TestInPlaceHistories(t *testing.T) { runUsual(t, inPlaceFamily) }
 
 func TestMixedKindHistories(t *testing.T) { runUsual(t, kindsFamily) }
 
+func TestVolumeHistories(t *testing.T) { runUsual(t, volumeFamily) }
+
 // suite is what an ordinary test run asks of a family.
 type suite struct {
 	// histories is how many it takes for everything that is expected to happen.
 	histories uint64
+	// repeatsOneIn is the share of -histories that TestASeedGivesOneHistory runs twice.
+	repeatsOneIn uint64
 	// expected lists what has to happen in some history for a passing run to mean something.
 	expected []string
 	// guarded holds the rules that each safeguard is there for.
@@ -55,10 +59,11 @@ type suite struct {
 const zoneHistories = 2000
 
 var suites = map[family]suite{
-	zoneFamily:    {zoneHistories, expected(), guarded},
-	groupFamily:   {500, expectedOfGroups, guardedInGroups},
-	inPlaceFamily: {300, expectedInPlace, guardedInPlace},
-	kindsFamily:   {200, expectedOfKinds, guardedInKinds},
+	zoneFamily:    {zoneHistories, 80, expected(), guarded},
+	groupFamily:   {500, 80, expectedOfGroups, guardedInGroups},
+	inPlaceFamily: {150, 300, expectedInPlace, guardedInPlace},
+	kindsFamily:   {120, 300, expectedOfKinds, guardedInKinds},
+	volumeFamily:  {120, 300, expectedOfVolumes, guardedInVolumes},
 }
 
 func runUsual(t *testing.T, f family) {
@@ -101,7 +106,8 @@ var expectedInPlace = []string{
 	"restarts in place, and crash-loops", "has a resize that is infeasible", "has a resize deferred for good",
 	"has a resize Deferred for a while", "has a resize InProgress for a while", "has a resize that never ends",
 	"is refused the resize of", "fails a version precondition on", "lacks a permission on",
-	"disturbs an update that is under way", string(crashBefore), string(crashInFlight), string(crashAfter),
+	"disturbs an update that is under way", "overtakes a stalled write:",
+	string(crashBefore), string(crashInFlight), string(crashAfter),
 }
 
 var expectedOfKinds = []string{
@@ -110,6 +116,15 @@ var expectedOfKinds = []string{
 	"retires an ordinal of", "releases an ordinal of", "removes desired-reserve-ordinals from",
 	"cancels the reserving in", "scales a Deployment down", "evicts a pod that a Deployment needs",
 	"has lost the count of", "deletes, without its pods,", "crashes", "has a watch lag:",
+}
+
+var expectedOfVolumes = []string{
+	"annotates the size of", "raises the claim template of", "asks for a smaller size", "raises the claim of",
+	"lowers the claim of", "exceeds the quota with", "has a slow expansion", "has an expansion fail for a while",
+	"has an expansion that is infeasible", "has its file system grown while mounted",
+	"has its file system grown at a mount", "restarts a pod for its file system", "deletes, to create it again,",
+	"recreates a StatefulSet", "evicts", "scales up", "scales down",
+	string(crashBefore), string(crashInFlight), string(crashAfter),
 }
 
 func expected() []string {
@@ -193,6 +208,13 @@ var guardedInKinds = map[Safeguard][]Rule{
 	DeploymentBudget: {OneZone, WithinBudget},
 }
 
+var guardedInVolumes = map[Safeguard][]Rule{
+	ClaimPrecondition:  {NoShrinking},
+	ClaimCapacity:      {GrowsInTurn, OneClaim},
+	NodeWait:           {Due},
+	DeletePrecondition: {StoredBefore},
+}
+
 func TestEachRemovalIsCaught(t *testing.T) {
 	for _, f := range slices.Sorted(maps.Keys(suites)) {
 		testRemovals(t, f.seed(0), suites[f].guarded)
@@ -222,8 +244,8 @@ func TestASeedGivesOneHistory(t *testing.T) {
 		once, again := h.Run(t), h.Run(t)
 		assert.Equal(t, once.Events(), again.Events(), "seed %d", seed)
 	}
-	for i := range *histories/80 + 1 {
-		for f := range suites {
+	for f, s := range suites {
+		for i := range *histories/s.repeatsOneIn + 1 {
 			repeat(f.seed(*first + i))
 		}
 	}

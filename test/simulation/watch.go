@@ -25,9 +25,9 @@ type watch struct {
 	behindSince time.Time
 }
 
-// watches has no groups and no nodes in a scenario without a RolloutGroup.
+// watches has groups and nodes only in a scenario with a RolloutGroup, and claims only in one with volumes.
 type watches struct {
-	sets, pods, reference, leases, groups, nodes *watch
+	sets, pods, reference, leases, groups, nodes, claims *watch
 	// others has one for each of the otherKinds, in a scenario that has any of them.
 	others []*watch
 }
@@ -39,17 +39,18 @@ func (ws watches) of(k kind) *watch {
 	return ws.others[slices.Index(otherKinds, k)]
 }
 
-func (ws watches) all() []*watch {
-	if ws.groups == nil {
-		return append([]*watch{ws.sets, ws.pods, ws.reference, ws.leases}, ws.others...)
-	}
-	return []*watch{ws.groups, ws.nodes, ws.sets, ws.pods, ws.reference, ws.leases}
+func present(all ...*watch) []*watch {
+	return slices.DeleteFunc(all, func(wt *watch) bool { return wt == nil })
 }
 
-// viewFrom returns a time before which the replica has seen every change to StatefulSets and pods.
+func (ws watches) all() []*watch {
+	return append(present(ws.groups, ws.nodes, ws.sets, ws.pods, ws.reference, ws.leases, ws.claims), ws.others...)
+}
+
+// viewFrom returns a time before which the replica has seen every change to workloads, pods and claims.
 func (proc *process) viewFrom() time.Time {
-	from := proc.w.now
-	for _, wt := range []*watch{proc.watches.sets, proc.watches.pods} {
+	from, ws := proc.w.now, proc.watches
+	for _, wt := range append(present(ws.sets, ws.pods, ws.claims), ws.others...) {
 		if !wt.current() && wt.behindSince.Before(from) {
 			from = wt.behindSince
 		}
@@ -68,6 +69,9 @@ func (proc *process) watch() {
 	if proc.w.rolloutGroup {
 		proc.watches.groups = &watch{proc: proc, resource: "rolloutgroups", list: proc.listRolloutGroups}
 		proc.watches.nodes = &watch{proc: proc, resource: "nodes", list: proc.listNodes}
+	}
+	if proc.w.volumes {
+		proc.watches.claims = &watch{proc: proc, resource: "claims", list: proc.volumes.list}
 	}
 	if proc.w.mixed() {
 		for _, k := range otherKinds {
