@@ -61,8 +61,8 @@ func (a *Availability) OnlyCopy(z *group.Zone, pod *workload.Pod) bool {
 	return a.LastCopy(z, pod) && len(a.byPartition(b, a.snap.CoveredBy(b), z)[b.PartitionOf(pod.Name)].down) == 0
 }
 
-// rollsOnlyLastCopies reports whether the zone's rollout has only pods left that it may not restart. They may be waiting
-// for a downscale of their own, so no downscale waits for them.
+// rollsOnlyLastCopies reports whether the zone's rollout has only pods left that it may not restart. They may be
+// waiting for a downscale of their own, so no downscale waits for them.
 func (a *Availability) rollsOnlyLastCopies(z *group.Zone) bool {
 	return !slices.ContainsFunc(z.Pods, func(pod *workload.Pod) bool { return z.NeedsUpdate(pod) && !a.LastCopy(z, pod) })
 }

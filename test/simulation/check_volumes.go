@@ -38,7 +38,7 @@ type volumeRecord struct {
 	grown growth
 }
 
-// hasGrown reports whether a claim needs nothing more for a size. Without a pod, the file system grows at the next mount.
+// hasGrown reports whether a claim needs nothing more for a size. Without a pod, the rest follows at a mount.
 func (c *claim) hasGrown(size gibibytes, unmounted bool) bool {
 	return c.capacity >= size || (unmounted && c.stage == awaitsNode && c.requested >= size)
 }
@@ -156,7 +156,7 @@ func (z *zone) ungrown() *slot {
 	return nil
 }
 
-// unfinishedRecreation requires a zone with grow-volumes to end with its size in the claim template, and without a copy.
+// unfinishedRecreation requires a zone with grow-volumes to end with its size in the template, and without a copy.
 func (w *world) unfinishedRecreation(z *zone) *Violation {
 	switch {
 	case !z.growsTemplate:

@@ -96,7 +96,7 @@ func (c setClient) create(r *http.Request) (*http.Response, error) {
 	if dryRun {
 		verb = "try creating statefulset"
 	}
-	return asResponse(&sts, proc.ask(r.Context(), &call{kind: apiWrite, verb: verb, object: sts.Name, serve: func(c *call) {
+	serve := func(c *call) {
 		z, uid := w.zoneNamed(sts.Name), w.nextUID()
 		renew := func(s *set) {
 			s.renew(uid, int(*sts.Spec.Replicas), w.now)
@@ -114,5 +114,6 @@ func (c setClient) create(r *http.Request) (*http.Response, error) {
 			}
 			c.reply(err)
 		})
-	}}))
+	}
+	return asResponse(&sts, proc.ask(r.Context(), &call{kind: apiWrite, verb: verb, object: sts.Name, serve: serve}))
 }

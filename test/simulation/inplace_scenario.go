@@ -50,7 +50,7 @@ func drawInPlaceScenario(d dice) *scenario {
 	return s
 }
 
-// maybeInterfere may disturb an update or a recreation just after one of its writes, which would seldom happen by chance.
+// maybeInterfere may disturb an update or a recreation just after one of its writes. Chance seldom would.
 func (w *world) maybeInterfere() {
 	const most = 3
 	if !w.faulty() || w.interferences == most || !w.chance(30) {

@@ -39,7 +39,10 @@ func (o ordinals) at(position int) (ordinal int) {
 // from yields the ordinals from a position on.
 func (o ordinals) from(position int) iter.Seq[int] {
 	return func(yield func(int) bool) {
-		for i := position; i < o.replicas && yield(o.at(i)); i++ {
+		for i := position; i < o.replicas; i++ {
+			if !yield(o.at(i)) {
+				return
+			}
 		}
 	}
 }

@@ -1,6 +1,6 @@
 package simulation
 
-// maybeOvertake may stall a write, and change what it was planned on before it lands. That would seldom happen by chance.
+// maybeOvertake may stall a write, and change what it was planned on before it lands. Chance seldom would.
 func (w *world) maybeOvertake(c *call) {
 	const most = 2
 	var change func()
