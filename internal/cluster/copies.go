@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -43,8 +44,8 @@ const (
 
 var dryRunAll = []string{metav1.DryRunAll}
 
-// Candidates names the workloads that an earlier process may have left a copy of: those with grow-volumes that ask for
-// a size, and those that are gone while their pods are not.
+// Candidates names, in order, the workloads that an earlier process may have left a copy of: those with grow-volumes
+// that ask for a size, and those that are gone while their pods are not.
 func (c *Copies) Candidates() (all []types.NamespacedName) {
 	cache := c.Cluster.Cache
 	cache.mu.RLock()
@@ -62,6 +63,7 @@ func (c *Copies) Candidates() (all []types.NamespacedName) {
 			}
 		}
 	}
+	slices.SortFunc(all, func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) })
 	return all
 }
 
