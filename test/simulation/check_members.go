@@ -29,21 +29,23 @@ func (w *world) checkAnswers(d decision, victim *slot) {
 	fresh := d.began.Add(-checkAnswerAge[d.cause])
 	// A pod that is not known to have caught up goes first, and on a failed release its own answers do not count.
 	lags := w.caughtUp != "" && failedCaughtUp(w.ledgersSince(d.began), victim)
-	excused := lags && victim.pod.revision != victim.zone.set.template
+	excused := lags && victim.pod.settledRevision() != victim.zone.set.template
 	if w.safeToStop == peers || (w.safeToStop == itself && !excused) {
 		w.checkSaidSafe(d, victim, fresh)
 	}
 	if w.isLeader && !excused && victim.saidFollower.Before(fresh) {
 		w.checkLeader(d, victim)
 	}
-	w.takeDowns = append(w.takeDowns, w.now)
+	w.takeDowns = append(w.takeDowns, dated[*slot]{w.now, victim})
 }
 
 func (w *world) checkSaidSafe(d decision, victim *slot, fresh time.Time) {
 	// An answer from before another pod went says nothing about the group without that pod.
-	for _, at := range w.takeDowns {
-		if at.Before(d.began) && at.After(fresh) {
-			fresh = at
+	// A pod goes twice on one answer if its resize turns out to be infeasible.
+	for _, t := range w.takeDowns {
+		goesAgain := t.value == victim && t.since.After(victim.pod.created) && victim.pod.obstacle.reason == infeasible
+		if !goesAgain && t.since.Before(d.began) && t.since.After(fresh) {
+			fresh = t.since
 		}
 	}
 	agreed := func(s *slot) bool { return !s.saidSafe.Before(fresh) }
@@ -98,8 +100,11 @@ func (w *world) checkLeader(d decision, victim *slot) {
 
 // checkStepDown runs when a call of stepDown reaches a pod.
 func (w *world) checkStepDown(s *slot) {
-	outdated := s.zone.specs.ever(s.pod.created, func(spec specState) bool { return spec.update != s.pod.revision })
-	if !outdated && !s.evictionAsked {
+	outdated := s.zone.specs.ever(s.pod.created, func(spec specState) bool {
+		return spec.update != s.pod.settledRevision()
+	})
+	remount := s.claims.ever(s.pod.created, func(c *claim) bool { return c != nil && c.stage == awaitsNode })
+	if !outdated && !remount && !s.evictionAsked {
 		w.violate(UnderClaim, "%s is told to step down, and nobody wants it to go", s.name)
 	}
 	if !slices.ContainsFunc(w.storedLedger().Claims, func(c ledger.Claim) bool {

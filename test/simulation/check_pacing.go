@@ -56,7 +56,7 @@ func (w *world) lastPod() int {
 // rolled reports whether every pod outside the rollout partition, except one ordinal, is on
 // the update revision or gone.
 func (w *world) rolled(spec specState, pods podStates, except int) bool {
-	for i := w.partition; i < spec.replicas; i++ {
+	for i := range spec.from(w.partition) {
 		if i != except && pods[i].revision != 0 && pods[i].revision != spec.update {
 			return false
 		}
@@ -85,11 +85,13 @@ func (w *world) observeAnalysis(z *zone, spec specState, pods podStates) {
 func (w *world) followAnalysis(z *zone, a *analysis, spec specState, pods podStates, except int) {
 	w.concludeAnalysis(a)
 	allReady := w.rolled(spec, pods, except) || w.rolledButForLeavers(z, spec, pods, except)
-	for _, p := range pods[:spec.replicas] {
-		allReady = allReady && p.up
+	reached := false
+	for i := range spec.from(0) {
+		allReady = allReady && pods[i].up
+		reached = reached || (i != except && spec.position(i) >= w.partition)
 	}
 	switch {
-	case spec.replicas <= max(w.partition, except+1): // no pod gets the revision
+	case !reached: // no pod gets the revision
 		a.prove(spec.update)
 		a.revision, z.movedOn = 0, z.movedOn || spec.update != 1
 	case !allReady:
@@ -116,37 +118,60 @@ func (t *analysisRecord) prove(r revision) {
 	t.whole.prove(r)
 }
 
-// checkRestart runs just before the operator deletes a pod.
-func (w *world) checkRestart(s *slot, d decision) {
-	z, revision := s.zone, s.pod.revision
+// checkDeletion runs just before the operator deletes a pod.
+func (w *world) checkDeletion(s *slot, d decision) {
+	z := s.zone
 	handedOff := !s.app.handOff.confirmed.IsZero()
 	if z.maybe(d.began, func(spec specState, pods podStates) bool {
-		return s.ordinal >= spec.replicas && (!pods[s.ordinal].up || handedOff)
+		return !spec.has(s.ordinal) && (!pods[s.ordinal].up || handedOff)
 	}) {
 		w.tally["deletes a pod that a downscale left behind"]++
 		w.checkBudget(d, s)
 		return
 	}
-	if w.afterRestart && s.pod.created.After(w.began) {
+	w.checkRestart(s, d)
+	w.await(s)
+}
+
+// checkRestart runs just before the operator takes a pod down for a rollout, by a delete or by a change in place.
+func (w *world) checkRestart(s *slot, d decision) {
+	if w.afterRestart && (s.pod.created.After(w.began) || s.restartedInPlace) {
 		// The operator cannot know that a replacement has caught up until it has stored the answer.
 		s.outage.ended = w.now
 	}
-	if serving := !s.down && !s.outage.ended.After(d.began); serving && !z.bad {
-		if s.ordinal < w.partition {
-			w.violate(Due, "%s restarts inside the partition", s.name)
+	if serving := !s.down && !s.outage.ended.After(d.began); serving && !s.zone.bad {
+		w.checkTurn(s, d)
+		if fresh := d.began.Add(-answerAge); w.beforeRestart && s.app.stop.confirmed.Before(fresh) {
+			w.violateUnlessPromoted(d, Consented, "%s restarts, and has not agreed since %s", s.name, w.formatTime(fresh))
 		}
-		w.checkBatch(s, d)
-		if !w.isLeader && w.caughtUp == "" { // Leaders and pods that lag have an order of their own.
-			w.checkOrder(s, d)
-		}
-		w.checkGates(s, d)
 	}
 	w.checkAnswers(d, s)
 	w.checkBudget(d, s)
-	if !z.maybe(d.began, func(spec specState, _ podStates) bool { return spec.update != revision && !spec.paused }) {
+	w.checkDue(s, d)
+}
+
+// checkTurn runs before a rollout reaches a pod that serves.
+func (w *world) checkTurn(s *slot, d decision) {
+	if s.position() < w.partition && !w.needsRemount(s, d) {
+		w.violate(Due, "%s restarts inside the partition", s.name)
+	}
+	w.checkBatch(s, d)
+	if !w.isLeader && w.caughtUp == "" { // Leaders and pods that lag have an order of their own.
+		w.checkOrder(s, d)
+	}
+	w.checkGates(s, d)
+}
+
+func (w *world) checkDue(s *slot, d decision) {
+	remount := w.needsRemount(s, d)
+	if remount {
+		w.tally["restarts a pod for its file system"]++
+	}
+	if !s.zone.maybe(d.began, func(spec specState, pods podStates) bool {
+		return (remount || spec.update != s.pod.revision || pods[s.ordinal].revision == betweenRevisions) && !spec.paused
+	}) {
 		w.violate(Due, "%s restarts, though it is up to date or its zone is paused", s.name)
 	}
-	w.await(s)
 }
 
 // await keeps a slot down until its next pod has caught up. A promotion may pass that gate at any time.
@@ -160,7 +185,7 @@ func (w *world) checkBatch(victim *slot, d decision) {
 	}
 	z := victim.zone
 	mayBeMany := w.batches == canary && z.maybe(d.began, func(spec specState, pods podStates) bool {
-		for i := w.partition; i < spec.replicas; i++ {
+		for i := range spec.from(w.partition) {
 			if pods[i].revision == spec.update && pods[i].up {
 				return true
 			}
@@ -188,7 +213,7 @@ func (w *world) checkOrder(victim *slot, d decision) {
 			continue
 		}
 		// A zone without a StatefulSet cannot be rolled.
-		if earlier.wasAway(d.began) || w.maySkip(earlier, d) {
+		if !earlier.numbered() || earlier.wasAway(d.began) || w.maySkip(earlier, d) {
 			continue
 		}
 		// Later zones may roll ahead of a paused zone, but not ahead of its analysis.
@@ -215,7 +240,7 @@ func (w *world) checkOrder(victim *slot, d decision) {
 // checkGoesLast requires the other pods of the whole group to have restarted. A paused zone is not waited for.
 func (w *world) checkGoesLast(victim *slot, d decision) {
 	for _, z := range w.zones {
-		if z.group != victim.zone.group || z.wasAway(d.began) || w.maySkip(z, d) {
+		if z.group != victim.zone.group || !z.numbered() || z.wasAway(d.began) || w.maySkip(z, d) {
 			continue
 		}
 		if !z.maybe(d.began, func(spec specState, pods podStates) bool {
@@ -240,13 +265,12 @@ func (w *world) checkGates(victim *slot, d decision) {
 	}
 	// A query that fails on a bad release must not keep that release in place.
 	reverting := z.specs.ever(d.began, func(spec specState) bool { return spec.update == 1 })
-	replacingFailedRevision := z.wasUnhealthy && (victim.pod.revision != 1 || z.movedOn)
-	if w.health && z.healthy.Before(fresh) && !reverting && !replacingFailedRevision {
+	replacingFailedRevision := z.wasUnhealthy && (victim.pod.settledRevision() != 1 || z.movedOn)
+	// The query is about a revision, and may have passed long before a file system needs a restart.
+	remount := victim.pod.settledRevision() == z.set.status.update && w.needsRemount(victim, d)
+	if w.health && z.healthy.Before(fresh) && !reverting && !replacingFailedRevision && !remount {
 		w.violateUnlessPromoted(d, Healthy, "%s restarts, and the query has not passed since %s",
 			victim.name, w.formatTime(fresh))
-	}
-	if w.beforeRestart && victim.app.stop.confirmed.Before(fresh) {
-		w.violateUnlessPromoted(d, Consented, "%s restarts, and has not agreed since %s", victim.name, w.formatTime(fresh))
 	}
 }
 

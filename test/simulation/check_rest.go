@@ -19,7 +19,7 @@ func (w *world) notAtRest() *Violation {
 		if z.retired {
 			continue
 		}
-		if v := cmp.Or(w.stillPrepared(z), w.offTarget(z), w.uncleaned(z)); v != nil {
+		if v := cmp.Or(w.stillPrepared(z), w.offTarget(z), w.uncleaned(z), w.unfinishedRecreation(z)); v != nil {
 			return v
 		}
 	}
@@ -33,11 +33,11 @@ func (w *world) notAtRest() *Violation {
 }
 
 func (w *world) stillPrepared(z *zone) *Violation {
-	for _, s := range z.slots[:z.set.replicas] {
+	for _, s := range z.members() {
 		// Once the URL is removed, nothing says where to cancel a call that the elected replica knows nothing of.
 		delayed := !s.app.delayedSince.IsZero() && (w.delay > 0 || !s.app.delayedByFormerLeader)
 		told := s.app.prepared || delayed || s.app.handOff.begun()
-		if told && (!z.managed() || s.ordinal < w.targetOf(z).replicas) {
+		if told && (!z.managed() || w.targetOf(z).has(s.ordinal)) {
 			return broken(InService, "%s stays, and is prepared for removal", s.name)
 		}
 	}
@@ -53,6 +53,9 @@ func (w *world) offTarget(z *zone) *Violation {
 		updated = updated && (s.pod == nil || s.pod.revision == z.set.template)
 		if s.down {
 			return broken(Converges, "%s", w.describeDown(s))
+		}
+		if v := w.unlikeItsLabel(s); v != nil {
+			return v
 		}
 	}
 	if updated && z.set.status.current != z.set.template {
@@ -91,11 +94,17 @@ func (w *world) unfinished(z *zone) string {
 	if t := w.targetOf(z); z.managed() && (!t.known || t.replicas != z.set.replicas) {
 		return z.name + " is not at its target"
 	}
+	if s := z.ungrown(); s != nil {
+		return "the claim of " + s.name + " has yet to grow"
+	}
+	if z.set.desiredReserved != "" {
+		return z.name + " has yet to reserve " + z.set.desiredReserved
+	}
 	if z.set.desired == strconv.Itoa(z.wish) && z.wish != z.set.replicas && !z.writing {
 		return z.name + " is not at the count in its annotation"
 	}
-	for _, s := range z.slots[:z.set.replicas] {
-		if s.ordinal >= w.partition && s.pod != nil && s.pod.revision != z.set.status.update {
+	for _, s := range z.members() {
+		if s.position() >= w.partition && s.pod != nil && s.pod.settledRevision() != z.set.status.update {
 			return s.name + " is outdated"
 		}
 	}

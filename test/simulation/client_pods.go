@@ -29,7 +29,7 @@ type coreClient struct {
 
 func (c coreClient) Pods(string) coreclient.PodInterface { return podClient{proc: c.proc} }
 
-// RESTClient serves the deletion of pods.
+// RESTClient serves discovery, and the deletion and the update of pods.
 func (c coreClient) RESTClient() rest.Interface {
 	return restClient(corev1.SchemeGroupVersion, podClient{proc: c.proc})
 }
@@ -51,6 +51,17 @@ type podClient struct {
 }
 
 func (c podClient) RoundTrip(r *http.Request) (*http.Response, error) {
+	switch r.Method {
+	case http.MethodGet:
+		return c.discover(r.Context())
+	case http.MethodPatch:
+		return c.update(r)
+	default:
+		return c.delete(r)
+	}
+}
+
+func (c podClient) delete(r *http.Request) (*http.Response, error) {
 	var options metav1.DeleteOptions
 	if err := json.NewDecoder(r.Body).Decode(&options); err != nil {
 		return nil, err
@@ -71,7 +82,7 @@ func (c podClient) RoundTrip(r *http.Request) (*http.Response, error) {
 
 func (c podClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.Pod, error) {
 	return read(ctx, c.proc, "get pod", name, func() (*corev1.Pod, error) {
-		if s := c.proc.w.slotNamed(name); s.pod != nil {
+		if s := c.proc.w.slotNamed(name); s.pod != nil && s.pod.name() == name {
 			return s.pod.render(c.proc.skew), nil
 		}
 		return nil, errNotFound
@@ -88,7 +99,7 @@ func (c podClient) Patch(
 	return request(ctx, c.proc, apiWrite, "annotate", name, func(*call) (*corev1.Pod, error) {
 		s := c.proc.w.slotNamed(name)
 		switch {
-		case s.pod == nil:
+		case s.pod == nil || s.pod.name() != name:
 			return nil, errNotFound
 		case stale(patch.Metadata.ResourceVersion, s.pod.version):
 			return nil, errConflict

@@ -29,6 +29,16 @@ func (w *world) planDisturbances() {
 	}
 	at := time.Second
 	plan := []func(){pick(w.dice, changes...)}
+	if w.inPlace != "" {
+		plan[0], others = w.release, append(others, w.release, w.release, w.revert, w.drainNode)
+	}
+	if w.reserves {
+		plan[0], changes = pick(w.dice, plan[0], w.editReserved), append(changes, w.editReserved, w.editReserved)
+		others = append(others, w.editReserved, w.editReserved)
+	}
+	if w.volumes {
+		others = append(others, w.growVolumes, w.growVolumes, w.shrinkVolumes)
+	}
 	for range w.number(1, 5) {
 		if w.chance(25) {
 			plan = append(plan, pick(w.dice, changes...))
@@ -44,18 +54,29 @@ func (w *world) planDisturbances() {
 			plan = slices.Insert(plan, w.number(0, min(len(plan), 3)), w.onceKnown(pick(w.dice, upheavals...)))
 		}
 	}
+	if w.volumes {
+		w.after(at, w.growVolumes)
+		if w.offline && w.chance(70) { // The other disturbances meet the first restarts.
+			at += remountAfter
+		}
+		at += w.between(0, 30*time.Second)
+	}
 	for _, disturb := range plan {
 		w.after(at, disturb)
 		at += pick(w.dice, w.spread(time.Millisecond, 10*time.Second), w.between(0, 20*time.Second+w.delay))
 	}
 	at += w.between(0, 90*time.Second)
+	if w.growsTemplates { // A recreation comes only after all claims have grown.
+		at += w.between(0, 4*time.Minute)
+	}
 	w.calm = w.now.Add(at)
 	w.after(at, w.repairByHand)
 }
 
 func (w *world) upheavals() []func() {
 	// The last zone can leave for good if the others do not need it for their budget.
-	dispensable := w.zoneCount == 3 && w.layout != twoGroups
+	others := slices.DeleteFunc(slices.Clone(w.zones[:w.zoneCount-1]), func(z *zone) bool { return !z.numbered() })
+	dispensable := len(others) >= 2 && w.layout != twoGroups
 	switch {
 	case w.upheaval == zonesVanish && w.rolloutGroup:
 		return []func(){w.recreateAroundPods}
@@ -82,8 +103,9 @@ func (w *world) upheavals() []func() {
 func (w *world) replaceLastCopy() bool {
 	for s := range w.slots {
 		target := w.targetOf(s.zone)
-		stays := !s.zone.managed() || s.ordinal < target.replicas
-		if w.onlyCopy(s) && stays && s.pod.up() && s.pod.revision != s.zone.set.template && s.ordinal >= w.partition {
+		stays := !s.zone.managed() || target.has(s.ordinal)
+		outdated := s.pod != nil && s.pod.settledRevision() != s.zone.set.template
+		if w.onlyCopy(s) && stays && s.pod.up() && outdated && s.position() >= w.partition {
 			w.count("person", "deletes the last copy", s.name)
 			w.lastWrite = w.now
 			w.terminate(s)
@@ -96,7 +118,7 @@ func (w *world) replaceLastCopy() bool {
 // repairByHand does what only a person can: it reverts a bad image, resumes paused zones and restores the reference.
 func (w *world) repairByHand() {
 	w.note("person", "ends the faults", "")
-	if template := w.zones[0].set.template; template.crashes() || template.unhealthy() {
+	if w.zones[0].set.template.bad() {
 		pick(w.dice, w.revert, func() { w.apply(w.newRevision()) })()
 	}
 	if w.releasedUnhealthy {
@@ -116,7 +138,7 @@ func (w *world) repairByHand() {
 // The query cannot tell a fixed pod from an unhealthy one beside it, so only a revert is sure to work.
 func (w *world) revertIfUnhealthy() {
 	for s := range w.slots {
-		if s.pod != nil && s.pod.revision.unhealthy() && !s.zone.bad {
+		if s.pod != nil && s.pod.image().unhealthy() && !s.zone.bad {
 			w.revert()
 			w.lastWrite = w.now
 			if s.zone.beganUnhealthy { // a zone's first revision counts as proven, so only a person can take it back
@@ -156,7 +178,7 @@ func (w *world) revert() {
 
 // promote never promotes an unhealthy release, since that would become the stable one, which only a person can revert.
 func (w *world) promote() {
-	if z := w.anyZone(); !w.promotion.given && !w.releasedUnhealthy {
+	if z := w.anyZone(); z.numbered() && !w.promotion.given && !w.releasedUnhealthy {
 		w.count("person", "promotes", z.name)
 		w.promotion.given = true
 		for s := range w.slots {
@@ -197,6 +219,9 @@ func (w *world) deleteZone() {
 }
 
 func (w *world) apply(template revision) {
+	if _, drafted := w.templates[template]; !drafted && w.inPlace != "" {
+		w.draftTemplate(template)
+	}
 	w.count("person", "applies", template.String())
 	for _, z := range w.zones {
 		if z.set.template != template {
@@ -206,7 +231,12 @@ func (w *world) apply(template revision) {
 }
 
 func (w *world) anyZone() *zone { return w.zones[w.number(0, w.zoneCount-1)] }
-func (w *world) anySlot() *slot { return w.anyZone().slots[w.number(0, w.size-1)] }
+
+func (w *world) anySlot() *slot {
+	z := w.anyZone()
+	return z.slots[z.set.at(w.number(0, w.size-1))]
+}
+
 func (w *world) anyCount(now int) int {
 	return min(max(now+pick(w.dice, -2, -1, -1, -1, 1, 1), 0), largestZone)
 }
@@ -239,7 +269,7 @@ func (w *world) maybeCancelDownscale(s *slot, percent int) {
 	}
 	w.cancelledDownscale = true
 	w.after(w.spread(time.Millisecond, 10*time.Second), func() {
-		w.setReference(reference{replicas: (s.ordinal + 1) * w.perRow()})
+		w.setReference(reference{replicas: min(s.position()+1, largestZone) * w.perRow()})
 	})
 }
 
@@ -255,6 +285,9 @@ func (w *world) drainNode() {
 
 func (w *world) pause() {
 	z := w.anyZone()
+	if !z.numbered() {
+		return
+	}
 	w.count("person", "pauses", z.name)
 	w.editSet(z, func(s *set) { s.paused = true })
 }

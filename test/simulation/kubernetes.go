@@ -42,7 +42,11 @@ func (s *slot) owned() bool { return s.pod != nil && s.pod.owner == s.zone.set.u
 
 // syncPods acts as under OnDelete: it creates and removes pods, and replaces none.
 func (w *world) syncPods(z *zone) {
-	for _, s := range z.slots[:z.set.replicas] {
+	if !z.numbered() {
+		w.syncDeployment(z)
+		return
+	}
+	for _, s := range z.members() {
 		if s.pod == nil {
 			w.createPod(s)
 		}
@@ -50,8 +54,8 @@ func (w *world) syncPods(z *zone) {
 			return
 		}
 	}
-	for _, s := range slices.Backward(z.slots[z.set.replicas:]) {
-		if !s.owned() {
+	for _, s := range slices.Backward(z.slots) {
+		if s.wanted() || !s.owned() {
 			continue
 		}
 		// Kubernetes removes a pod that is not Ready only if it is the lowest of those.
@@ -70,6 +74,9 @@ func (w *world) syncPods(z *zone) {
 
 func (w *world) syncStatus(z *zone) {
 	status := setStatus{observed: z.set.generation, current: z.set.status.current, update: z.set.template}
+	if !z.numbered() {
+		status.current = status.update // No check asks a Deployment for it.
+	}
 	for _, s := range z.slots {
 		if s.owned() {
 			status.replicas++
@@ -88,6 +95,8 @@ func (w *world) createPod(s *slot) {
 		slot: s, uid: w.nextUID(), owner: s.zone.set.uid, revision: s.zone.set.template,
 		created: w.now, transition: w.now,
 	}
+	w.fillPod(p)
+	w.createClaim(p)
 	s.app.stop, s.app.catchUp = hookWork{}, hookWork{}
 	if w.rolloutGroup {
 		w.putPod(s, "is created on "+p.revision.String(), p)
@@ -102,6 +111,7 @@ func (w *world) createPod(s *slot) {
 func (w *world) startPod(p *pod) {
 	s := p.slot
 	w.kubelet(p, w.usually(w.spread(200*time.Millisecond, 5*time.Second), time.Minute), func() {
+		w.growFileSystem(s, "has its file system grown at a mount")
 		w.startApp(s)
 		switch {
 		case p.revision.crashes():
@@ -127,7 +137,11 @@ func (w *world) kubelet(p *pod, d time.Duration, act func()) {
 }
 
 func (w *world) recover(p *pod, d time.Duration) {
-	w.kubelet(p, d, func() { w.editPod(p.slot, "is Ready", func(p *pod) { p.ready = true }) })
+	w.kubelet(p, d, func() {
+		if now := p.slot.pod; now.phase == running && !now.hasStoppedContainer() {
+			w.editPod(p.slot, "is Ready", func(p *pod) { p.ready = true })
+		}
+	})
 }
 
 // fail restarts a pod's container.
@@ -135,7 +149,10 @@ func (w *world) fail(s *slot) {
 	if s.pod.up() && s.node.died.IsZero() {
 		w.startApp(s)
 		w.tally["pod fails"]++
-		w.editPod(s, "fails", func(p *pod) { p.ready = false })
+		w.editPod(s, "fails", func(p *pod) {
+			p.ready = false
+			p.restartFailed(w.now)
+		})
 		w.recover(s.pod, w.spread(time.Second, 90*time.Second))
 	}
 }

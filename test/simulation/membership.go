@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
@@ -92,7 +94,7 @@ func (w *world) recreateZones() {
 		zones = w.zones[:w.zoneCount]
 	}
 	for _, z := range zones {
-		w.deleteSet(z, orphan, func() {
+		w.deleteSet(z, orphan && z.numbered(), func() {
 			absence := pick(w.dice, w.spread(10*time.Millisecond, 5*time.Second), w.between(0, 2*time.Minute))
 			w.actLater(absence, func() { w.createSet(z) })
 		})
@@ -124,6 +126,11 @@ func (w *world) deleteSet(z *zone, orphan bool, then func()) {
 		return
 	}
 	w.count("person", "deletes, without its pods,", z.name)
+	w.orphanPods(z, then)
+}
+
+// orphanPods does the garbage collector's part of a delete that leaves the pods.
+func (w *world) orphanPods(z *zone, then func()) {
 	w.editSet(z, func(s *set) { s.deleting = true })
 	w.actLater(w.usually(w.moment(), 10*time.Second), func() {
 		for _, s := range z.slots {
@@ -142,14 +149,14 @@ func (w *world) removeSet(z *zone) {
 	z.listedSize = map[string]int{}
 	for _, other := range w.zones {
 		l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(other.key()).Name].data)
-		m, _ := l.Member(z.name)
+		m, _ := l.Member(z.id())
 		z.listedSize[other.group] = m.Replicas
 	}
 	last := z.set
 	w.editSet(z, func(s *set) { s.gone = true })
 	w.note(z.name, "is gone", "")
 	for _, proc := range w.processes {
-		proc.watches.sets.send(func() { proc.cache.RemoveWorkload(last.trim(proc.skew)) })
+		proc.watches.of(z.kind).send(func() { proc.cache.RemoveWorkload(last.trim(proc.skew)) })
 	}
 }
 
@@ -157,61 +164,84 @@ func (w *world) removeSet(z *zone) {
 func (w *world) createSet(z *zone) {
 	uid, copied := w.nextUID(), w.chance(30) // from the object that was deleted, with what the operator wrote on it
 	replicas := max(z.set.replicas, w.adoptable(z))
-	if w.webhooks && (z.managed() || w.prepare) && !w.rolloutGroup {
+	if w.webhooks && (z.managed() || w.prepare) && !w.rolloutGroup && z.numbered() {
 		replicas = 1
 	}
 	renew := func(s *set) {
-		s.gone, s.deleting, s.contested = false, false, false
-		s.uid, s.generation, s.created, s.replicas = uid, 1, w.now, replicas
-		s.status = setStatus{current: s.template, update: s.template}
-		s.rendered, s.trimmed = nil, nil
+		s.renew(uid, replicas, w.now)
 		if !copied {
 			s.marker, s.lastDownscale, s.promoted = "", time.Time{}, time.Time{}
 		}
 	}
-	store := func() {
-		w.count("person", "creates", z.name+" with "+strconv.Itoa(replicas))
-		if need := w.adoptable(z); replicas < need {
-			w.violate(KeepsPods, "%s is created with %d replicas over pod %s", z.name, replicas, z.slots[need-1].name)
+	w.pendingActions++
+	w.admitCreation(z, renew, w.now, func(renew func(*set), err error) {
+		w.pendingActions--
+		switch {
+		case !z.set.gone: // The operator has created it from a copy.
+		case err != nil:
+			w.actLater(w.between(time.Second, 10*time.Second), func() { w.createSet(z) })
+		default:
+			w.storeCreation(z, "person", renew)
+			w.repeatWishes()
 		}
-		w.startOver(z.group)
-		w.beginAnew(z)
-		if w.rolloutGroup {
-			w.changeVoters(z, replicas)
-			w.replaceFirstRevisionLater(z)
-		}
-		w.editSet(z, renew)
-		w.syncSoon(z)
-		w.repeatWishes()
-	}
-	if !w.webhooks || w.without == CreateGuard {
-		store()
+	})
+}
+
+// renew makes a new StatefulSet of a manifest.
+func (s *set) renew(uid types.UID, replicas int, now time.Time) {
+	s.gone, s.deleting, s.contested = false, false, false
+	s.uid, s.generation, s.created, s.replicas = uid, 1, now, replicas
+	s.status = setStatus{current: s.template, update: s.template}
+	s.rendered, s.trimmed = nil, nil
+}
+
+// admitCreation has the creation that renew makes of a zone's manifest reviewed. It passes on what the webhook makes of
+// that.
+func (w *world) admitCreation(z *zone, renew func(*set), sent time.Time, next func(renew func(*set), err error)) {
+	if !w.webhooks || w.without == CreateGuard || !z.numbered() {
+		next(renew, nil)
 		return
 	}
 	manifest := *z.set
 	renew(&manifest)
 	request := creationReview(&manifest)
-	w.pendingActions++
-	w.review(request, w.now, func(err error) {
-		w.pendingActions--
-		if err != nil {
-			w.actLater(w.between(time.Second, 10*time.Second), func() { w.createSet(z) })
+	w.review(request, sent, func(err error) {
+		var patch []struct{ Value int }
+		if err != nil || json.Unmarshal(request.patch, &patch) != nil {
+			next(renew, err)
 			return
 		}
-		var patch []struct{ Value int }
-		if json.Unmarshal(request.patch, &patch) == nil {
-			w.tally["has the replicas of a creation raised"]++
-			replicas = patch[0].Value
-		}
-		store()
+		w.tally["has the replicas of a creation raised"]++
+		next(func(s *set) {
+			renew(s)
+			s.replicas = patch[0].Value
+		}, nil)
 	})
+}
+
+func (w *world) storeCreation(z *zone, actor string, renew func(*set)) {
+	created := *z.set
+	renew(&created)
+	w.count(actor, "creates", z.name+" with "+strconv.Itoa(created.replicas))
+	if need := w.adoptable(z); created.replicas < need {
+		w.violate(KeepsPods, "%s is created with %d replicas over pod %s",
+			z.name, created.replicas, z.slots[z.set.at(need-1)].name)
+	}
+	w.startOver(z.group)
+	w.beginAnew(z)
+	if w.rolloutGroup {
+		w.changeVoters(z, created.replicas)
+		w.replaceFirstRevisionLater(z)
+	}
+	w.editSet(z, renew)
+	w.syncSoon(z)
 }
 
 // startOver makes a new group of one that has no StatefulSet and no pod left, as the operator forgets such a group.
 func (w *world) startOver(name string) {
 	zones := slices.DeleteFunc(slices.Clone(w.zones), func(z *zone) bool { return z.group != name })
 	remains := func(z *zone) bool {
-		return !z.set.gone || slices.ContainsFunc(z.slots[:], func(s *slot) bool { return s.pod != nil })
+		return !z.set.gone || slices.ContainsFunc(z.slots, func(s *slot) bool { return s.pod != nil })
 	}
 	if slices.ContainsFunc(zones, remains) {
 		return
@@ -232,14 +262,14 @@ func (w *world) beginAnew(z *zone) {
 	}
 	l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(z.key()).Name].data)
 	z.beganUnhealthy = z.beganUnhealthy ||
-		(z.set.template.unhealthy() && (forgotten || l.Zones[z.name].Release.Workload == ""))
+		(z.set.template.unhealthy() && (forgotten || l.Zones[z.id()].Release.Workload == ""))
 }
 
 // adoptable is the count that takes in each of the zone's pods that has no owner and is not terminating.
 func (w *world) adoptable(z *zone) (replicas int) {
 	for _, s := range z.slots {
-		if s.pod != nil && s.pod.owner == "" && !s.pod.terminating {
-			replicas = s.ordinal + 1
+		if s.pod != nil && s.pod.owner == "" && !s.pod.terminating && !z.set.reserved.has(s.ordinal) {
+			replicas = s.position() + 1
 		}
 	}
 	return replicas
@@ -248,7 +278,7 @@ func (w *world) adoptable(z *zone) (replicas int) {
 // forget does what kubectl echelon forget does, once the zone's pods are gone. It borrows a replica's guard for that.
 func (w *world) forget(z *zone) {
 	again := func() { w.actLater(10*time.Second, func() { w.forget(z) }) }
-	if len(w.processes) == 0 || slices.ContainsFunc(z.slots[:], func(s *slot) bool { return s.pod != nil }) {
+	if len(w.processes) == 0 || slices.ContainsFunc(z.slots, func(s *slot) bool { return s.pod != nil }) {
 		again()
 		return
 	}
@@ -265,7 +295,7 @@ func (w *world) forget(z *zone) {
 		ctx, cancel := context.WithTimeout(proc.lifetime, 30*time.Second)
 		defer cancel()
 		_, err := proc.guard.Transact(ctx, guard.Transaction{Key: key, Decide: func(snap *group.Snapshot, _ time.Time) error {
-			ledgersync.ForgetZone(snap, z.name)
+			ledgersync.ForgetZone(snap, z.id())
 			return nil
 		}})
 		w.post(message{proc, "forgot", z.name, func() { forgotten = err == nil }})

@@ -12,6 +12,7 @@ import (
 
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/controller"
+	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledgerstore"
@@ -54,6 +55,7 @@ type process struct {
 	routes     map[string]webhook.Decide
 	queue      *queue
 	references *references
+	volumes    *volumeCache
 	watches    watches
 
 	lifetime context.Context //nolint:containedctx // bounds the reviews that it is asked for
@@ -90,10 +92,14 @@ func (proc *process) assemble() {
 	w := proc.w
 	proc.queue, proc.references = newQueue(proc), newReferences(proc)
 	proc.cache = cluster.NewCache(proc.queue.Add)
+	sets := statefulset.Adapter{API: appsClient{proc: proc}}
 	c := &cluster.Cluster{
-		Cache: proc.cache, Workloads: statefulset.Adapter{API: appsClient{proc: proc}}, Core: coreClient{proc: proc},
+		Cache: proc.cache, Workloads: sets, Templates: sets, Core: coreClient{proc: proc},
 		Metadata: metadataClient{proc: proc}, Dynamic: groupClient{proc: proc},
-		Permissions: kube.NewPermissions(nil, silent), Log: silent,
+		Permissions: kube.NewPermissions(accessClient{proc: proc}, silent), Log: silent,
+	}
+	if w.mixed() {
+		proc.addOtherKinds(c)
 	}
 	configMaps := func(string) ledgerstore.ConfigMaps { return configMapClient{proc} }
 	proc.leases = liveness.NewLeases(proc.cache.WakeNodes)
@@ -128,17 +134,29 @@ func (proc *process) assemble() {
 		g.Cluster = unlisted{c}
 	case LivenessCheck:
 		g.Liveness = nil
+	case TemplateMetadata:
+		c.Templates = withoutMetadata{sets}
+	}
+
+	proc.volumes = &volumeCache{
+		Volumes: &cluster.Volumes{Cluster: c}, proc: proc,
+		followers: map[group.Key]bool{}, claims: map[string]*workload.Volume{},
+	}
+	var copies controller.Copies
+	if w.volumes { // The search for copies would add requests to the histories of the other families.
+		copies = &cluster.Copies{Cluster: c, Adapter: sets, Signer: trustingSigner{}}
 	}
 
 	synced := make(chan struct{})
 	close(synced)
 	proc.routes = (&webhook.Webhooks{
-		Cluster: c, Parents: parents{}, References: proc.references, Guard: g,
+		Cluster: c, Parents: parents{}, References: proc.references, Guard: g, Copies: copies,
 		Metrics: webhookMetrics, Log: silent,
 		Namespaces: []string{namespace}, Synced: synced,
 	}).Routes()
 	proc.controller = controller.New(controller.Options{
 		Queue: proc.queue, Cluster: writer, References: proc.references, Calls: calls, Guard: g,
+		Volumes: proc.volumes, Copies: copies,
 		Reporter: status.NewReporter(silent, noEvents{}), Metrics: controllerMetrics, Log: silent,
 		CountVerdict: webhookMetrics.Count, Replicated: w.replicas > 1,
 		ReadyTimePatchTimeout: 5 * time.Second, Go: proc.spawn,

@@ -2,8 +2,10 @@ package simulation
 
 import (
 	"context"
+	"encoding/json"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -63,6 +65,88 @@ const (
 	// OutdatedPods is taken away by writing the condition Ready whenever all pods are Ready.
 	OutdatedPods Safeguard = "outdated-pods"
 )
+
+// The safeguards of an update in place.
+const (
+	// PodPrecondition is taken away by an API server that stores a patch of a pod whatever its resourceVersion.
+	PodPrecondition Safeguard = "pod-precondition"
+	// RestartRecord is taken away by storing the record of an update without the containers that are to restart.
+	RestartRecord Safeguard = "restart-record"
+	// DownRecord is taken away by storing the record of an update without the mark that the pod counts as down.
+	DownRecord Safeguard = "down-record"
+	// TemplateMetadata is taken away by showing the operator the templates of revisions without their metadata.
+	TemplateMetadata Safeguard = "template-metadata"
+)
+
+// The safeguards of other kinds.
+const (
+	// ReserveGuard is taken away by showing the webhook a person's write without its change of the reserved ordinals.
+	ReserveGuard Safeguard = "reserve-guard"
+	// DeploymentBudget is taken away by showing the operator a Deployment without the label that the budget selects.
+	DeploymentBudget Safeguard = "deployment-budget"
+)
+
+// The safeguards of growing volumes.
+const (
+	// ClaimPrecondition is taken away by an API server that stores a patch of a claim whatever its resourceVersion.
+	ClaimPrecondition Safeguard = "claim-precondition"
+	// ClaimCapacity is taken away by showing the operator each claim with the capacity that it requests.
+	ClaimCapacity Safeguard = "claim-capacity"
+	// NodeWait is taken away by showing the operator that a file system has waited for its node since long ago.
+	NodeWait Safeguard = "node-wait"
+	// DeletePrecondition is taken away by an API server that deletes a StatefulSet whatever its resourceVersion.
+	DeletePrecondition Safeguard = "delete-precondition"
+)
+
+// weakenClaims returns the claims without what the history goes without.
+func (w *world) weakenClaims(volumes []*workload.Volume) []*workload.Volume {
+	for i, v := range volumes {
+		weakened := *v
+		switch {
+		case w.without == ClaimCapacity:
+			weakened.Capacity = v.Requested
+		case w.without == NodeWait && !v.AwaitsNodeSince.IsZero():
+			weakened.AwaitsNodeSince = v.AwaitsNodeSince.Add(-remountAfter)
+		}
+		volumes[i] = &weakened
+	}
+	return volumes
+}
+
+// shown returns the ordinals that the webhook is told a write asks for.
+func (w *world) shown(r *scaleRequest) ordinals {
+	if w.without == ReserveGuard && r.by == nil {
+		return ordinals{r.to, r.zone.set.reserved}
+	}
+	return r.next()
+}
+
+// weakenRecord returns the record of an update without the part that the history goes without.
+func (w *world) weakenRecord(text string) string {
+	if text == "" || (w.without != RestartRecord && w.without != DownRecord) {
+		return text
+	}
+	var record workload.UpdateRecord
+	must(json.Unmarshal([]byte(text), &record))
+	if w.without == RestartRecord {
+		record.Restarts = nil
+	} else {
+		record.Disrupts = false
+	}
+	weakened, err := json.Marshal(record)
+	must(err)
+	return string(weakened)
+}
+
+type withoutMetadata struct{ cluster.Templates }
+
+func (t withoutMetadata) TemplateOf(ctx context.Context, namespace, name string) (*corev1.PodTemplateSpec, error) {
+	template, err := t.Templates.TemplateOf(ctx, namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	return &corev1.PodTemplateSpec{Spec: template.Spec}, nil
+}
 
 func (w *world) skipsScaleGuard(r *scaleRequest) bool { return w.without == ScaleGuard && r.by == nil }
 
@@ -135,6 +219,16 @@ func (w *world) relies() bool {
 		return w.quorum && w.scaling == byHand
 	case JoiningClaim: // Without faults, a write seldom takes long enough to need its claim.
 		return w.quorum && w.scaling == byHand && w.faultRate >= 10
+	case DeletePrecondition:
+		return w.growsTemplates && !w.offline && w.expansionTrouble == 0 && w.faultRate > 0
+	case PodPrecondition, ClaimPrecondition:
+		return w.faultRate > 0
+	case DownRecord: // A claim covers the first 45 s, and only a resize that is held up takes longer.
+		return w.resizeTrouble >= 50 && w.memoryRestarts && w.budget == byZone && w.webhooks
+	case ReserveGuard:
+		return w.reserves && w.webhooks
+	case DeploymentBudget:
+		return w.budgetsDeployment
 	case OutdatedPods:
 		return w.rolloutGroup
 	case SafeToStopField:

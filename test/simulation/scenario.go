@@ -60,6 +60,9 @@ type scenario struct {
 	upheaval upheaval
 	nodeSettings
 	groupRules
+	updateRules
+	kindRules
+	volumeRules
 }
 
 // upheaval is a kind of disturbance that only some histories have.

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/cluster"
@@ -24,20 +25,32 @@ type watch struct {
 	behindSince time.Time
 }
 
-// watches has no groups and no nodes in a scenario without a RolloutGroup.
-type watches struct{ sets, pods, reference, leases, groups, nodes *watch }
-
-func (ws watches) all() []*watch {
-	if ws.groups == nil {
-		return []*watch{ws.sets, ws.pods, ws.reference, ws.leases}
-	}
-	return []*watch{ws.groups, ws.nodes, ws.sets, ws.pods, ws.reference, ws.leases}
+// watches has groups and nodes only in a scenario with a RolloutGroup, and claims only in one with volumes.
+type watches struct {
+	sets, pods, reference, leases, groups, nodes, claims *watch
+	// others has one for each of the otherKinds, in a scenario that has any of them.
+	others []*watch
 }
 
-// viewFrom returns a time before which the replica has seen every change to StatefulSets and pods.
+func (ws watches) of(k kind) *watch {
+	if k == nativeSet {
+		return ws.sets
+	}
+	return ws.others[slices.Index(otherKinds, k)]
+}
+
+func present(all ...*watch) []*watch {
+	return slices.DeleteFunc(all, func(wt *watch) bool { return wt == nil })
+}
+
+func (ws watches) all() []*watch {
+	return append(present(ws.groups, ws.nodes, ws.sets, ws.pods, ws.reference, ws.leases, ws.claims), ws.others...)
+}
+
+// viewFrom returns a time before which the replica has seen every change to workloads, pods and claims.
 func (proc *process) viewFrom() time.Time {
-	from := proc.w.now
-	for _, wt := range []*watch{proc.watches.sets, proc.watches.pods} {
+	from, ws := proc.w.now, proc.watches
+	for _, wt := range append(present(ws.sets, ws.pods, ws.claims), ws.others...) {
 		if !wt.current() && wt.behindSince.Before(from) {
 			from = wt.behindSince
 		}
@@ -48,7 +61,7 @@ func (proc *process) viewFrom() time.Time {
 // watch fills the replica's caches and keeps them informed.
 func (proc *process) watch() {
 	proc.watches = watches{
-		sets:      &watch{proc: proc, resource: "statefulsets", list: proc.listSets},
+		sets:      &watch{proc: proc, resource: "statefulsets", list: proc.listerOf(nativeSet)},
 		pods:      &watch{proc: proc, resource: "pods", list: proc.listPods},
 		reference: &watch{proc: proc, resource: "the reference", list: proc.references.list},
 		leases:    &watch{proc: proc, resource: "leases", list: proc.listLeases},
@@ -56,6 +69,14 @@ func (proc *process) watch() {
 	if proc.w.rolloutGroup {
 		proc.watches.groups = &watch{proc: proc, resource: "rolloutgroups", list: proc.listRolloutGroups}
 		proc.watches.nodes = &watch{proc: proc, resource: "nodes", list: proc.listNodes}
+	}
+	if proc.w.volumes {
+		proc.watches.claims = &watch{proc: proc, resource: "claims", list: proc.volumes.list}
+	}
+	if proc.w.mixed() {
+		for _, k := range otherKinds {
+			proc.watches.others = append(proc.watches.others, &watch{proc: proc, resource: string(k), list: proc.listerOf(k)})
+		}
 	}
 	for _, watch := range proc.watches.all() {
 		watch.list()()
@@ -83,14 +104,16 @@ func (w *world) storedBudget() cluster.StoredBudget {
 	}
 }
 
-func (proc *process) listSets() func() {
-	var workloads []*workload.Workload
-	for _, z := range proc.w.zones {
-		if !z.set.gone {
-			workloads = append(workloads, z.set.trim(proc.skew))
+func (proc *process) listerOf(k kind) func() func() {
+	return func() func() {
+		var workloads []*workload.Workload
+		for _, z := range proc.w.zones {
+			if z.kind == k && !z.set.gone {
+				workloads = append(workloads, z.set.trim(proc.skew))
+			}
 		}
+		return func() { proc.cache.ReplaceWorkloadsOf(k.resource().GroupResource(), namespace, workloads) }
 	}
-	return func() { proc.cache.ReplaceWorkloads(namespace, workloads) }
 }
 
 func (proc *process) listPods() func() {
