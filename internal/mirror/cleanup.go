@@ -21,6 +21,10 @@ func observeSize(cleanup ledger.Cleanup, z *group.Zone) ledger.Cleanup {
 	case z.Replicas > cleanup.Size:
 		return ledger.Cleanup{Workload: z.UID, Size: z.Replicas, Older: cleanup.Size}
 	}
+	if z.Reserved != "" {
+		// Done is a position, and the pods that have left may have been below it. A pod is rather called twice than never.
+		cleanup.Done = max(0, cleanup.Done-(cleanup.Size-z.Replicas))
+	}
 	cleanup.Workload, cleanup.Size, cleanup.Older = z.UID, z.Replicas, min(cleanup.Older, z.Replicas)
 	return resetIfFinished(cleanup)
 }

@@ -100,6 +100,20 @@ func TestOlderPodsCleanUpOneAtATimeOnceTheNewOnesAreReady(t *testing.T) {
 	o.expect(time.Hour)
 }
 
+func TestNoPodMissesItsCleanupWhenALowerOneIsRetired(t *testing.T) {
+	grown := withCleanup("a").Resized(4).Reserving("")
+	o := cleaningUp(t, withCleanup("a").Resized(3).Reserving(""), grown)
+	zone := o.in.Snapshot.Zones[0].Name
+	call, waits := "after-upscale-url "+zone, zone+": CleaningUp pod/a-1"
+	o.Replies[call+"-1"] = podcall.ErrNotYet
+	o.expect(0, call+"-0", call+"-1", waits)
+
+	o.replace(grown.Resized(3).Reserving("0"))
+	o.restart()
+	require.NoError(t, mirror.Observe(o.in.Snapshot, nil, o.in.Now).Record(o.in.Snapshot, o.in.Now))
+	o.expect(0, call+"-1", waits)
+}
+
 func TestWhichPodsCleanUp(t *testing.T) {
 	z := withCleanup("a")
 	three := z.Resized(3).Pod(2)

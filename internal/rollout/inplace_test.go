@@ -101,7 +101,7 @@ func TestTheWayOfAPod(t *testing.T) {
 		"a step that was not sent is sent again": {
 			gt.Given{x, disrupt, updating("a-2", func(u *workload.Update) { u.Sent = false })}, "update a-2"},
 		"also the revert of a resize, which no two revisions show": {
-			gt.Given{inPlace(gt.Zone("a", 3)), resize,
+			gt.Given{x.Pods(gt.Updated), resize,
 				updating("a-2", func(u *workload.Update) { u.Sent, u.Disrupts = false, true })}, "update a-2"},
 		"a deferred resize is given up": {gt.Given{x, resize, updating("a-2", longDeferred)}, "delete a-2"},
 		"also one that would restart": {
