@@ -59,12 +59,7 @@ func AvailabilityOf(snap *group.Snapshot, cause ledger.Cause, now time.Time) *Av
 			}
 		}
 		for _, claim := range l.Claims {
-			if cause == ledger.Restart && claim.Cause == ledger.Restart {
-				if z, _ := snap.Find(claim.Pod); z != nil && !z.IsRemote() {
-					continue
-				}
-			}
-			if claim.At.After(a.claims[claim.UID].At) {
+			if !a.isOwnRestart(claim) && claim.At.After(a.claims[claim.UID].At) {
 				a.claims[claim.UID] = claim
 			}
 		}
@@ -77,6 +72,15 @@ func AvailabilityOf(snap *group.Snapshot, cause ledger.Cause, now time.Time) *Av
 		}
 	}
 	return a
+}
+
+// isOwnRestart reports whether the claim is one of the rollout that is being planned.
+func (a *Availability) isOwnRestart(claim ledger.Claim) bool {
+	if a.cause != ledger.Restart || claim.Cause != ledger.Restart {
+		return false
+	}
+	z, _ := a.snap.Find(claim.Pod)
+	return z != nil && !z.IsRemote()
 }
 
 // MarkDown counts a pod as down from here on.

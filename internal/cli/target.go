@@ -48,7 +48,8 @@ func splitName(arg string) (kind, string, error) {
 		return kindZone, strings.ToLower(word) + "/" + name, nil
 	}
 	return "", "", fmt.Errorf("%q: %q is not a kind; write group, zone, pod or node before the slash, "+
-		"and give the namespace with -n", display.Truncate(arg), display.Truncate(word))
+		"or a resource and its API group as in deployments.apps/NAME, and give the namespace with -n",
+		display.Truncate(arg), display.Truncate(word))
 }
 
 // joinKind turns "pod a b" into "pod/a pod/b".

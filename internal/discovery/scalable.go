@@ -158,7 +158,7 @@ func (s *Scalable) workloadOf(
 
 // NoScale is why the count of an object is unknown if its kind lacks /scale.
 func NoScale(kind string) error {
-	return fmt.Errorf("a %s has no scale subresource; add one to its CRD, or take the kind out of -workloads", kind)
+	return fmt.Errorf("a %s has no scale subresource; take the kind out of -workloads, or add one if it has a CRD", kind)
 }
 
 // Undecodable is why the count of an object is unknown if its adapter cannot decode it.

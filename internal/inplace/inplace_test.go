@@ -156,7 +156,8 @@ func patch(pod *corev1.Pod, spec inplace.Spec) {
 func syncKubelet(pod *corev1.Pod) (restarts bool) {
 	c, status := pod.Spec.Containers[0], &pod.Status.ContainerStatuses[0]
 	newMemory := !status.Resources.Limits.Memory().Equal(*c.Resources.Limits.Memory())
-	if restarts = status.Image != c.Image || (newMemory && len(c.ResizePolicy) > 0); restarts {
+	restarts = status.Image != c.Image || (newMemory && len(c.ResizePolicy) > 0)
+	if restarts {
 		status.ContainerID += "+"
 	}
 	status.Image, status.Resources = c.Image, c.Resources.DeepCopy()

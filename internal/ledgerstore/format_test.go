@@ -90,7 +90,8 @@ func TestAWaveOfThousandsFits(t *testing.T) {
 
 // A release that named a ledger differently would not see the claims of the previous release.
 func TestNamesAreStable(t *testing.T) {
-	require.Equal(t, ID{Namespace: "prod", Name: "echelon-ingester"}, OfGroup(group.Key{Namespace: "prod", Name: "ingester"}))
+	require.Equal(t, ID{Namespace: "prod", Name: "echelon-ingester"},
+		OfGroup(group.Key{Namespace: "prod", Name: "ingester"}))
 	require.Equal(t, ID{Namespace: "prod", Name: "echelon-ingester.statefulset"},
 		OfGroup(group.Key{Namespace: "prod", Name: "ingester", Ungrouped: true}))
 	require.Equal(t, ID{Namespace: "prod", Name: "echelon-ingester.zpdb"}, OfBudget("prod", "ingester"))

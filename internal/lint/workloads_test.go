@@ -48,7 +48,7 @@ func TestTheSettingsOfAnotherKind(t *testing.T) {
 		"a malformed range": {list{zone{spec: `reserveOrdinals: ["5-3"]`}.kruise()},
 			list{`error setting StatefulSet/db-a: .*spec.reserveOrdinals has "5-3"`}},
 		"no /scale": {list{zoneA, follows.pool(), poolDefinition("")},
-			list{`error setting Pool/db-b: .*a Pool has no scale subresource; add one to its CRD`}},
+			list{`error setting Pool/db-b: .*a Pool has no scale subresource; take the kind out`}},
 		"an object that only has the group's label": {
 			list{zoneA, zone{annotations: "rollout-max-unavailable: x"}.pool()}, nil},
 	}.run(t, CheckSetting)

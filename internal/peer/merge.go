@@ -41,8 +41,8 @@ func (c *Clusters) complete(snap *group.Snapshot, members []ledger.Member, peers
 // addUnseen adds the zones of a cluster as the ledger last recorded them, or else a placeholder for them.
 func addUnseen(snap *group.Snapshot, members []ledger.Member, cause *group.ClusterError) {
 	recorded := MembersOf(cause.Cluster, members)
-	if real := slices.DeleteFunc(slices.Clone(recorded), ledger.Member.IsPlaceholder); len(real) > 0 {
-		recorded = real
+	if zones := slices.DeleteFunc(slices.Clone(recorded), ledger.Member.IsPlaceholder); len(zones) > 0 {
+		recorded = zones
 	} else if len(recorded) == 0 {
 		recorded = []ledger.Member{{ZoneID: ledger.AllZonesOf("")}}
 	}

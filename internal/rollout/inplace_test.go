@@ -22,9 +22,9 @@ func inPlace(zone gt.ZoneBuilder) gt.ZoneBuilder {
 	return zone.Annotate(settings.KeyInPlace, "resources,images")
 }
 
-// compared records that every pod of the zone goes that way.
-func compared(zone string, way ledger.Way) gt.Part {
-	return gt.Recorded(zone, func(rec *ledger.Record) {
+// compared records that every pod of zone a goes that way.
+func compared(way ledger.Way) gt.Part {
+	return gt.Recorded("a", func(rec *ledger.Record) {
 		rec.InPlace = ledger.InPlace{Revision: gt.New, Allowed: settings.InPlaceBoth,
 			Ways: map[string]ledger.Way{gt.Old: way, gt.New: {}, "other": way}}
 	})
@@ -59,7 +59,7 @@ func describeWave(wave []group.Disruption) (actions []string) {
 
 func TestTheWayOfAPod(t *testing.T) {
 	x, other := inPlace(a), gt.Zone("b", 3)
-	resize, disrupt := compared("a", ledger.Way{}), compared("a", ledger.Way{Disrupts: true})
+	resize, disrupt := compared(ledger.Way{}), compared(ledger.Way{Disrupts: true})
 	hooked := x.Annotate(settings.KeyBeforeRestartURL, "http://pod:80/stop")
 	refused := gt.Recorded("a", func(rec *ledger.Record) {
 		rec.InPlace.Refused = map[types.UID]string{gt.UID("a-0"): "of a quota"}
@@ -72,7 +72,7 @@ func TestTheWayOfAPod(t *testing.T) {
 		"nothing goes before the comparison":      {gt.Given{x}, ""},
 		"nor after one with another revision":     {gt.Given{x.Revisions(gt.Old, "newer"), resize}, ""},
 		"a pod that is down does not wait for it": {gt.Given{x.Pod(1, gt.Crashing)}, "delete a-1"},
-		"another change replaces":                 {gt.Given{x, compared("a", ledger.Way{Replace: "of args"})}, "delete a-0"},
+		"another change replaces":                 {gt.Given{x, compared(ledger.Way{Replace: "of args"})}, "delete a-0"},
 		"a resize keeps to max-unavailable":       {gt.Given{x.MaxUnavailable("2"), resize}, "resize a-0,resize a-1"},
 		"a resize keeps to a window":              {gt.Given{x.Annotate(settings.KeyWindow, "Sun 01:00-02:00"), resize}, ""},
 		"a resize keeps to batches": {
@@ -153,7 +153,7 @@ func TestOnlyAnUpdateThatDisruptsHoldsUpAnEviction(t *testing.T) {
 
 func TestAPodThatRestartedInPlaceHasToCatchUp(t *testing.T) {
 	zone := inPlace(a).Annotate(settings.KeyAfterRestartURL, "http://pod:80/caught-up")
-	snap := gt.Given{zone, compared("a", ledger.Way{Disrupts: true})}.Snapshot()
+	snap := gt.Given{zone, compared(ledger.Way{Disrupts: true})}.Snapshot()
 	step := func() rollout.Plan {
 		ledgersync.Prune(snap, gt.Now)
 		plan := rollout.Next(rollout.Input{Snapshot: snap, Now: gt.Now})

@@ -33,7 +33,7 @@ func parseInPlace(text string) (InPlace, error) {
 			images = true
 		case "false", "none":
 		default:
-			return "", errors.New("does not say what may change in place; write resources, or resources,images")
+			return "", errors.New("does not say what may change in place; write resources, images or resources,images")
 		}
 	}
 	switch {

@@ -19,6 +19,6 @@ func TestUpdateInPlaceAsPeopleWriteIt(t *testing.T) {
 	}
 	for _, text := range []string{"true", "resources,volumes", "resouces"} {
 		s := parsed(text)
-		require.Contains(t, s.BlockingProblem(BlocksWaves).Message, "write resources, or resources,images", text)
+		require.Contains(t, s.BlockingProblem(BlocksWaves).Message, "write resources, images or", text)
 	}
 }

@@ -200,7 +200,7 @@ func (in Input) rolling() bool {
 	return !in.Snapshot.Ungrouped && slices.ContainsFunc(in.Snapshot.Present(), func(z *group.Zone) bool {
 		return !z.Paused && (z.NeedsRollout() ||
 			(!z.AllReady() && z.CurrentRevision != z.UpdateRevision) ||
-			(!z.StatusCurrent && z.AllReady()))
+			(!z.StatusCurrent && z.AllReady() && !z.Unnumbered))
 	})
 }
 
@@ -216,10 +216,15 @@ func (in Input) scaling(z *group.Zone) bool {
 func scalingUp(z *group.Zone) bool {
 	const sameUpscaleWithin = time.Minute
 	members := z.WantedPods()
-	first := slices.IndexFunc(members, func(pod *workload.Pod) bool { return !pod.Up() })
 	if !z.PodsKnown() {
 		return !z.WantedReady()
 	}
+	if z.Unnumbered { // Its ordinals say nothing of the order in which the pods were created.
+		members = slices.SortedStableFunc(slices.Values(members), func(a, b *workload.Pod) int {
+			return a.Created.Compare(b.Created)
+		})
+	}
+	first := slices.IndexFunc(members, func(pod *workload.Pod) bool { return !pod.Up() })
 	return z.Missing() > 0 || (first >= 0 && !slices.ContainsFunc(members[first:], func(pod *workload.Pod) bool {
 		return pod.Terminating || (!pod.Ready && pod.WasReady()) ||
 			pod.Created.Before(members[first].Created.Add(-sameUpscaleWithin))

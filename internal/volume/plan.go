@@ -127,9 +127,13 @@ func (pl *planner) grow(z *group.Zone) bool {
 		}
 	}
 	first := slices.Concat(at(claims, expanding, awaitingNode), next, open)[0]
+	to := first.wanted.Size
+	if first.stage != due {
+		to = first.Requested // That may be an earlier, larger size, which cannot be taken back.
+	}
 	pl.explain(reason.New(reason.VolumesGrowing, z.Name, first.object(),
 		"the volumes of %s grow, and %d of %s are done; claim %s goes from %s to %s",
-		z.Name, len(claims)-len(open), display.Count(len(claims), "claim"), first.Name, first.Capacity, first.wanted.Size))
+		z.Name, len(claims)-len(open), display.Count(len(claims), "claim"), first.Name, first.Capacity, to))
 	return false
 }
 

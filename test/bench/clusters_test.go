@@ -18,7 +18,7 @@ func BenchmarkEvictionOverClusters(b *testing.B) {
 	for place, name := range []string{"InTheFirst", "InAnother"} {
 		b.Run(name, func(b *testing.B) {
 			n := fresh(b)
-			clusters := bed.Connect(n, n.Plane.Namespace(b), n.Plane.Namespace(b))
+			clusters := bed.Connect(n, n.Namespace(b), n.Namespace(b))
 			zones, here := clusters.Group("db", pods), clusters[place]
 			local := here.Group("local", pods)
 			require.NoError(b, here.Budget("local", bed.JSON{"maxUnavailable": 1}))

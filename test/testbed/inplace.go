@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// AnnotationInPlace, on a pod, keeps the simulated kubelet from applying changes of the pod's spec. It reports the
+// AnnotationInPlace keeps the simulated kubelet from applying changes to the spec of a pod that has it. It reports the
 // values Deferred and Infeasible as the reason of a pending resize. With any other value it reports nothing.
 const AnnotationInPlace = "testbed/in-place"
 
