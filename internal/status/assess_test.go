@@ -164,6 +164,14 @@ func TestStateAndReasons(t *testing.T) {
 	}
 }
 
+func TestAClaimThatIsRefusedIsNotSaidToGrow(t *testing.T) {
+	about := func(code reason.Code, claim string) *reason.Reason { return reason.New(code, "a", claim, "") }
+	refused, other := about(reason.VolumeRefused, "first"), about(reason.VolumesGrowing, "second")
+	planned := []*reason.Reason{about(reason.VolumesGrowing, "first"), refused, other}
+	reasons, _ := st.Snapshot(group.Reading{}, gt.Zone("a", 2)).Complete(planned, nil, time.Time{}, gt.Now)
+	require.Equal(t, []*reason.Reason{refused, other}, reasons)
+}
+
 func TestAReasonKeepsItsStartUntilItStalls(t *testing.T) {
 	in := st.Snapshot(group.Reading{}, gt.Zone("a", 2).Resized(3))
 	reasons, notes := in.Complete(nil, nil, gt.Now, gt.Now)

@@ -104,7 +104,7 @@ func (in Input) Explain(now time.Time) []*reason.Reason {
 func (in Input) Complete(
 	planned []*reason.Reason, earlier []reason.Reason, defaultSince, now time.Time,
 ) (reasons []*reason.Reason, notes []reason.Reason) {
-	for _, r := range slices.Concat(planned, in.podsDown(planned, now), in.drain(now)) {
+	for _, r := range slices.Concat(withoutRefusedGrowth(planned), in.podsDown(planned, now), in.drain(now)) {
 		r = in.atItsCause(r)
 		if i := slices.IndexFunc(reasons, r.Same); i >= 0 && (r.Advisory || !reasons[i].Advisory) {
 			continue

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -28,6 +29,13 @@ func memory(amount string) bed.Option {
 			corev1.ResourceMemory: resource.MustParse(amount),
 		}
 	}
+}
+
+func hasPodResize(n *bed.Namespace) bool {
+	n.T.Helper()
+	core, err := n.Kube.Discovery().ServerResourcesForGroupVersion("v1")
+	require.NoError(n.T, err)
+	return slices.ContainsFunc(core.APIResources, func(r metav1.APIResource) bool { return r.Name == "pods/resize" })
 }
 
 // inPlaceGroup is two zones of two pods that ask for updates in place, under a budget.
@@ -82,8 +90,10 @@ func (g *inPlaceGroup) awaitDone() (replaced []string, restarts int) {
 				}
 				running := pod.Status.ContainerStatuses[0]
 				require.True(g.n.T, strings.HasSuffix(running.Image, wanted.Image), "the image of %s", pod.Name)
-				require.Equal(g.n.T, wanted.Resources.Limits.Memory().Value(), running.Resources.Limits.Memory().Value())
-				require.Equal(g.n.T, wanted.Resources.Limits.Memory().Value(), running.Resources.Requests.Memory().Value())
+				// A release that cannot resize has the resources only in the spec.
+				inForce := cmp.Or(running.Resources, &pod.Spec.Containers[0].Resources)
+				require.Equal(g.n.T, wanted.Resources.Limits.Memory().Value(), inForce.Limits.Memory().Value())
+				require.Equal(g.n.T, wanted.Resources.Limits.Memory().Value(), inForce.Requests.Memory().Value())
 				restarts += int(running.RestartCount)
 				if pod.UID != g.uids[pod.Name] {
 					replaced = append(replaced, pod.Name)
@@ -109,28 +119,14 @@ func (g *inPlaceGroup) requireOnlyFirstTouched() {
 	for name, uid := range g.uids {
 		pod := g.n.Pod(name)
 		require.Equal(g.n.T, uid, pod.UID)
-		require.Equal(g.n.T, name == g.first(), pod.Generation > 1, "whether the spec of %s has changed", name)
+		require.Equal(g.n.T, name == g.first(), pod.Annotations[settings.KeyUpdate] != "", "whether %s is updated", name)
 	}
 }
 
 func TestPodsAreUpdatedInPlace(t *testing.T) {
 	n := namespace(t)
 	startChart(t, n, "updateInPlace: true")
-	inParallel(t, n, map[string]func(*bed.Namespace){
-		"more memory takes no pod down": func(n *bed.Namespace) {
-			g := newInPlaceGroup(n, "memory", bed.Annotation(settings.KeyPaused, "true"))
-			g.hold("Deferred")
-			g.setMemory("2Gi")
-			awaitStatus(n, g.name, `2 pods will be resized in place, with no restart`)
-			plugin(n, cli.ExitYes, "resume", g.name)
-			awaitStatus(n, g.name, `waiting\s+for\s+room`)
-			g.requireOnlyFirstTouched()
-			awaitEviction(n, g.Zones[1].Pod(0), metav1.DryRunAll)
-			g.hold("")
-			g.requireDone(0)
-			g.AwaitEvent(reason.PodsUpdated, "in place")
-			plugin(n, cli.ExitYes, "wait", g.name, "--timeout=90s")
-		},
+	cases := map[string]func(*bed.Namespace){
 		"a pod that is about to restart counts as down": func(n *bed.Namespace) {
 			g := newInPlaceGroup(n, "image")
 			g.hold("silently")
@@ -144,23 +140,6 @@ func TestPodsAreUpdatedInPlace(t *testing.T) {
 			g.hold("")
 			g.requireDone(4)
 		},
-		"memory and an image change together": func(n *bed.Namespace) {
-			g := newInPlaceGroup(n, "both", bed.Annotation(settings.KeyPaused, "true"))
-			g.setMemory("2Gi")
-			g.Deploy("app:v2")
-			awaitStatus(n, g.name, `(?s)(2 pods will be updated in place, within the budget.*){2}`)
-			plugin(n, cli.ExitYes, "resume", g.name)
-			g.requireDone(4)
-		},
-		"a resize restarts a container that asks for it": func(n *bed.Namespace) {
-			g := newInPlaceGroup(n, "policy", func(s *appsv1.StatefulSet) {
-				s.Spec.Template.Spec.Containers[0].ResizePolicy = []corev1.ContainerResizePolicy{
-					{ResourceName: corev1.ResourceMemory, RestartPolicy: corev1.RestartContainer},
-				}
-			})
-			g.setMemory("2Gi")
-			g.requireDone(4)
-		},
 		"a bad image costs one pod": func(n *bed.Namespace) {
 			g := newInPlaceGroup(n, "bad")
 			g.Deploy(bed.ImageCrashing)
@@ -171,40 +150,85 @@ func TestPodsAreUpdatedInPlace(t *testing.T) {
 			slices.Reverse(g.Zones)
 			g.requireDone(0, g.first())
 		},
-		"an infeasible resize replaces the pod": func(n *bed.Namespace) {
-			g := newInPlaceGroup(n, "infeasible")
-			g.hold("Infeasible")
-			g.setMemory("2Gi")
-			g.requireDone(0, g.first())
-			g.AwaitEvent(reason.NotInPlace, "infeasible", "too little memory")
-		},
-		"a second change follows one that is deferred": func(n *bed.Namespace) {
-			g := newInPlaceGroup(n, "second")
-			g.hold("Deferred")
-			g.setMemory("8Gi")
-			awaitStatus(n, g.name, `waiting\s+for\s+room`)
-			g.setMemory("2Gi")
-			bed.Await(n.T, "the pod asks for less", func() bool {
-				return n.Pod(g.first()).Spec.Containers[0].Resources.Limits.Memory().String() == "2Gi"
-			})
-			g.hold("")
-			g.requireDone(0)
-		},
-		"a revert undoes a resize that is deferred": func(n *bed.Namespace) {
-			g := newInPlaceGroup(n, "revert")
-			g.hold("Deferred")
-			g.setMemory("8Gi")
-			awaitStatus(n, g.name, `waiting\s+for\s+room`)
-			g.setMemory("1Gi")
-			g.requireDone(0)
-		},
 		"a restart replaces the pods": func(n *bed.Namespace) {
 			g := newInPlaceGroup(n, "restart")
 			plugin(n, cli.ExitYes, "restart", g.name)
 			g.requireDone(0, slices.Sorted(maps.Keys(g.uids))...)
 			g.AwaitEvent(reason.NotInPlace, "metadata.annotations has changed")
 		},
-	})
+	}
+	if hasPodResize(n) {
+		maps.Copy(cases, resizeCases)
+	} else {
+		cases["more memory replaces the pods"] = func(n *bed.Namespace) {
+			g := newInPlaceGroup(n, "memory")
+			g.setMemory("2Gi")
+			g.requireDone(0, slices.Sorted(maps.Keys(g.uids))...)
+			g.AwaitEvent(reason.NotInPlace, "pods/resize")
+		}
+	}
+	inParallel(t, n, cases)
+}
+
+var resizeCases = map[string]func(*bed.Namespace){
+	"more memory takes no pod down": func(n *bed.Namespace) {
+		g := newInPlaceGroup(n, "memory", bed.Annotation(settings.KeyPaused, "true"))
+		g.hold("Deferred")
+		g.setMemory("2Gi")
+		awaitStatus(n, g.name, `2 pods will be resized in place, with no restart`)
+		plugin(n, cli.ExitYes, "resume", g.name)
+		awaitStatus(n, g.name, `waiting\s+for\s+room`)
+		g.requireOnlyFirstTouched()
+		awaitEviction(n, g.Zones[1].Pod(0), metav1.DryRunAll)
+		g.hold("")
+		g.requireDone(0)
+		g.AwaitEvent(reason.PodsUpdated, "in place")
+		plugin(n, cli.ExitYes, "wait", g.name, "--timeout=90s")
+	},
+	"memory and an image change together": func(n *bed.Namespace) {
+		g := newInPlaceGroup(n, "both", bed.Annotation(settings.KeyPaused, "true"))
+		g.setMemory("2Gi")
+		g.Deploy("app:v2")
+		awaitStatus(n, g.name, `(?s)(2 pods will be updated in place, within the budget.*){2}`)
+		plugin(n, cli.ExitYes, "resume", g.name)
+		g.requireDone(4)
+	},
+	"a resize restarts a container that asks for it": func(n *bed.Namespace) {
+		g := newInPlaceGroup(n, "policy", func(s *appsv1.StatefulSet) {
+			s.Spec.Template.Spec.Containers[0].ResizePolicy = []corev1.ContainerResizePolicy{
+				{ResourceName: corev1.ResourceMemory, RestartPolicy: corev1.RestartContainer},
+			}
+		})
+		g.setMemory("2Gi")
+		g.requireDone(4)
+	},
+	"an infeasible resize replaces the pod": func(n *bed.Namespace) {
+		g := newInPlaceGroup(n, "infeasible")
+		g.hold("Infeasible")
+		g.setMemory("2Gi")
+		g.requireDone(0, g.first())
+		g.AwaitEvent(reason.NotInPlace, "infeasible", "too little memory")
+	},
+	"a second change follows one that is deferred": func(n *bed.Namespace) {
+		g := newInPlaceGroup(n, "second")
+		g.hold("Deferred")
+		g.setMemory("8Gi")
+		awaitStatus(n, g.name, `waiting\s+for\s+room`)
+		g.setMemory("2Gi")
+		bed.Await(n.T, "the pod asks for less", func() bool {
+			return n.Pod(g.first()).Spec.Containers[0].Resources.Limits.Memory().String() == "2Gi"
+		})
+		g.hold("")
+		g.requireDone(0)
+	},
+	"a revert undoes a resize that is deferred": func(n *bed.Namespace) {
+		g := newInPlaceGroup(n, "revert")
+		g.hold("Deferred")
+		g.setMemory("8Gi")
+		awaitStatus(n, g.name, `waiting\s+for\s+room`)
+		g.setMemory("1Gi")
+		g.requireDone(0)
+	},
 }
 
 func TestAnUpdateInPlaceGoesOnAfterACrash(t *testing.T) {
@@ -230,6 +254,9 @@ func TestPodsAreReplacedWhereAnUpdateInPlaceIsRuledOut(t *testing.T) {
 	g := newInPlaceGroup(n, "db", bed.Annotation(settings.KeyPaused, "true"))
 	g.setMemory("2Gi")
 	awaitStatus(n, g.name, `(?s)will be replaced, because the operator lacks get on\s+controllerrevisions`)
+	if !hasPodResize(n) {
+		return
+	}
 
 	// The permissions are picked up, and then the API server refuses the resize of one pod.
 	n.Apply(fmt.Sprintf(`
