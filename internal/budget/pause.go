@@ -9,6 +9,7 @@ import (
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -47,6 +48,9 @@ func denyIfTooSoonAfter(snap *group.Snapshot, z, other *group.Zone, paced bool, 
 	if intents := pendingIntents(snap, other); len(intents) > 0 && WaitsForDownscaleOf(z, other, paced) {
 		return ScalingDown(z, other).Ending(intents[len(intents)-1].ExpiresAt())
 	}
+	if until := unrecordedPauseEnd(snap, other, pause); now.Before(until) {
+		return ScalingDown(z, other).Ending(until)
+	}
 	// The write that ends a decommission waits for nothing, so the pause holds only if no zone shrinks until then.
 	if pause > 0 && WaitsForDownscaleOf(z, other, paced) && Decommissioning(snap, other, other.NextToLeave()) {
 		return ScalingDown(z, other)
@@ -74,6 +78,17 @@ func denyIfTooSoonAfter(snap *group.Snapshot, z, other *group.Zone, paced bool, 
 			display.Time(until)).Ending(until)
 	}
 	return nil
+}
+
+// unrecordedPauseEnd returns the latest end of the pause after a downscale that another cluster has claimed, or zero.
+// Only that cluster turns the intent into the time of a downscale, and it does so some time after the write.
+func unrecordedPauseEnd(snap *group.Snapshot, z *group.Zone, pause time.Duration) (until time.Time) {
+	for _, intent := range snap.Ledger.Zones[z.Name].Intents {
+		if z.IsRemote() && pause > 0 && !intent.Harmless {
+			until = timing.Latest(until, intent.ExpiresAt().Add(pause))
+		}
+	}
+	return until
 }
 
 // ScalingDown explains that a zone waits for another zone's downscale.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
@@ -222,4 +223,30 @@ func TestTwoClustersAreNeverAdmittedAtOnce(t *testing.T) {
 		})
 	}
 	require.Greater(t, admissions, 100)
+}
+
+func TestThePauseHoldsBeforeAnotherClusterHasRecordedItsDownscale(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		paced := func(replicas int) gt.ZoneBuilder { return zone(replicas).Label(settings.KeyZonePause, "10m") }
+		east, west, _ := newWorld(t, paced(2))
+		downscale := budget.Downscale{To: 1, ObeysZonePause: true}
+		refusal := func() *reason.Reason {
+			snap := west.look(t)
+			_, why := budget.MayScaleDown(snap, snap.Zones[0], downscale, time.Now())
+			return why
+		}
+		require.Nil(t, refusal())
+		_, err := east.guard.Amend(t.Context(), db, func(snap *group.Snapshot, now time.Time) error {
+			budget.RecordIntent(snap, "id", snap.Zones[0], downscale, []int{1}, now)
+			return nil
+		})
+		require.NoError(t, err)
+		east.apply(paced(1).Edit(func(set *appsv1.StatefulSet) { set.Generation++ }))
+		require.NotNil(t, refusal(), "the write is stored, and the operator there has yet to see that")
+
+		gt.Advance(10 * time.Minute)
+		require.NotNil(t, refusal(), "the write may have been stored as late as its claim allowed")
+		gt.Advance(ledger.ClaimLifetime)
+		require.Nil(t, refusal())
+	})
 }
