@@ -109,14 +109,15 @@ func (s *set) encodeWith(o ordinals, version string) runtime.RawExtension {
 // parents embeds a nil interface, since only requests on other kinds need it.
 type parents struct{ webhook.Parents }
 
-// review sends an admission request to a random replica.
+// review sends an admission request to a random replica in the object's cluster.
 // It calls next with nil at the moment when the write is to be stored.
 func (w *world) review(r *review, sent time.Time, next func(error)) {
-	if len(w.processes) == 0 {
+	replicas := w.processesIn(w.siteOf(r.request.Name))
+	if len(replicas) == 0 {
 		next(errWebhook)
 		return
 	}
-	proc := pick(w.dice, w.processes...)
+	proc := pick(w.dice, replicas...)
 	ctx, hangUp := context.WithCancel(proc.lifetime)
 	var over bool
 	end := func(err error) {

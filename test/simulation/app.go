@@ -86,7 +86,7 @@ func (w *world) serveApp(s *slot, c *call) reply {
 	case "POST " + delayPath:
 		if a.delayedSince.IsZero() {
 			w.count(caller, "starts the delay of", s.name)
-			a.delayedSince, a.delayedByFormerLeader = w.now, c.from != w.elected
+			a.delayedSince, a.delayedByFormerLeader = w.now, c.from != c.from.site.elected
 			if w.drainsUnready && s.pod.up() {
 				w.tally["turns unready as it drains"]++
 				w.editPod(s, "turns unready as it drains", func(p *pod) { p.ready = false })

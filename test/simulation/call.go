@@ -34,6 +34,7 @@ const (
 // call is a request that has left a replica. Its goroutine is parked until the reply.
 type call struct {
 	from         *process
+	to           *site
 	kind         callKind
 	verb, object string
 	// serve runs on the scheduler. It has to lead to reply, now or later.
@@ -81,8 +82,8 @@ func (proc *process) ask(ctx context.Context, c *call) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	c.from, c.done = proc, make(chan struct{})
-	proc.w.post(message{proc, c.verb, c.object, func() {
+	c.from, c.to, c.done = proc, proc.addressee(ctx), make(chan struct{})
+	proc.w.post(message{proc, c.verb, c.to.qualify(c.object), func() {
 		proc.whenRunning(func() {
 			if ctx.Err() == nil {
 				proc.w.send(c)
@@ -141,7 +142,7 @@ func (w *world) send(c *call) {
 	}
 	if w.faulty() && w.chance(rate) {
 		c.fault = pick(w.dice, faultsOf[c.kind]...)
-		w.count(proc.name, string(c.fault), c.verb+" "+c.object)
+		w.count(proc.name, string(c.fault), c.verb+" "+c.to.qualify(c.object))
 	}
 	w.maybeOvertake(c)
 	way := w.moment()
@@ -166,9 +167,12 @@ func (w *world) send(c *call) {
 		c.sent, way = c.sent.Add(pause), pause+pick(w.dice, way, w.stall())
 	}
 	w.after(way, func() {
-		if w.expired(c.sent) {
+		switch cut := w.cutBetween(proc.site, c.to); {
+		case cut == refusing:
+			c.deliver(errReset)
+		case cut == dropping || w.expired(c.sent):
 			c.reply(errTimeout)
-		} else {
+		default:
 			c.serve(c)
 		}
 	})
@@ -180,6 +184,9 @@ func (w *world) expired(sent time.Time) bool { return w.now.Sub(sent) > requestL
 func (c *call) reply(err error) {
 	w := c.from.w
 	switch {
+	case w.cutBetween(c.from.site, c.to) != "":
+		w.tally["gets no reply across a partition"]++
+		w.after(w.stall(), func() { c.deliver(errReset) })
 	case c.fault == crashAfter:
 		w.crash(c.from)
 	case c.fault == lostReply:

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"echelon.dev/echelon/internal/settings"
 )
 
 // The rules on taking pods down.
@@ -51,6 +53,9 @@ func (w *world) checkBudget(d decision, victims ...*slot) {
 			w.checkOwnZone(d, s)
 			w.checkLastCopy(d, s)
 			s.blame = &outage{cause: d.cause, since: w.now}
+			if w.firstSite() != w.sites[0] && s.zone.set.annotations[settings.KeyClusters] == string(w.order) {
+				w.tally["takes a pod down under a ledger that has moved"]++
+			}
 		case d.cause != downscale:
 			// It was down when it was looked at, and so cost nothing. Later decisions have to know of it.
 			s.blame = &outage{cause: external, since: d.made}

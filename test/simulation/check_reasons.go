@@ -15,8 +15,8 @@ const idleThreshold = 3 * time.Second
 
 // checkReasons runs before an idle period. An elected replica whose caches are current, and that
 // has no request under way, has to say why a group has not reached its target.
-func (w *world) checkReasons() {
-	proc := w.elected
+func (w *world) checkReasons(s *site) {
+	proc := s.elected
 	if proc == nil || proc.audited == len(w.trace) || !proc.idle() {
 		return
 	}
@@ -24,7 +24,7 @@ func (w *world) checkReasons() {
 	var report *status.Report
 	for _, z := range w.zones {
 		work := w.unfinished(z)
-		if work == "" || z.set.gone || z.set.deleting {
+		if work == "" || z.site != s || z.set.gone || z.set.deleting {
 			continue
 		}
 		if report == nil {
@@ -46,5 +46,6 @@ func (w *world) checkReasons() {
 
 func (proc *process) idle() bool {
 	behind := slices.ContainsFunc(proc.watches.all(), func(wt *watch) bool { return !wt.current() })
+	behind = behind || (proc.follower != nil && proc.follower.running)
 	return !proc.dead && !proc.frozen() && !behind && proc.parked.Load() == 0 && proc.queue.empty()
 }

@@ -83,7 +83,7 @@ func (w *world) wrongStatus() *Violation {
 			least, most = max(least, low), max(most, high)
 		}
 	}
-	if written := w.elected.references.writtenBack(); written < least || written > most {
+	if written := w.statusWriter().elected.references.writtenBack(); written < least || written > most {
 		return broken(Converges, "the reference's status is %d, not from %d to %d", written, least, most)
 	}
 	return nil

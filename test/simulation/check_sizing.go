@@ -136,7 +136,7 @@ func (w *world) noteGrowth(r *scaleRequest) {
 	z := r.zone
 	if r.to > w.size && !z.specs.ever(time.Time{}, func(spec specState) bool { return spec.replicas > w.size }) {
 		unhindered := r.by != nil && w.faultRate == 0 && r.by.thaw.IsZero()
-		l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(z.key()).Name].data)
-		z.grewWatched = unhindered || l.Zones[z.id()].Cleanup.Workload != ""
+		l, _, _ := ledgerstore.Decode(w.ledgerOf(z).data)
+		z.grewWatched = unhindered || l.Zones[w.firstSite().nameFor(z)].Cleanup.Workload != ""
 	}
 }

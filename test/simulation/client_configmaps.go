@@ -39,11 +39,14 @@ func shiftData(data map[string]string, by time.Duration) map[string]string {
 	return shifted
 }
 
-type configMapClient struct{ proc *process }
+type configMapClient struct {
+	proc *process
+	site *site
+}
 
 func (c configMapClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.ConfigMap, error) {
-	return read(ctx, c.proc, "get configmap", name, func() (*corev1.ConfigMap, error) {
-		if stored, exists := c.proc.w.configMaps[name]; exists {
+	return read(addressed(ctx, c.site), c.proc, "get configmap", name, func() (*corev1.ConfigMap, error) {
+		if stored, exists := c.proc.w.configMaps[c.site.qualify(name)]; exists {
 			return stored.render(name, c.proc.skew), nil
 		}
 		return nil, errNotFound
@@ -66,25 +69,34 @@ func (c configMapClient) store(
 	ctx context.Context, object *corev1.ConfigMap, version string, conflict error,
 ) (*corev1.ConfigMap, error) {
 	proc, w, name, data := c.proc, c.proc.w, object.Name, shiftData(object.Data, c.proc.skew)
+	ctx, key := addressed(ctx, c.site), c.site.qualify(name)
 	return request(ctx, proc, apiWrite, "store configmap", name, func(*call) (*corev1.ConfigMap, error) {
-		if stale(version, w.configMaps[name].version) && w.without != CompareAndSwap {
-			w.count(proc.name, "meets a conflict on", name)
+		if stale(version, w.configMaps[key].version) && w.without != CompareAndSwap {
+			w.count(proc.name, "meets a conflict on", key)
 			return nil, conflict
 		}
 		data = w.dropUnguarded(data)
-		stored, exists := w.configMaps[name]
+		stored, exists := w.configMaps[key]
 		if !exists {
 			stored = configMap{uid: w.nextUID(), created: w.now}
 		}
 		stored.version, stored.written, stored.data = w.nextVersion(), w.now, data
-		w.configMaps[name], w.backups[name] = stored, append(w.backups[name], stored)
-		w.noteDetail(proc.name, "stores", name, data[ledgerstore.DataKey])
-		return w.configMaps[name].render(name, proc.skew), nil
+		w.configMaps[key], w.backups[key] = stored, append(w.backups[key], stored)
+		w.noteDetail(proc.name, "stores", key, data[ledgerstore.DataKey])
+		w.announceLedger(c.site)
+		return w.configMaps[key].render(name, proc.skew), nil
 	})
+}
+
+// ledgerOf returns the ConfigMap that holds the ledger of a zone's group.
+func (w *world) ledgerOf(z *zone) configMap { return w.ledgerIn(w.firstSite(), z) }
+
+func (w *world) ledgerIn(s *site, z *zone) configMap {
+	return w.configMaps[s.qualify(ledgerstore.OfGroup(z.key()).Name)]
 }
 
 // storedLedger returns the ledger of the first zone's group.
 func (w *world) storedLedger() ledger.Ledger {
-	l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(w.zones[0].key()).Name].data)
+	l, _, _ := ledgerstore.Decode(w.ledgerOf(w.zones[0]).data)
 	return l
 }

@@ -27,7 +27,7 @@ func (trustingSigner) Signed(_ context.Context, _ []byte, signature string) (boo
 }
 
 func (c coreClient) ConfigMaps(string) coreclient.ConfigMapInterface {
-	return copyClient{configMapClient: configMapClient{c.proc}}
+	return copyClient{configMapClient: configMapClient{c.proc, c.proc.site}}
 }
 
 // copyClient takes the methods that configMapClient lacks from a nil interface, one level further down.

@@ -57,7 +57,9 @@ func (c setClient) List(ctx context.Context, options metav1.ListOptions) (*appsv
 	return read(ctx, c.proc, "list statefulsets", asked, func() (*appsv1.StatefulSetList, error) {
 		list := &appsv1.StatefulSetList{Items: make([]appsv1.StatefulSet, 0, len(c.proc.w.zones))}
 		for _, s := range c.proc.w.setsMatching(nativeSet, options) {
-			list.Items = append(list.Items, *s.render(c.proc.skew))
+			if s.zone.site == c.proc.addressee(ctx) {
+				list.Items = append(list.Items, *s.render(c.proc.skew))
+			}
 		}
 		return list, nil
 	})

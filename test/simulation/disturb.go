@@ -36,6 +36,13 @@ func (w *world) planDisturbances() {
 		plan[0], changes = pick(w.dice, plan[0], w.editReserved), append(changes, w.editReserved, w.editReserved)
 		others = append(others, w.editReserved, w.editReserved)
 	}
+	if w.spans() {
+		changes = append(changes, w.release, w.release, w.drainEverywhere, w.drainEverywhere)
+		others = append(others, w.clusterDisturbances()...)
+		if w.chance(85) { // The operators have no ledger yet, and most histories let them write one first.
+			at += 15 * time.Second
+		}
+	}
 	if w.volumes {
 		others = append(others, w.growVolumes, w.growVolumes, w.shrinkVolumes)
 	}
@@ -69,6 +76,9 @@ func (w *world) planDisturbances() {
 	if w.growsTemplates { // A recreation comes only after all claims have grown.
 		at += w.between(0, 4*time.Minute)
 	}
+	if w.upheaval == clusterIsLost { // The faults go on while the ledger moves.
+		at += w.between(0, 2*time.Minute)
+	}
 	w.calm = w.now.Add(at)
 	w.after(at, w.repairByHand)
 }
@@ -94,6 +104,8 @@ func (w *world) upheavals() []func() {
 		return []func(){w.loseLedger}
 	case w.upheaval == nodeDies:
 		return []func(){w.killNode}
+	case w.upheaval == clusterIsLost:
+		return []func(){w.loseCluster}
 	}
 	return nil
 }
@@ -337,7 +349,7 @@ func (w *world) crashAny()  { w.onAnyProcess(w.crash) }
 func (w *world) freezeAny() { w.onAnyProcess(w.freeze) }
 
 func (w *world) stealLease() {
-	if w.elected != nil && w.replicas > 1 {
-		w.depose(w.elected)
+	if s := w.anySite(); s.elected != nil && w.replicas > 1 {
+		w.depose(s.elected)
 	}
 }

@@ -13,20 +13,20 @@ const (
 )
 
 // elect gives a free lease to a replica that can take it.
-func (w *world) elect() {
-	if w.elected != nil {
+func (w *world) elect(s *site) {
+	if s.elected != nil {
 		return
 	}
-	able := slices.DeleteFunc(slices.Clone(w.processes), func(proc *process) bool {
+	able := slices.DeleteFunc(w.processesIn(s), func(proc *process) bool {
 		return proc.resign != nil || proc.frozen()
 	})
 	if len(able) == 0 {
-		w.after(2*time.Second, w.elect)
+		w.after(2*time.Second, func() { w.elect(s) })
 		return
 	}
 	proc := pick(w.dice, able...)
 	term, resign := context.WithCancel(context.Background())
-	w.elected, proc.resign = proc, resign
+	s.elected, proc.resign = proc, resign
 	w.note(proc.name, "leads", "")
 	go func() {
 		proc.controller.Lead(term)
@@ -36,16 +36,21 @@ func (w *world) elect() {
 
 // depose takes the lease away. There is no fencing, so two replicas lead until this one notices.
 func (w *world) depose(proc *process) {
-	if w.elected != proc {
+	if proc.site.elected != proc {
 		return
 	}
 	w.count(proc.name, "loses the lease", "")
-	w.elected = nil
-	w.elect()
+	proc.site.elected = nil
+	w.elect(proc.site)
 	proc.whenRunning(func() {
 		proc.after(w.between(0, renewDeadline), func() {
 			w.note(proc.name, "stops leading", "")
 			proc.resign()
 		})
 	})
+}
+
+// leadersAreIdle reports whether every cluster has an elected replica, with nothing to do.
+func (w *world) leadersAreIdle() bool {
+	return !slices.ContainsFunc(w.sites, func(s *site) bool { return s.elected == nil || !s.elected.idle() })
 }

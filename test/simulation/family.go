@@ -10,9 +10,10 @@ const (
 	inPlaceFamily family = 2_000_000_000
 	kindsFamily   family = 3_000_000_000
 	volumeFamily  family = 4_000_000_000
+	clusterFamily family = 5_000_000_000
 )
 
-func familyOf(seed uint64) family { return min(family(seed)/groupFamily*groupFamily, volumeFamily) }
+func familyOf(seed uint64) family { return min(family(seed)/groupFamily*groupFamily, clusterFamily) }
 
 // seed returns the family's nth seed.
 func (f family) seed(n uint64) uint64 { return uint64(f) + n }
@@ -27,6 +28,8 @@ func (f family) draw(d dice) *scenario {
 		return drawKindsScenario(d)
 	case volumeFamily:
 		return drawVolumeScenario(d)
+	case clusterFamily:
+		return drawClusterScenario(d)
 	default:
 		return drawScenario(d)
 	}

@@ -17,6 +17,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
 )
 
@@ -63,8 +64,8 @@ type world struct {
 	hides   bool // the safeguard that is taken away is a setting that the scenario has
 
 	objects
+	sites     []*site
 	processes []*process
-	elected   *process
 	started   int // processes so far
 
 	// calm is when the faults stop.
@@ -88,6 +89,9 @@ type world struct {
 	overtaken int
 	// askedSize is the last size that a person has asked for, and largestAsked the largest that was no mistake.
 	askedSize, largestAsked gibibytes
+
+	// order is the list of clusters that a person has last decided on.
+	order settings.Clusters
 
 	// leader is the member that leads the application of a RolloutGroup, or nil.
 	leader      *slot
@@ -125,8 +129,10 @@ func (w *world) play() {
 	if !w.firstStart {
 		w.runEarlier()
 	}
-	for range w.replicas {
-		w.start()
+	for _, s := range w.sites {
+		for range w.replicas {
+			w.start(s)
+		}
 	}
 	if w.leases {
 		w.after(renewInterval, w.renewLeases)
@@ -157,7 +163,7 @@ func (w *world) over() bool {
 		}
 		w.tally["is silent through a resync"]++
 	default:
-		return quiet >= briefSilence && !w.waitsForResync && w.elected != nil && w.elected.idle() && w.notAtRest() == nil
+		return quiet >= briefSilence && !w.waitsForResync && w.leadersAreIdle() && w.notAtRest() == nil
 	}
 	return true
 }

@@ -65,7 +65,7 @@ func (w *world) onceKnown(disturb func()) func() {
 			return z.set.marker == "" || z.set.gone || z.set.deleting
 		})
 		noAnalysisRecord := (w.soak > 0 || w.health) &&
-			!strings.Contains(w.configMaps[ledgerstore.OfGroup(w.zones[0].key()).Name].data[ledgerstore.DataKey], `"release"`)
+			!strings.Contains(w.ledgerOf(w.zones[0]).data[ledgerstore.DataKey], `"release"`)
 		switch {
 		case !w.faulty():
 		case unmarked || noAnalysisRecord || w.pendingActions > 0:
@@ -156,7 +156,8 @@ func (w *world) removeSet(z *zone) {
 	w.editSet(z, func(s *set) { s.gone = true })
 	w.note(z.name, "is gone", "")
 	for _, proc := range w.processes {
-		proc.watches.of(z.kind).send(func() { proc.cache.RemoveWorkload(last.trim(proc.skew)) })
+		cache, watches := proc.viewOf(z.site)
+		watches.of(z.kind).send(func() { cache.RemoveWorkload(last.trim(proc.skew)) })
 	}
 }
 

@@ -41,6 +41,7 @@ type zone struct {
 	// group stays the same through a rename, as the zones still hold copies of each other's data.
 	name, group string
 	kind        kind
+	site        *site
 	index       int
 	mirrors     bool
 	probed      bool // its pods have a readiness probe
@@ -228,6 +229,7 @@ func (w *world) populate() {
 	w.backups = map[string][]configMap{}
 	w.configMaps = map[string]configMap{}
 	w.reference = reference{replicas: w.size * w.perRow()}
+	w.addSites()
 	w.askedSize, w.largestAsked = firstSize, firstSize
 	w.revisions, w.templates = 1, map[revision]podTemplate{1: firstTemplate}
 	for i, name := range []string{"zone-a", "zone-b", "zone-c", "zone-d"}[:w.zoneCount] {
@@ -251,6 +253,7 @@ func (w *world) populate() {
 
 func (w *world) addZone(z *zone) {
 	z.index, z.wish = len(w.zones), w.size
+	z.site = w.sites[w.homes[z.index]]
 	w.zones = append(w.zones, z)
 	past := w.now.Add(-time.Hour)
 	z.set = &set{
@@ -303,8 +306,8 @@ func (w *world) editSet(z *zone, edit func(*set)) {
 	next.version, next.rendered, next.trimmed = w.nextVersion(), nil, nil
 	z.set = &next
 	for _, proc := range w.processes {
-		if !next.gone {
-			proc.watches.of(z.kind).send(func() { proc.cache.PutWorkload(next.trim(proc.skew)) })
+		if cache, watches := proc.viewOf(z.site); !next.gone {
+			watches.of(z.kind).send(func() { cache.PutWorkload(next.trim(proc.skew)) })
 		}
 	}
 	for _, s := range z.slots {
@@ -331,7 +334,8 @@ func (w *world) putPod(s *slot, what string, next *pod) {
 		s.app.dataSince = w.now
 	}
 	for _, proc := range w.processes {
-		proc.watches.pods.send(func() { proc.cache.PutPod(next.trim(proc.skew)) })
+		cache, watches := proc.viewOf(s.zone.site)
+		watches.pods.send(func() { cache.PutPod(next.trim(proc.skew)) })
 	}
 	w.podChanged(s, what)
 }
@@ -340,7 +344,8 @@ func (w *world) removePod(s *slot) {
 	last := s.pod
 	s.pod = nil
 	for _, proc := range w.processes {
-		proc.watches.pods.send(func() { proc.cache.RemovePod(last.trim(proc.skew)) })
+		cache, watches := proc.viewOf(s.zone.site)
+		watches.pods.send(func() { cache.RemovePod(last.trim(proc.skew)) })
 	}
 	w.podChanged(s, "is gone")
 }

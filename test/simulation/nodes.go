@@ -17,6 +17,8 @@ const (
 	silentAfter = 20 * time.Second
 	// probeAnswerAge is how old an answer to a probe may be when a decision begins.
 	probeAnswerAge = time.Second
+	// clusterAnswerAge is how old another cluster's word on its nodes may be then.
+	clusterAnswerAge = 10*time.Second + maxSkew
 )
 
 // nodeSettings says by what means the operator can detect a dead node in a scenario.
@@ -165,6 +167,9 @@ func (w *world) noticeable(d decision, s *slot) bool {
 	n := s.node
 	if n.died.IsZero() || s.stopped == nil || !s.holds(s.stopped) {
 		return false
+	}
+	if w.spans() {
+		d.began = d.began.Add(-clusterAnswerAge)
 	}
 	byProbe := w.probes && !s.zone.probesGivenUp && n.died.Add(probeAnswerAge).Before(d.began)
 	byLease := w.leases && timing.Latest(n.heard, n.renewed.Add(maxSkew)).Add(silentAfter).Before(d.began)

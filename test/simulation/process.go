@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -44,6 +45,7 @@ var (
 type process struct {
 	w    *world
 	name string
+	site *site
 	// skew is how far its clock is ahead. The synctest bubble has one clock, so the timestamps
 	// that the replica reads are moved back, and those that it writes forward.
 	skew time.Duration
@@ -57,6 +59,9 @@ type process struct {
 	references *references
 	volumes    *volumeCache
 	watches    watches
+	// links and follower are set only in a scenario with several clusters.
+	links    map[*site]*link
+	follower *ledgerFollower
 
 	lifetime context.Context //nolint:containedctx // bounds the reviews that it is asked for
 	stop     context.CancelFunc
@@ -72,9 +77,13 @@ type process struct {
 }
 
 // start adds a replica, wired as internal/operator does it, with its caches just filled.
-func (w *world) start() {
+func (w *world) start(s *site) {
+	if w.now.Before(s.downUntil) {
+		w.after(s.downUntil.Sub(w.now), func() { w.start(s) })
+		return
+	}
 	w.started++
-	proc := &process{w: w, name: "operator-" + strconv.Itoa(w.started)}
+	proc := &process{w: w, site: s, name: cmp.Or(s.name, "operator") + "-" + strconv.Itoa(w.started)}
 	if w.skewed {
 		proc.skew = w.slowestClock + time.Duration(w.number(0, int(maxSkew/time.Second)))*time.Second
 	}
@@ -85,7 +94,7 @@ func (w *world) start() {
 	w.noteDetail(proc.name, "starts", "", "with its clock ahead by "+proc.skew.String())
 	proc.watch()
 	go proc.controller.Run(lifetime)
-	w.elect()
+	w.elect(s)
 }
 
 func (proc *process) assemble() {
@@ -101,7 +110,7 @@ func (proc *process) assemble() {
 	if w.mixed() {
 		proc.addOtherKinds(c)
 	}
-	configMaps := func(string) ledgerstore.ConfigMaps { return configMapClient{proc} }
+	configMaps := func(string) ledgerstore.ConfigMaps { return configMapClient{proc, proc.site} }
 	proc.leases = liveness.NewLeases(proc.cache.WakeNodes)
 	pods := podclient.New(podTransport{proc}, "cluster.local", podTimeout).
 		AlsoByIP(c.Locate, proc.leases.Silent, podTransport{proc})
@@ -119,6 +128,11 @@ func (proc *process) assemble() {
 		Pacer: &pacer{proc: proc}, Go: monitor.Go,
 	}
 	proc.guard = g
+	var followLedger func(group.Key, ledgerstore.ID)
+	if w.spans() {
+		proc.joinClusters(c, ledgers)
+		followLedger = proc.follower.follow
+	}
 	if w.tracker {
 		g.Tracker = ledgerstore.NewTracker(configMaps, c.Permissions, trackerName)
 	}
@@ -130,6 +144,8 @@ func (proc *process) assemble() {
 		g.Cluster = unconfirmed{c}
 	case Undo:
 		g.Calls.Pods = neverUndone{pods}
+	case SharedLedger:
+		proc.keepOwnLedgers()
 	case ZoneList:
 		g.Cluster = unlisted{c}
 	case LivenessCheck:
@@ -156,7 +172,7 @@ func (proc *process) assemble() {
 	}).Routes()
 	proc.controller = controller.New(controller.Options{
 		Queue: proc.queue, Cluster: writer, References: proc.references, Calls: calls, Guard: g,
-		Volumes: proc.volumes, Copies: copies,
+		Volumes: proc.volumes, Copies: copies, FollowLedger: followLedger,
 		Reporter: status.NewReporter(silent, noEvents{}), Metrics: controllerMetrics, Log: silent,
 		CountVerdict: webhookMetrics.Count, Replicated: w.replicas > 1,
 		ReadyTimePatchTimeout: 5 * time.Second, Go: proc.spawn,
@@ -210,9 +226,9 @@ func (w *world) crash(proc *process) {
 	}
 	w.count(proc.name, "crashes", "")
 	w.kill(proc)
-	w.after(w.spread(time.Second, 20*time.Second), w.start)
+	w.after(w.spread(time.Second, 20*time.Second), func() { w.start(proc.site) })
 	if w.replicas == 1 {
-		w.elected = nil
+		proc.site.elected = nil
 	} else {
 		w.after(w.between(time.Second, leaseDuration), func() { w.depose(proc) })
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/peer"
 	"echelon.dev/echelon/internal/settings"
 )
 
@@ -83,6 +84,11 @@ func (r *references) Read(string, settings.Ref) group.Reading {
 }
 
 func (r *references) Confirm(ctx context.Context, _ string, ref settings.Ref) group.Reading {
+	if home := r.proc.w.sites[r.proc.w.referenceHome]; home != r.proc.site {
+		limited, cancel := context.WithTimeout(addressed(ctx, home), peer.Timeout)
+		defer cancel()
+		ctx = limited
+	}
 	reading, err := read(ctx, r.proc, "get scale", ref.Name, func() (group.Reading, error) {
 		return r.proc.w.reference.reading(), nil
 	})

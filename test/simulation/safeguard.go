@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/guard"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/podclient"
@@ -97,6 +99,10 @@ const (
 	// DeletePrecondition is taken away by an API server that deletes a StatefulSet whatever its resourceVersion.
 	DeletePrecondition Safeguard = "delete-precondition"
 )
+
+// SharedLedger is taken away by giving each cluster a ledger of its own. The operators still see the zones and pods of
+// all clusters.
+const SharedLedger Safeguard = "shared-ledger"
 
 // weakenClaims returns the claims without what the history goes without.
 func (w *world) weakenClaims(volumes []*workload.Volume) []*workload.Volume {
@@ -204,6 +210,46 @@ type neverUndone struct{ *podclient.Client }
 
 func (neverUndone) Cancel(context.Context, *workload.Workload, int, string) error { return nil }
 
+// ownLedgers keeps a group's ledger in the replica's own cluster. It lists the other clusters' zones there and answers
+// for their operators, since those clusters would otherwise count as down, and nothing would ever be admitted.
+type ownLedgers struct {
+	guard.Ledgers
+	self   string
+	remote []ledger.Member
+}
+
+func (proc *process) keepOwnLedgers() {
+	own := ownLedgers{Ledgers: proc.guard.Ledgers, self: proc.site.name}
+	for _, z := range proc.w.zones {
+		if z.site != proc.site {
+			seen := workload.Viewpoint{From: z.site.name, To: own.self}.Workload(z.set.trim(proc.skew), namespace)
+			own.remote = append(own.remote,
+				ledger.Member{ZoneID: ledger.ZoneIDOf(seen.Name), Description: ledger.DescriptionOf(seen)})
+		}
+	}
+	proc.guard.Ledgers = own
+}
+
+func (l ownLedgers) Peek(id ledgerstore.ID) (ledgerstore.Copy, bool) {
+	c, known := l.Ledgers.Peek(id.In(l.self))
+	return l.complete(c), known
+}
+
+func (l ownLedgers) Read(ctx context.Context, id ledgerstore.ID) (ledgerstore.Copy, error) {
+	c, err := l.Ledgers.Read(ctx, id.In(l.self))
+	return l.complete(c), err
+}
+
+func (l ownLedgers) complete(c ledgerstore.Copy) ledgerstore.Copy {
+	for _, m := range l.remote {
+		c.PutMember(m)
+	}
+	for _, q := range slices.Clone(c.Questions) {
+		c.Reply(q, ledger.Answer{})
+	}
+	return c
+}
+
 // relies reports whether the scenario has any use for the safeguard that is taken away.
 func (w *world) relies() bool {
 	switch w.without {
@@ -225,6 +271,8 @@ func (w *world) relies() bool {
 		return w.faultRate > 0
 	case DownRecord: // A claim covers the first 45 s, and only a resize that is held up takes longer.
 		return w.resizeTrouble >= 50 && w.memoryRestarts && w.budget == byZone && w.webhooks
+	case SharedLedger: // A dead node would break the rule too, since its cluster is no longer asked.
+		return w.spans() && w.upheaval == ""
 	case ReserveGuard:
 		return w.reserves && w.webhooks
 	case DeploymentBudget:

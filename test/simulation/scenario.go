@@ -63,6 +63,7 @@ type scenario struct {
 	updateRules
 	kindRules
 	volumeRules
+	clusterRules
 }
 
 // upheaval is a kind of disturbance that only some histories have.
@@ -74,6 +75,7 @@ const (
 	settingsChange upheaval = "settings-change"
 	ledgerIsLost   upheaval = "ledger-is-lost"
 	nodeDies       upheaval = "node-dies"
+	clusterIsLost  upheaval = "cluster-is-lost"
 )
 
 type layout string

@@ -82,7 +82,9 @@ func (w *world) step() {
 		}
 	}
 	if wait >= idleThreshold {
-		w.checkReasons()
+		for _, s := range w.sites {
+			w.checkReasons(s)
+		}
 	}
 	w.alarm.Reset(wait)
 	select {

@@ -102,13 +102,15 @@ func (w *world) describe(z *zone) {
 	labels.set("app", "store", z.inBudget && (z.numbered() || w.without != DeploymentBudget))
 	labels.set(settings.KeyZonePause, w.zonePause.String(), w.zonePause > 0 || z.leader != nil)
 	labels.set(settings.KeyNoDelete, "true", w.guardDeletes)
+	annotations.set(settings.KeyClusters, string(w.order), w.spans())
 	if z.mirrors {
+		annotations.set(settings.KeyMirrorCluster, w.sites[w.referenceHome].name, w.spans())
 		annotations[settings.KeyMirrorKind], annotations[settings.KeyMirrorName] = "ReplicaTemplate", "fleet"
 		annotations.set(settings.KeyShare, "1", w.shares)
 		annotations.set(settings.KeyRatio, "0.5", w.halved)
 	}
 	if z.leader != nil {
-		annotations[settings.KeyLeader] = z.leader.name
+		annotations[settings.KeyLeader] = z.site.nameFor(z.leader)
 	}
 	if w.delayOf(z) > 0 {
 		annotations[settings.KeyDelay], annotations[settings.KeyDelayURL] = w.delay.String(), podURL+delayPath

@@ -44,6 +44,8 @@ func TestMixedKindHistories(t *testing.T) { runUsual(t, kindsFamily) }
 
 func TestVolumeHistories(t *testing.T) { runUsual(t, volumeFamily) }
 
+func TestClusterHistories(t *testing.T) { runUsual(t, clusterFamily) }
+
 // suite is what an ordinary test run asks of a family.
 type suite struct {
 	// histories is how many it takes for everything that is expected to happen.
@@ -64,6 +66,7 @@ var suites = map[family]suite{
 	inPlaceFamily: {150, 300, expectedInPlace, guardedInPlace},
 	kindsFamily:   {120, 300, expectedOfKinds, guardedInKinds},
 	volumeFamily:  {120, 300, expectedOfVolumes, guardedInVolumes},
+	clusterFamily: {100, 300, expectedOfClusters, guardedInClusters},
 }
 
 func runUsual(t *testing.T, f family) {
@@ -125,6 +128,13 @@ var expectedOfVolumes = []string{
 	"has its file system grown at a mount", "restarts a pod for its file system", "deletes, to create it again,",
 	"recreates a StatefulSet", "evicts", "scales up", "scales down",
 	string(crashBefore), string(crashInFlight), string(crashAfter),
+}
+
+var expectedOfClusters = []string{
+	"restarts", "evicts", "scales up", "scales down", "prepares", "serves a delay", "meets a conflict on",
+	"is cut off from", "is cut off, one way, from", "gets no reply across a partition", "loses its operator",
+	"is lost, and stops", "is lost, and runs on", "changes the list of", "puts the lost cluster first again",
+	"takes a pod down under a ledger that has moved", "loses power", "crashes", "loses the lease", "has a watch lag:",
 }
 
 func expected() []string {
@@ -213,6 +223,10 @@ var guardedInVolumes = map[Safeguard][]Rule{
 	ClaimCapacity:      {GrowsInTurn, OneClaim},
 	NodeWait:           {Due},
 	DeletePrecondition: {StoredBefore},
+}
+
+var guardedInClusters = map[Safeguard][]Rule{
+	SharedLedger: {OneZone},
 }
 
 func TestEachRemovalIsCaught(t *testing.T) {

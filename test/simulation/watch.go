@@ -6,6 +6,7 @@ import (
 
 	"echelon.dev/echelon/internal/cluster"
 	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 	"echelon.dev/echelon/internal/zpdb"
 )
@@ -14,6 +15,8 @@ import (
 type watch struct {
 	proc     *process
 	resource string
+	// source is the cluster that it reads, if that may be another than the replica's own.
+	source *site
 	// list takes the present state, and returns what puts that in the cache.
 	list func() (replace func())
 
@@ -30,6 +33,8 @@ type watches struct {
 	sets, pods, reference, leases, groups, nodes, claims *watch
 	// others has one for each of the otherKinds, in a scenario that has any of them.
 	others []*watch
+	// shared has those of the other clusters, and of the ledger in each cluster.
+	shared []*watch
 }
 
 func (ws watches) of(k kind) *watch {
@@ -44,7 +49,8 @@ func present(all ...*watch) []*watch {
 }
 
 func (ws watches) all() []*watch {
-	return append(present(ws.groups, ws.nodes, ws.sets, ws.pods, ws.reference, ws.leases, ws.claims), ws.others...)
+	own := present(ws.groups, ws.nodes, ws.sets, ws.pods, ws.reference, ws.leases, ws.claims)
+	return append(append(own, ws.others...), ws.shared...)
 }
 
 // viewFrom returns a time before which the replica has seen every change to workloads, pods and claims.
@@ -61,8 +67,8 @@ func (proc *process) viewFrom() time.Time {
 // watch fills the replica's caches and keeps them informed.
 func (proc *process) watch() {
 	proc.watches = watches{
-		sets:      &watch{proc: proc, resource: "statefulsets", list: proc.listerOf(nativeSet)},
-		pods:      &watch{proc: proc, resource: "pods", list: proc.listPods},
+		sets:      &watch{proc: proc, resource: "statefulsets", list: proc.listerOf(proc.site, nativeSet)},
+		pods:      &watch{proc: proc, resource: "pods", list: proc.podLister(proc.site)},
 		reference: &watch{proc: proc, resource: "the reference", list: proc.references.list},
 		leases:    &watch{proc: proc, resource: "leases", list: proc.listLeases},
 	}
@@ -75,8 +81,12 @@ func (proc *process) watch() {
 	}
 	if proc.w.mixed() {
 		for _, k := range otherKinds {
-			proc.watches.others = append(proc.watches.others, &watch{proc: proc, resource: string(k), list: proc.listerOf(k)})
+			wt := &watch{proc: proc, resource: string(k), list: proc.listerOf(proc.site, k)}
+			proc.watches.others = append(proc.watches.others, wt)
 		}
+	}
+	if proc.w.spans() {
+		proc.watchClusters()
 	}
 	for _, watch := range proc.watches.all() {
 		watch.list()()
@@ -104,26 +114,30 @@ func (w *world) storedBudget() cluster.StoredBudget {
 	}
 }
 
-func (proc *process) listerOf(k kind) func() func() {
+func (proc *process) listerOf(s *site, k kind) func() func() {
+	cache, _ := proc.viewOf(s)
 	return func() func() {
 		var workloads []*workload.Workload
 		for _, z := range proc.w.zones {
-			if z.kind == k && !z.set.gone {
+			if z.site == s && z.kind == k && !z.set.gone {
 				workloads = append(workloads, z.set.trim(proc.skew))
 			}
 		}
-		return func() { proc.cache.ReplaceWorkloadsOf(k.resource().GroupResource(), namespace, workloads) }
+		return func() { cache.ReplaceWorkloadsOf(k.resource().GroupResource(), namespace, workloads) }
 	}
 }
 
-func (proc *process) listPods() func() {
-	var pods []*workload.Pod
-	for s := range proc.w.slots {
-		if s.pod != nil {
-			pods = append(pods, s.pod.trim(proc.skew))
+func (proc *process) podLister(in *site) func() func() {
+	cache, _ := proc.viewOf(in)
+	return func() func() {
+		var pods []*workload.Pod
+		for s := range proc.w.slots {
+			if s.zone.site == in && s.pod != nil {
+				pods = append(pods, s.pod.trim(proc.skew))
+			}
 		}
+		return func() { cache.ReplacePods(namespace, pods) }
 	}
-	return func() { proc.cache.ReplacePods(namespace, pods) }
 }
 
 func (wt *watch) send(event func()) {
@@ -143,13 +157,13 @@ func (wt *watch) fallBehind() {
 func (wt *watch) schedule() {
 	if w := wt.proc.w; !wt.due && len(wt.events) > 0 {
 		wt.due = true
-		wt.proc.after(max(0, wt.stalled.Sub(w.now))+w.moment(), wt.deliver)
+		wt.proc.after(max(0, wt.heldUntil().Sub(w.now))+w.moment(), wt.deliver)
 	}
 }
 
 func (wt *watch) deliver() {
 	w, n := wt.proc.w, len(wt.events)
-	if w.now.Before(wt.stalled) {
+	if w.now.Before(wt.heldUntil()) {
 		n = 0
 	} else if w.faulty() && w.chance(30) {
 		n = min(n, 1)
@@ -159,6 +173,11 @@ func (wt *watch) deliver() {
 	}
 	wt.events, wt.due = wt.events[n:], false
 	wt.schedule()
+}
+
+// heldUntil is when neither a lag nor a partition keeps its events back any more.
+func (wt *watch) heldUntil() time.Time {
+	return timing.Latest(wt.stalled, wt.proc.site.cuts[wt.source].until)
 }
 
 func (wt *watch) current() bool { return len(wt.events) == 0 && !wt.broken }
