@@ -49,6 +49,9 @@ func startAnew(snap *group.Snapshot, z *group.Zone, now time.Time) {
 		}
 	})
 	rebuild(snap, z, now)
+	if z.AfterRestartURL != "" { // The list can change before the marker shows a pod that was just taken down.
+		awaitEveryPod(snap, z)
+	}
 	m, _ := snap.Ledger.Member(z.Name)
 	m.MovedAt = now.UTC()
 	snap.Ledger.PutMember(m)

@@ -119,11 +119,8 @@ func rebuild(snap *group.Snapshot, z *group.Zone, now time.Time) {
 	if z.Promote.At.After(snap.Ledger.Promotion.At) {
 		snap.Ledger.Promotion = ledger.Promotion{By: z.Promote.By, At: z.Promote.At} // it may have passed its gate already
 	}
-	for ordinal := range z.All {
-		if z.Marker.CatchingUp {
-			catchUp := ledger.CatchUp{Pod: z.PodName(ordinal), Qualifier: z.Qualifier()}
-			snap.EditLedgers(func(l *ledger.Ledger) { l.AddCatchUp(catchUp) })
-		}
+	if z.Marker.CatchingUp {
+		awaitEveryPod(snap, z)
 	}
 	snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
 		rec.Growth, rec.LeftPrepared = workload.Growth{}, ledger.LeftPrepared{}
@@ -134,6 +131,14 @@ func rebuild(snap *group.Snapshot, z *group.Zone, now time.Time) {
 			rec.CancellingUntil = holdEnd
 		}
 	})
+}
+
+// awaitEveryPod makes each pod of a zone count as down until it has answered its after-restart hook.
+func awaitEveryPod(snap *group.Snapshot, z *group.Zone) {
+	for ordinal := range z.All {
+		catchUp := ledger.CatchUp{Pod: z.PodName(ordinal), Qualifier: z.Qualifier()}
+		snap.EditLedgers(func(l *ledger.Ledger) { l.AddCatchUp(catchUp) })
+	}
 }
 
 // NoteProgress copies to each zone's entry what its marker has to show.

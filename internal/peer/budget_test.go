@@ -250,3 +250,22 @@ func TestThePauseHoldsBeforeAnotherClusterHasRecordedItsDownscale(t *testing.T) 
 		require.Nil(t, refusal())
 	})
 }
+
+func TestPodsHaveToCatchUpAfterAMoveThoughTheMarkerDoesNotSaySo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hooked := zone(2).Annotate(settings.KeyAfterRestartURL, gt.HookURL)
+		east, west, north := newWorld(t, hooked)
+		require.Empty(t, west.evict(t, "a-0"))
+
+		t.Log("the list changes, and the operator restarts, before it has written the marker")
+		moved := hooked.Annotate(settings.KeyClusters, "west,north,east")
+		east.apply(moved)
+		north.apply(moved)
+		west.apply(moved.Pod(0, gt.Replaced))
+		west.restart()
+		west.world.settle(t)
+		gt.Advance(time.Minute)
+		require.Equal(t, reason.OtherZoneDown, north.evict(t, "a-0"))
+		require.Contains(t, north.look(t).Ledger.CatchUps, ledger.CatchUp{Pod: "west:a-0"})
+	})
+}
