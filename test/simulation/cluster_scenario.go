@@ -117,6 +117,7 @@ func (w *world) stopReplicas(s *site, length time.Duration) {
 func (w *world) loseCluster() {
 	lost, former, length := w.firstSite(), w.order, w.anyOutage()
 	others := w.sitesBesides(lost)
+	w.ledgerLost = w.now
 	for _, other := range others {
 		w.sever(lost, other, length)
 		w.sever(other, lost, length)
