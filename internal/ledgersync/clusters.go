@@ -48,6 +48,7 @@ func startAnew(snap *group.Snapshot, z *group.Zone, now time.Time) {
 			rec.LastDownscale = now.UTC()
 		}
 	})
+	copyWork(snap, z.Name, snap.FormerLedger)
 	rebuild(snap, z, now)
 	if z.AfterRestartURL != "" { // The list can change before the marker shows a pod that was just taken down.
 		awaitEveryPod(snap, z)

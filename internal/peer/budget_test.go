@@ -269,3 +269,23 @@ func TestPodsHaveToCatchUpAfterAMoveThoughTheMarkerDoesNotSaySo(t *testing.T) {
 		require.Contains(t, north.look(t).Ledger.CatchUps, ledger.CatchUp{Pod: "west:a-0"})
 	})
 }
+
+func TestADecommissionOutlastsAMoveThoughTheMarkerDoesNotSaySo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shrinking := zone(2).Annotate(settings.KeyDecommissionURL, gt.HookURL)
+		east, west, north := newWorld(t, shrinking)
+		_, err := west.guard.Amend(t.Context(), db, func(snap *group.Snapshot, now time.Time) error {
+			snap.Ledger.AddDecommission(ledger.Decommission{Pod: "a-1", URL: gt.HookURL, Since: now})
+			return nil
+		})
+		require.NoError(t, err)
+
+		for _, s := range []*site{east, west, north} {
+			s.apply(shrinking.Annotate(settings.KeyClusters, "west,north,east"))
+		}
+		west.world.settle(t)
+		gt.Advance(time.Minute)
+		require.Equal(t, reason.OtherZoneDown, north.evict(t, "a-0"))
+		require.Equal(t, "west:a-1", north.look(t).Ledger.Decommission.Pod)
+	})
+}
