@@ -4,6 +4,7 @@ package budget
 
 import (
 	"fmt"
+	"slices"
 
 	"echelon.dev/echelon/internal/display"
 	"echelon.dev/echelon/internal/group"
@@ -50,10 +51,12 @@ func (a *Availability) admitToZPDB(z *group.Zone, pod *workload.Pod) Verdict {
 		allowance = z.MaxUnavailable.Of(z.Replicas)
 	}
 	zones := a.snap.CoveredBy(b)
+	// A budget is not at fault if a forgotten cluster has left it with one zone.
+	isInLostCluster := func(z *group.Zone) bool { return z.Absence == ledger.Unseen && b.Covers(z.Workload) }
 	switch {
 	case len(zones) < 2 && a.snap.LedgerIsCutOff(): // The others may be in clusters that are not known.
 		return Undecided(DenyIfFrozen(a.snap, z.Name))
-	case len(zones) < 2:
+	case len(zones) < 2 && !slices.ContainsFunc(a.snap.ForgottenZones, isInLostCluster):
 		return misconfigured(tooFewZones,
 			"selects %s and needs two or more; put the labels of its selector on every zone's StatefulSet",
 			display.Count(len(zones), "StatefulSet"))

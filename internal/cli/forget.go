@@ -37,8 +37,8 @@ A pod that has left a quorum unprepared counts as a voter that is down. Forget i
 application no longer has it as a member.
 
 The zones of a cluster that is out of reach count as down for as long as that lasts. Forget the
-cluster only if its pods are gone for good, or their data has been copied elsewhere. They count
-again when it returns.`,
+cluster only if its pods are gone for good, or their data has been copied elsewhere. The other
+zones take over their shares of a reference. They count again when it returns.`,
 		Example: `  kubectl echelon forget zone/ingester-zone-c
   kubectl echelon forget pod/ingester-zone-a-7
   kubectl echelon forget cluster/east`,

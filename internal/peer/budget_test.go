@@ -289,3 +289,20 @@ func TestADecommissionOutlastsAMoveThoughTheMarkerDoesNotSaySo(t *testing.T) {
 		require.Equal(t, "west:a-1", north.look(t).Ledger.Decommission.Pod)
 	})
 }
+
+func TestABudgetStillGuardsTheLastZoneAfterTheOtherClustersAreForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		east, _, _ := newWorld(t, zone(2))
+		east.isolate(true)
+		require.Equal(t, reason.ClusterUnreachable, east.evict(t, "a-0"))
+
+		_, err := east.guard.Transact(t.Context(), guard.Transaction{Key: db,
+			Decide: func(snap *group.Snapshot, _ time.Time) error {
+				require.True(t, ledgersync.ForgetCluster(snap, "west") && ledgersync.ForgetCluster(snap, "north"))
+				return nil
+			}})
+		require.NoError(t, err)
+		require.Empty(t, east.evict(t, "a-0"))
+		require.Equal(t, reason.BudgetExhausted, east.evict(t, "a-1"))
+	})
+}

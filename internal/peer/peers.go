@@ -21,6 +21,7 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/telemetry"
 	"echelon.dev/echelon/internal/version"
@@ -161,6 +162,21 @@ func (p *Peers) dropIfIdle(l *link) bool {
 		delete(p.links, l.linkID)
 	}
 	return idle
+}
+
+// outage returns why a cluster does not answer, if a link to it has found that.
+func (p *Peers) outage(cluster string) *group.ClusterError {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for id, l := range p.links {
+		if id.cluster != cluster {
+			continue
+		}
+		if failure := l.failure(&l.requestFailure); failure != nil && failure.Code == reason.ClusterUnreachable {
+			return failure
+		}
+	}
+	return nil
 }
 
 func (p *Peers) failLinks(cluster string, err error) {

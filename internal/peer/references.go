@@ -66,6 +66,10 @@ func (r References) Read(namespace string, ref settings.Ref) group.Reading {
 	if at.layer == nil {
 		return group.Reading{Err: noContext(ref.Cluster)}
 	}
+	// The watch of a cluster that hangs does not fail, and would go on showing the last count.
+	if failure := r.Peers.outage(ref.Cluster); failure != nil {
+		return group.Reading{Err: failure}
+	}
 	return at.layer.Read(at.namespace, at.ref)
 }
 

@@ -257,7 +257,8 @@ var codeInfos = map[Code]codeInfo{
 	PodsUnknown: {fault | stalls, "",
 		"Give the kind's /scale a selector and let Echelon read it, or take the zone out of the budget."},
 	ClusterUnreachable: {fault | stalls, "try again when that cluster is back",
-		"Restore the way to that cluster's API server. If the cluster is lost, run kubectl echelon declare-lost."},
+		"Restore the way to that cluster's API server. Only if the cluster itself is lost, run kubectl echelon " +
+			"declare-lost if it is first in the list, and kubectl echelon forget if the store can do without it."},
 	ClusterForbidden: {fault | stalls, "",
 		"Renew the credentials for that cluster, or grant them the permission that the message names."},
 	ClusterSilent: {fault | stalls, "try again when that operator is back",

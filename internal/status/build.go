@@ -241,6 +241,9 @@ func (in Input) zone(z *group.Zone, availability *budget.Availability, now time.
 	}
 	if reading := in.Readings[z.Name]; !z.Mirror.IsZero() {
 		zone.Reference = z.Mirror.String()
+		if z.Mirror.Cluster == in.Snapshot.Span.Self {
+			zone.Reference = z.Mirror.In("").String()
+		}
 		if reading.Known {
 			zone.ReferenceReplicas = &reading.Replicas
 		}

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/group"
@@ -13,6 +14,12 @@ import (
 func (in Input) addClusters(g *Group) {
 	if span := in.Snapshot.Span; span.Clusters != "" {
 		g.Clusters, g.Cluster = span.Clusters.Names(), span.Self
+	}
+	for _, z := range in.Snapshot.ForgottenZones {
+		if z.Absence == ledger.Unseen && slices.Contains(g.Clusters, z.Cluster()) &&
+			!slices.Contains(g.ForgottenClusters, z.Cluster()) {
+			g.ForgottenClusters = append(g.ForgottenClusters, z.Cluster())
+		}
 	}
 	for _, z := range in.Snapshot.Absent {
 		if z.Absence == ledger.Unseen {

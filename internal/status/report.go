@@ -65,8 +65,10 @@ type Group struct {
 	// Clusters is absent for a group within one cluster. Cluster is the one from which the group is seen.
 	Clusters []string `json:"clusters,omitempty"`
 	Cluster  string   `json:"cluster,omitempty"`
-	Zones    []Zone   `json:"zones"`
-	Budgets  []string `json:"budgets,omitempty"`
+	// ForgottenClusters are those of Clusters whose zones do not count until they can be relied on again.
+	ForgottenClusters []string `json:"forgottenClusters,omitempty"`
+	Zones             []Zone   `json:"zones"`
+	Budgets           []string `json:"budgets,omitempty"`
 	// GuardsDeletes means that a budget applies to direct deletes of pods too.
 	GuardsDeletes bool             `json:"guardsDeletes,omitempty"`
 	Last          ledger.Operation `json:"lastOperation,omitzero"`

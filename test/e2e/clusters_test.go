@@ -119,6 +119,7 @@ func TestAGroupOverThreeClustersOutlivesItsFirst(t *testing.T) {
 	require.Equal(t, "west,north,east", zones[2].Get().Annotations[settings.KeyClusters])
 	awaitPage(north, `"code":"LedgerMoved"`, `"name":"east:db-zone-a","cluster":"east","unseen":true`)
 	pluginIn(north, "cluster/east no longer counts", "forget", "cluster/east")
+	awaitPage(west, `"forgottenClusters":["east"]`)
 	bed.AwaitFor(t, afterAHold, "the other clusters roll", zones[1:].On("app:v3"))
 	require.False(t, drainInEast())
 	require.Equal(t, map[string]int{"app:v2": 2}, zones[0].Images(), "the former ledger admits nothing")
@@ -209,6 +210,14 @@ func TestSharesAddUpOverClusters(t *testing.T) {
 		}
 	}
 	require.Equal(t, 1, shrunk())
+
+	t.Log("a reference has one name in its own cluster, and no count while that cluster hangs")
+	_, page := west.Operator.Get("/status.json")
+	require.NotContains(t, page, `"reference":"ReplicaTemplate/west:db"`)
+	clusters[0].To["west"].Cut()
+	require.NoError(t, clusters[0].Budget("db", bed.JSON{"maxUnavailable": 1}))
+	awaitRefusedEviction(clusters[0].Namespace, zones[0].Pod(0), "cluster west does not answer")
+	awaitPage(clusters[0], "cannot mirror ReplicaTemplate/west:db: cluster west does not answer")
 
 	for _, c := range clusters {
 		for _, wire := range c.To {

@@ -161,6 +161,10 @@ func (out *printer) group(g status.Group) {
 		out.field("Spans", Faint, fmt.Sprintf("%s; the ledger is in %s, and this is %s",
 			strings.Join(g.Clusters, ", "), g.Clusters[0], g.Cluster))
 	}
+	if len(g.ForgottenClusters) > 0 {
+		out.field("Forgot", Faint, strings.Join(g.ForgottenClusters, ", ")+
+			"; a cluster counts again once it answers and has the same list")
+	}
 	out.rolloutGroup(g)
 	if budgets := strings.Join(g.Budgets, ", "); g.GuardsDeletes {
 		out.field("Budget", Faint, budgets+"; guards deletes too")
