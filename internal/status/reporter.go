@@ -61,7 +61,7 @@ func (a announcement) dueAt(snap *group.Snapshot, why *reason.Reason) time.Time 
 	switch {
 	case a.at.IsZero() && !transient:
 		return a.since
-	case a.message == why.Message:
+	case a.message == why.Message, !a.at.IsZero() && waitsForItsTurn(why.Code):
 		return a.at.Add(remindAfter)
 	case !a.at.IsZero() && !a.until.Equal(why.Until):
 		return a.since
@@ -70,6 +70,10 @@ func (a announcement) dueAt(snap *group.Snapshot, why *reason.Reason) time.Time 
 	}
 	return a.since.Add(transientFor)
 }
+
+// waitsForItsTurn reports whether a zone gets that reason once for each zone that goes before it. It is announced as
+// one wait, since the Events would otherwise grow with the square of the number of zones.
+func waitsForItsTurn(code reason.Code) bool { return code == reason.OtherZoneScalingDown }
 
 // awaitsCheck reports whether the reason may only say that a check has yet to answer.
 func awaitsCheck(snap *group.Snapshot, why *reason.Reason) bool {
@@ -105,6 +109,9 @@ func (r *Reporter) Report(snap *group.Snapshot, reasons []*reason.Reason, now ti
 	before, after := r.active[snap.Key], map[identity]announcement{}
 	for _, why := range reasons {
 		id, z := identity{why.Code, why.Zone, why.Object}, snap.Zone(why.Zone)
+		if waitsForItsTurn(why.Code) {
+			id.object = ""
+		}
 		if z == nil && (why.Code == reason.ZoneAbsent || why.Code.IsAboutCluster()) && len(snap.Zones) > 0 {
 			z = snap.Zones[0] // an Event needs an object that exists
 		}
@@ -124,6 +131,12 @@ func (r *Reporter) Report(snap *group.Snapshot, reasons []*reason.Reason, now ti
 			last.message, last.until, last.private, last.at = why.Message, why.Until, why.Private, now
 		}
 		after[id] = last
+	}
+	for id, last := range before {
+		// Such a wait may break off for a moment, between the end of one zone's turn and the start of the next.
+		if _, lasts := after[id]; !lasts && waitsForItsTurn(id.code) && len(reasons) > 0 {
+			after[id] = last
+		}
 	}
 	r.active[snap.Key] = after
 	if len(after) == 0 {

@@ -46,3 +46,21 @@ func TestAReasonIsAnnouncedOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestAZoneThatWaitsForItsTurnSaysSoOnce(t *testing.T) {
+	var events emitted
+	reporter, g := status.NewReporter(slog.New(slog.DiscardHandler), &events), gt.Given{gt.Zone("a", 1)}.Snapshot()
+	report := func(at time.Duration, code reason.Code, zone string) {
+		reporter.Report(g, []*reason.Reason{reason.New(code, "a", "statefulset/"+zone, "%s", zone)}, gt.In(at))
+	}
+	report(0, reason.OtherZoneScalingDown, "b")
+	report(time.Minute, reason.OtherZoneScalingDown, "c")
+	report(2*time.Minute, reason.PodsNotReady, "c")
+	report(3*time.Minute, reason.OtherZoneScalingDown, "d")
+	require.Equal(t, emitted{"b"}, events)
+
+	report(30*time.Minute, reason.OtherZoneScalingDown, "e")
+	reporter.Report(g, nil, gt.In(31*time.Minute))
+	report(32*time.Minute, reason.OtherZoneScalingDown, "f")
+	require.Equal(t, emitted{"b", "e", "f"}, events, "it is repeated before it expires, and for the next downscale")
+}
