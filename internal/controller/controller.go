@@ -12,6 +12,7 @@ import (
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
+	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/podcall"
@@ -118,9 +119,13 @@ func New(options Options) *Controller {
 // Run reconciles groups until the context ends, and then waits for running work. Lead must have returned by then.
 func (c *Controller) Run(ctx context.Context) {
 	defer context.AfterFunc(ctx, c.Queue.ShutDown)()
-	for {
+	for slots := kube.NewSlots(); ; {
 		key, closed := c.Queue.Get()
-		if closed || ctx.Err() != nil {
+		if closed {
+			break
+		}
+		release := slots.Take(ctx)
+		if ctx.Err() != nil {
 			break
 		}
 		c.mu.Lock()
@@ -131,6 +136,7 @@ func (c *Controller) Run(ctx context.Context) {
 		}
 		mem.term.work.Go(func() {
 			defer c.Queue.Done(key)
+			defer release()
 			c.containPanic(key, mem, func() { c.reconcile(key, mem) })
 			c.markReconciled(mem.term, key)
 		})

@@ -162,6 +162,7 @@ func (wk *worker) read(ctx context.Context, crdChanged bool) {
 		}
 	}
 	found := wk.err == nil
+	defer wk.watch.reads.Take(ctx)()
 	wk.scale, wk.err = wk.readScale(ctx, wk.kind, wk.r.namespace, wk.r.ref.Name)
 	if errors.Is(wk.err, errAbsent) {
 		// A kind that was removed, or moved to another version, answers like an absent object.

@@ -64,6 +64,10 @@ func (wk *worker) writeBack(ctx context.Context, desired desiredStatus) time.Dur
 			"so Echelon has stopped until the count changes; stop that controller", n)
 		return never
 	}
+	defer wk.watch.writes.Take(ctx)()
+	if ctx.Err() != nil {
+		return never
+	}
 	// A write in flight is finished even when the operator is stopping.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()

@@ -23,6 +23,8 @@ type kindWatch struct {
 	members map[objectName]map[*reference]bool
 
 	path sharedPath // has its own lock
+	// reads and writes are apart, so that a changed count does not wait for the status of other references.
+	reads, writes kube.Slots
 }
 
 type objectName struct{ namespace, name string }
@@ -47,7 +49,10 @@ func (l *Layer) join(k kind, r *reference) *kindWatch {
 	w := l.watches[id]
 	if w == nil {
 		ctx, stop := context.WithCancel(l.ctx)
-		w = &kindWatch{id: id, stop: stop, members: map[objectName]map[*reference]bool{}}
+		w = &kindWatch{
+			id: id, stop: stop, members: map[objectName]map[*reference]bool{},
+			reads: kube.NewSlots(), writes: kube.NewSlots(),
+		}
 		l.watches[id] = w
 		l.running.Go(func() { l.runWatch(ctx, w) })
 	}
