@@ -72,7 +72,7 @@ func (e Election) runTerm(ctx context.Context, identity string) {
 			},
 			LeaseDuration:   15 * time.Second,
 			RenewDeadline:   10 * time.Second,
-			RetryPeriod:     time.Second,
+			RetryPeriod:     750 * time.Millisecond, // With its jitter, another replica takes over within 2 s.
 			ReleaseOnCancel: true,
 			Callbacks: leaderelection.LeaderCallbacks{
 				OnStartedLeading: func(term context.Context) { elected <- term },
