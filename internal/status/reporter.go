@@ -4,6 +4,7 @@ package status
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -110,7 +111,7 @@ func (r *Reporter) Report(snap *group.Snapshot, reasons []*reason.Reason, now ti
 	for _, why := range reasons {
 		id, z := identity{why.Code, why.Zone, why.Object}, snap.Zone(why.Zone)
 		if waitsForItsTurn(why.Code) {
-			id.object = ""
+			id.object, _, _ = strings.Cut(why.Object, "/") // Waiting for a pod's decommission is news all the same.
 		}
 		if z == nil && (why.Code == reason.ZoneAbsent || why.Code.IsAboutCluster()) && len(snap.Zones) > 0 {
 			z = snap.Zones[0] // an Event needs an object that exists

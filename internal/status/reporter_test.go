@@ -59,8 +59,10 @@ func TestAZoneThatWaitsForItsTurnSaysSoOnce(t *testing.T) {
 	report(3*time.Minute, reason.OtherZoneScalingDown, "d")
 	require.Equal(t, emitted{"b"}, events)
 
+	decommission := reason.New(reason.OtherZoneScalingDown, "a", "pod/d-2", "d-2")
+	reporter.Report(g, []*reason.Reason{decommission}, gt.In(4*time.Minute))
 	report(30*time.Minute, reason.OtherZoneScalingDown, "e")
 	reporter.Report(g, nil, gt.In(31*time.Minute))
 	report(32*time.Minute, reason.OtherZoneScalingDown, "f")
-	require.Equal(t, emitted{"b", "e", "f"}, events, "it is repeated before it expires, and for the next downscale")
+	require.Equal(t, emitted{"b", "d-2", "e", "f"}, events, "it is said anew for a pod, before it expires, and next time")
 }
