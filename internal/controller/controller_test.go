@@ -134,6 +134,13 @@ func (w *fakeWorld) request(ctx context.Context, action string) error {
 	return w.perform(action)
 }
 
+func (w *fakeWorld) Live(ctx context.Context, key group.Key, members ...ledger.Member) (*group.Snapshot, error) {
+	if err := w.attempt(ctx, "list"); err != nil {
+		return nil, err
+	}
+	return w.Cluster.Live(ctx, key, members...)
+}
+
 // fakeLedgers is the real store, whose requests can fail.
 type fakeLedgers struct {
 	*ledgerstore.Store

@@ -13,8 +13,8 @@ import (
 	"echelon.dev/echelon/internal/mirror"
 )
 
-// syncLedger brings the ledgers up to date with the zones. The cache only tells whether anything has changed: a ledger
-// is changed only on the basis of what the API server returns.
+// syncLedger brings the ledgers up to date with the zones. The cache only tells whether anything has changed: apart
+// from recordUpscale, a ledger is changed only on the basis of what the API server returns.
 // It returns a snapshot with the ledgers as they are stored. The reconcile's own snapshot may be ahead of that.
 func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapshot) {
 	mem := rec.mem
@@ -49,6 +49,11 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 		mem.observations, rec.snap = observations, &expected
 		return stored
 	}
+	if upToDate && len(stored.Zones) > 0 && onlyScaledUp(expected.Ledger.Members, stored.Ledger.Members) {
+		mem.observations, rec.snap = observations, &expected
+		rec.recordUpscale(ctx, stored.Ledger.Members)
+		return stored
+	}
 	if upToDate {
 		defer rec.memberWrites.Add(-1)
 		if rec.memberWrites.Add(1) > maxMemberWrites {
@@ -76,9 +81,9 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 	return stored
 }
 
-// At a first start, or after an upscale of many groups, all of them have a list of zones to store. Each write needs a
-// list of StatefulSets, for which the API server may read the whole namespace from etcd. So only a few groups write at
-// once. The others go on with their work and try again.
+// At a first start, all groups have a list of zones to store. Each write needs a list of StatefulSets, for which the
+// API server may read the whole namespace from etcd. So only a few groups write at once. The others go on with their
+// work and try again.
 const (
 	maxMemberWrites  = 8
 	memberWriteRetry = 2 * time.Second
@@ -95,18 +100,34 @@ func (rec *reconciliation) membersNeedWrite(expected *group.Snapshot) bool {
 		mem.membersStaleSince = time.Time{}
 		return false
 	}
-	onlyScaledUp := slices.EqualFunc(expected.Ledger.Members, stored, func(next, old ledger.Member) bool {
-		old.Replicas = max(old.Replicas, next.Replicas)
-		return next.Absence == "" && next.Equal(old)
-	})
 	if mem.membersStaleSince.IsZero() {
 		mem.membersStaleSince = time.Now()
 	}
-	if due := mem.membersStaleSince.Add(upscaleRecordDelay); onlyScaledUp && time.Now().Before(due) {
+	due := mem.membersStaleSince.Add(upscaleRecordDelay)
+	if onlyScaledUp(expected.Ledger.Members, stored) && time.Now().Before(due) {
 		rec.wakeAt(due)
 		return false
 	}
 	return true
+}
+
+func onlyScaledUp(members, stored []ledger.Member) bool {
+	return slices.EqualFunc(members, stored, func(next, old ledger.Member) bool {
+		old.Replicas = max(old.Replicas, next.Replicas)
+		return next.Absence == "" && next.Equal(old)
+	})
+}
+
+// recordUpscale stores higher counts on the word of the cache. If that is out of date, a zone that turns absent only
+// has more pods that count as down.
+func (rec *reconciliation) recordUpscale(ctx context.Context, known []ledger.Member) {
+	_, err := rec.Guard.Amend(ctx, rec.snap.Key, func(snap *group.Snapshot, _ time.Time) error {
+		ledgersync.ReplaceMembers(snap, known, rec.snap.Ledger.Members)
+		return nil
+	})
+	if err != nil {
+		rec.fail(rec.snap.Zones[0].Name, "listing the zones in the ledger", err)
+	}
 }
 
 // markStale records that changes of the zones may have been missed since they were last observed.

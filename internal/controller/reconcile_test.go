@@ -99,6 +99,23 @@ func TestARunningDownscaleIsAbortedOnlyIfItWouldRemoveTooManyPods(t *testing.T) 
 	}
 }
 
+func TestAnUpscaleIsRecordedWithoutAList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := startElected(t, "", []gt.ZoneBuilder{gt.Zone("a", 3)})
+		lists := len(w.sent("list"))
+		w.Apply(gt.Zone("a", 3).Resized(4))
+		gt.Advance(time.Minute)
+		require.Equal(t, 4, w.Ledger(t, ct.Key(gt.Group)).Members[0].Replicas)
+		require.Len(t, w.sent("list"), lists)
+
+		t.Log("a lower count is not taken from the cache")
+		w.Apply(gt.Zone("a", 3).Resized(4).Resized(2))
+		gt.Advance(time.Minute)
+		require.Equal(t, 2, w.Ledger(t, ct.Key(gt.Group)).Members[0].Replicas)
+		require.Greater(t, len(w.sent("list")), lists)
+	})
+}
+
 func TestManyNewGroupsGetTheirLedgersAFewAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var zones []gt.ZoneBuilder

@@ -234,3 +234,10 @@ func Absences(snap *group.Snapshot) (reasons []*reason.Reason) {
 	}
 	return reasons
 }
+
+// ReplaceMembers stores a list of zones, unless the ledger's has changed from the one that it was made from.
+func ReplaceMembers(snap *group.Snapshot, known, next []ledger.Member) {
+	if slices.EqualFunc(snap.Ledger.Members, known, ledger.Member.Equal) {
+		snap.Ledger.Members = next
+	}
+}
