@@ -6,7 +6,6 @@ import (
 	"context"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"echelon.dev/echelon/internal/budget"
@@ -101,8 +100,8 @@ type Controller struct {
 	board status.Board
 	// writingBack keeps an older status of a shared reference from overtaking a newer one.
 	writingBack sync.Mutex
-	// memberWrites counts the groups that are storing only their list of zones, or asking to.
-	memberWrites atomic.Int32
+
+	memberWrites memberWrites
 }
 
 // New makes a Controller that does not act as the elected replica until Lead is called.
@@ -113,7 +112,10 @@ func New(options Options) *Controller {
 	if options.FollowLedger == nil {
 		options.FollowLedger = func(group.Key, ledgerstore.ID) {}
 	}
-	return &Controller{Options: options, term: newTerm(false), groups: map[group.Key]*groupMemory{}}
+	return &Controller{
+		Options: options, term: newTerm(false), groups: map[group.Key]*groupMemory{},
+		memberWrites: memberWrites{waiting: map[group.Key]bool{}},
+	}
 }
 
 // Run reconciles groups until the context ends, and then waits for running work. Lead must have returned by then.

@@ -8,7 +8,6 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
-	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgersync"
 	"echelon.dev/echelon/internal/mirror"
 )
@@ -55,12 +54,12 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 		return stored
 	}
 	if upToDate {
-		defer rec.memberWrites.Add(-1)
-		if rec.memberWrites.Add(1) > maxMemberWrites {
+		if !rec.memberWrites.begin(rec.snap.Key) {
 			rec.wakeAt(time.Now().Add(memberWriteRetry))
 			mem.observations, rec.snap = observations, &expected
 			return stored
 		}
+		defer rec.memberWrites.end(rec.Queue.Add)
 	}
 	live, err := rec.Guard.Transact(ctx, guard.Transaction{Key: rec.snap.Key, Decide: observe})
 	switch {
@@ -79,55 +78,6 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 		mem.observations, rec.snap, stored = observations, live, live
 	}
 	return stored
-}
-
-// At a first start, all groups have a list of zones to store. Each write needs a list of StatefulSets, for which the
-// API server may read the whole namespace from etcd. So only a few groups write at once. The others go on with their
-// work and try again.
-const (
-	maxMemberWrites  = 8
-	memberWriteRetry = 2 * time.Second
-)
-
-// upscaleRecordDelay is how long the ledger may list a zone with fewer replicas than it has.
-// An immediate write would compete with a burst of upscales.
-const upscaleRecordDelay = 3 * time.Second
-
-// membersNeedWrite reports whether the ledger's list of zones has to be written now.
-func (rec *reconciliation) membersNeedWrite(expected *group.Snapshot) bool {
-	mem, stored := rec.mem, rec.snap.Ledger.Members
-	if !mem.term.elected || slices.EqualFunc(expected.Ledger.Members, stored, ledger.Member.Equal) {
-		mem.membersStaleSince = time.Time{}
-		return false
-	}
-	if mem.membersStaleSince.IsZero() {
-		mem.membersStaleSince = time.Now()
-	}
-	due := mem.membersStaleSince.Add(upscaleRecordDelay)
-	if onlyScaledUp(expected.Ledger.Members, stored) && time.Now().Before(due) {
-		rec.wakeAt(due)
-		return false
-	}
-	return true
-}
-
-func onlyScaledUp(members, stored []ledger.Member) bool {
-	return slices.EqualFunc(members, stored, func(next, old ledger.Member) bool {
-		old.Replicas = max(old.Replicas, next.Replicas)
-		return next.Absence == "" && next.Equal(old)
-	})
-}
-
-// recordUpscale stores higher counts on the word of the cache. If that is out of date, a zone that turns absent only
-// has more pods that count as down.
-func (rec *reconciliation) recordUpscale(ctx context.Context, known []ledger.Member) {
-	_, err := rec.Guard.Amend(ctx, rec.snap.Key, func(snap *group.Snapshot, _ time.Time) error {
-		ledgersync.ReplaceMembers(snap, known, rec.snap.Ledger.Members)
-		return nil
-	})
-	if err != nil {
-		rec.fail(rec.snap.Zones[0].Name, "listing the zones in the ledger", err)
-	}
 }
 
 // markStale records that changes of the zones may have been missed since they were last observed.

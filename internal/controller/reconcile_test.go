@@ -128,7 +128,7 @@ func TestManyNewGroupsGetTheirLedgersAFewAtATime(t *testing.T) {
 		w.start(t)
 		require.Len(t, w.sent("write ledger"), 8)
 
-		gt.Advance(time.Minute)
+		gt.Advance(6 * time.Second) // Each write that ends makes room for the next at once.
 		for _, z := range zones {
 			require.Len(t, w.controller.Guard.Peek(z.Build().Key()).Ledger.Members, 1)
 		}
