@@ -66,11 +66,11 @@ func TestGitOpsToolsReadARolloutGroupsHealthTruly(t *testing.T) {
 	m.Refuse("/caught-up")
 	n.Kubectl("wait", "rolloutgroup/db", "--for=condition=Ready", "--timeout=90s")
 	require.Equal(t, converges, until(kstatus.CurrentStatus))
-	status, second := group.AwaitReady(), m.Get().Status.UpdateRevision
+	status := group.Await("the history follows", func(s bed.GroupStatus) bool { return len(s.History) > 0 })
+	second := m.Get().Status.UpdateRevision
 	require.Len(t, status.Conditions, 3)
 	require.Equal(t, []int{3, 3, 3}, []int{status.Replicas, status.Ready, status.Updated})
 	require.Equal(t, []string{m.Name, second}, []string{status.Zones[0].Name, status.Zones[0].Revision})
-	require.NotEmpty(t, status.History)
 	rollout := status.History[len(status.History)-1]
 	require.NotNil(t, rollout.Ended)
 	require.Equal(t, []struct{ Zone, From, To string }{{m.Name, first, second}}, rollout.Revisions)

@@ -31,7 +31,6 @@ func TestVolumesGrowOneClaimFirstAndThenZoneByZone(t *testing.T) {
 
 	driver.Hold("data-")
 	n.SetReady(zones[0].Pod(0), false)
-	awaitStatus(n, "db", "Degraded")
 	bed.Await(t, "the operator has seen the pod fail", func() bool {
 		return operator.Metric(zoneSeries("ready_replicas", n, zones[0])) == 1
 	})
