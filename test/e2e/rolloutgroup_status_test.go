@@ -17,7 +17,8 @@ import (
 // until kstatus gives the wanted status. It returns the statuses on the way, with repeats left out.
 func followHealth(t *testing.T, group *bed.RolloutGroup) (until func(kstatus.Status) []kstatus.Status) {
 	t.Helper()
-	versions, err := group.API.Watch(t.Context(), metav1.ListOptions{})
+	// A watch that has to start at the newest version fails if the API server's cache is slow to get there.
+	versions, err := group.API.Watch(t.Context(), metav1.ListOptions{ResourceVersion: "0"})
 	require.NoError(t, err)
 	t.Cleanup(versions.Stop)
 	inArgoCD := map[kstatus.Status]string{
