@@ -1,4 +1,5 @@
-export GOFLAGS := -trimpath
+# Without gRPC's debug pages, nothing calls methods by name, so the linker can drop a fifth of the operator.
+export GOFLAGS := -trimpath -tags=grpcnotrace
 
 # KUBERNETES=1.x.y runs test, demo, soak and bench on that release. scripts/kubernetes-version has the default.
 export KUBERNETES
@@ -29,7 +30,7 @@ bench: ## Each figure beside its floor; RUN=pattern picks some
 	CGO_ENABLED=0 go test -timeout=0 ./test/bench -bench='$(or $(RUN),.)' -benchtime=1x
 
 lint: ## go vet and golangci-lint, on the tests too
-	CGO_ENABLED=0 go vet -tags cluster ./...
+	CGO_ENABLED=0 go vet -tags cluster,grpcnotrace ./...
 	CGO_ENABLED=0 "$$(scripts/tools.sh golangci-lint)" run
 
 fuzz: ## Each fuzz target, for FUZZTIME

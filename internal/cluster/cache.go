@@ -30,6 +30,10 @@ type Cache struct {
 	// nodes is empty until a group has a topologyKey.
 	nodes   map[string]workload.Labels
 	relists int
+
+	// These hold the live lists that are under way. Each has its own lock.
+	statefulSetLists sharedLists[*workload.Workload]
+	podLists         sharedLists[*workload.Pod]
 }
 
 // NewCache makes an empty Cache, which calls changed for each group that a change affects. That function must not

@@ -56,9 +56,9 @@ func (c *Copies) Candidates() (all []types.NamespacedName) {
 				all = append(all, types.NamespacedName{Namespace: namespace, Name: name})
 			}
 		}
-		for name, pods := range idx.podsByWorkload {
+		for name, named := range idx.podsByWorkload {
 			left := func(pod *workload.Pod) bool { return pod.Orphan || pod.OwnerZone() == name }
-			if idx.workloads[name] == nil && slices.ContainsFunc(pods, left) {
+			if idx.workloads[name] == nil && slices.ContainsFunc(named.pods, left) {
 				all = append(all, types.NamespacedName{Namespace: namespace, Name: name})
 			}
 		}

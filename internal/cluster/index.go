@@ -36,9 +36,8 @@ type Index struct {
 	pods map[string]*workload.Pod
 	// numbered holds the kinds, of present and former workloads, that name their pods after themselves.
 	numbered []schema.GroupResource
-	// podsByWorkload holds the pods by the object that their name points to, sorted by ordinal. A change replaces
-	// the slice, because snapshots share it.
-	podsByWorkload map[string][]*workload.Pod
+	// podsByWorkload holds the pods by the object that their name points to.
+	podsByWorkload map[string]siblings
 	// podsBySelector holds the pods of each unnumbered workload that has a selector, by their names.
 	podsBySelector map[string]map[string]*workload.Pod
 
@@ -47,6 +46,8 @@ type Index struct {
 
 	budgets  map[string]StoredBudget
 	selected buckets[workload.Label] // Each budget is under one label of its selector.
+	// singling holds the budgets whose selectors can tell apart two pods that are Like each other.
+	singling map[string]bool
 }
 
 // buckets holds sets of names.
@@ -80,7 +81,8 @@ func NewIndex() *Index {
 		contested:      buckets[string]{},
 		rolloutGroups:  rolloutgroup.Groups{},
 		pods:           map[string]*workload.Pod{},
-		podsByWorkload: map[string][]*workload.Pod{},
+		podsByWorkload: map[string]siblings{},
+		singling:       map[string]bool{},
 		former:         map[string]formerWorkload{},
 		budgets:        map[string]StoredBudget{},
 		selected:       buckets[workload.Label]{},
@@ -138,9 +140,9 @@ func (idx *Index) PutPod(pod *workload.Pod) {
 	idx.removePod(pod.Name)
 	idx.addPod(pod)
 	if pod.Owner != "" || pod.Orphan {
-		siblings := idx.podsByWorkload[workload.NameOf(pod.Name)]
-		at, _ := slices.BinarySearchFunc(siblings, pod, workload.ByOrdinal)
-		idx.podsByWorkload[workload.NameOf(pod.Name)] = slices.Concat(siblings[:at], []*workload.Pod{pod}, siblings[at:])
+		named := idx.podsByWorkload[workload.NameOf(pod.Name)]
+		named.add(pod)
+		idx.podsByWorkload[workload.NameOf(pod.Name)] = named
 	}
 }
 
@@ -160,17 +162,19 @@ func (idx *Index) removePod(name string) {
 	for _, selected := range idx.podsBySelector {
 		delete(selected, name)
 	}
-	siblings := idx.podsByWorkload[workload.NameOf(name)]
-	if at := slices.Index(siblings, pod); at >= 0 && len(siblings) > 1 {
-		idx.podsByWorkload[workload.NameOf(name)] = slices.Concat(siblings[:at], siblings[at+1:])
-	} else if at >= 0 {
+	named := idx.podsByWorkload[workload.NameOf(name)]
+	named.remove(pod)
+	if len(named.pods) > 0 {
+		idx.podsByWorkload[workload.NameOf(name)] = named
+	} else {
 		delete(idx.podsByWorkload, workload.NameOf(name))
 	}
 }
 
 // SetPods replaces every pod.
 func (idx *Index) SetPods(pods []*workload.Pod) {
-	idx.pods, idx.podsByWorkload = map[string]*workload.Pod{}, map[string][]*workload.Pod{}
+	idx.pods, idx.podsByWorkload = make(map[string]*workload.Pod, len(pods)), map[string]siblings{}
+	named := map[string][]*workload.Pod{}
 	for _, selected := range idx.podsBySelector {
 		clear(selected)
 	}
@@ -180,11 +184,11 @@ func (idx *Index) SetPods(pods []*workload.Pod) {
 		}
 		idx.addPod(pod)
 		if pod.Owner != "" || pod.Orphan {
-			idx.podsByWorkload[workload.NameOf(pod.Name)] = append(idx.podsByWorkload[workload.NameOf(pod.Name)], pod)
+			named[workload.NameOf(pod.Name)] = append(named[workload.NameOf(pod.Name)], pod)
 		}
 	}
-	for _, siblings := range idx.podsByWorkload {
-		slices.SortFunc(siblings, workload.ByOrdinal)
+	for object, pods := range named {
+		idx.podsByWorkload[object] = siblingsOf(pods)
 	}
 }
 
@@ -193,11 +197,15 @@ func (idx *Index) PutBudget(b StoredBudget) {
 	idx.removeBudget(b.Name)
 	idx.budgets[b.Name] = b
 	idx.selected.add(b.indexLabel(), b.Name)
+	if slices.ContainsFunc(b.Selector, workload.NamesOnePod) {
+		idx.singling[b.Name] = true
+	}
 }
 
 func (idx *Index) removeBudget(name string) {
 	if b, known := idx.budgets[name]; known {
 		delete(idx.budgets, name)
+		delete(idx.singling, name)
 		idx.selected.remove(b.indexLabel(), name)
 	}
 }
@@ -220,7 +228,7 @@ func (idx *Index) Snapshot(key group.Key, members ...ledger.Member) *group.Snaps
 		snap.Zones = append(snap.Zones, z)
 		if len(idx.budgets) > 0 {
 			idx.match(z.Labels, matched)
-			for _, pod := range z.Pods {
+			for _, pod := range idx.examplesOf(z) {
 				idx.match(pod.Labels, matched)
 			}
 		}
@@ -265,11 +273,19 @@ func (idx *Index) zone(name string) *group.Zone {
 		return z
 	}
 	unowned := func(pod *workload.Pod) bool { return pod.Owner != z.UID }
-	if slices.ContainsFunc(z.Pods, unowned) {
+	if slices.ContainsFunc(idx.siblingsIn(name).examples(), unowned) && slices.ContainsFunc(z.Pods, unowned) {
 		z.Unowned = slices.DeleteFunc(slices.Clone(z.Pods), func(pod *workload.Pod) bool { return !unowned(pod) })
 		z.Pods = slices.DeleteFunc(slices.Clone(z.Pods), unowned)
 	}
 	return z
+}
+
+// examplesOf returns pods that, taken together, are selected by the same budgets as the zone's.
+func (idx *Index) examplesOf(z *group.Zone) []*workload.Pod {
+	if named := idx.siblingsIn(z.Name); !z.Unnumbered && len(named.pods) == len(z.Pods) && len(idx.singling) == 0 {
+		return named.examples()
+	}
+	return z.Pods
 }
 
 // match adds to matched the names of the budgets that select an object with these labels.

@@ -103,6 +103,20 @@ func (c *Cluster) listWorkloads(
 	return workloads, err
 }
 
+// listStatefulSets answers a query for StatefulSets, perhaps with a request that other groups share.
+func (c *Cluster) listStatefulSets(
+	ctx context.Context, namespace string, query workloadQuery,
+) ([]*workload.Workload, error) {
+	if query.zone != "" {
+		return c.listWorkloads(ctx, c.Workloads, namespace, query)
+	}
+	send := func(ctx context.Context, selector string) ([]*workload.Workload, error) {
+		return c.listWorkloads(ctx, c.Workloads, namespace, workloadQuery{selector: selector})
+	}
+	labelsOf := func(w *workload.Workload) labels.Labels { return w.Stored().Labels }
+	return c.statefulSetLists.list(ctx, namespace, query.selector, send, labelsOf)
+}
+
 // podQueries returns the selectors that cover the pods of every zone.
 func podQueries(snap *group.Snapshot) (selectors []string) {
 	var numbered []*group.Zone
@@ -152,7 +166,7 @@ func (c *Cluster) list(
 	requests, listing := errgroup.WithContext(ctx)
 	for i, query := range queries {
 		requests.Go(panics.Catching(func() (err error) {
-			if workloads[i], err = c.listWorkloads(listing, c.Workloads, key.Namespace, query); err != nil {
+			if workloads[i], err = c.listStatefulSets(listing, key.Namespace, query); err != nil {
 				return fmt.Errorf("listing the StatefulSets of %s: %w", key.Name, err)
 			}
 			return nil
@@ -166,7 +180,7 @@ func (c *Cluster) list(
 	}
 	for i, selector := range podSelectors {
 		requests.Go(panics.Catching(func() (err error) {
-			if pods[i], err = c.confirmPods(listing, key.Namespace, selector); err != nil {
+			if pods[i], err = c.listPods(listing, key.Namespace, selector); err != nil {
 				return fmt.Errorf("listing the pods of %s: %w", key.Name, err)
 			}
 			return nil
@@ -209,7 +223,8 @@ func (c *Cache) Compose(
 			live.PutWorkload(w)
 		}
 	}
-	live.budgets, live.selected, live.former = cached.budgets, cached.selected, cached.former
+	live.budgets, live.selected, live.singling = cached.budgets, cached.selected, cached.singling
+	live.former = cached.former
 	snap := live.Snapshot(key, members...)
 	if len(snap.Sharers) > 0 {
 		// The lists leave out the zones of other groups that share a reference, so those come from the cache.
@@ -232,6 +247,14 @@ func (c *Cluster) listPodMetadata(
 	ctx context.Context, namespace, selector string,
 ) (*metav1.PartialObjectMetadataList, error) {
 	return c.Metadata.Resource(podResource).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+}
+
+// listPods returns the pods that a selector matches, perhaps from a request that other groups share.
+func (c *Cluster) listPods(ctx context.Context, namespace, selector string) ([]*workload.Pod, error) {
+	send := func(ctx context.Context, selector string) ([]*workload.Pod, error) {
+		return c.confirmPods(ctx, namespace, selector)
+	}
+	return c.podLists.list(ctx, namespace, selector, send, func(pod *workload.Pod) labels.Labels { return pod.Labels })
 }
 
 // confirmPods lists metadata only, and fetches the pods that the cache does not have at that version.

@@ -29,13 +29,18 @@ func (idx *Index) zonesNaming(pod string) (zones []string) {
 
 // podsNamedAfter returns the pods that are named after a zone, apart from those that another kind owns.
 func (idx *Index) podsNamedAfter(zone string) []*workload.Pod {
-	_, object := workload.SplitZoneName(zone)
-	pods := idx.podsByWorkload[object]
+	named := idx.siblingsIn(zone)
 	foreign := func(pod *workload.Pod) bool { return pod.Owner != "" && pod.OwnerZone() != zone }
-	if slices.ContainsFunc(pods, foreign) {
-		return slices.DeleteFunc(slices.Clone(pods), foreign)
+	if slices.ContainsFunc(named.examples(), foreign) {
+		return slices.DeleteFunc(slices.Clone(named.pods), foreign)
 	}
-	return pods
+	return named.pods
+}
+
+// siblingsIn returns the pods that are named after a zone's object, whichever kind owns them.
+func (idx *Index) siblingsIn(zone string) siblings {
+	_, object := workload.SplitZoneName(zone)
+	return idx.podsByWorkload[object]
 }
 
 // Owner returns the workload that a pod's owner reference names, or nil if the cache does not have it.

@@ -79,6 +79,7 @@ type Options struct {
 }
 
 const (
+	reconcilesAtOnce = 32
 	// resyncInterval is how often pods are told again whether they stay or leave.
 	resyncInterval = 5 * time.Minute
 	// reconcileTimeout bounds the requests of one reconcile. It is shorter than a claim's lifetime.
@@ -112,16 +113,13 @@ func New(options Options) *Controller {
 	if options.FollowLedger == nil {
 		options.FollowLedger = func(group.Key, ledgerstore.ID) {}
 	}
-	return &Controller{
-		Options: options, term: newTerm(false), groups: map[group.Key]*groupMemory{},
-		memberWrites: memberWrites{waiting: map[group.Key]bool{}},
-	}
+	return &Controller{Options: options, term: newTerm(false), groups: map[group.Key]*groupMemory{}}
 }
 
 // Run reconciles groups until the context ends, and then waits for running work. Lead must have returned by then.
 func (c *Controller) Run(ctx context.Context) {
 	defer context.AfterFunc(ctx, c.Queue.ShutDown)()
-	for slots := kube.NewSlots(); ; {
+	for slots := kube.NewSlots(reconcilesAtOnce); ; {
 		key, closed := c.Queue.Get()
 		if closed {
 			break

@@ -54,8 +54,8 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 		return stored
 	}
 	if upToDate {
-		if !rec.memberWrites.begin(rec.snap.Key) {
-			rec.wakeAt(time.Now().Add(memberWriteRetry))
+		if retry := rec.memberWrites.begin(rec.snap.Key); retry > 0 {
+			rec.wakeAt(time.Now().Add(retry))
 			mem.observations, rec.snap = observations, &expected
 			return stored
 		}

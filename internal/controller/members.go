@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -13,44 +14,49 @@ import (
 
 // This file decides when a group's list of zones is stored, if nothing else in its ledger has changed.
 
-// At a first start, all groups have a list of zones to store. Each write needs a list of StatefulSets, for which the
-// API server may read the whole namespace from etcd. So only a few groups write at once. The others go on with their
-// work, and are queued as places come free. A group that is queued may no longer need its place, so they also try
-// again after a while.
-const (
-	maxMemberWrites  = 8
-	memberWriteRetry = 15 * time.Second
-)
+// At a first start, all groups have a list of zones to store, and each write needs live lists. So only some groups
+// write at once. The others go on with their work, and are queued as places come free, one namespace after the other,
+// so that they can share those lists.
+const maxMemberWrites = reconcilesAtOnce / 2
 
 // memberWrites keeps track of the groups that store only their list of zones.
 type memberWrites struct {
 	mu      sync.Mutex
 	running int
-	waiting map[group.Key]bool
+	// waiting is sorted by namespace and name.
+	waiting []group.Key
 }
 
-// begin reports whether the group may write now.
-func (w *memberWrites) begin(key group.Key) bool {
+// begin returns zero if the group may write now, and otherwise when it should try again at the latest. It has to, since
+// a group that is queued before it may no longer need its place, and then does not pass it on.
+func (w *memberWrites) begin(key group.Key) (retry time.Duration) {
+	const soonest, perGroup = 15 * time.Second, 10 * time.Millisecond
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	at, waits := slices.BinarySearchFunc(w.waiting, key, func(a, b group.Key) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
 	if w.running == maxMemberWrites {
-		w.waiting[key] = true
-		return false
+		if !waits {
+			w.waiting = slices.Insert(w.waiting, at, key)
+		}
+		return soonest + time.Duration(len(w.waiting))*perGroup
 	}
-	delete(w.waiting, key)
+	if waits {
+		w.waiting = slices.Delete(w.waiting, at, at+1)
+	}
 	w.running++
-	return true
+	return 0
 }
 
-// end queues one of the groups that wait.
+// end queues the first of the groups that wait.
 func (w *memberWrites) end(queue func(group.Key)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.running--
-	for key := range w.waiting {
-		delete(w.waiting, key)
-		queue(key)
-		break
+	if len(w.waiting) > 0 {
+		queue(w.waiting[0])
+		w.waiting = w.waiting[1:]
 	}
 }
 

@@ -24,6 +24,7 @@ type groupMemory struct {
 	// Only reconciles use these fields, so they need no lock.
 	ledger              ledgerstore.ID
 	resyncedAt          time.Time
+	restsUntil          time.Time // no reconcile starts before this
 	ledgersReadAt       time.Time // when the ledgers were last read; zero if they have to be read again
 	observations        map[string]mirror.Observation
 	relists             int

@@ -40,7 +40,12 @@ type reconciliation struct {
 
 func (c *Controller) reconcile(key group.Key, mem *groupMemory) {
 	began := time.Now()
+	if began.Before(mem.restsUntil) {
+		c.Queue.AddAfter(key, mem.restsUntil.Sub(began))
+		return
+	}
 	rec := &reconciliation{Controller: c, mem: mem, snap: c.Guard.Peek(key)}
+	defer func() { mem.restsUntil = time.Now().Add(restAfter(rec.snap)) }()
 	ctx, cancel := context.WithTimeout(mem.term.expired, reconcileTimeout)
 	defer cancel()
 	defer func() { c.Cluster.TrackAbsentZones(rec.snap.Absent) }() // deferred, so that the ledger has been read
@@ -75,6 +80,17 @@ func (c *Controller) reconcile(key group.Key, mem *groupMemory) {
 	if !rec.wake.IsZero() {
 		c.Queue.AddAfter(key, time.Until(rec.wake))
 	}
+}
+
+// restAfter returns how long a group collects changes before its next reconcile. Both the cost of a reconcile and the
+// number of changes grow with the pods, so without a rest the CPU time of a rollout would grow with their square.
+func restAfter(snap *group.Snapshot) time.Duration {
+	const freePods, perPod, longest = 100, 300 * time.Microsecond, time.Second
+	pods := 0
+	for _, z := range snap.RelevantZones() {
+		pods += len(z.Pods)
+	}
+	return min(time.Duration(max(0, pods-freePods))*perPod, longest)
 }
 
 // reconcileAsElected observes, plans, applies and reports.

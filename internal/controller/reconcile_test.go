@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"echelon.dev/echelon/internal/ledger"
+	"echelon.dev/echelon/internal/ledgerstore"
 	ct "echelon.dev/echelon/test/clustertest"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -116,17 +118,61 @@ func TestAnUpscaleIsRecordedWithoutAList(t *testing.T) {
 	})
 }
 
+func TestAnUpscaleFromTheCacheNeverReplacesWhatAnotherProcessHasListed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := startElected(t, "", []gt.ZoneBuilder{gt.Zone("a", 3)})
+		store := w.NewStore()
+		read, err := store.Read(t.Context(), ledgerstore.OfGroup(ct.Key(gt.Group)))
+		require.NoError(t, err)
+		next, deleted := read.Ledger, gt.Zone("b", 3).Build()
+		next.PutMember(ledger.Member{ZoneID: ledger.ZoneIDOf("b"), Description: ledger.DescriptionOf(deleted.Workload)})
+		require.NoError(t, store.Swap(t.Context(), read, next))
+
+		w.Apply(gt.Zone("a", 3).Resized(4))
+		gt.Advance(time.Minute)
+		members := w.Ledger(t, ct.Key(gt.Group)).Members
+		require.Len(t, members, 2)
+		require.Equal(t, 4, members[0].Replicas)
+	})
+}
+
+func TestALargeGroupCollectsItsChangesAndMissesNone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		large, small := gt.Zone("a", 4000).Mirroring("fleet"), gt.Zone("b", 3).InGroup("small")
+		w := newWorld(t, large, small)
+		w.asked = 4000
+		w.start(t)
+		gt.Advance(5 * time.Second)
+		reconciles := func(name string) int {
+			return len(slices.DeleteFunc(w.history(), func(action string) bool { return action != "follow "+name }))
+		}
+		largeBefore, smallBefore := reconciles(gt.Group), reconciles("small")
+		for range 100 {
+			w.PutPod(new(*w.Pod(gt.Namespace, "a-0")))
+			w.PutPod(new(*w.Pod(gt.Namespace, "b-0")))
+			gt.Advance(25 * time.Millisecond)
+		}
+		require.Equal(t, 3, reconciles(gt.Group)-largeBefore)
+		require.Equal(t, 100, reconciles("small")-smallBefore)
+
+		w.change(func() { w.asked = 4001 })
+		w.PutPod(new(*w.Pod(gt.Namespace, "a-0")))
+		gt.Advance(time.Second)
+		require.Len(t, w.sent("scale a"), 1)
+	})
+}
+
 func TestManyNewGroupsGetTheirLedgersAFewAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var zones []gt.ZoneBuilder
-		for i := range 30 {
+		for i := range 60 {
 			name := "g" + strconv.Itoa(i)
 			zones = append(zones, gt.Zone(name, 1).InGroup(name))
 		}
 		w := newWorld(t, append(zones, gt.Zone("a", 2).Mirroring("fleet"))...)
 		w.slow["write ledger"] = 1500 * time.Millisecond
 		w.start(t)
-		require.Len(t, w.sent("write ledger"), 8)
+		require.Len(t, w.sent("write ledger"), 16)
 
 		gt.Advance(6 * time.Second) // Each write that ends makes room for the next at once.
 		for _, z := range zones {

@@ -6,7 +6,7 @@ package discovery
 import (
 	"context"
 	"fmt"
-	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,7 +45,9 @@ type Layer struct {
 
 	mu         sync.Mutex
 	references map[referenceID]*reference
-	followed   map[group.Key]map[referenceID]bool
+	followed   map[group.Key][]referenceID
+	lanes      map[settings.Ref]*lane
+	closed     bool // no worker takes another turn
 	watches    map[watchID]*kindWatch
 	crdChanged chan struct{} // closed and replaced when a CRD changes
 	// lastChanged is the reference whose count changed most recently, and lastChangedAt is when.
@@ -61,33 +63,44 @@ type referenceID struct {
 // New starts a Layer, which runs until the context ends.
 func New(ctx context.Context, options Options) *Layer {
 	l := &Layer{Options: options, ctx: ctx, catalog: catalog{client: options.Discovery},
-		references: map[referenceID]*reference{}, followed: map[group.Key]map[referenceID]bool{},
-		watches: map[watchID]*kindWatch{}, crdChanged: make(chan struct{})}
+		references: map[referenceID]*reference{}, followed: map[group.Key][]referenceID{},
+		watches: map[watchID]*kindWatch{}, lanes: map[settings.Ref]*lane{}, crdChanged: make(chan struct{})}
 	l.running.Go(l.watchCRDs)
 	return l
 }
 
 // Wait returns once the Layer's context has ended and its writes are finished.
-func (l *Layer) Wait() { l.running.Wait() }
+func (l *Layer) Wait() {
+	<-l.ctx.Done()
+	l.mu.Lock()
+	l.closed = true
+	l.mu.Unlock()
+	l.running.Wait()
+}
 
 // Follow sets the references that a group uses, and releases any others that it used before.
 func (l *Layer) Follow(key group.Key, refs []settings.Ref) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	wanted := map[referenceID]bool{}
+	var wanted []referenceID
 	for _, ref := range refs {
 		id := referenceID{key.Namespace, ref.Canonical()}
-		wanted[id] = true
+		if slices.Contains(wanted, id) {
+			continue
+		}
+		wanted = append(wanted, id)
 		if l.references[id] == nil {
 			l.references[id] = l.follow(key.Namespace, ref)
 		}
-		l.references[id].groups[key] = true
+		if r := l.references[id]; !slices.Contains(l.followed[key], id) {
+			r.groups = append(r.groups, key)
+		}
 	}
-	for id := range l.followed[key] {
-		if r := l.references[id]; !wanted[id] {
-			delete(r.groups, key)
+	for _, id := range l.followed[key] {
+		if r := l.references[id]; !slices.Contains(wanted, id) {
+			r.groups = slices.DeleteFunc(r.groups, func(other group.Key) bool { return other == key })
 			if len(r.groups) == 0 {
-				r.stop()
+				l.unfollow(r)
 				delete(l.references, id)
 			}
 		}
@@ -149,7 +162,7 @@ func (l *Layer) Namespaced(namespace string, ref settings.Ref) bool {
 
 func (l *Layer) publish(r *reference, reading group.Reading) {
 	l.mu.Lock()
-	before, groups := r.reading, maps.Clone(r.groups)
+	before, groups := r.reading, slices.Clone(r.groups)
 	r.reading = reading
 	if before.Known && reading.Known && before.Replicas != reading.Replicas {
 		l.lastChanged, l.lastChangedAt = r, time.Now()
@@ -159,7 +172,7 @@ func (l *Layer) publish(r *reference, reading group.Reading) {
 	if fmt.Sprint(before) == fmt.Sprint(reading) {
 		return
 	}
-	for key := range groups {
+	for _, key := range groups {
 		l.Changed(key)
 	}
 }

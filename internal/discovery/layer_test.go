@@ -2,6 +2,8 @@ package discovery
 
 import (
 	"net/http"
+	"runtime"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 )
 
 func known(replicas int) group.Reading { return group.Reading{Known: true, Replicas: replicas} }
@@ -31,6 +34,32 @@ func TestAWatchedReferenceCostsOneRequestPerChangeAndNoneAtRest(t *testing.T) {
 		require.Equal(t, known(5), layer.Read("prod", fleetRef))
 		require.Equal(t, map[string]int{scalePath: 1}, s.requests)
 		require.Equal(t, 2, s.changes)
+	})
+}
+
+func TestReferencesAtRestHaveNoGoroutinesAndLeaveNothingBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer()
+		layer := s.follow(t)
+		goroutines, keys := runtime.NumGoroutine(), []group.Key{groupKey}
+		for i := range 500 {
+			key, ref := group.Key{Namespace: "prod", Name: strconv.Itoa(i)}, fleetRef
+			ref.Name, keys = key.Name, append(keys, key)
+			layer.Follow(key, []settings.Ref{ref, ref, fleetRef})
+		}
+		s.change(time.Minute, func() {})
+		last := fleetRef
+		last.Name = "499"
+		require.ErrorContains(t, layer.Read("prod", last).Err, "does not exist")
+		require.Less(t, runtime.NumGoroutine(), goroutines+10)
+
+		for _, key := range keys {
+			layer.Follow(key, nil)
+		}
+		s.change(time.Second, func() {})
+		require.Empty(t, layer.references)
+		require.Empty(t, layer.watches)
+		require.Empty(t, layer.lanes)
 	})
 }
 

@@ -14,16 +14,18 @@ import (
 	"echelon.dev/echelon/internal/timing"
 )
 
-// reference is one followed object. Its own goroutine makes its requests, so
-// an API group that hangs holds up nothing else.
+// reference is one followed object.
 type reference struct {
 	namespace string
 	ref       settings.Ref
 	stop      context.CancelFunc
-	signal    chan struct{}
+	lane      *lane
+	worker    *worker
 
 	// Guarded by the Layer's mutex.
-	groups        map[group.Key]bool
+	busy          bool // its worker's turn is queued or under way
+	again         bool // it was woken since that turn began
+	groups        []group.Key
 	reading       group.Reading
 	desired       desiredStatus
 	clusterScoped bool
@@ -38,10 +40,30 @@ type desiredStatus struct {
 	wanted   bool
 }
 
+// lane runs the work on the references of one kind, so that an API group that hangs holds up nothing else.
+type lane struct {
+	// reads and writes are apart, so that a changed count does not wait for the status of other references.
+	reads, writes *kube.Pool
+	references    int
+}
+
+const requestsAtOnce = 32
+
+func laneOf(ref settings.Ref) settings.Ref {
+	ref = ref.Canonical()
+	ref.Name = ""
+	return ref
+}
+
+// wake has the reference's worker take a turn soon. The caller must hold the Layer's mutex.
 func (r *reference) wake() {
-	select {
-	case r.signal <- struct{}{}:
-	default:
+	switch wk := r.worker; {
+	case r.busy:
+		r.again = true
+	case !wk.closed:
+		r.busy = true
+		wk.running.Add(1)
+		r.lane.reads.Go(wk.refresh)
 	}
 }
 
@@ -50,21 +72,36 @@ func (r *reference) invalidate() {
 	r.wake()
 }
 
+// follow starts to follow a reference. The caller must hold the Layer's mutex, as for unfollow.
 func (l *Layer) follow(namespace string, ref settings.Ref) *reference {
+	shared := l.lanes[laneOf(ref)]
+	if shared == nil {
+		shared = &lane{reads: kube.NewPool(requestsAtOnce), writes: kube.NewPool(requestsAtOnce)}
+		l.lanes[laneOf(ref)] = shared
+	}
+	shared.references++
 	ctx, stop := context.WithCancel(l.ctx)
-	r := &reference{
-		namespace: namespace, ref: ref, stop: stop, signal: make(chan struct{}, 1), groups: map[group.Key]bool{},
-	}
-	if ctx.Err() == nil {
-		l.running.Go(func() { (&worker{Layer: l, r: r}).run(ctx) })
-	}
+	r := &reference{namespace: namespace, ref: ref, stop: stop, lane: shared}
+	r.worker = &worker{Layer: l, r: r, ctx: ctx}
+	r.wake()
 	return r
 }
 
-// worker is the state of the goroutine that follows one reference.
+func (l *Layer) unfollow(r *reference) {
+	r.stop()
+	r.wake() // The worker has to leave its watch.
+	r.lane.references--
+	if r.lane.references == 0 {
+		delete(l.lanes, laneOf(r.ref))
+	}
+}
+
+// worker makes the requests for one reference. It takes one turn at a time, and has no goroutine between its turns.
 type worker struct {
 	*Layer
-	r *reference
+	r     *reference
+	ctx   context.Context //nolint:containedctx // ends when the reference is no longer followed
+	timer *time.Timer
 
 	kind   kind
 	watch  *kindWatch
@@ -79,37 +116,57 @@ type worker struct {
 
 const never = 24 * time.Hour
 
-func (wk *worker) run(ctx context.Context) {
-	defer wk.unwatch()
-	for ctx.Err() == nil {
-		wk.mu.Lock()
-		r := wk.r
-		due := r.stale || r.crdChanged || time.Since(wk.readAt) >= wk.pollInterval() ||
-			(r.eventVersion != "" && (wk.scale == nil || kube.Newer(r.eventVersion, wk.scale.ResourceVersion)))
-		crdChanged, desired := r.crdChanged, r.desired
-		r.stale, r.crdChanged, r.eventVersion = false, false, ""
-		wk.mu.Unlock()
+// refresh begins a turn: it reads the reference if that is due, and has the status written if that is.
+func (wk *worker) refresh() {
+	wk.mu.Lock()
+	r := wk.r
+	due := r.stale || r.crdChanged || time.Since(wk.readAt) >= wk.pollInterval() ||
+		(r.eventVersion != "" && (wk.scale == nil || kube.Newer(r.eventVersion, wk.scale.ResourceVersion)))
+	crdChanged, desired := r.crdChanged, r.desired
+	r.stale, r.crdChanged, r.eventVersion, r.again = false, false, "", false
+	wk.mu.Unlock()
 
-		if crdChanged {
-			wk.status = statusWriter{}
-		}
-		if due {
-			wk.read(ctx, crdChanged)
-		}
-		if ctx.Err() != nil {
-			return
-		}
-		wk.publishReading()
-		retry := debounce
-		if !wk.deferStatusWrite() {
-			retry = wk.writeBack(ctx, desired)
-		}
-		wk.publishReading()
+	if crdChanged {
+		wk.status = statusWriter{}
+	}
+	if due && wk.ctx.Err() == nil {
+		wk.read(wk.ctx, crdChanged)
+	}
+	if wk.ctx.Err() != nil {
+		wk.unwatch()
+		wk.endTurn(never)
+		return
+	}
+	wk.publishReading()
+	if wait := wk.untilWriteBack(desired); wait > 0 {
+		wk.endTurn(wait)
+	} else if wk.deferStatusWrite() {
+		wk.endTurn(debounce)
+	} else {
+		r.lane.writes.Go(func() { wk.endTurn(wk.writeBack(wk.ctx, desired.replicas)) })
+	}
+}
 
-		wk.mu.Lock()
-		sleep := min(retry, wk.pollInterval()-time.Since(wk.readAt))
-		wk.mu.Unlock()
-		kube.Sleep(ctx, sleep, r.signal)
+// endTurn arranges the next turn, which comes after retry at the latest.
+func (wk *worker) endTurn(retry time.Duration) {
+	defer wk.running.Done()
+	if wk.ctx.Err() == nil {
+		wk.publishReading()
+	}
+	wk.mu.Lock()
+	defer wk.mu.Unlock()
+	if wk.timer != nil {
+		wk.timer.Stop()
+	}
+	wk.r.busy = false
+	if wk.r.again {
+		wk.r.wake()
+	} else if wk.ctx.Err() == nil {
+		wk.timer = time.AfterFunc(min(retry, wk.pollInterval()-time.Since(wk.readAt)), func() {
+			wk.mu.Lock()
+			defer wk.mu.Unlock()
+			wk.r.wake()
+		})
 	}
 }
 
@@ -162,7 +219,6 @@ func (wk *worker) read(ctx context.Context, crdChanged bool) {
 		}
 	}
 	found := wk.err == nil
-	defer wk.watch.reads.Take(ctx)()
 	wk.scale, wk.err = wk.readScale(ctx, wk.kind, wk.r.namespace, wk.r.ref.Name)
 	if errors.Is(wk.err, errAbsent) {
 		// A kind that was removed, or moved to another version, answers like an absent object.

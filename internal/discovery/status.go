@@ -42,12 +42,12 @@ type statusWriter struct {
 	writes  []time.Time // when that count was written to that object
 }
 
-// writeBack makes /scale show the desired status. It returns how long to wait before calling it again.
-func (wk *worker) writeBack(ctx context.Context, desired desiredStatus) time.Duration {
+// untilWriteBack returns how long to wait before the status has to be written, or zero if that is due.
+func (wk *worker) untilWriteBack(desired desiredStatus) time.Duration {
 	s := &wk.status
 	if wk.scale == nil || !desired.wanted || builtIn(wk.kind.resource.Group) ||
 		int(wk.scale.Status.Replicas) == desired.replicas {
-		s.err = nil
+		s.err, wk.deferredSince = nil, time.Time{}
 		return never
 	}
 	if s.object != wk.scale.UID || s.written != desired.replicas {
@@ -64,14 +64,19 @@ func (wk *worker) writeBack(ctx context.Context, desired desiredStatus) time.Dur
 			"so Echelon has stopped until the count changes; stop that controller", n)
 		return never
 	}
-	defer wk.watch.writes.Take(ctx)()
+	return 0
+}
+
+// writeBack makes /scale show that status. It returns how long to wait before the next turn.
+func (wk *worker) writeBack(ctx context.Context, replicas int) time.Duration {
+	s := &wk.status
 	if ctx.Err() != nil {
 		return never
 	}
 	// A write in flight is finished even when the operator is stopping.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()
-	retry, err := wk.tryWrite(ctx, desired.replicas)
+	retry, err := wk.tryWrite(ctx, replicas)
 	s.err = err
 	if errors.Is(err, errTransient) {
 		s.failures++

@@ -20,7 +20,6 @@ func TestAFailedReadHasNoCount(t *testing.T) {
 	require.Equal(t, group.Reading{Err: failure}, readingOf(nil, failure))
 }
 
-// The worker has no client, so a request would panic.
 func TestWhenNoStatusIsWritten(t *testing.T) {
 	showing3 := func() *autoscalingv1.Scale {
 		return &autoscalingv1.Scale{
@@ -58,7 +57,7 @@ func TestWhenNoStatusIsWritten(t *testing.T) {
 				scale:  tc.scale,
 				status: tc.status,
 			}
-			require.Equal(t, never, wk.writeBack(t.Context(), tc.desired))
+			require.Equal(t, never, wk.untilWriteBack(tc.desired))
 			require.Equal(t, tc.says == "", wk.status.err == nil)
 			require.Contains(t, fmt.Sprint(wk.status.err), tc.says)
 		})

@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"context"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,11 +21,9 @@ type kindWatch struct {
 	id      watchID
 	stop    context.CancelFunc
 	healthy bool
-	members map[objectName]map[*reference]bool
+	members map[objectName][]*reference
 
 	path sharedPath // has its own lock
-	// reads and writes are apart, so that a changed count does not wait for the status of other references.
-	reads, writes kube.Slots
 }
 
 type objectName struct{ namespace, name string }
@@ -49,18 +48,12 @@ func (l *Layer) join(k kind, r *reference) *kindWatch {
 	w := l.watches[id]
 	if w == nil {
 		ctx, stop := context.WithCancel(l.ctx)
-		w = &kindWatch{
-			id: id, stop: stop, members: map[objectName]map[*reference]bool{},
-			reads: kube.NewSlots(), writes: kube.NewSlots(),
-		}
+		w = &kindWatch{id: id, stop: stop, members: map[objectName][]*reference{}}
 		l.watches[id] = w
 		l.running.Go(func() { l.runWatch(ctx, w) })
 	}
 	name := objectName{k.scope(r.namespace), r.ref.Name}
-	if w.members[name] == nil {
-		w.members[name] = map[*reference]bool{}
-	}
-	w.members[name][r] = true
+	w.members[name] = append(w.members[name], r)
 	r.clusterScoped = !k.namespaced
 	return w
 }
@@ -70,7 +63,7 @@ func (l *Layer) leave(w *kindWatch, k kind, r *reference) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	name := objectName{k.scope(r.namespace), r.ref.Name}
-	delete(w.members[name], r)
+	w.members[name] = slices.DeleteFunc(w.members[name], func(other *reference) bool { return other == r })
 	if len(w.members[name]) == 0 {
 		delete(w.members, name)
 	}
@@ -84,7 +77,7 @@ func (l *Layer) runWatch(ctx context.Context, w *kindWatch) {
 	notify := func(name objectName, update func(*reference)) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		for r := range w.members[name] {
+		for _, r := range w.members[name] {
 			update(r)
 		}
 	}
@@ -96,7 +89,7 @@ func (l *Layer) runWatch(ctx context.Context, w *kindWatch) {
 		}
 		w.healthy = healthy
 		for _, references := range w.members {
-			for r := range references {
+			for _, r := range references {
 				r.invalidate()
 			}
 		}

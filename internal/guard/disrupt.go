@@ -25,34 +25,20 @@ type Sent struct {
 	Err error
 }
 
-// Disrupt is the one way in which a pod is restarted, evicted or updated in place. It claims the disruptions that the
+// Disrupt is the one way in which Echelon restarts a pod or updates it in place. It claims the disruptions that the
 // planner chooses, and then sends their writes while the claims are fresh. The planner takes the place of tx.Decide.
 func (g *Guard) Disrupt(ctx context.Context, tx Transaction, plan Planner) (*group.Snapshot, []Sent, error) {
-	var wave []group.Disruption
-	var dated dating
-	var reused bool
-	tx.alreadyStored = &reused
-	tx.Decide = func(snap *group.Snapshot, now time.Time) (err error) {
-		wave, err = plan(snap, now)
-		reused = g.mayReuseClaims(snap, wave, now)
-		if reused {
-			snap.TakingDown = slices.Concat(snap.TakingDown, podsOf(wave))
-			return err
-		}
-		dated = dating{now, g.claimDate(snap, podsOf(wave), isAdmission(wave), now)}
-		budget.Claim(snap, wave, dated.date)
+	var claimed claim
+	tx.Decide = func(snap *group.Snapshot, now time.Time) error {
+		wave, err := plan(snap, now)
+		claimed = g.claimWave(snap, wave, now)
 		return err
 	}
 	snap, err := g.Transact(ctx, tx)
 	if err != nil || tx.DryRun {
 		return snap, nil, err
 	}
-	claimedAt := dated.decided
-	if claimed := budget.NeedingClaims(wave); len(claimed) > 0 && !isAdmission(wave) {
-		claimedAt = g.sendFrom(ctx, tx.Key, dated, func(stored *group.Snapshot) bool { return isClaimed(stored, claimed) })
-	} else if len(claimed) == 0 {
-		claimedAt = time.Now() // No claim can expire.
-	}
+	wave, claimedAt := claimed.wave, g.sendTime(ctx, tx.Key, claimed)
 	ctx, cancel := ledger.WithDeadline(ctx, claimedAt)
 	defer cancel()
 	var requests errgroup.Group
@@ -65,6 +51,34 @@ func (g *Guard) Disrupt(ctx context.Context, tx Transaction, plan Planner) (*gro
 		})
 	}
 	return snap, sent, requests.Wait()
+}
+
+// claim is a wave that counts as down in a snapshot.
+type claim struct {
+	wave []group.Disruption
+	dating
+	// reused means that the stored ledgers had its claims already.
+	reused bool
+}
+
+// claimWave counts a wave as down in the snapshot and its ledgers.
+func (g *Guard) claimWave(snap *group.Snapshot, wave []group.Disruption, now time.Time) claim {
+	if g.mayReuseClaims(snap, wave, now) {
+		snap.TakingDown = slices.Concat(snap.TakingDown, podsOf(wave))
+		return claim{wave: wave, reused: true}
+	}
+	dated := dating{now, g.claimDate(snap, podsOf(wave), isAdmission(wave), now)}
+	budget.Claim(snap, wave, dated.date)
+	return claim{wave: wave, dating: dated}
+}
+
+// sendTime returns the time from which the requests of a wave that is stored count their limits.
+func (g *Guard) sendTime(ctx context.Context, key group.Key, c claim) time.Time {
+	claimed := budget.NeedingClaims(c.wave)
+	if len(claimed) == 0 {
+		return time.Now() // No claim can expire.
+	}
+	return g.sendFrom(ctx, key, c.dating, func(stored *group.Snapshot) bool { return isClaimed(stored, claimed) })
 }
 
 // mayReuseClaims reports whether a review can be admitted on the claims that an earlier attempt has stored. That is
@@ -91,16 +105,13 @@ func podsOf(wave []group.Disruption) []*workload.Pod {
 }
 
 func (g *Guard) send(ctx context.Context, d group.Disruption, claimedAt time.Time) error {
-	if d.Action == group.Admit {
-		return nil
-	}
 	// The last deletes of a large wave wait for a free slot, perhaps for longer than their claim allows.
 	if err := ledger.CheckAge(claimedAt); err != nil {
 		return err
 	}
 	switch d.Action {
-	case group.StepDown:
-		return nil // The caller makes the call.
+	case group.StepDown, group.Admit:
+		return nil // Someone else makes the request.
 	case group.Update, group.Resize:
 		return g.Writer.UpdatePod(ctx, d.Zone.Workload, d.Pod, d.Action.NeedsClaim())
 	case group.Finish:

@@ -32,7 +32,7 @@ func (g *Guard) Evict(ctx context.Context, key group.Key, podName string, dryRun
 	if early, found := errors.AsType[decided](precheck()); found {
 		return early.Verdict
 	}
-	return g.admit(ctx, Transaction{Key: key, DryRun: dryRun, Precheck: precheck}, podName, findOwned, budget.Evict)
+	return g.admit(ctx, key, admission{podName, findOwned, budget.Evict, dryRun}, precheck)
 }
 
 // evictFromCache returns a decided error if the cache is enough to answer an eviction, and otherwise nil.
@@ -74,18 +74,18 @@ func (g *Guard) Delete(ctx context.Context, key group.Key, podName string, uid t
 		return budget.NotInScope
 	}
 	// A delete is never refused from the cache, which may lack the claim that another process has made for it.
-	return g.admit(ctx, Transaction{Key: key, DryRun: dryRun}, podName, findOwned, budget.Delete)
+	return g.admit(ctx, key, admission{podName, findOwned, budget.Delete, dryRun}, nil)
 }
 
 // DeleteOrphan is like Delete, for a pod whose StatefulSet is gone. The pod is in scope only while the group still
 // counts its zone.
 func (g *Guard) DeleteOrphan(ctx context.Context, key group.Key, podName string, dryRun bool) budget.Verdict {
-	return g.admit(ctx, Transaction{Key: key, DryRun: dryRun}, podName, findOrphaned, budget.Delete)
+	return g.admit(ctx, key, admission{podName, findOrphaned, budget.Delete, dryRun}, nil)
 }
 
 // EvictOrphan is like DeleteOrphan, for an eviction.
 func (g *Guard) EvictOrphan(ctx context.Context, key group.Key, podName string, dryRun bool) budget.Verdict {
-	return g.admit(ctx, Transaction{Key: key, DryRun: dryRun}, podName, findOrphaned, budget.Evict)
+	return g.admit(ctx, key, admission{podName, findOrphaned, budget.Evict, dryRun}, nil)
 }
 
 // findOwned returns the zone that owns the pod of that name, or will own it once it exists.
@@ -107,85 +107,6 @@ func findOrphaned(snap *group.Snapshot, podName string) (*group.Zone, error) {
 		return nil, errWorkloadChanged
 	}
 	return z, nil
-}
-
-type (
-	zoneFinder   func(snap *group.Snapshot, podName string) (*group.Zone, error)
-	evictionRule func(*group.Snapshot, *group.Zone, *workload.Pod, time.Time) budget.Verdict
-)
-
-// admit claims a pod if the rule and the group's checks allow someone else to take it down. It waits a little for the
-// checks' answers, and decides again on them.
-func (g *Guard) admit(
-	ctx context.Context, tx Transaction, podName string, find zoneFinder, rule evictionRule,
-) budget.Verdict {
-	for until := checkWaitEnd(ctx); ; {
-		verdict, checks := g.admitOnce(ctx, tx, podName, find, rule)
-		if checks == nil {
-			return verdict
-		}
-		if checks.wait == nil || !checks.wait.Asking {
-			checks.useAnswers()
-			return verdict
-		}
-		if !g.awaitAnswers(ctx, checks, until) {
-			return verdict
-		}
-	}
-}
-
-// admitOnce runs one transaction. It also returns the round of checks, if the verdict comes from one.
-func (g *Guard) admitOnce(
-	ctx context.Context, tx Transaction, podName string, find zoneFinder, rule evictionRule,
-) (verdict budget.Verdict, checks *round) {
-	// withoutLedger repeats the decision for the case that its claim cannot be stored.
-	withoutLedger := func(err error) budget.Verdict {
-		return budget.Undecided(budget.DenyIfFrozen(&group.Snapshot{LedgerErr: err}, ""))
-	}
-	_, sent, err := g.Disrupt(ctx, tx, func(snap *group.Snapshot, now time.Time) ([]group.Disruption, error) {
-		checks = nil
-		z, err := find(snap, podName)
-		if err != nil {
-			return nil, err
-		}
-		pod := z.PodNamed(podName)
-		if pod == nil {
-			return nil, decided{budget.NotFound}
-		}
-		verdict = rule(snap, z, pod, now)
-		if !verdict.Claim {
-			return nil, decided{verdict}
-		}
-		unclaimed := *snap
-		withoutLedger = func(err error) budget.Verdict {
-			unclaimed.LedgerErr = err
-			return rule(&unclaimed, z, pod, now)
-		}
-		checks = g.askChecks(&unclaimed, z, pod, tx.DryRun, now)
-		if checks == nil || checks.wait == nil {
-			return budget.Admitted(z, pod), nil
-		}
-		verdict = checks.refusal()
-		if !checks.stepDown {
-			return nil, decided{verdict}
-		}
-		return []group.Disruption{{Zone: z, Pod: pod, Action: group.StepDown, Cause: ledger.HandOver}}, nil
-	})
-	refusal, explained := errors.AsType[*reason.Reason](err)
-	switch early, found := errors.AsType[decided](err); {
-	case found:
-		verdict = early.Verdict
-	case IsRefusal(err):
-		return withoutLedger(err), nil
-	case explained:
-		return budget.RetryLater(refusal), nil
-	case err != nil:
-		return budget.Unchecked(podName, err), nil
-	}
-	if checks != nil && checks.wait != nil {
-		g.start(checks, len(sent) > 0 && sent[0].Err == nil)
-	}
-	return verdict, checks
 }
 
 // NoteDrain records in the ledger that the eviction of a pod keeps being refused, unless that is recorded already.

@@ -88,6 +88,7 @@ type Guard struct {
 	Go func(work func(context.Context))
 
 	inquiries inquiries
+	line      line
 	locks     locks
 	writes    writeHistories
 	// ledgersReadAt holds when each group's ledgers were last read for a transaction.

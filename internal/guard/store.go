@@ -43,9 +43,8 @@ func (g *Guard) store(ctx context.Context, snap *group.Snapshot, copies []ledger
 	if !g.FinishWrites || len(swaps) == 0 || ctx.Err() != nil {
 		return g.swapAll(ctx, key, swaps, affected)
 	}
-	done, release := make(chan error, 1), held.takeOver()
+	done := make(chan error, 1)
 	go func() {
-		defer release()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 		defer cancel()
 		done <- panics.Catch(func() error { return g.swapAll(ctx, key, swaps, affected) })
@@ -54,6 +53,11 @@ func (g *Guard) store(ctx context.Context, snap *group.Snapshot, copies []ledger
 	case err := <-done:
 		return err
 	case <-ctx.Done():
+		release := held.takeOver()
+		go func() {
+			<-done
+			release()
+		}()
 		return fmt.Errorf("the API server is slow to store the ledger: %w", ctx.Err())
 	}
 }

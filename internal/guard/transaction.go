@@ -28,6 +28,8 @@ type Transaction struct {
 
 	// alreadyStored may point to a flag that Decide sets if the stored ledgers hold all that it needs.
 	alreadyStored *bool
+	// ended is told the outcome of each attempt, while that still holds the locks. Optional.
+	ended func(error)
 }
 
 // Transact runs a transaction, retries it after a conflict, and returns the snapshot that it stored. Where other
@@ -81,6 +83,16 @@ func (g *Guard) attempt(
 	}
 	held := &heldLocks{unlock}
 	defer held.unlock()
+	snap, err := g.attemptLocked(ctx, tx, ids, former, held)
+	if tx.ended != nil {
+		tx.ended(err)
+	}
+	return snap, err
+}
+
+func (g *Guard) attemptLocked(
+	ctx context.Context, tx Transaction, ids []ledgerstore.ID, former formerLedgers, held *heldLocks,
+) (*group.Snapshot, error) {
 	if tx.Precheck != nil {
 		if err := tx.Precheck(); err != nil {
 			return nil, err

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -11,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+const slotCount = 32
+
 func TestSlotsBoundTheWorkThatStarts(t *testing.T) {
 	for name, tt := range map[string]struct{ work, total time.Duration }{
 		"quick work takes turns":                   {100 * time.Millisecond, 400 * time.Millisecond},
@@ -18,7 +21,7 @@ func TestSlotsBoundTheWorkThatStarts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				slots, began := NewSlots(), time.Now()
+				slots, began := NewSlots(slotCount), time.Now()
 				var started atomic.Int32
 				var all sync.WaitGroup
 				for range 4 * slotCount {
@@ -40,7 +43,7 @@ func TestSlotsBoundTheWorkThatStarts(t *testing.T) {
 
 func TestTheWaitForASlotEndsWithItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		slots := NewSlots()
+		slots := NewSlots(slotCount)
 		for range slotCount {
 			slots.Take(t.Context())
 		}
@@ -48,5 +51,28 @@ func TestTheWaitForASlotEndsWithItsContext(t *testing.T) {
 		defer cancel()
 		slots.Take(ctx)()
 		require.Len(t, slots, slotCount, "it frees no slot that it never had")
+	})
+}
+
+func TestAPoolStartsItsWorkInOrderAndHoldsNoGoroutineForWhatWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const jobs, takes = 1000, 10 * time.Millisecond
+		pool, began, before := NewPool(2), time.Now(), runtime.NumGoroutine()
+		started := make([]time.Duration, jobs)
+		var all sync.WaitGroup
+		all.Add(jobs)
+		for i := range jobs {
+			pool.Go(func() {
+				defer all.Done()
+				started[i] = time.Since(began)
+				time.Sleep(takes)
+			})
+		}
+		synctest.Wait()
+		require.Less(t, runtime.NumGoroutine(), before+10)
+		all.Wait()
+		for i, at := range started {
+			require.Equal(t, time.Duration(i/2)*takes, at)
+		}
 	})
 }

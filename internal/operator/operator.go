@@ -174,10 +174,13 @@ func (o *operator) work(ctx context.Context) {
 // webhooks, which get no requests until it is ready.
 const firstReconcilesTimeout = 5 * time.Second
 
+// maxAwaitedGroups is about as many groups as can store their ledgers within firstReconcilesTimeout.
+const maxAwaitedGroups = 200
+
 // becomeReady marks the replica as ready. A single replica first waits for the zones to be listed in the ledgers,
-// so that they are protected by the time that an installation returns.
+// so that they are protected by the time that an installation returns. It does not if there are too many for that.
 func (o *operator) becomeReady(ctx context.Context) {
-	if !o.LeaderElect {
+	if !o.LeaderElect && len(o.cluster.Keys()) <= maxAwaitedGroups {
 		started := func(context.Context) (bool, error) { return o.controller.Started(), nil }
 		_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, firstReconcilesTimeout, true, started)
 	}

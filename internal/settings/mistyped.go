@@ -21,6 +21,27 @@ func (r *reader) findMistypedKeys() {
 			}
 		}
 	}
+	r.problems = abridge(r.problems)
+}
+
+// maxMistyped is how many mistyped keys of one object get a message each.
+const maxMistyped = 20
+
+// abridge replaces the problems beyond maxMistyped with one that counts them. It still keeps the first problem for each
+// real setting and effect, since those decide what is blocked.
+func abridge(problems []Problem) (kept []Problem) {
+	for _, problem := range problems {
+		_, isSetting := known[problem.Key]
+		same := func(other Problem) bool { return other.Key == problem.Key && other.Blocks == problem.Blocks }
+		if len(kept) < maxMistyped || (isSetting && !slices.ContainsFunc(kept, same)) {
+			kept = append(kept, problem)
+		}
+	}
+	if rest := len(problems) - len(kept); rest > 0 {
+		kept = append(kept, Problem{Key: "metadata", Message: "metadata has " + display.Count(rest, "more unknown key") +
+			"; correct or remove the ones that are named, and the next ones are shown"})
+	}
+	return kept
 }
 
 const (

@@ -2,7 +2,6 @@ package status
 
 import (
 	"context"
-	"math"
 	"strings"
 	"time"
 
@@ -33,11 +32,16 @@ const (
 	flushMarker = "Flush"
 )
 
-// keepEveryMessage turns off two defaults of client-go that would hide most of a long rollout. The spam filter drops
-// an object's Events after the first 25, and aggregation overwrites the messages of a reason after the first 10.
+// correlation replaces two defaults of client-go that would hide most of a long rollout. Its spam filter drops an
+// object's Events after the first 25, and aggregation overwrites the messages of a reason after the first 10.
 // An Event that repeats word for word still raises the count of the earlier one.
-var keepEveryMessage = record.CorrelatorOptions{
-	BurstSize: math.MaxInt32,
+var correlation = record.CorrelatorOptions{
+	// All groups share one queue, so a reason that floods, as under a reference that flaps, is thinned out.
+	SpamKeyFunc: func(e *corev1.Event) string {
+		return e.InvolvedObject.Namespace + "/" + e.InvolvedObject.Name + "/" + e.Reason
+	},
+	BurstSize: 100,
+	QPS:       0.1,
 	// Aggregation starts at a number of distinct keys, which a constant never reaches.
 	KeyFunc:      func(*corev1.Event) (string, string) { return "", "" },
 	LRUCacheSize: 1024,
@@ -56,7 +60,7 @@ func NewEventRecorder(ctx context.Context, api coreclient.EventsGetter, permissi
 		limiter: rate.NewLimiter(eventsPerSecond, 5), flushed: make(chan struct{}, 1),
 	}
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx),
-		record.WithCorrelatorOptions(keepEveryMessage), record.WithSleepDuration(eventRetryInterval))
+		record.WithCorrelatorOptions(correlation), record.WithSleepDuration(eventRetryInterval))
 	broadcaster.StartRecordingToSink(sink)
 	return &EventRecorder{broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "echelon"}), sink.flushed}
 }

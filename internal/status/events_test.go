@@ -91,10 +91,28 @@ func TestEveryEventOfALongRolloutIsKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := newEventAPI(t)
 		for i := range 300 {
-			api.emit("prod", reason.ScaledUp, "step %d", i)
+			api.emit("prod", reason.PodsRestarted, "step %d", i)
+			time.Sleep(10 * time.Second)
 		}
 		api.Flush(t.Context())
 		require.Len(t, api.stored("prod"), 300)
+	})
+}
+
+func TestAFloodOfOneReasonIsThinnedOutAndHidesNoOtherEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newEventAPI(t)
+		for i := range 6500 {
+			api.emit("prod", reason.ScaledUp, "step %d", i)
+			time.Sleep(10 * time.Millisecond)
+		}
+		api.emit("prod", reason.PodFailing, "another reason")
+		api.emit("stock", reason.ScaledUp, "another workload")
+		began := time.Now()
+		api.Flush(t.Context())
+		require.Less(t, time.Since(began), time.Second)
+		require.Len(t, api.stored("prod"), 100+6+1)
+		require.Len(t, api.stored("stock"), 1)
 	})
 }
 

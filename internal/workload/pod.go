@@ -132,6 +132,21 @@ func (pod *Pod) OwnerZone() string {
 	return NameOf(pod.Name)
 }
 
+// Like reports whether two pods that are named after one object have the same owner, and the same labels apart from the
+// values of those that name one pod.
+func (pod *Pod) Like(other *Pod) bool {
+	return pod.Owner == other.Owner && pod.otherOwner == other.otherOwner &&
+		slices.EqualFunc(pod.Labels, other.Labels, func(a, b Label) bool {
+			return a == b || (NamesOnePod(a) && NamesOnePod(b))
+		})
+}
+
+// NamesOnePod reports whether Kubernetes gives the label another value on each pod of a StatefulSet.
+func NamesOnePod(label Label) bool {
+	key := label.Value().Key
+	return key == PodLabel || key == appsv1.PodIndexLabel
+}
+
 // Up reports whether the pod is Ready and not terminating.
 func (pod *Pod) Up() bool { return pod.Ready && !pod.Terminating }
 

@@ -90,13 +90,18 @@ func untilScaled(n *bed.Namespace, sets, replicas int, act func()) time.Duration
 // reportPeak also reports how much of the resident memory is the program's own file, which varies with the page cache.
 func reportPeak(b *testing.B, operator *bed.Operator) {
 	b.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", operator.PID()))
+	b.ReportMetric(memoryMiB(b, operator.Process, "VmHWM"), "peak-MiB")
+	b.ReportMetric(memoryMiB(b, operator.Process, "RssFile"), "file-MiB")
+}
+
+// memoryMiB reads a field of a process's status in /proc.
+func memoryMiB(b *testing.B, process *bed.Process, field string) float64 {
+	b.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.PID()))
 	require.NoError(b, err)
-	for field, unit := range map[string]string{"VmHWM": "peak-MiB", "RssFile": "file-MiB"} {
-		kibibytes, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+) kB`).FindSubmatch(status)[1]), 64)
-		require.NoError(b, err)
-		b.ReportMetric(kibibytes/1024, unit)
-	}
+	kibibytes, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+) kB`).FindSubmatch(status)[1]), 64)
+	require.NoError(b, err)
+	return kibibytes / 1024
 }
 
 func cpuSeconds(operator *bed.Operator) float64 { return operator.Metric("process_cpu_seconds_total") }
@@ -119,4 +124,19 @@ func profile(b *testing.B, operator *bed.Operator, kinds map[string]string) {
 	for name, labels := range kinds {
 		b.ReportMetric(1000*requests(operator, "sum", labels)/requests(operator, "count", labels), name+"-ms")
 	}
+}
+
+// awaitRest waits until the operator has sent no request for three seconds.
+func awaitRest(b *testing.B, operator *bed.Operator) {
+	b.Helper()
+	bed.AwaitFor(b, 20*time.Minute, "the operator is at rest", func() bool {
+		return requestsWithin(operator, 3*time.Second) == 0
+	})
+}
+
+// requestsWithin waits, and returns how many requests the operator has made meanwhile. Watches are not counted.
+func requestsWithin(operator *bed.Operator, period time.Duration) float64 {
+	before := requests(operator, "count", "")
+	time.Sleep(period)
+	return requests(operator, "count", "") - before
 }

@@ -98,10 +98,7 @@ func BenchmarkGroupsAtOnce(b *testing.B) {
 			operator := start(f.n)
 			f.awaitStatus(2)
 			f.awaitObserved()
-
-			before := requests(operator, "count", "")
-			time.Sleep(20 * time.Second)
-			b.ReportMetric(requests(operator, "count", "")-before, "idle-requests/20s")
+			awaitRest(b, operator)
 			// What one change costs must not depend on how many other groups there are.
 			b.ReportMetric(f.latency(10, false).Seconds()*1000, "one-group-ms")
 

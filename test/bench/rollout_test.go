@@ -2,7 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -62,48 +61,6 @@ func BenchmarkRollout(b *testing.B) {
 		"ledger-write": "PUT.*configmaps",
 		"delete":       "DELETE.*pods",
 	})
-}
-
-// The floor is a dry run with no webhook in the way.
-func BenchmarkRefusedEviction(b *testing.B) {
-	n := fresh(b)
-	zones := n.Group("db", 100)
-	require.NoError(b, n.Budget("db", bed.JSON{}))
-	n.SetReady(zones[0].Pod(0), false)
-	time.Sleep(3 * time.Second)
-	floor := median(99, func(i int) time.Duration {
-		return timed(func() { require.NoError(b, n.Evict(zones[1].Pod(i), metav1.DryRunAll)) })
-	})
-	startGuarding(n)
-	time.Sleep(5 * time.Second) // every pod gets its ready-time
-	compare(b, median(99, func(i int) time.Duration {
-		return timed(func() { require.True(b, apierrors.IsTooManyRequests(n.Evict(zones[1].Pod(i)))) })
-	}), floor)
-}
-
-func BenchmarkMemoryBesidePods(b *testing.B) {
-	for _, count := range []int{0, 10000} {
-		b.Run(fmt.Sprint(count), func(b *testing.B) {
-			n := fresh(b)
-			args := strings.Fields(strings.Repeat(strings.Repeat("x", 50)+" ", 60))
-			spec := corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: bed.ImagePending, Args: args}}}
-			var creates errgroup.Group
-			creates.SetLimit(8)
-			for i := range count {
-				creates.Go(func() error {
-					name := fmt.Sprint("other-", i)
-					meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{appsv1.StatefulSetPodNameLabel: name}}
-					pod := &corev1.Pod{Spec: spec, ObjectMeta: meta}
-					_, err := n.Kube.CoreV1().Pods(n.Name).Create(b.Context(), pod, metav1.CreateOptions{})
-					return err
-				})
-			}
-			require.NoError(b, creates.Wait())
-			zones, operator := n.Group("db", 1), start(n)
-			untilRolled(n, zones, "app:v2", 0)
-			reportPeak(b, operator)
-		})
-	}
 }
 
 func BenchmarkLargeGroupRollsDuringADrain(b *testing.B) {

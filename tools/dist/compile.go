@@ -22,8 +22,8 @@ func compile(ctx context.Context, version, arch string, v variant) (tree, error)
 		return nil, err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	// With -buildvcs=false, a source archive builds the same bytes as a clone.
-	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false",
+	// With -buildvcs=false, a source archive builds the same bytes as a clone. The Makefile explains the tag.
+	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-tags=grpcnotrace",
 		"-ldflags=-s -w -X echelon.dev/echelon/internal/version.release="+version, "-o", dir, "./cmd/...")
 	build.Env = append(os.Environ(),
 		"CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch, "GOAMD64=v1", "GOARM64=v8.0", "GOFIPS140="+v.module)
