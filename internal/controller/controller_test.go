@@ -75,8 +75,9 @@ func newWorld(t *testing.T, zones ...gt.ZoneBuilder) *fakeWorld {
 		Queue: queue, Cluster: w, References: w, Calls: calls, Log: log, CountVerdict: func(budget.Verdict) {},
 		Guard: &guard.Guard{Cluster: w, Ledgers: fakeLedgers{w.NewStore(), w}, Writer: w, Calls: calls,
 			Changed: queue.Add},
-		Reporter: status.NewReporter(log, w), Metrics: controller.NewMetrics(registry, false),
+		Reporter: status.NewReporter(log, w), Metrics: controller.NewMetrics(false),
 	})
+	registry.MustRegister(w.controller.Metrics)
 	return w
 }
 

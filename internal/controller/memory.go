@@ -2,6 +2,8 @@ package controller
 
 import (
 	"context"
+	"maps"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -87,6 +89,18 @@ func (mem *groupMemory) zone(z *group.Zone) *zoneMemory {
 		mem.zones[z.Name] = &zoneMemory{uid: z.UID}
 	}
 	return mem.zones[z.Name]
+}
+
+// dropEmptyZones drops the memory of the zones that have nothing to remember, as is usual for a group at rest.
+func (mem *groupMemory) dropEmptyZones() {
+	mem.mu.Lock()
+	defer mem.mu.Unlock()
+	maps.DeleteFunc(mem.zones, func(_ string, zm *zoneMemory) bool {
+		return reflect.DeepEqual(zm, &zoneMemory{uid: zm.uid})
+	})
+	if len(mem.zones) == 0 {
+		mem.zones = map[string]*zoneMemory{} // A map does not shrink.
+	}
 }
 
 // lockedZone is like zone, for a caller that does not hold the mutex.

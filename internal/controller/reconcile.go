@@ -68,6 +68,7 @@ func (c *Controller) reconcile(key group.Key, mem *groupMemory) {
 		rec.reconcileAsStandby(ctx)
 	}
 
+	mem.dropEmptyZones()
 	if rec.err == nil {
 		c.Queue.Forget(key)
 	} else {

@@ -72,6 +72,22 @@ func TestARelistFindsAChangeThatTheWatchMissed(t *testing.T) {
 			s.expire(fleetsPath)
 		})
 		require.Equal(t, known(5), layer.Read("prod", fleetRef))
+
+		t.Log("a reference that is listed at the version that was read is not read again")
+		s.change(time.Minute, func() {
+			s.version--
+			clear(s.requests)
+			s.expire(fleetsPath)
+		})
+		require.NotZero(t, s.requests[fleetsPath])
+		require.Zero(t, s.requests[scalePath])
+
+		t.Log("it is if the version has gone back, as after etcd was restored")
+		s.change(time.Minute, func() {
+			s.version, s.spec = s.version-2, 4
+			s.expire(fleetsPath)
+		})
+		require.Equal(t, known(4), layer.Read("prod", fleetRef))
 	})
 }
 

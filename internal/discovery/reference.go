@@ -32,6 +32,7 @@ type reference struct {
 	stale         bool   // it has to be read again
 	crdChanged    bool   // its kind has to be resolved again
 	eventVersion  string // the resourceVersion of the last watch event
+	listedVersion string // its resourceVersion in a new list
 }
 
 // desiredStatus is the status that a reference should show.
@@ -121,9 +122,10 @@ func (wk *worker) refresh() {
 	wk.mu.Lock()
 	r := wk.r
 	due := r.stale || r.crdChanged || time.Since(wk.readAt) >= wk.pollInterval() ||
-		(r.eventVersion != "" && (wk.scale == nil || kube.Newer(r.eventVersion, wk.scale.ResourceVersion)))
+		(r.eventVersion != "" && (wk.scale == nil || kube.Newer(r.eventVersion, wk.scale.ResourceVersion))) ||
+		(r.listedVersion != "" && (wk.scale == nil || r.listedVersion != wk.scale.ResourceVersion))
 	crdChanged, desired := r.crdChanged, r.desired
-	r.stale, r.crdChanged, r.eventVersion, r.again = false, false, "", false
+	r.stale, r.crdChanged, r.eventVersion, r.listedVersion, r.again = false, false, "", "", false
 	wk.mu.Unlock()
 
 	if crdChanged {

@@ -81,19 +81,6 @@ func (l *Layer) runWatch(ctx context.Context, w *kindWatch) {
 			update(r)
 		}
 	}
-	setHealthy := func(healthy bool) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if !healthy && !w.healthy {
-			return
-		}
-		w.healthy = healthy
-		for _, references := range w.members {
-			for _, r := range references {
-				r.invalidate()
-			}
-		}
-	}
 	kube.Watch[*metav1.PartialObjectMetadata, change]{
 		Source: kube.From(l.Metadata.Resource(w.id.resource).Namespace(w.id.namespace), ""),
 		Permission: kube.Permission{
@@ -108,7 +95,40 @@ func (l *Layer) runWatch(ctx context.Context, w *kindWatch) {
 			})
 		},
 		Remove:  func(c change) { notify(c.objectName, (*reference).invalidate) },
-		Replace: func([]change) { setHealthy(true) },
-		Broken:  func(error) { setHealthy(false) },
+		Replace: func(all []change) { l.relisted(w, all) },
+		Broken:  func(error) { l.broke(w) },
 	}.Run(ctx, l.Permissions)
+}
+
+// relisted has the references read again, apart from those that were last read at the version that is listed.
+func (l *Layer) relisted(w *kindWatch, all []change) {
+	versions := make(map[objectName]string, len(all))
+	for _, c := range all {
+		versions[c.objectName] = c.version
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	w.healthy = true
+	for name, references := range w.members {
+		for _, r := range references {
+			r.listedVersion = versions[name]
+			r.stale = r.stale || r.listedVersion == ""
+			r.wake()
+		}
+	}
+}
+
+// broke has the references read again, and polled from then on.
+func (l *Layer) broke(w *kindWatch) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !w.healthy {
+		return
+	}
+	w.healthy = false
+	for _, references := range w.members {
+		for _, r := range references {
+			r.invalidate()
+		}
+	}
 }

@@ -62,8 +62,8 @@ type Snapshot struct {
 	LedgerErr error
 	// Durable means that a ConfigMap holds the group's ledger.
 	Durable bool
-	// FormerLedger is what this process last read of the ledger that the group has Moved from.
-	FormerLedger ledger.Ledger
+	// FormerLedger is what this process last read of the ledger that the group has Moved from, or nil.
+	FormerLedger *ledger.Ledger
 	// Tracker holds the zone tracker's entries, if that is in use.
 	Tracker map[string]Tracked
 

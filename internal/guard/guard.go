@@ -134,7 +134,7 @@ func (g *Guard) attachLedgers(snap *group.Snapshot, copies []ledgerstore.Copy) {
 	}
 	if z := snap.Moved(); z != nil {
 		former, _ := g.Ledgers.Peek(ledgerIn(snap.Key, z.Marker))
-		snap.FormerLedger = former.Ledger
+		snap.FormerLedger = &former.Ledger
 	}
 }
 

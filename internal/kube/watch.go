@@ -18,9 +18,14 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// pageSize bounds how many untrimmed objects are in memory while listing from a
-// server that cannot stream a list.
-const pageSize = 100
+// pageSize bounds how many untrimmed objects are in memory while listing from a server that cannot stream a list. A
+// very long list goes on with larger pages, since each page costs etcd a count of all that are left.
+func pageSize(listed int) int64 {
+	if listed < 10000 {
+		return 100
+	}
+	return 500
+}
 
 // Source lists and watches one resource.
 type Source struct {
@@ -122,7 +127,8 @@ func Sleep(ctx context.Context, d time.Duration, signal <-chan struct{}) {
 // server answers a list at resourceVersion 0 in one piece whatever the limit.
 func (w Watch[O, T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	all := &metainternalversion.List{}
-	for options := (metav1.ListOptions{Limit: pageSize}); ; {
+	for options := (metav1.ListOptions{}); ; {
+		options.Limit = pageSize(len(all.Items))
 		page, err := w.Source.List(ctx, options)
 		if err != nil {
 			return nil, err

@@ -171,11 +171,11 @@ func (l *Ledger) memberIndex(id ZoneID) int {
 
 // PutMember adds or replaces an entry. Copies of the ledger are not affected.
 func (l *Ledger) PutMember(m Member) {
-	l.Members = slices.Clone(l.Members)
 	if i := l.memberIndex(m.ZoneID); i >= 0 {
+		l.Members = slices.Clone(l.Members)
 		l.Members[i] = m
 	} else {
-		l.Members = append(l.Members, m)
+		l.Members = slices.Concat(l.Members, []Member{m})
 		slices.SortStableFunc(l.Members, byZone)
 	}
 }

@@ -121,6 +121,7 @@ func Decode(data map[string]string) (l ledger.Ledger, edition Edition, err error
 		return l, edition, fmt.Errorf("its key %s is corrupt: %s (%w); %s",
 			DataKey, display.Printable(err.Error()), ErrUnreadable, remedy)
 	}
+	doc.Members = slices.Clone(doc.Members) // It is kept for long, and decoding has left it room to grow.
 	return doc.Ledger, doc.Edition, nil
 }
 

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
@@ -17,14 +18,15 @@ import (
 // place. It raises the copy's serial to the last one that this process has seen.
 func (s *Store) planRestore(read *Copy) (next ledger.Ledger, regressed bool) {
 	s.mu.Lock()
-	known := s.lastDurable[read.ID]
+	known := ptr.Deref(s.lastDurable[read.ID], Copy{})
 	s.mu.Unlock()
 	behind := read.edition.Serial < known.edition.Serial
 	fromBackup := !read.edition.Written.IsZero() && read.created().Sub(read.edition.Written) > ledger.ClaimLifetime
 	if !s.Restores || read.Err != nil || read.volatile || (!behind && !fromBackup) {
 		return next, false
 	}
-	byOlderRelease := behind && read.edition.Serial == 0 && read.text != "" && read.stored.UID == known.stored.UID
+	byOlderRelease := behind && read.edition.Serial == 0 && read.digest != digest{} &&
+		read.stored.UID == known.stored.UID
 	read.edition.Serial = max(read.edition.Serial, known.edition.Serial)
 	next = read.Ledger
 	if byOlderRelease {
@@ -52,7 +54,7 @@ func (s *Store) planRestore(read *Copy) (next ledger.Ledger, regressed bool) {
 func (s *Store) restore(ctx context.Context, read Copy, next ledger.Ledger) (Copy, error) {
 	switch err := s.write(ctx, read, next); {
 	case errors.Is(err, errForbidden):
-		read.Ledger, read.text, read.volatile = next, "", s.singleReplica
+		read.Ledger, read.digest, read.volatile = next, digest{}, s.singleReplica
 		return s.inMemory(read), nil
 	case apierrors.IsNotFound(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		s.Forget(read.ID) // the ledger was deleted with its namespace

@@ -2,6 +2,7 @@ package ledgerstore
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
@@ -46,10 +48,20 @@ type Copy struct {
 
 	stored    *metav1.ObjectMeta // nil while there is no ConfigMap
 	edition   Edition
-	text      string            // the JSON that the ledger is known to equal, if any
+	digest    digest            // of the JSON that the ledger is known to equal, if any
 	others    map[string]string // keys that are not ours
 	volatile  bool              // the copy holds changes that could only be kept in memory
 	immutable bool
+}
+
+// digest stands for a ledger's JSON, which would double the memory that the ledger takes. It is zero for no text.
+type digest [sha256.Size]byte
+
+func digestOf(text string) digest {
+	if text == "" {
+		return digest{}
+	}
+	return sha256.Sum256([]byte(text))
 }
 
 // Version is the ConfigMap's resourceVersion, or "" while there is no ConfigMap.
@@ -85,16 +97,16 @@ type Store struct {
 	stored, seen workload.Viewpoint
 
 	mu     sync.Mutex
-	copies map[ID]Copy
+	copies map[ID]*Copy
 	// lastDurable holds the last copy that was stored in a ConfigMap. It is kept when a later copy cannot be used.
-	lastDurable map[ID]Copy
+	lastDurable map[ID]*Copy
 }
 
 // NewStore makes a Store. singleReplica says that no other replica of the operator runs.
 func NewStore(api func(namespace string) ConfigMaps, permissions Permissions, singleReplica bool) *Store {
 	return &Store{
 		api: api, permissions: permissions, singleReplica: singleReplica,
-		copies: map[ID]Copy{}, lastDurable: map[ID]Copy{},
+		copies: map[ID]*Copy{}, lastDurable: map[ID]*Copy{},
 	}
 }
 
@@ -103,7 +115,7 @@ func (s *Store) Peek(id ID) (Copy, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c, known := s.copies[id]
-	return c, known
+	return ptr.Deref(c, Copy{}), known
 }
 
 // Forget drops the copy of a ledger that is no longer in use.
@@ -117,9 +129,9 @@ func (s *Store) Forget(id ID) {
 func (s *Store) keep(c Copy) Copy {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.copies[c.ID] = c
+	s.copies[c.ID] = &c
 	if c.Durable() {
-		s.lastDurable[c.ID] = c
+		s.lastDurable[c.ID] = &c
 	}
 	return c
 }
@@ -148,7 +160,7 @@ func (s *Store) Read(ctx context.Context, id ID) (Copy, error) {
 		fresh = s.copyOf(id, object, last)
 	}
 	if last.volatile && fresh.Err == nil {
-		fresh.Ledger, fresh.text, fresh.volatile = last.Ledger, "", true
+		fresh.Ledger, fresh.digest, fresh.volatile = last.Ledger, digest{}, true
 	}
 	if next, regressed := s.planRestore(&fresh); regressed {
 		return s.restore(ctx, fresh, next)
@@ -162,12 +174,15 @@ func (s *Store) copyOf(id ID, object *corev1.ConfigMap, known Copy) Copy {
 	meta.ManagedFields = nil
 	c := Copy{
 		ID: id, Ledger: known.Ledger, edition: known.edition,
-		text: object.Data[DataKey], stored: &meta, others: maps.Clone(object.Data),
+		digest: digestOf(object.Data[DataKey]), stored: &meta, others: maps.Clone(object.Data),
 		immutable: object.Immutable != nil && *object.Immutable,
 	}
 	delete(c.others, DataKey)
+	if len(c.others) == 0 {
+		c.others = nil
+	}
 	var err error
-	if known.text == "" || known.text != c.text {
+	if known.digest == (digest{}) || known.digest != c.digest {
 		c.Ledger, c.edition, err = Decode(object.Data)
 		c.Ledger = c.Seen(s.seen)
 	}
@@ -175,7 +190,7 @@ func (s *Store) copyOf(id ID, object *corev1.ConfigMap, known Copy) Copy {
 		err = checkOwner(object, known)
 	}
 	if err != nil {
-		c.text = ""
+		c.digest = digest{}
 		c.Err = fmt.Errorf("the ledger, ConfigMap %s, cannot be used: %w", id.Name, err)
 	}
 	return c
@@ -194,7 +209,7 @@ func (s *Store) Swap(ctx context.Context, old Copy, next ledger.Ledger) error {
 		return err
 	}
 	if s.singleReplica {
-		old.Ledger, old.text, old.volatile = next, "", true
+		old.Ledger, old.digest, old.volatile = next, digest{}, true
 	}
 	return s.inMemory(old).Err
 }
@@ -227,7 +242,7 @@ func (s *Store) write(ctx context.Context, old Copy, next ledger.Ledger) error {
 	}
 	switch {
 	case err == nil:
-		s.keep(s.copyOf(id, object, Copy{Ledger: next, edition: edition, text: data[DataKey]}))
+		s.keep(s.copyOf(id, object, Copy{Ledger: next, edition: edition, digest: digestOf(data[DataKey])}))
 		return nil
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), apierrors.IsNotFound(err) && old.stored != nil:
 		return ErrConflict

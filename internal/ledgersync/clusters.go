@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
@@ -42,13 +44,13 @@ func settleMove(snap *group.Snapshot, now time.Time) {
 // startAnew assumes the worst of what the former ledger held on a zone, and starts its pause and its soak again.
 func startAnew(snap *group.Snapshot, z *group.Zone, now time.Time) {
 	snap.Ledger.Edit(z.Name, func(rec *ledger.Record) {
-		*rec = rec.Merge(snap.FormerLedger.Zones[z.Name])
+		*rec = rec.Merge(formerLedger(snap).Zones[z.Name])
 		rec.Release = ledger.Release{}
 		if z.ZonePause > 0 {
 			rec.LastDownscale = now.UTC()
 		}
 	})
-	copyWork(snap, z.Name, snap.FormerLedger)
+	copyWork(snap, z.Name, formerLedger(snap))
 	rebuild(snap, z, now)
 	if z.AfterRestartURL != "" { // The list can change before the marker shows a pod that was just taken down.
 		awaitEveryPod(snap, z)
@@ -63,7 +65,7 @@ func startAnew(snap *group.Snapshot, z *group.Zone, now time.Time) {
 // the clusters that have yet to write to this one.
 func inheritMembers(snap *group.Snapshot) {
 	before := snap.Ledger
-	for _, m := range snap.FormerLedger.Members {
+	for _, m := range formerLedger(snap).Members {
 		_, listed := before.Member(m.Zone())
 		hasWritten := slices.ContainsFunc(membersIn(&before, m.Cluster), func(other ledger.Member) bool {
 			return !other.IsPlaceholder()
@@ -116,4 +118,8 @@ func ForgetCluster(snap *group.Snapshot, cluster string) (forgotten bool) {
 		}
 	}
 	return forgotten
+}
+
+func formerLedger(snap *group.Snapshot) ledger.Ledger {
+	return ptr.Deref(snap.FormerLedger, ledger.Ledger{})
 }

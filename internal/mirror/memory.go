@@ -13,12 +13,13 @@ import (
 
 // Memory is what one plan passes on to the next. Losing it costs only repeated calls and a short wait.
 type Memory struct {
-	zones        map[string]zoneMemory
+	zones        []zoneMemory // A map would take four times the memory, for each of thousands of groups.
 	decommission decommissionMemory
 }
 
 type zoneMemory struct {
-	uid types.UID
+	name string
+	uid  types.UID
 	// target is the last target that was known, and reserved the ordinals that were or were to be reserved then.
 	// targetSince is when the two were first seen.
 	target      int
@@ -38,9 +39,12 @@ const contestedFor = 10 * time.Minute
 
 // recall compares the zone with what the last plan saw of it.
 func (pl *planner) recall() {
-	z, target, plan, mem := pl.z, pl.target, pl.plan, pl.Memory.zones[pl.z.Name]
-	if mem.uid != z.UID {
-		mem = zoneMemory{uid: z.UID, target: -1, replicas: z.Replicas}
+	z, target, plan := pl.z, pl.target, pl.plan
+	mem := zoneMemory{name: z.Name, uid: z.UID, target: -1, replicas: z.Replicas}
+	for _, last := range pl.Memory.zones {
+		if last.name == z.Name && last.uid == z.UID {
+			mem = last
+		}
 	}
 	if pl.attempt.Running && (!target.Known || (target.Replicas > pl.attempt.To && !z.AwaitsReserving())) {
 		plan.Abort = append(plan.Abort, z)

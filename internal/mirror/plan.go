@@ -72,7 +72,7 @@ type Plan struct {
 func Next(in Input) Plan {
 	plan := &Plan{
 		Calls:        podcall.NewScheduler(in.LastCalls, in.Now),
-		Memory:       Memory{zones: map[string]zoneMemory{}, decommission: in.Memory.decommission.next(in)},
+		Memory:       Memory{decommission: in.Memory.decommission.next(in)},
 		decommission: in.Snapshot.Ledger.Decommission,
 	}
 	targets := map[string]Target{}
@@ -136,7 +136,7 @@ func (pl *planner) planZone() {
 	if !pl.rechecking {
 		pl.memory.recheck = time.Time{}
 	}
-	plan.Memory.zones[z.Name] = pl.memory
+	plan.Memory.zones = append(plan.Memory.zones, pl.memory)
 }
 
 // keepInService puts the pods that stay back in service. The zone will end up with the final ordinals, and will

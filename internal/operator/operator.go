@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"runtime/debug"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -108,12 +107,9 @@ func (o *operator) serve(startup, lifetime context.Context, services *errgroup.G
 		o.nodes.Watch(lifetime, o.leases, o.cluster.Permissions, leasesRead)
 		return nil
 	})
+	go paceCollections(lifetime, o.synced)
 	services.Go(func() error {
-		// The initial lists are nearly all garbage once trimmed. Without more frequent collections, they would set
-		// the process's peak memory.
-		usualGCPercent := debug.SetGCPercent(30)
 		o.cluster.Watch(withPurpose(lifetime, forCache), o.Kubernetes.Namespaces, o.references, o.registry, func() {
-			debug.SetGCPercent(usualGCPercent)
 			<-readingLeases.Done()
 			close(o.synced)
 		})
@@ -131,7 +127,8 @@ func (o *operator) serve(startup, lifetime context.Context, services *errgroup.G
 }
 
 func (o *operator) plainRoutes() []server.Route {
-	return append(server.Operations(o.registry, o.ready.Load),
+	metrics := telemetry.ScrapeHandler(o.registry, o.controller.Metrics, o.controller.Board())
+	return append(server.Operations(metrics, o.ready.Load),
 		server.Route{Path: "/", Handler: page.Handler()},
 		server.Route{Path: "/status.json", Handler: http.HandlerFunc(o.serveReport)},
 		server.Route{Path: "/status", Handler: page.Handler()},

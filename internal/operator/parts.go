@@ -155,10 +155,9 @@ func (o *operator) assemble(ctx context.Context) error {
 		Queue: queue, Cluster: c, References: references, Guard: g, FollowLedger: sharedLedgers.Follow,
 		Volumes: &cluster.Volumes{Cluster: c, Go: monitor.Go}, Copies: copies,
 		Calls:    calls,
-		Reporter: reporter, Metrics: controller.NewMetrics(o.registry, o.Kubernetes.MultiNamespace()), Log: o.log,
+		Reporter: reporter, Metrics: controller.NewMetrics(o.Kubernetes.MultiNamespace()), Log: o.log,
 		CountVerdict: o.webhooks.Metrics.Count, Replicated: o.LeaderElect, Shadow: o.DryRun,
 		ReadyTimePatchTimeout: o.ReadyTimePatchTimeout,
 	})
-	o.registry.MustRegister(o.controller.Board())
 	return nil
 }

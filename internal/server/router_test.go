@@ -11,6 +11,7 @@ import (
 
 	"echelon.dev/echelon/internal/config"
 	"echelon.dev/echelon/internal/server"
+	"echelon.dev/echelon/internal/telemetry"
 	gt "echelon.dev/echelon/test/grouptest"
 )
 
@@ -27,7 +28,7 @@ func newFixture(validation config.Validation) *fixture {
 	f := &fixture{registry: prometheus.NewRegistry(), ready: true}
 	ok := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 	f.Handler = server.NewRouters(quiet, f.registry, nil, validation, "prod").
-		Router(append(server.Operations(f.registry, func() bool { return f.ready }),
+		Router(append(server.Operations(telemetry.ScrapeHandler(f.registry), func() bool { return f.ready }),
 			server.Route{Path: "/admission/pod-eviction", Handler: ok}, server.Route{Path: "/status.json", Handler: ok})...)
 	return f
 }

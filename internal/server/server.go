@@ -9,9 +9,6 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
 // shutdownTimeout is how long requests in flight may still take when the operator stops.
@@ -64,7 +61,7 @@ func (port Port) Serve(ctx context.Context) error {
 }
 
 // Operations returns the routes for probes, scrapes and profiles.
-func Operations(gatherer prometheus.Gatherer, ready func() bool) []Route {
+func Operations(metrics http.Handler, ready func() bool) []Route {
 	profiles := http.NewServeMux()
 	profiles.HandleFunc("/", pprof.Index)
 	profiles.HandleFunc("/debug/pprof/cmdline", pprof.Cmdline)
@@ -72,7 +69,7 @@ func Operations(gatherer prometheus.Gatherer, ready func() bool) []Route {
 	profiles.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
 	profiles.HandleFunc("/debug/pprof/trace", pprof.Trace)
 	return []Route{
-		{Path: "/metrics", Handler: promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{})},
+		{Path: "/metrics", Handler: metrics},
 		{Path: "/debug/pprof*", Handler: profiles},
 		{Path: "/ready", Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			if !ready() {

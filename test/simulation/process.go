@@ -37,7 +37,7 @@ const (
 // All histories share these, since nothing reads them.
 var (
 	silent            = slog.New(slog.DiscardHandler)
-	controllerMetrics = controller.NewMetrics(prometheus.NewRegistry(), false)
+	controllerMetrics = controller.NewMetrics(false)
 	webhookMetrics    = webhook.NewMetrics(prometheus.NewRegistry())
 )
 
