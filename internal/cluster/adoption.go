@@ -18,19 +18,19 @@ func (c *Cluster) Adoptable(ctx context.Context, namespace, name, selector strin
 	if err != nil {
 		return nil, fmt.Errorf("reading the StatefulSet: %w", err)
 	}
-	list, err := c.listPodMetadata(ctx, namespace, selector)
-	if err != nil {
-		return nil, fmt.Errorf("listing its pods: %w", err)
-	}
 	var ordinals []int
 	_, object := workload.SplitZoneName(name)
-	for i := range list.Items {
-		pod := &list.Items[i]
+	err = c.eachListedPod(ctx, namespace, selector, func(listed listedPod) error {
+		pod, err := listed.metadata()
 		owner := metav1.GetControllerOfNoCopy(pod)
 		ownerless := owner == nil || (predecessor != nil && owner.UID == predecessor.UID)
 		if workload.NameOf(pod.Name) == object && ownerless && pod.DeletionTimestamp == nil {
 			ordinals = append(ordinals, workload.OrdinalOf(pod.Name))
 		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listing its pods: %w", err)
 	}
 	slices.Sort(ordinals)
 	return ordinals, nil

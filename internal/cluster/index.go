@@ -136,13 +136,24 @@ func (idx *Index) editBuckets(
 }
 
 // PutPod adds or replaces a pod.
-func (idx *Index) PutPod(pod *workload.Pod) {
-	idx.removePod(pod.Name)
-	idx.addPod(pod)
-	if pod.Owner != "" || pod.Orphan {
-		named := idx.podsByWorkload[workload.NameOf(pod.Name)]
-		named.add(pod)
-		idx.podsByWorkload[workload.NameOf(pod.Name)] = named
+func (idx *Index) PutPod(pod *workload.Pod) { idx.replacePod(pod.Name, pod) }
+
+func (idx *Index) removePod(name string) { idx.replacePod(name, nil) }
+
+// replacePod stores the pod of that name, or removes it for nil.
+func (idx *Index) replacePod(name string, pod *workload.Pod) {
+	old, object := idx.pods[name], workload.NameOf(name)
+	delete(idx.pods, name)
+	for _, selected := range idx.podsBySelector {
+		delete(selected, name)
+	}
+	if pod != nil {
+		idx.addPod(pod)
+	}
+	if named := idx.podsByWorkload[object].replacing(old, pod); len(named.pods) > 0 {
+		idx.podsByWorkload[object] = named
+	} else {
+		delete(idx.podsByWorkload, object)
 	}
 }
 
@@ -150,24 +161,6 @@ func (idx *Index) addPod(pod *workload.Pod) {
 	idx.pods[pod.Name] = pod
 	for _, w := range idx.selecting(pod) {
 		idx.podsBySelector[w.Name][pod.Name] = pod
-	}
-}
-
-func (idx *Index) removePod(name string) {
-	pod := idx.pods[name]
-	if pod == nil {
-		return
-	}
-	delete(idx.pods, name)
-	for _, selected := range idx.podsBySelector {
-		delete(selected, name)
-	}
-	named := idx.podsByWorkload[workload.NameOf(name)]
-	named.remove(pod)
-	if len(named.pods) > 0 {
-		idx.podsByWorkload[workload.NameOf(name)] = named
-	} else {
-		delete(idx.podsByWorkload, workload.NameOf(name))
 	}
 }
 
@@ -183,7 +176,7 @@ func (idx *Index) SetPods(pods []*workload.Pod) {
 			continue // Two of the lists that the pods come from have it.
 		}
 		idx.addPod(pod)
-		if pod.Owner != "" || pod.Orphan {
+		if isSibling(pod) {
 			named[workload.NameOf(pod.Name)] = append(named[workload.NameOf(pod.Name)], pod)
 		}
 	}

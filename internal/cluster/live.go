@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -241,14 +240,6 @@ func (c *Cache) Compose(
 	return c.complete(snap)
 }
 
-var podResource = corev1.SchemeGroupVersion.WithResource("pods")
-
-func (c *Cluster) listPodMetadata(
-	ctx context.Context, namespace, selector string,
-) (*metav1.PartialObjectMetadataList, error) {
-	return c.Metadata.Resource(podResource).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
-}
-
 // listPods returns the pods that a selector matches, perhaps from a request that other groups share.
 func (c *Cluster) listPods(ctx context.Context, namespace, selector string) ([]*workload.Pod, error) {
 	send := func(ctx context.Context, selector string) ([]*workload.Pod, error) {
@@ -259,30 +250,34 @@ func (c *Cluster) listPods(ctx context.Context, namespace, selector string) ([]*
 
 // confirmPods lists metadata only, and fetches the pods that the cache does not have at that version.
 func (c *Cluster) confirmPods(ctx context.Context, namespace, selector string) ([]*workload.Pod, error) {
-	list, err := c.listPodMetadata(ctx, namespace, selector)
+	var pods []*workload.Pod
+	var changed []string
+	err := c.eachListedPod(ctx, namespace, selector, func(listed listedPod) error {
+		cached := c.Pod(namespace, listed.name)
+		if cached != nil && cached.UID == listed.uid && cached.ResourceVersion == listed.version {
+			pods = append(pods, cached)
+			return nil
+		}
+		meta, err := listed.metadata()
+		if err == nil && c.mayBeInZone(meta) {
+			changed = append(changed, listed.name)
+		}
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	pods := make([]*workload.Pod, len(list.Items))
+	fetched := make([]*workload.Pod, len(changed))
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(parallelRequests)
-	for i := range list.Items {
-		item := &list.Items[i]
-		if !c.mayBeInZone(item) {
-			continue
-		}
-		cached := c.Pod(namespace, item.Name)
-		if cached != nil && cached.UID == item.UID && cached.ResourceVersion == item.ResourceVersion {
-			pods[i] = cached
-			continue
-		}
+	for i, name := range changed {
 		requests.Go(panics.Catching(func() (err error) {
-			pods[i], err = c.GetPod(ctx, namespace, item.Name)
+			fetched[i], err = c.GetPod(ctx, namespace, name)
 			return err
 		}))
 	}
 	err = requests.Wait()
-	return slices.DeleteFunc(pods, func(pod *workload.Pod) bool { return pod == nil }), err
+	return append(pods, slices.DeleteFunc(fetched, func(pod *workload.Pod) bool { return pod == nil })...), err
 }
 
 // Pod returns a StatefulSet's pod, or nil.

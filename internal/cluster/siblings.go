@@ -21,24 +21,30 @@ type podSort struct {
 }
 
 func siblingsOf(pods []*workload.Pod) (s siblings) {
-	s.pods = slices.SortedFunc(slices.Values(pods), workload.ByOrdinal)
+	s.pods = slices.Clip(slices.SortedFunc(slices.Values(pods), workload.ByOrdinal))
 	for _, pod := range pods {
 		s.count(pod, 1)
 	}
 	return s
 }
 
-func (s *siblings) add(pod *workload.Pod) {
-	at, _ := slices.BinarySearchFunc(s.pods, pod, workload.ByOrdinal)
-	s.pods = slices.Concat(s.pods[:at], []*workload.Pod{pod}, s.pods[at:])
-	s.count(pod, 1)
-}
+// isSibling reports whether there is a pod, and a StatefulSet has made it.
+func isSibling(pod *workload.Pod) bool { return pod != nil && (pod.Owner != "" || pod.Orphan) }
 
-func (s *siblings) remove(pod *workload.Pod) {
-	if at := slices.Index(s.pods, pod); at >= 0 {
-		s.pods = slices.Concat(s.pods[:at], s.pods[at+1:])
-		s.count(pod, -1)
+// replacing returns the siblings with one pod in the place of another. Either may be nil.
+func (s siblings) replacing(old, pod *workload.Pod) siblings {
+	s.pods = slices.Clone(s.pods)
+	if at := slices.Index(s.pods, old); at >= 0 {
+		s.pods = slices.Delete(s.pods, at, at+1)
+		s.count(old, -1)
 	}
+	if isSibling(pod) {
+		at, _ := slices.BinarySearchFunc(s.pods, pod, workload.ByOrdinal)
+		s.pods = slices.Insert(s.pods, at, pod)
+		s.count(pod, 1)
+	}
+	s.pods = slices.Clip(s.pods)
+	return s
 }
 
 // maxSorts bounds the search for a pod's sort. Where each pod has a label of its own, none is like another.

@@ -24,6 +24,7 @@ import (
 // Cluster reads StatefulSets and pods from the cache, and makes the writes that take no pod down.
 type Cluster interface {
 	Keys() []group.Key
+	Pod(namespace, name string) *workload.Pod
 	RolloutGroups() []*rolloutgroup.Group
 	Relists() int
 	TrackAbsentZones(absent []*group.Zone)

@@ -43,6 +43,10 @@ func (rec *reconciliation) annotateReadyTimes(ctx context.Context) {
 				(failed != nil && !errors.Is(failed, workload.ErrChanged)) {
 				break
 			}
+			if cached := rec.Cluster.Pod(pod.Namespace, pod.Name); cached == nil || cached.Terminating ||
+				kube.Newer(cached.ResourceVersion, pod.ResourceVersion) {
+				continue // The write would only conflict. The next reconcile sees the pod as it is now.
+			}
 			if err := rec.annotateReadyTime(mem.term.stopping, pod); err != nil {
 				failed = err
 			}

@@ -90,14 +90,14 @@ func untilScaled(n *bed.Namespace, sets, replicas int, act func()) time.Duration
 // reportPeak also reports how much of the resident memory is the program's own file, which varies with the page cache.
 func reportPeak(b *testing.B, operator *bed.Operator) {
 	b.Helper()
-	b.ReportMetric(memoryMiB(b, operator.Process, "VmHWM"), "peak-MiB")
-	b.ReportMetric(memoryMiB(b, operator.Process, "RssFile"), "file-MiB")
+	b.ReportMetric(memoryMiB(b, operator.PID(), "VmHWM"), "peak-MiB")
+	b.ReportMetric(memoryMiB(b, operator.PID(), "RssFile"), "file-MiB")
 }
 
 // memoryMiB reads a field of a process's status in /proc.
-func memoryMiB(b *testing.B, process *bed.Process, field string) float64 {
+func memoryMiB(b *testing.B, pid int, field string) float64 {
 	b.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.PID()))
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	require.NoError(b, err)
 	kibibytes, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+) kB`).FindSubmatch(status)[1]), 64)
 	require.NoError(b, err)

@@ -33,8 +33,14 @@ func BenchmarkMemoryBesidePods(b *testing.B) {
 			}
 			require.NoError(b, creates.Wait())
 			zones, operator := n.Group("db", 1), start(n)
-			untilRolled(n, zones, "app:v2", 0)
+			untilRolled(n, zones, "app:v2", 0, nil)
 			reportPeak(b, operator)
+			operator.Kill()
+
+			floor := startFloor(b, n)
+			untilRolled(n, zones, "app:v3", 1, floor.deletePod)
+			b.ReportMetric(memoryMiB(b, floor.cmd.Process.Pid, "VmHWM"), "floor-MiB")
+			floor.end()
 		})
 	}
 }

@@ -95,7 +95,7 @@ func BenchmarkEveryNamespace(b *testing.B) {
 			b.ReportMetric(timed(operator.Restart).Seconds()/listing.Seconds(), "ready-x-list")
 			b.ReportMetric(timed(func() { one.scale(1, 40, false) }).Seconds(), "change-at-start-s")
 			b.ReportMetric(timed(func() { awaitRest(b, operator) }).Seconds(), "rest-s")
-			b.ReportMetric(memoryMiB(b, operator.Process, "VmHWM"), "restart-peak-MiB")
+			b.ReportMetric(memoryMiB(b, operator.PID(), "VmHWM"), "restart-peak-MiB")
 		})
 	}
 }

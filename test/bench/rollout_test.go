@@ -18,7 +18,9 @@ import (
 
 // untilRolled times a deploy up to the moment when every pod is Ready on it. With a
 // wave above zero it deletes the pods itself, and checks nothing first: that is the floor.
-func untilRolled(n *bed.Namespace, zones bed.Zones, image string, wave int) time.Duration {
+func untilRolled(
+	n *bed.Namespace, zones bed.Zones, image string, wave int, deletePod func(name string) error,
+) time.Duration {
 	pods, size := n.Kube.CoreV1().Pods(n.Name), zones[0].Replicas()
 	list, err := pods.List(n.T.Context(), metav1.ListOptions{Limit: 1})
 	require.NoError(n.T, err)
@@ -34,7 +36,7 @@ func untilRolled(n *bed.Namespace, zones bed.Zones, image string, wave int) time
 		ready, deleted := map[string]bool{}, 0
 		for len(ready) < len(zones)*size {
 			for ; wave > 0 && deleted-len(ready) < wave && deleted < (len(ready)/size+1)*size; deleted++ {
-				require.NoError(n.T, pods.Delete(n.T.Context(), zones[deleted/size].Pod(deleted%size), metav1.DeleteOptions{}))
+				require.NoError(n.T, deletePod(zones[deleted/size].Pod(deleted%size)))
 			}
 			pod, open := (<-changes.ResultChan()).Object.(*corev1.Pod)
 			require.True(n.T, open, "the watch ended with %d pods rolled", len(ready))
@@ -50,9 +52,16 @@ func BenchmarkRollout(b *testing.B) {
 	zones := n.Group("db", 10, bed.Annotation(settings.KeyMaxUnavailable, "2"), func(s *appsv1.StatefulSet) {
 		s.Spec.Template.Annotations[bed.AnnotationStartup] = "400ms"
 	})
-	floor := median(3, func(i int) time.Duration { return untilRolled(n, zones, fmt.Sprint("app:floor", i), 2) })
+	deletePod := func(name string) error {
+		return n.Kube.CoreV1().Pods(n.Name).Delete(b.Context(), name, metav1.DeleteOptions{})
+	}
+	floor := median(3, func(i int) time.Duration {
+		return untilRolled(n, zones, fmt.Sprint("app:floor", i), 2, deletePod)
+	})
 	operator := start(n)
-	compare(b, median(3, func(i int) time.Duration { return untilRolled(n, zones, fmt.Sprint("app:v", i+2), 0) }), floor)
+	compare(b, median(3, func(i int) time.Duration {
+		return untilRolled(n, zones, fmt.Sprint("app:v", i+2), 0, nil)
+	}), floor)
 	b.ReportMetric(15*(400*time.Millisecond+bed.Shutdown).Seconds()*1000, "pods-own-ms")
 	profile(b, operator, map[string]string{
 		"ledger-read":  "GET.*configmaps",
@@ -63,7 +72,14 @@ func BenchmarkRollout(b *testing.B) {
 	})
 }
 
+// The webhook on deletes has the API server ask the operator about each pod that the operator deletes.
 func BenchmarkLargeGroupRollsDuringADrain(b *testing.B) {
+	b.Run("plain", func(b *testing.B) { rollLargeGroup(b, false) })
+	b.Run("guard-deletes", func(b *testing.B) { rollLargeGroup(b, true) })
+}
+
+func rollLargeGroup(b *testing.B, reviewsDeletes bool) {
+	b.Helper()
 	const size, wave, drained, limit = 1000, 100, 30, 20 * time.Minute
 	n := fresh(b)
 	var zones bed.Zones
@@ -72,8 +88,19 @@ func BenchmarkLargeGroupRollsDuringADrain(b *testing.B) {
 		bed.AwaitFor(b, limit, "the zone is up", func() bool { return z.Get().Status.ReadyReplicas == size })
 		zones = append(zones, z)
 	}
+	if !reviewsDeletes {
+		floor := startFloor(b, n)
+		b.ReportMetric(untilRolled(n, zones, "app:floor", wave, floor.deletePod).Seconds(), "floor-s")
+		b.ReportMetric(floor.end(), "floor-cpu-s")
+	}
 	require.NoError(b, n.Budget("db", bed.JSON{"maxUnavailable": wave}))
 	operator, observer := startGuarding(n), zones.Observe()
+	if !reviewsDeletes {
+		n.Kubectl("patch", "validatingwebhookconfiguration", n.Name, "-p",
+			`{"webhooks": [{"name": "guard-deletes.`+n.Name+`.example.com", "$patch": "delete"}]}`)
+	}
+	awaitRest(b, operator) // Every pod gets its ready-time.
+	cpu := cpuSeconds(operator)
 
 	var drain errgroup.Group
 	ledger := 0
@@ -108,7 +135,8 @@ func BenchmarkLargeGroupRollsDuringADrain(b *testing.B) {
 	require.Equal(b, 1, damage.Zones)
 	require.LessOrEqual(b, damage.Pods, wave)
 	b.ReportMetric(took.Seconds(), "s")
-	b.ReportMetric(cpuSeconds(operator), "cpu-s")
+	awaitRest(b, operator)
+	b.ReportMetric(cpuSeconds(operator)-cpu, "cpu-s")
 	b.ReportMetric(float64(ledger)/1024, "ledger-KiB")
 	reportPeak(b, operator)
 }

@@ -1,8 +1,10 @@
 package simulation
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/url"
 	"path"
@@ -13,10 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"echelon.dev/echelon/internal/settings"
@@ -29,7 +31,7 @@ type coreClient struct {
 
 func (c coreClient) Pods(string) coreclient.PodInterface { return podClient{proc: c.proc} }
 
-// RESTClient serves discovery, and the deletion and the update of pods.
+// RESTClient serves discovery, and the list, the deletion and the update of pods.
 func (c coreClient) RESTClient() rest.Interface {
 	return restClient(corev1.SchemeGroupVersion, podClient{proc: c.proc})
 }
@@ -53,6 +55,9 @@ type podClient struct {
 func (c podClient) RoundTrip(r *http.Request) (*http.Response, error) {
 	switch r.Method {
 	case http.MethodGet:
+		if path.Base(r.URL.Path) == "pods" {
+			return c.list(r.Context(), r.URL.Query().Get("labelSelector"))
+		}
 		return c.discover(r.Context())
 	case http.MethodPatch:
 		return c.update(r)
@@ -111,30 +116,25 @@ func (c podClient) Patch(
 	})
 }
 
-type metadataClient struct {
-	metadata.ResourceInterface
-	proc *process
-}
-
-func (c metadataClient) Resource(schema.GroupVersionResource) metadata.Getter { return c }
-
-func (c metadataClient) Namespace(string) metadata.ResourceInterface { return c }
-
-// List understands a selector that names zones.
-func (c metadataClient) List(
-	ctx context.Context, options metav1.ListOptions,
-) (*metav1.PartialObjectMetadataList, error) {
+// list answers with the pods' metadata. It understands a selector that names zones.
+func (c podClient) list(ctx context.Context, selector string) (*http.Response, error) {
 	proc, asked := c.proc, time.Now()
-	return read(ctx, proc, "list pods", options.LabelSelector, func() (*metav1.PartialObjectMetadataList, error) {
+	list, err := read(ctx, proc, "list pods", selector, func() (*metav1.PartialObjectMetadataList, error) {
 		proc.lookups = append(proc.lookups, asked)
 		list := &metav1.PartialObjectMetadataList{
 			Items: make([]metav1.PartialObjectMetadata, 0, proc.w.zoneCount*proc.w.size),
 		}
 		for s := range proc.w.slots {
-			if s.pod != nil && strings.Contains(options.LabelSelector, s.zone.name) {
+			if s.pod != nil && strings.Contains(selector, s.zone.name) {
 				list.Items = append(list.Items, metav1.PartialObjectMetadata{ObjectMeta: s.pod.metadata()})
 			}
 		}
 		return list, nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	var body bytes.Buffer
+	err = protobuf.NewSerializer(nil, nil).Encode(list, &body)
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(&body)}, err
 }

@@ -104,7 +104,7 @@ func (proc *process) assemble() {
 	sets := statefulset.Adapter{API: appsClient{proc: proc}}
 	c := &cluster.Cluster{
 		Cache: proc.cache, Workloads: sets, Templates: sets, Core: coreClient{proc: proc},
-		Metadata: metadataClient{proc: proc}, Dynamic: groupClient{proc: proc},
+		Dynamic:     groupClient{proc: proc},
 		Permissions: kube.NewPermissions(accessClient{proc: proc}, silent), Log: silent,
 	}
 	if w.mixed() {
