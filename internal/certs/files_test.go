@@ -101,7 +101,7 @@ func handshake(t *testing.T, config *tls.Config, server contents, client *tls.Ce
 // clientNamed returns a self-signed client certificate, and a pool that trusts it.
 func clientNamed(t *testing.T, name string) (*tls.Certificate, *x509.CertPool) {
 	t.Helper()
-	k, err := weakKeys()
+	k, err := newKeys()
 	require.NoError(t, err)
 	own, err := cert.NewSelfSignedCACert(cert.Config{CommonName: name}, k.leaf)
 	require.NoError(t, err)

@@ -3,22 +3,19 @@
 package certs
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/rsa"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"net"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 )
-
-// keyBits is the key size that rollout-operator expects if a user switches back to it. The same goes for the PKCS#1
-// encoding.
-const keyBits = 4096
 
 // Subject describes the certificates to issue.
 type Subject struct {
@@ -26,20 +23,15 @@ type Subject struct {
 	Lifetime     time.Duration
 }
 
-// keys holds the private keys of a CA and its certificate. They are generated separately from the certificate,
-// because that can take seconds.
-type keys struct{ ca, leaf *rsa.PrivateKey }
+// keys holds the private keys of a CA and its certificate.
+type keys struct{ ca, leaf *ecdsa.PrivateKey }
 
-func newKeys(bits int) (*keys, error) {
-	k := &keys{}
-	var making errgroup.Group
-	for _, key := range []**rsa.PrivateKey{&k.ca, &k.leaf} {
-		making.Go(func() (err error) {
-			*key, err = rsa.GenerateKey(rand.Reader, bits)
-			return err
-		})
-	}
-	return k, making.Wait()
+// newKeys makes ECDSA keys. The API server opens a connection for each review that it sends at the same time, and the
+// RSA keys that rollout-operator makes would cost over a hundred times as much to sign with. That reads these too.
+func newKeys() (*keys, error) {
+	ca, caErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	leaf, leafErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	return &keys{ca, leaf}, errors.Join(caErr, leafErr)
 }
 
 // issue makes a CA and the one certificate that it ever signs.
@@ -61,7 +53,7 @@ func (s Subject) issue(k *keys, now time.Time) (*x509.Certificate, pair, error) 
 	template = &x509.Certificate{
 		Subject:   pkix.Name{CommonName: "rollout-operator", Organization: []string{s.Org}},
 		NotBefore: from, NotAfter: until,
-		KeyUsage:    x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment,
+		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	if ip := net.ParseIP(s.DNSName); ip != nil {
@@ -72,7 +64,10 @@ func (s Subject) issue(k *keys, now time.Time) (*x509.Certificate, pair, error) 
 	if der, err = x509.CreateCertificate(rand.Reader, template, ca, &k.leaf.PublicKey, k.ca); err != nil {
 		return nil, pair{}, err
 	}
-	leaf, err := parsePair(pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: der}),
-		pem.EncodeToMemory(&pem.Block{Type: keyutil.RSAPrivateKeyBlockType, Bytes: x509.MarshalPKCS1PrivateKey(k.leaf)}))
+	key, err := keyutil.MarshalPrivateKeyToPEM(k.leaf)
+	if err != nil {
+		return nil, pair{}, err
+	}
+	leaf, err := parsePair(pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: der}), key)
 	return ca, leaf, err
 }

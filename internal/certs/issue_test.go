@@ -23,25 +23,10 @@ var (
 	quiet   = slog.New(slog.DiscardHandler)
 )
 
-var (
-	keyRing  [6]*keys
-	keysUsed int
-)
-
-// weakKeys returns short keys, because real ones take seconds to generate. It reuses a key only after six calls.
-func weakKeys() (_ *keys, err error) {
-	keysUsed++
-	slot := &keyRing[keysUsed%len(keyRing)]
-	if *slot == nil {
-		*slot, err = newKeys(1024)
-	}
-	return *slot, err
-}
-
 // issued returns the contents of a Secret with a new certificate, whose own CA is the bundle.
 func issued(t *testing.T, s Subject, at time.Time) contents {
 	t.Helper()
-	k, err := weakKeys()
+	k, err := newKeys()
 	require.NoError(t, err)
 	return issuedWith(t, s, k, at)
 }
@@ -66,15 +51,14 @@ func verify(leaf *x509.Certificate, bundle []byte, now time.Time) error {
 }
 
 func TestACertificateHasTheFormThatRolloutOperatorReads(t *testing.T) {
-	k, err := weakKeys()
+	k, err := newKeys()
 	require.NoError(t, err)
 	require.False(t, k.ca.Equal(k.leaf))
-	require.Equal(t, 4096, keyBits)
 	data := issuedWith(t, subject, k, gt.Now).encode(nil)
 	require.Len(t, data, 3)
 
 	block, _ := pem.Decode(data["key"])
-	key, err := x509.ParsePKCS1PrivateKey(block.Bytes)
+	key, err := x509.ParseECPrivateKey(block.Bytes)
 	require.NoError(t, err)
 	require.True(t, k.leaf.Equal(key))
 

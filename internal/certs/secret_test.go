@@ -70,7 +70,7 @@ func TestWhatTheSecretNeedsNext(t *testing.T) {
 }
 
 func TestACertificateLastsNoLongerThanItsCA(t *testing.T) {
-	k, err := weakKeys()
+	k, err := newKeys()
 	require.NoError(t, err)
 	c := issuedWith(t, subject, k, gt.Now)
 	c.bundle = issuedWith(t, Subject{DNSName: host, Org: subject.Org, Lifetime: day}, k, gt.Now).bundle

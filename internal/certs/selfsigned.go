@@ -18,9 +18,6 @@ import (
 	"echelon.dev/echelon/internal/timing"
 )
 
-// keyLeadTime is how long before a renewal its keys are generated.
-const keyLeadTime = 2 * time.Minute
-
 // Secrets is the part of the API that the certificate needs.
 type Secrets interface {
 	Get(ctx context.Context, name string, options metav1.GetOptions) (*corev1.Secret, error)
@@ -41,11 +38,6 @@ type SelfSigned struct {
 	serving      atomic.Pointer[tls.Certificate]
 	bundle       []byte
 	trustedSince time.Time
-	// renewAt is when the next certificate is to be issued, or zero while one is staged.
-	renewAt   time.Time
-	spareKeys *keys
-	// makeKeys replaces newKeys, unless it is nil.
-	makeKeys func() (*keys, error)
 }
 
 // Certificate returns what to serve, once Start has returned.
@@ -89,36 +81,12 @@ func (s *SelfSigned) Run(ctx context.Context) {
 		default:
 			failures = 0
 		}
-		kube.Sleep(ctx, time.Until(timing.Earliest(due, s.prepareKeys())), needsInjection)
+		kube.Sleep(ctx, time.Until(due), needsInjection)
 	}
 }
 
 // isPermanent reports whether only a person can fix the error.
 func isPermanent(err error) bool { return errors.Is(err, errBroken) || apierrors.IsForbidden(err) }
-
-// prepareKeys generates the keys for a renewal that is near. It returns when to call it again, or zero.
-func (s *SelfSigned) prepareKeys() time.Time {
-	if s.spareKeys != nil || s.renewAt.IsZero() {
-		return time.Time{}
-	}
-	if lead := s.renewAt.Add(-keyLeadTime); time.Now().Before(lead) {
-		return lead
-	}
-	s.spareKeys, _ = s.takeKeys() // A failure is reported later, when the keys are needed.
-	return time.Time{}
-}
-
-// takeKeys returns keys that have not been used.
-func (s *SelfSigned) takeKeys() (*keys, error) {
-	if k := s.spareKeys; k != nil {
-		s.spareKeys = nil
-		return k, nil
-	}
-	if s.makeKeys != nil {
-		return s.makeKeys()
-	}
-	return newKeys(keyBits)
-}
 
 // inject writes the CA bundle into the webhook configurations. If the bundle has just reached all of them, it sets
 // due to now, so that the next change is planned again.
@@ -175,11 +143,7 @@ func (s *SelfSigned) step(ctx context.Context, starting bool) (time.Time, error)
 	}
 	now := time.Now()
 	next, due := s.plan(c, starting, s.trustedSince, now)
-	s.renewAt = time.Time{}
 	if due.After(now) {
-		if next == stage {
-			s.renewAt = due
-		}
 		s.serving.Store(c.serving.Certificate)
 		return due, nil
 	}
@@ -202,7 +166,7 @@ func (s *SelfSigned) apply(next action, c contents) (contents, error) {
 	if next == activate {
 		return contents{bundle: c.bundle, serving: c.next}, nil
 	}
-	k, err := s.takeKeys()
+	k, err := newKeys()
 	if err != nil {
 		return c, err
 	}

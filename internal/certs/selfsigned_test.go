@@ -18,8 +18,8 @@ var secrets = corev1.Resource("secrets")
 // replica is a SelfSigned with the one Secret that it reads and writes, on a simulated clock.
 type replica struct {
 	SelfSigned
-	stored           map[string][]byte
-	writes, keysMade int
+	stored map[string][]byte
+	writes int
 	// failures are the errors of the next reads. rival is the data of a replica that wins the race to create the Secret.
 	failures []error
 	rival    map[string][]byte
@@ -31,10 +31,6 @@ func newReplica(stored map[string][]byte) *replica {
 	r.Secrets, r.Name = r, "tls"
 	r.CAInjector = NewCAInjector(nil, nil, quiet)
 	r.CAInjector.kinds = map[webhookKind]map[string]configuration{validating: nil, mutating: nil}
-	r.makeKeys = func() (*keys, error) {
-		r.keysMade++
-		return weakKeys()
-	}
 	return r
 }
 
@@ -84,7 +80,6 @@ func TestAValidSecretCostsNoWriteAndNoKey(t *testing.T) {
 		require.Equal(t, stored.serving.Leaf, r.Certificate().Leaf)
 		require.Equal(t, stored.bundle, r.CAInjector.bundle)
 		require.Zero(t, r.writes)
-		require.Zero(t, r.keysMade)
 	})
 }
 
@@ -107,7 +102,6 @@ func TestASecretThatNoClientWouldAcceptIsReissued(t *testing.T) {
 			r.runFor(t, time.Hour)
 			r.requireTrusted(t)
 			require.Equal(t, 1, r.writes, name)
-			require.Equal(t, 1, r.keysMade, name)
 		}
 	})
 }
@@ -143,7 +137,6 @@ func TestARenewalInjectsItsCABeforeTheNewCertificateIsServed(t *testing.T) {
 		first := r.Certificate().Leaf
 
 		r.runFor(t, 60*day-time.Second)
-		require.Equal(t, 1, r.keysMade, "the keys are ready beforehand")
 		require.Zero(t, r.writes)
 
 		r.runFor(t, 30*time.Second)
@@ -154,12 +147,10 @@ func TestARenewalInjectsItsCABeforeTheNewCertificateIsServed(t *testing.T) {
 		require.NotEqual(t, first, r.Certificate().Leaf)
 		require.NoError(t, verify(r.Certificate().Leaf, injected, time.Now()))
 		require.NoError(t, verify(first, r.CAInjector.bundle, time.Now()), "another replica may still serve the old one")
-		require.Equal(t, 1, r.keysMade)
 
 		r.runFor(t, 310*day)
 		r.requireTrusted(t)
-		require.Equal(t, 6, r.keysMade, "one renewal every 60 days")
-		require.Equal(t, 12, r.writes)
+		require.Equal(t, 12, r.writes, "one renewal every 60 days")
 	})
 }
 

@@ -32,9 +32,8 @@ func start(n *bed.Namespace, flags ...string) *bed.Operator {
 }
 
 func startGuarding(n *bed.Namespace) *bed.Operator {
-	flags, ca := n.CertificateFlags()
-	operator := start(n, flags...)
-	n.Admit(ca, operator)
+	operator := start(n, "-server-tls.enabled")
+	n.Admit(nil, operator)
 	return operator
 }
 
