@@ -3,6 +3,7 @@ package status
 import (
 	"context"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -21,9 +22,10 @@ import (
 )
 
 const (
-	// Events are delayed and rate-limited, so that they do not compete for the API server with the
-	// work that they describe.
+	// Events are delayed and rate-limited, so that they do not compete for the API server with the work that they
+	// describe. One waits until no other has been emitted for eventDelay, but for no longer than maxEventDelay.
 	eventDelay      = 100 * time.Millisecond
+	maxEventDelay   = 3 * time.Second
 	eventsPerSecond = 25
 	// eventRetryInterval separates client-go's 12 attempts to reach the API server.
 	eventRetryInterval = 3 * time.Second
@@ -50,7 +52,7 @@ var correlation = record.CorrelatorOptions{
 // EventRecorder writes Events in the background, through client-go's recorder.
 type EventRecorder struct {
 	recorder record.EventRecorder
-	flushed  chan struct{}
+	sink     *eventSink
 }
 
 // NewEventRecorder makes an EventRecorder that works until the context ends.
@@ -62,7 +64,7 @@ func NewEventRecorder(ctx context.Context, api coreclient.EventsGetter, permissi
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx),
 		record.WithCorrelatorOptions(correlation), record.WithSleepDuration(eventRetryInterval))
 	broadcaster.StartRecordingToSink(sink)
-	return &EventRecorder{broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "echelon"}), sink.flushed}
+	return &EventRecorder{broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "echelon"}), sink}
 }
 
 // Emit queues an Event on a workload. It drops the Event if the queue is full.
@@ -72,6 +74,7 @@ func (r *EventRecorder) Emit(w *workload.Workload, why *reason.Reason) {
 		eventType = corev1.EventTypeWarning
 	}
 	message := strings.ToValidUTF8(why.Message[:min(len(why.Message), maxMessage)], "")
+	r.sink.lastEmitted.Store(new(time.Now()))
 	r.recorder.Event(w.Reference(), eventType, string(why.Code), message)
 }
 
@@ -80,7 +83,7 @@ func (r *EventRecorder) Flush(ctx context.Context) {
 	r.recorder.Event(&corev1.ObjectReference{}, corev1.EventTypeNormal, flushMarker, "")
 	select {
 	case <-ctx.Done():
-	case <-r.flushed:
+	case <-r.sink.flushed:
 	}
 }
 
@@ -94,6 +97,7 @@ type eventSink struct {
 	permissions *kube.Permissions
 	limiter     *rate.Limiter
 	flushed     chan struct{}
+	lastEmitted atomic.Pointer[time.Time]
 }
 
 // Create writes a new Event.
@@ -136,7 +140,13 @@ func (s *eventSink) admit(event *corev1.Event, permission kube.Permission) bool 
 	if s.permissions.Missing(s.ctx, permission) {
 		return false
 	}
-	kube.Sleep(s.ctx, time.Until(event.LastTimestamp.Add(eventDelay)), nil)
+	for latest := event.LastTimestamp.Add(maxEventDelay); s.ctx.Err() == nil; {
+		wait := min(time.Until(s.lastEmitted.Load().Add(eventDelay)), time.Until(latest))
+		if wait <= 0 {
+			break
+		}
+		kube.Sleep(s.ctx, wait, nil)
+	}
 	return s.limiter.Wait(s.ctx) == nil
 }
 

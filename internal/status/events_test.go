@@ -116,6 +116,22 @@ func TestAFloodOfOneReasonIsThinnedOutAndHidesNoOtherEvent(t *testing.T) {
 	})
 }
 
+func TestEventsWaitForABurstToEndButNotForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newEventAPI(t)
+		for i := range 70 {
+			api.emit("prod", reason.ScaledUp, "step %d", i)
+			time.Sleep(50 * time.Millisecond)
+			if i == 55 {
+				require.Empty(t, api.stored("prod"))
+			}
+		}
+		require.NotEmpty(t, api.stored("prod"))
+		api.Flush(t.Context())
+		require.Len(t, api.stored("prod"), 70)
+	})
+}
+
 func TestEmitDoesNotWaitForAFullQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api, began := newEventAPI(t), time.Now()
