@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [cluster]
+  build-tags: [cluster, grpcnotrace]
 linters:
   default: standard
   enable:

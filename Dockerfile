@@ -8,7 +8,7 @@ COPY internal internal
 ARG TARGETARCH
 ARG VERSION=devel
 ARG GOFIPS140=off
-RUN CGO_ENABLED=0 GOARCH="$TARGETARCH" go build -trimpath \
+RUN CGO_ENABLED=0 GOARCH="$TARGETARCH" go build -trimpath -tags=grpcnotrace \
     -ldflags="-s -w -X echelon.dev/echelon/internal/version.release=$VERSION" -o /echelon ./cmd/echelon
 # A Deployment of rollout-operator may name that program as its command.
 RUN mkdir /links && ln -s ../../bin/echelon /links/rollout-operator

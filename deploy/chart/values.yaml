@@ -209,6 +209,7 @@ dashboard:
 podDisruptionBudget:
   enabled: true
 
+# Enough for 1,000 groups. For 10,000, request 512Mi and one CPU, and set the limit to 768Mi.
 resources:
   requests:
     cpu: 100m
