@@ -59,8 +59,8 @@ func TestGroupsOfANamespaceThatWaitTogetherShareAList(t *testing.T) {
 		for i, namespace := range []string{"one", "one", "one", "two", "one"} {
 			all.Go(func() {
 				objects, err := s.ask(t.Context(), namespace, fmt.Sprint("group=g", i))
-				assert.NoError(t, err)
 				assert.Len(t, objects, 2)
+				assert.NoError(t, err)
 			})
 			synctest.Wait()
 		}
@@ -83,10 +83,10 @@ func TestASharedListShowsWhatOneOfItsOwnWouldAndIsNeverOlderThanItsCaller(t *tes
 					asked := time.Now()
 					want, _ := s.matching(selector)
 					got, err := s.ask(t.Context(), "one", selector)
-					assert.NoError(t, err)
 					assert.True(t, slices.EqualFunc(want, got, func(a, b listed) bool {
 						return labels.Equals(a.labels, b.labels) && !b.at.Before(asked)
 					}), selector)
+					assert.NoError(t, err)
 				})
 				time.Sleep(gt.Pick(r, 0, 5*time.Millisecond))
 			}

@@ -146,7 +146,9 @@ func TestADryRunIsNotCountedByTheEvictionsThatWaitWithIt(t *testing.T) {
 		dry, first := c.send("b-0", true), c.send("a-0", false)
 		secondDry, second := c.send("a-1", true), c.send("a-2", false)
 		c.reviews.Wait()
-		require.Equal(t, slices.Repeat([]budget.Verdict{budget.Allowed}, 3), []budget.Verdict{*dry, *first, *second})
+		for _, verdict := range []*budget.Verdict{dry, first, second} {
+			require.Equal(t, budget.Allowed, *verdict)
+		}
 		require.Contains(t, gt.Brief(secondDry.Refusal), "BudgetExhausted")
 		require.Equal(t, []string{"a-0", "a-2"}, c.claimed())
 	})

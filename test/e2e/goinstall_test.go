@@ -19,7 +19,8 @@ func TestProgramsFromGoInstallWorkWithoutTheirSource(t *testing.T) {
 	clone, bin := cloneProject(t), t.TempDir()
 	commit := runIn(t, clone, "git", "rev-parse", "HEAD")[:12]
 	// These are the settings of make build, so the packages come from the build cache.
-	runIn(t, clone, "env", "GOBIN="+bin, "CGO_ENABLED=0", "nice", "go", "install", "-trimpath", "./cmd/...")
+	runIn(t, clone, "env", "GOBIN="+bin, "CGO_ENABLED=0", "nice", "go", "install", "-trimpath",
+		"-tags=grpcnotrace", "./cmd/...")
 	require.NoError(t, os.RemoveAll(clone))
 
 	run := func(program string, args ...string) string {
