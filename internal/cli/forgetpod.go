@@ -99,9 +99,9 @@ func (state *clusterState) forget(ctx context.Context, lost lostPods, timeout ti
 	}
 	z, forget := lost.zone, settings.Forget{By: by, At: now}
 	record := state.guard.Peek(z.Key()).Ledger.Zones[z.Name]
-	// The operator ignores a request that is no newer than its records, or that is dated before the pod was created or
-	// last Ready. Those times come from other clocks.
-	forget.At = timing.Latest(forget.At, record.ForgetHandled.Add(time.Millisecond))
+	// The operator ignores a request that is no newer than its records, or that is dated before the last downscale, or
+	// before the pod was created or last Ready. Those times come from other clocks, and now is cut to the second.
+	forget.At = timing.Latest(forget.At, timing.Latest(record.ForgetHandled.Add(time.Millisecond), record.LastDownscale))
 	for _, ordinal := range lost.ordinals {
 		forget.At = timing.Latest(forget.At, record.ForgottenPods[ordinal].At.Add(time.Millisecond))
 		if pod := z.AnyPod(ordinal); pod != nil {

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/reason"
@@ -126,4 +127,19 @@ func TestForgetWaitsForTheOperatorAndWithdrawsItsRequest(t *testing.T) {
 			require.NotContains(t, api.Get("statefulsets", "db-a").GetAnnotations(), settings.KeyForget)
 		})
 	}
+}
+
+func TestARequestToForgetIsNeverDatedBeforeTheDownscaleThatItFollows(t *testing.T) {
+	zone, downscaled := zoneA.Missing(1), gt.In(300*time.Millisecond)
+	stored := gt.Given{gt.Recorded("db-a", func(rec *ledger.Record) { rec.LastDownscale = downscaled })}.Snapshot()
+	data, err := ledgerstore.Encode(stored.Ledger, ledgerstore.Edition{Serial: 1})
+	require.NoError(t, err)
+	api, dates := ct.NewAPIServer(zone), make(chan time.Time, 1)
+	object := metav1.ObjectMeta{Namespace: gt.Namespace, Name: ledgerstore.OfGroup(ct.Key(gt.Group)).Name}
+	api.Put("configmaps", &corev1.ConfigMap{ObjectMeta: object, Data: data})
+	server := httptest.NewServer(withOperator(api, zone, func(f mirror.Forget) { dates <- f.At }))
+	defer server.Close()
+	run(t, "", "--server="+server.URL, "--namespace="+gt.Namespace, "forget", "pod/db-a-1", "--timeout=100ms")
+	require.Len(t, dates, 1)
+	require.WithinDuration(t, downscaled, <-dates, 0)
 }
