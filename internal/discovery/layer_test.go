@@ -63,6 +63,28 @@ func TestReferencesAtRestHaveNoGoroutinesAndLeaveNothingBehind(t *testing.T) {
 	})
 }
 
+func TestAChangedCountDoesNotWaitForTheStatusWritesOfOtherReferences(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer()
+		layer := s.follow(t)
+		for range 20 * requestsAtOnce {
+			layer.lanes[laneOf(fleetRef)].writes.Go(func() { time.Sleep(time.Second) })
+		}
+		layer.WriteBack("prod", fleetRef, 3, true)
+		s.change(time.Second, func() {})
+		s.change(time.Second, func() {
+			s.spec = 5
+			s.notify(fleetsPath, "MODIFIED")
+		})
+		require.Equal(t, known(5), layer.Read("prod", fleetRef))
+
+		layer.WriteBack("prod", fleetRef, 5, true)
+		s.change(time.Minute, func() { s.version-- })
+		require.EqualValues(t, 5, s.status)
+		require.Equal(t, 1, s.requests[statusPath], "only the latest count is written")
+	})
+}
+
 func TestARelistFindsAChangeThatTheWatchMissed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer()

@@ -25,6 +25,7 @@ type reference struct {
 	// Guarded by the Layer's mutex.
 	busy          bool // its worker's turn is queued or under way
 	again         bool // it was woken since that turn began
+	writeQueued   bool // a turn to write its status is waiting
 	groups        []group.Key
 	reading       group.Reading
 	desired       desiredStatus
@@ -58,14 +59,21 @@ func laneOf(ref settings.Ref) settings.Ref {
 
 // wake has the reference's worker take a turn soon. The caller must hold the Layer's mutex.
 func (r *reference) wake() {
-	switch wk := r.worker; {
-	case r.busy:
-		r.again = true
-	case !wk.closed:
-		r.busy = true
-		wk.running.Add(1)
-		r.lane.reads.Go(wk.refresh)
+	if r.beginTurn() {
+		r.lane.reads.Go(r.worker.refresh)
 	}
+}
+
+// beginTurn reports whether the caller has got a turn, which it then has to end. If a turn is under way, it has
+// another one follow. The caller must hold the Layer's mutex.
+func (r *reference) beginTurn() bool {
+	if r.busy || r.worker.closed {
+		r.again = true
+		return false
+	}
+	r.busy = true
+	r.worker.running.Add(1)
+	return true
 }
 
 func (r *reference) invalidate() {
@@ -117,7 +125,7 @@ type worker struct {
 
 const never = 24 * time.Hour
 
-// refresh begins a turn: it reads the reference if that is due, and has the status written if that is.
+// refresh is a turn that reads the reference if that is due, and queues a write of its status if that is.
 func (wk *worker) refresh() {
 	wk.mu.Lock()
 	r := wk.r
@@ -145,8 +153,34 @@ func (wk *worker) refresh() {
 	} else if wk.deferStatusWrite() {
 		wk.endTurn(debounce)
 	} else {
-		r.lane.writes.Go(func() { wk.endTurn(wk.writeBack(wk.ctx, desired.replicas)) })
+		wk.endTurn(never)
+		wk.queueWrite()
 	}
+}
+
+// queueWrite asks for a turn to write the status. The reference can still be read while that waits.
+func (wk *worker) queueWrite() {
+	wk.mu.Lock()
+	defer wk.mu.Unlock()
+	if !wk.r.writeQueued {
+		wk.r.writeQueued = true
+		wk.r.lane.writes.Go(wk.write)
+	}
+}
+
+func (wk *worker) write() {
+	wk.mu.Lock()
+	wk.r.writeQueued = false
+	desired, began := wk.r.desired, wk.r.beginTurn()
+	wk.mu.Unlock()
+	if !began {
+		return // The turn that follows queues the write again.
+	}
+	retry := wk.untilWriteBack(desired)
+	if retry <= 0 {
+		retry = wk.writeBack(wk.ctx, desired.replicas)
+	}
+	wk.endTurn(retry)
 }
 
 // endTurn arranges the next turn, which comes after retry at the latest.

@@ -3,15 +3,18 @@ package telemetry
 import (
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
+	"golang.org/x/sync/errgroup"
+
+	"echelon.dev/echelon/internal/panics"
 )
 
 // seriesAtOnce is how many series of a streamed collector are in memory at a time.
@@ -21,38 +24,42 @@ const seriesAtOnce = 1000
 // series in memory at once, which for ten thousand groups would add a third to the operator's peak. Each collector has
 // to send the series of one metric together.
 func ScrapeHandler(gatherer prometheus.Gatherer, streamed ...prometheus.Collector) http.Handler {
-	gathered := promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{DisableCompression: true})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		families, err := gatherer.Gather()
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		format, body := expfmt.Negotiate(r.Header), io.Writer(w)
+		w.Header().Set("Content-Type", string(format))
 		if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
+			w.Header().Set("Content-Encoding", "gzip")
 			compressor, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // The level is valid.
 			defer func() { _ = compressor.Close() }()
-			w.Header().Set("Content-Encoding", "gzip")
-			w = compressed{w, compressor}
+			body = compressor
 		}
-		gathered.ServeHTTP(w, r)
+		for _, family := range families {
+			err = errors.Join(err, expfmt.NewEncoder(body, format).Encode(family))
+		}
 		for _, collector := range streamed {
-			if err := stream(w, expfmt.Format(w.Header().Get("Content-Type")), collector); err != nil {
-				slog.Debug("a scrape was cut short", "err", err)
-				panic(http.ErrAbortHandler) // Otherwise the part that was sent would pass for the whole.
-			}
+			err = errors.Join(err, stream(body, format, collector))
+		}
+		if err != nil {
+			slog.Debug("a scrape was cut short", "err", err)
+			panic(http.ErrAbortHandler) // Otherwise the part that was sent would pass for the whole.
 		}
 	})
 }
 
-type compressed struct {
-	http.ResponseWriter
-	compressor io.Writer
-}
-
-func (c compressed) Write(text []byte) (int, error) { return c.compressor.Write(text) }
-
 // stream reads all of the collector's series even after a failure, so that the collector can end.
 func stream(w io.Writer, format expfmt.Format, collector prometheus.Collector) (err error) {
 	series := make(chan prometheus.Metric, seriesAtOnce)
-	go func() {
+	var collecting errgroup.Group
+	collecting.Go(panics.Catching(func() error {
 		defer close(series)
 		collector.Collect(series)
-	}()
+		return nil
+	}))
 	var batch []prometheus.Metric
 	continued := false
 	flush := func() {
@@ -69,7 +76,7 @@ func stream(w io.Writer, format expfmt.Format, collector prometheus.Collector) (
 		batch = append(batch, next)
 	}
 	flush()
-	return err
+	return errors.Join(err, collecting.Wait())
 }
 
 // encode writes series of one metric. continued means that some were written before.

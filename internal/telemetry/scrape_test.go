@@ -71,9 +71,15 @@ func TestAStreamedScrapeHasEverySeriesInEveryFormat(t *testing.T) {
 }
 
 func TestAScrapeThatFailsHalfwayDoesNotPassForComplete(t *testing.T) {
-	_, err := scrape(t, http.Header{}, prometheus.CollectorFunc(func(series chan<- prometheus.Metric) {
-		manySeries(map[string]int{"long": 2500})(series)
-		series <- prometheus.NewInvalidMetric(prometheus.NewDesc("bad", "Help.", nil, nil), errors.New("broken"))
-	}))
-	require.Error(t, err)
+	invalid := prometheus.NewInvalidMetric(prometheus.NewDesc("bad", "Help.", nil, nil), errors.New("broken"))
+	for name, fail := range map[string]prometheus.CollectorFunc{
+		"a series is invalid":  func(series chan<- prometheus.Metric) { series <- invalid },
+		"the collector panics": func(chan<- prometheus.Metric) { panic("broken") },
+	} {
+		_, err := scrape(t, http.Header{}, prometheus.CollectorFunc(func(series chan<- prometheus.Metric) {
+			manySeries(map[string]int{"long": 2500})(series)
+			fail(series)
+		}))
+		require.Error(t, err, name)
+	}
 }
