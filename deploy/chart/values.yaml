@@ -193,6 +193,8 @@ certManager:
 serviceMonitor:
   enabled: false
   interval: 30s
+  # Empty leaves the timeout to Prometheus. It must not exceed the interval.
+  scrapeTimeout: ""
   labels: {}
 
 # The rules cover every release that a Prometheus scrapes, so enable them in one.

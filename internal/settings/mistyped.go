@@ -27,21 +27,25 @@ func (r *reader) findMistypedKeys() {
 // maxMistyped is how many mistyped keys of one object get a message each.
 const maxMistyped = 20
 
-// abridge replaces the problems beyond maxMistyped with one that counts them. It still keeps the first problem for each
-// real setting and effect, since those decide what is blocked.
-func abridge(problems []Problem) (kept []Problem) {
+// abridge shortens a list of more than maxMistyped problems, and puts one first that counts them all. It keeps a
+// problem for each real setting and effect, since those decide what is blocked.
+func abridge(problems []Problem) []Problem {
+	if len(problems) <= maxMistyped {
+		return problems
+	}
+	kept := []Problem{{Key: "metadata", Message: fmt.Sprintf(
+		"metadata has %d keys that Echelon does not know or read; correct or remove those that are named to see the next",
+		len(problems))}}
+	var unknown []Problem
 	for _, problem := range problems {
-		_, isSetting := known[problem.Key]
 		same := func(other Problem) bool { return other.Key == problem.Key && other.Blocks == problem.Blocks }
-		if len(kept) < maxMistyped || (isSetting && !slices.ContainsFunc(kept, same)) {
+		if _, isSetting := known[problem.Key]; !isSetting {
+			unknown = append(unknown, problem)
+		} else if !slices.ContainsFunc(kept, same) {
 			kept = append(kept, problem)
 		}
 	}
-	if rest := len(problems) - len(kept); rest > 0 {
-		kept = append(kept, Problem{Key: "metadata", Message: "metadata has " + display.Count(rest, "more unknown key") +
-			"; correct or remove the ones that are named, and the next ones are shown"})
-	}
-	return kept
+	return append(kept, unknown[:min(len(unknown), maxMistyped)]...)
 }
 
 const (

@@ -18,7 +18,7 @@ func TestThousandsOfUnknownKeysAreCountedAndHideNoMistakeThatBlocks(t *testing.T
 	}
 	problems := settings.Parse(nil, annotations).Problems
 	require.Len(t, problems, 22)
-	require.Equal(t, alone[0], problems[20])
-	require.Contains(t, problems[21].Message, "metadata has 7980 more unknown keys")
-	require.Equal(t, settings.BlocksNothing, problems[21].Blocks)
+	require.Equal(t, alone[0], problems[1])
+	require.Contains(t, problems[0].Message, "metadata has 8001 keys")
+	require.Equal(t, settings.BlocksNothing, problems[0].Blocks)
 }

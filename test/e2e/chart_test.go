@@ -109,7 +109,7 @@ namespaces: ["123", "true"]
 image: {repository: example.com/echelon, tag: 1.2.3, fips: true, pullSecrets: ["1"]}
 prometheus: {url: "https://example.com/prometheus", caConfigMap: roots}
 certManager: {enabled: true}
-serviceMonitor: {enabled: true, labels: {release: "1"}}
+serviceMonitor: {enabled: true, scrapeTimeout: 20s, labels: {release: "1"}}
 prometheusRule: {enabled: true}
 dashboard: {enabled: true}
 podAnnotations: {note: "{{ fail }}: #"}
@@ -149,6 +149,7 @@ extraArgs: ["-server-tls.self-signed-cert.org=a: #b"]`
 	require.Equal(t, []string{"123", "true"}, hooks.Webhooks[0].NamespaceSelector.MatchExpressions[0].Values)
 
 	require.Equal(t, "1", objects["ServiceMonitor/echelon"].GetLabels()["release"])
+	require.Contains(t, fmt.Sprint(objects["ServiceMonitor/echelon"].Object["spec"]), "scrapeTimeout:20s")
 	require.JSONEq(t, projectFile(t, "deploy", "chart", "files", "dashboard.json"),
 		rendered[corev1.ConfigMap](t, objects, "ConfigMap/dashboard-echelon").Data["echelon.json"])
 	require.Equal(t, shippedAlerts(t), rendered[struct {

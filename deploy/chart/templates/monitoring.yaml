@@ -10,6 +10,9 @@ spec:
   endpoints:
     - port: http
       interval: {{ .Values.serviceMonitor.interval }}
+      {{- with .Values.serviceMonitor.scrapeTimeout }}
+      scrapeTimeout: {{ . }}
+      {{- end }}
       {{- /* A group's namespace label has to win over the operator's own. */}}
       honorLabels: true
       relabelings:
