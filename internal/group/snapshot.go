@@ -72,6 +72,8 @@ type Snapshot struct {
 	TakingDown workload.Pods
 	// AddsVoter means that a quorum's new voter was claimed on this snapshot, on the same assumption.
 	AddsVoter bool
+	// Resizes means that a pod that serves is to be resized, which needs no claim but waits for the other zones too.
+	Resizes bool
 	// Vouches means that another cluster is about to be told that this cluster's pods are available.
 	Vouches bool
 }

@@ -388,6 +388,24 @@ func TestNoPodIsClaimedWhileAnotherZonesNodeIsUnreachable(t *testing.T) {
 	}
 }
 
+func TestAResizeIsDecidedAgainIfAnotherZonesNodeIsUnreachable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		probed := gt.Probed(corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(80)}})
+		o := newOperator(t, []gt.ZoneBuilder{a.Pods(probed, gt.OnNode("na")), b.Pods(probed, gt.OnNode("nb"))})
+		o.Liveness = nodeUnreachableUntil(t, "nb", gt.In(30*time.Second))
+		_, _, err := o.Disrupt(t.Context(), guard.Transaction{Key: db},
+			func(snap *group.Snapshot, now time.Time) ([]group.Disruption, error) {
+				if len(snap.Liveness.Dead) > 0 {
+					return nil, nil
+				}
+				return everyPod(group.Resize)(snap, now)
+			})
+		require.NoError(t, err)
+		require.Empty(t, o.calls)
+		gt.Advance(time.Minute)
+	})
+}
+
 func nodeUnreachableUntil(t *testing.T, node string, back time.Time) *liveness.Monitor {
 	t.Helper()
 	return &liveness.Monitor{

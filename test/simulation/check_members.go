@@ -107,7 +107,8 @@ func (w *world) checkStepDown(s *slot) {
 	if !outdated && !remount && !s.evictionAsked {
 		w.violate(UnderClaim, "%s is told to step down, and nobody wants it to go", s.name)
 	}
-	if !slices.ContainsFunc(w.storedLedger().Claims, func(c ledger.Claim) bool {
+	lostWithLedger := w.now.Before(w.ledgerLost.Add(ledger.ClaimLifetime)) // The call may have been on its way.
+	if !lostWithLedger && !slices.ContainsFunc(w.storedLedger().Claims, func(c ledger.Claim) bool {
 		return c.UID == s.pod.uid && w.now.Before(c.ExpiresAt())
 	}) {
 		w.violate(UnderClaim, "%s is told to step down, and the ledger has no claim on it", s.name)
