@@ -80,7 +80,7 @@ func TestAChangedCountDoesNotWaitForTheStatusWritesOfOtherReferences(t *testing.
 
 		layer.WriteBack("prod", fleetRef, 5, true)
 		s.change(time.Minute, func() { s.version-- })
-		require.EqualValues(t, 5, s.status)
+		require.Equal(t, 5, s.status)
 		require.Equal(t, 1, s.requests[statusPath], "only the latest count is written")
 	})
 }

@@ -30,7 +30,7 @@ func ScrapeHandler(gatherer prometheus.Gatherer, streamed ...prometheus.Collecto
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		format, body := expfmt.Negotiate(r.Header), io.Writer(w)
+		format, body := expfmt.NegotiateAccept(r.Header, expfmt.DefaultAcceptedFormats()...), io.Writer(w)
 		w.Header().Set("Content-Type", string(format))
 		if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
 			w.Header().Set("Content-Encoding", "gzip")

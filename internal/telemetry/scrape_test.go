@@ -60,6 +60,7 @@ func TestAStreamedScrapeHasEverySeriesInEveryFormat(t *testing.T) {
 	for name, header := range map[string]http.Header{
 		"compressed text": {},
 		"plain text":      {"Accept-Encoding": {"identity"}},
+		"text 1.0.0":      {"Accept": {"text/plain;version=1.0.0"}},
 		"protobuf":        {"Accept": {string(expfmt.NewFormat(expfmt.TypeProtoDelim))}},
 	} {
 		t.Run(name, func(t *testing.T) {
