@@ -12,7 +12,7 @@ import (
 // Claim counts the pods of the disruptions as down, in every ledger. The disruptions must all have the same cause.
 func Claim(snap *group.Snapshot, disruptions []group.Disruption, now time.Time) {
 	for _, d := range disruptions {
-		snap.Resizes = snap.Resizes || (d.Action == group.Resize && d.Pod.Up())
+		snap.ReliesOnPods = snap.ReliesOnPods || (d.Action == group.Resize && d.Pod.Up())
 		if d.Action == group.Finish && len(d.Pod.Update.Restarts) > 0 && hasToCatchUp(snap, d.Zone) {
 			snap.EditLedgers(func(l *ledger.Ledger) { l.NoteRestartInPlace(d.Pod, d.Zone.Qualifier()) })
 		}

@@ -82,7 +82,7 @@ func MayGrow(snap *group.Snapshot, z *group.Zone, to int, now time.Time) *reason
 func ClaimGrowth(snap *group.Snapshot, z *group.Zone, to int, now time.Time) *reason.Reason {
 	refusal := MayGrow(snap, z, to, now)
 	if refusal == nil && z.Quorum {
-		snap.AddsVoter = !StartsTogether(snap)
+		snap.ReliesOnPods = snap.ReliesOnPods || !StartsTogether(snap)
 		snap.Ledger.Joining = ledger.Joining{
 			Zone: z.Name, UID: z.UID, Generation: z.Generation, Until: now.Add(ledger.ClaimLifetime).UTC(),
 		}

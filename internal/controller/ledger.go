@@ -44,19 +44,12 @@ func (rec *reconciliation) syncLedger(ctx context.Context) (stored *group.Snapsh
 	apartFromMembers := expected
 	apartFromMembers.Ledger.Members = rec.snap.Ledger.Members
 	upToDate := !lacksRecords && !rec.Guard.Refused(rec.snap.Key) && (canWait || apartFromMembers.SameLedgers(rec.snap))
-	if upToDate && !rec.membersNeedWrite(&expected) {
-		mem.observations, rec.snap = observations, &expected
-		return stored
-	}
-	if upToDate && len(stored.Zones) > 0 && onlyScaledUp(expected.Ledger.Members, stored.Ledger.Members) {
-		mem.observations, rec.snap = observations, &expected
-		rec.recordUpscale(ctx, stored.Ledger.Members)
-		return stored
-	}
 	if upToDate {
-		if retry := rec.memberWrites.begin(rec.snap.Key); retry > 0 {
-			rec.wakeAt(time.Now().Add(retry))
+		if write := rec.nextMemberWrite(&expected); write != liveWrite {
 			mem.observations, rec.snap = observations, &expected
+			if write == upscaleWrite {
+				rec.recordUpscale(ctx, stored.Ledger.Members)
+			}
 			return stored
 		}
 		defer rec.memberWrites.end(rec.Queue.Add)

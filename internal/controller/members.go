@@ -64,22 +64,40 @@ func (w *memberWrites) end(queue func(group.Key)) {
 // An immediate write would compete with a burst of upscales.
 const upscaleRecordDelay = 3 * time.Second
 
-// membersNeedWrite reports whether the ledger's list of zones has to be written now.
-func (rec *reconciliation) membersNeedWrite(expected *group.Snapshot) bool {
+// memberWrite is how the ledger's list of zones is written in one reconcile.
+type memberWrite uint8
+
+const (
+	noWrite memberWrite = iota
+	// upscaleWrite is made by recordUpscale.
+	upscaleWrite
+	// liveWrite is a transaction. It holds a place in memberWrites, which the caller has to end.
+	liveWrite
+)
+
+// nextMemberWrite returns the write that is due now, and schedules a reconcile for one that has to wait.
+func (rec *reconciliation) nextMemberWrite(expected *group.Snapshot) memberWrite {
 	mem, stored := rec.mem, rec.snap.Ledger.Members
 	if !mem.term.elected || slices.EqualFunc(expected.Ledger.Members, stored, ledger.Member.Equal) {
 		mem.membersStaleSince = time.Time{}
-		return false
+		return noWrite
 	}
 	if mem.membersStaleSince.IsZero() {
 		mem.membersStaleSince = time.Now()
 	}
-	due := mem.membersStaleSince.Add(upscaleRecordDelay)
-	if onlyScaledUp(expected.Ledger.Members, stored) && time.Now().Before(due) {
+	due, scaledUp := mem.membersStaleSince.Add(upscaleRecordDelay), onlyScaledUp(expected.Ledger.Members, stored)
+	switch {
+	case scaledUp && time.Now().Before(due):
 		rec.wakeAt(due)
-		return false
+		return noWrite
+	case scaledUp && len(rec.snap.Zones) > 0:
+		return upscaleWrite
 	}
-	return true
+	if retry := rec.memberWrites.begin(rec.snap.Key); retry > 0 {
+		rec.wakeAt(time.Now().Add(retry))
+		return noWrite
+	}
+	return liveWrite
 }
 
 func onlyScaledUp(members, stored []ledger.Member) bool {

@@ -70,12 +70,9 @@ type Snapshot struct {
 	Liveness Liveness
 	// TakingDown holds the pods that were claimed on this snapshot, on the assumption that the other pods are available.
 	TakingDown workload.Pods
-	// AddsVoter means that a quorum's new voter was claimed on this snapshot, on the same assumption.
-	AddsVoter bool
-	// Resizes means that a pod that serves is to be resized, which needs no claim but waits for the other zones too.
-	Resizes bool
-	// Vouches means that another cluster is about to be told that this cluster's pods are available.
-	Vouches bool
+	// ReliesOnPods means that something else was decided on the same assumption: a quorum gets a new voter, a pod that
+	// serves is resized, or another cluster is told that this cluster's pods are available.
+	ReliesOnPods bool
 }
 
 // Tracked is a zone's entry in the zone tracker.

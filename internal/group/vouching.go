@@ -24,7 +24,7 @@ func (snap *Snapshot) Topic(cluster, about string) ledger.Topic {
 
 // NeedsVerifying reports whether a decision on this snapshot relies on the other pods being up.
 func (snap *Snapshot) NeedsVerifying() bool {
-	return snap.AddsVoter || snap.Resizes || snap.Vouches || slices.ContainsFunc(snap.TakingDown, (*workload.Pod).Up)
+	return snap.ReliesOnPods || slices.ContainsFunc(snap.TakingDown, (*workload.Pod).Up)
 }
 
 // peers names the other clusters that have pods, in the order of the list.

@@ -61,7 +61,7 @@ func (g *Guard) Answer(ctx context.Context, key group.Key, subject string) error
 
 func (g *Guard) findDeadNodes(ctx context.Context, snap *group.Snapshot, _ string) (answer ledger.Answer, _ error) {
 	snap, err := g.decide(ctx, Transaction{Decide: func(decided *group.Snapshot, _ time.Time) error {
-		decided.Vouches = true
+		decided.ReliesOnPods = true
 		return nil
 	}}, snap)
 	for _, pod := range snap.EachPod {

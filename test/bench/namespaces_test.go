@@ -20,7 +20,7 @@ import (
 
 const groupsPerNamespace = 100
 
-// fill makes a namespace with groups of three zones that mirror a reference, and waits for their pods.
+// fill makes a namespace with groups of three zones that mirror a reference. It returns the last group.
 func fill(b *testing.B, plane *bed.Plane) (last bed.Zones) {
 	b.Helper()
 	n := plane.Namespace(b)
