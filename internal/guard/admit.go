@@ -68,6 +68,7 @@ func (l *line) join(key group.Key, a admission) *ticket {
 }
 
 // batch returns the tickets to decide on in the turn of one, which comes first. It is empty if that has an answer.
+// From then on that ticket is in no other batch: if its transaction fails it is refused, and must not be claimed later.
 func (l *line) batch(key group.Key, own *ticket) []*ticket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -77,9 +78,8 @@ func (l *line) batch(key group.Key, own *ticket) []*ticket {
 	case own.dryRun:
 		return []*ticket{own}
 	}
-	return append([]*ticket{own}, slices.DeleteFunc(slices.Clone(l.waiting[key]), func(t *ticket) bool {
-		return t == own || t.answer != nil
-	})...)
+	l.waiting[key] = slices.DeleteFunc(l.waiting[key], func(t *ticket) bool { return t == own || t.answer != nil })
+	return append([]*ticket{own}, l.waiting[key]...)
 }
 
 func (l *line) deliver(batch []*ticket, answers []*answer) {
