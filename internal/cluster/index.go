@@ -37,7 +37,7 @@ type Index struct {
 	// numbered holds the kinds, of present and former workloads, that name their pods after themselves.
 	numbered []schema.GroupResource
 	// podsByWorkload holds the pods by the object that their name points to.
-	podsByWorkload map[string]siblings
+	podsByWorkload map[string]*siblings
 	// podsBySelector holds the pods of each unnumbered workload that has a selector, by their names.
 	podsBySelector map[string]map[string]*workload.Pod
 
@@ -81,7 +81,7 @@ func NewIndex() *Index {
 		contested:      buckets[string]{},
 		rolloutGroups:  rolloutgroup.Groups{},
 		pods:           map[string]*workload.Pod{},
-		podsByWorkload: map[string]siblings{},
+		podsByWorkload: map[string]*siblings{},
 		singling:       map[string]bool{},
 		former:         map[string]formerWorkload{},
 		budgets:        map[string]StoredBudget{},
@@ -150,7 +150,9 @@ func (idx *Index) replacePod(name string, pod *workload.Pod) {
 	if pod != nil {
 		idx.addPod(pod)
 	}
-	if named := idx.podsByWorkload[object].replacing(old, pod); len(named.pods) > 0 {
+	named := idx.siblingsNamed(object)
+	named.replace(old, pod)
+	if len(named.pods) > 0 {
 		idx.podsByWorkload[object] = named
 	} else {
 		delete(idx.podsByWorkload, object)
@@ -166,7 +168,7 @@ func (idx *Index) addPod(pod *workload.Pod) {
 
 // SetPods replaces every pod.
 func (idx *Index) SetPods(pods []*workload.Pod) {
-	idx.pods, idx.podsByWorkload = make(map[string]*workload.Pod, len(pods)), map[string]siblings{}
+	idx.pods, idx.podsByWorkload = make(map[string]*workload.Pod, len(pods)), map[string]*siblings{}
 	named := map[string][]*workload.Pod{}
 	for _, selected := range idx.podsBySelector {
 		clear(selected)

@@ -34,13 +34,20 @@ func (idx *Index) podsNamedAfter(zone string) []*workload.Pod {
 	if slices.ContainsFunc(named.examples(), foreign) {
 		return slices.DeleteFunc(slices.Clone(named.pods), foreign)
 	}
-	return named.pods
+	return named.share()
 }
 
 // siblingsIn returns the pods that are named after a zone's object, whichever kind owns them.
-func (idx *Index) siblingsIn(zone string) siblings {
+func (idx *Index) siblingsIn(zone string) *siblings {
 	_, object := workload.SplitZoneName(zone)
-	return idx.podsByWorkload[object]
+	return idx.siblingsNamed(object)
+}
+
+func (idx *Index) siblingsNamed(object string) *siblings {
+	if named := idx.podsByWorkload[object]; named != nil {
+		return named
+	}
+	return &siblings{}
 }
 
 // Owner returns the workload that a pod's owner reference names, or nil if the cache does not have it.

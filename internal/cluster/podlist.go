@@ -1,12 +1,16 @@
 package cluster
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"sync"
+	"io"
+	"math"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,8 +49,6 @@ const (
 	metaName, metaUID, metaResourceVersion = 1, 5, 6
 )
 
-var listBuffers = sync.Pool{New: func() any { return &bytes.Buffer{} }}
-
 // eachListedPod lists the pods that a selector matches. After an error, the pods that it has visited mean nothing.
 func (c *Cluster) eachListedPod(ctx context.Context, namespace, selector string, visit func(listedPod) error) error {
 	body, err := c.Core.RESTClient().Get().Namespace(namespace).Resource("pods").Param("labelSelector", selector).
@@ -55,34 +57,43 @@ func (c *Cluster) eachListedPod(ctx context.Context, namespace, selector string,
 		return err
 	}
 	defer func() { _ = body.Close() }()
-	buffer := listBuffers.Get().(*bytes.Buffer) //nolint:forcetypeassert // the pool's type
-	defer listBuffers.Put(buffer)
-	buffer.Reset()
-	if _, err := buffer.ReadFrom(body); err != nil {
-		return err
-	}
-	return decodePodList(buffer.Bytes(), visit)
+	return decodePodList(bufio.NewReader(body), visit)
 }
 
-func decodePodList(body []byte, visit func(listedPod) error) error {
-	envelope, isProtobuf := bytes.CutPrefix(body, []byte(protobufPrefix))
-	if !isProtobuf {
+// decodePodList holds one item at a time, since the list of a large group has several megabytes.
+func decodePodList(body *bufio.Reader, visit func(listedPod) error) error {
+	if prefix, _ := body.Peek(len(protobufPrefix)); string(prefix) != protobufPrefix {
 		return decodeJSONPodList(body, visit)
 	}
-	list, err := fieldOf(envelope, unknownRaw)
+	_, _ = body.Discard(len(protobufPrefix)) // Peek has buffered it.
+	list, err := skipTo(body, unknownRaw)
 	if err != nil {
 		return err
 	}
-	return eachField(list, func(number protowire.Number, item []byte) error {
-		if number != listItems {
-			return nil
-		}
-		pod, err := decodeListedPod(item)
+	var value bytes.Buffer
+	for left := list.length; left > 0; {
+		field, err := readHeader(body)
 		if err != nil {
 			return err
 		}
-		return visit(pod)
-	})
+		left -= field.size + field.length
+		value.Reset()
+		if _, err := io.CopyN(&value, body, int64(field.length)); err != nil {
+			return fmt.Errorf("%w: %w", errNotAList, err)
+		}
+		if field.number != listItems {
+			continue
+		}
+		pod, err := decodeListedPod(value.Bytes())
+		if err == nil {
+			err = visit(pod)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	_, err = io.Copy(io.Discard, body) // Over HTTP/1.1, the connection is used again only if the answer is read in full.
+	return err
 }
 
 func decodeListedPod(item []byte) (pod listedPod, err error) {
@@ -104,9 +115,13 @@ func decodeListedPod(item []byte) (pod listedPod, err error) {
 }
 
 // decodeJSONPodList is for a proxy that does not pass protobuf on.
-func decodeJSONPodList(body []byte, visit func(listedPod) error) error {
+func decodeJSONPodList(body io.Reader, visit func(listedPod) error) error {
 	var list metav1.PartialObjectMetadataList
-	if err := json.Unmarshal(body, &list); err != nil {
+	text, err := io.ReadAll(body)
+	if err == nil {
+		err = json.Unmarshal(text, &list)
+	}
+	if err != nil {
 		return fmt.Errorf("%w: %w", errNotAList, err)
 	}
 	if list.Kind != "PartialObjectMetadataList" && list.Kind != "PodList" {
@@ -125,6 +140,38 @@ func decodeJSONPodList(body []byte, visit func(listedPod) error) error {
 }
 
 var errNotAList = errors.New("the answer is not a whole list of pods")
+
+// header is what comes before the value of a protobuf field that is a string or a message. The envelope and the list
+// have no other fields.
+type header struct {
+	number protowire.Number
+	// size is the bytes of the header, and length those of the value.
+	size, length int
+}
+
+func readHeader(body *bufio.Reader) (header, error) {
+	next, readErr := body.Peek(2 * binary.MaxVarintLen32) // The end of the answer may be nearer than that.
+	number, kind, tagSize := protowire.ConsumeTag(next)
+	length, lengthSize := protowire.ConsumeVarint(next[max(tagSize, 0):])
+	if tagSize < 0 || lengthSize < 0 || kind != protowire.BytesType || length > math.MaxInt32 {
+		return header{}, fmt.Errorf("%w: %w", errNotAList, cmp.Or(readErr, errors.New("a field is malformed")))
+	}
+	size, err := body.Discard(tagSize + lengthSize)
+	return header{number, size, int(length)}, err
+}
+
+// skipTo reads up to the value of a field.
+func skipTo(body *bufio.Reader, wanted protowire.Number) (header, error) {
+	for {
+		field, err := readHeader(body)
+		if err != nil || field.number == wanted {
+			return field, err
+		}
+		if _, err := body.Discard(field.length); err != nil {
+			return field, fmt.Errorf("%w: %w", errNotAList, err)
+		}
+	}
+}
 
 // fieldOf returns a field that a protobuf message has to have.
 func fieldOf(message []byte, wanted protowire.Number) (found []byte, err error) {

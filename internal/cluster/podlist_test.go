@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"fmt"
 	"testing"
+	"testing/iotest"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,7 +36,7 @@ func podLists(t *testing.T, count int) (want []string, encoded map[string][]byte
 }
 
 func describeList(body []byte) (pods []string, err error) {
-	err = decodePodList(body, func(pod listedPod) error {
+	err = decodePodList(bufio.NewReader(iotest.OneByteReader(bytes.NewReader(body))), func(pod listedPod) error {
 		meta, err := pod.metadata()
 		pods = append(pods, fmt.Sprint(pod.name, pod.uid, pod.version, meta.Labels))
 		return err

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"echelon.dev/echelon/internal/workload"
 )
@@ -9,9 +10,12 @@ import (
 // siblings holds the pods whose names point to one object. It also keeps one example of each sort of pod among them,
 // so that a snapshot can find their owners and budgets without looking at thousands of pods.
 type siblings struct {
-	// pods is sorted by ordinal. A change replaces the slice, because snapshots share it.
-	pods  []*workload.Pod
-	sorts []podSort
+	// pods is sorted by ordinal.
+	pods []*workload.Pod
+	// shared means that a snapshot has that slice, so that the next change has to copy it. Snapshots set it under the
+	// Cache's read lock.
+	shared atomic.Bool
+	sorts  []podSort
 }
 
 // podSort counts the pods that are Like its example. The example itself may be gone.
@@ -20,8 +24,8 @@ type podSort struct {
 	count   int
 }
 
-func siblingsOf(pods []*workload.Pod) (s siblings) {
-	s.pods = slices.Clip(slices.SortedFunc(slices.Values(pods), workload.ByOrdinal))
+func siblingsOf(pods []*workload.Pod) *siblings {
+	s := &siblings{pods: slices.SortedFunc(slices.Values(pods), workload.ByOrdinal)}
 	for _, pod := range pods {
 		s.count(pod, 1)
 	}
@@ -31,9 +35,17 @@ func siblingsOf(pods []*workload.Pod) (s siblings) {
 // isSibling reports whether there is a pod, and a StatefulSet has made it.
 func isSibling(pod *workload.Pod) bool { return pod != nil && (pod.Owner != "" || pod.Orphan) }
 
-// replacing returns the siblings with one pod in the place of another. Either may be nil.
-func (s siblings) replacing(old, pod *workload.Pod) siblings {
-	s.pods = slices.Clone(s.pods)
+// share returns the pods in a slice that no later change affects.
+func (s *siblings) share() []*workload.Pod {
+	s.shared.Store(true)
+	return slices.Clip(s.pods)
+}
+
+// replace puts one pod in the place of another. Either may be nil.
+func (s *siblings) replace(old, pod *workload.Pod) {
+	if s.shared.Swap(false) {
+		s.pods = slices.Clone(s.pods)
+	}
 	if at := slices.Index(s.pods, old); at >= 0 {
 		s.pods = slices.Delete(s.pods, at, at+1)
 		s.count(old, -1)
@@ -43,8 +55,6 @@ func (s siblings) replacing(old, pod *workload.Pod) siblings {
 		s.pods = slices.Insert(s.pods, at, pod)
 		s.count(pod, 1)
 	}
-	s.pods = slices.Clip(s.pods)
-	return s
 }
 
 // maxSorts bounds the search for a pod's sort. Where each pod has a label of its own, none is like another.
@@ -67,7 +77,7 @@ func (s *siblings) count(pod *workload.Pod, change int) {
 }
 
 // examples returns some pods, such that each of the siblings is Like one of them, and the reverse.
-func (s siblings) examples() (pods []*workload.Pod) {
+func (s *siblings) examples() (pods []*workload.Pod) {
 	if len(s.sorts) > maxSorts {
 		return s.pods
 	}

@@ -27,6 +27,7 @@ func TestASnapshotFindsWhatALookAtEveryPodFinds(t *testing.T) {
 			idx.PutBudget(StoredBudget{Name: b.Name, Selector: b.Selector, Budget: b})
 		}
 		roles := gt.Pick(r, 1, 2, 20)
+		var earlier, earlierCopy []*workload.Pod
 		for range 60 {
 			ordinal := r.IntN(size)
 			states := []gt.PodState{
@@ -43,6 +44,10 @@ func TestASnapshotFindsWhatALookAtEveryPodFinds(t *testing.T) {
 				idx.PutPod(workload.PodOf(zone.Pod(ordinal, states...).PodObject(ordinal)))
 			}
 
+			require.True(t, slices.Equal(earlierCopy, earlier), "a change has reached an earlier snapshot")
+			if r.IntN(3) == 0 {
+				continue
+			}
 			owned := slices.SortedFunc(maps.Values(idx.pods), workload.ByOrdinal)
 			owned = slices.DeleteFunc(owned, func(pod *workload.Pod) bool { return pod.Owner != w.UID })
 			var selecting []*zpdb.Budget
@@ -56,6 +61,7 @@ func TestASnapshotFindsWhatALookAtEveryPodFinds(t *testing.T) {
 			require.True(t, slices.Equal(owned, snap.Zones[0].Pods))
 			require.Len(t, snap.Zones[0].Unowned, len(idx.pods)-len(owned))
 			require.Equal(t, selecting, snap.Budgets)
+			earlier, earlierCopy = snap.Zones[0].Pods, slices.Clone(snap.Zones[0].Pods)
 		}
 	}
 }

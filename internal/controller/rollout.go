@@ -53,7 +53,7 @@ func (rec *reconciliation) applyRollout(ctx context.Context, plan rollout.Plan) 
 			plan = rec.planRollout(snap, now)
 			return plan.Wave, plan.Record(snap, now)
 		}
-		live, sent, err := rec.Guard.Disrupt(ctx, guard.Transaction{Key: rec.snap.Key}, replan)
+		live, sent, err := rec.Guard.Disrupt(ctx, guard.Transaction{Key: rec.snap.Key, ExpectsWrite: true}, replan)
 		if err != nil {
 			rec.fail(rec.snap.Zones[0].Name, "confirming the next restart", err)
 			return

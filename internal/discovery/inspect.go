@@ -43,7 +43,7 @@ func (i *Inspector) Inspect(ctx context.Context, namespace string, ref settings.
 		return Inspection{Reading: group.Reading{Err: err}}
 	}
 	found.Access = k.access(namespace, ref.Name)
-	scale, err := i.layer.readScale(ctx, k, namespace, ref.Name)
+	scale, err := i.layer.readScale(ctx, k, namespace, ref.Name, newest)
 	found.Forbidden = errors.Is(err, reason.ErrForbidden)
 	if !found.Forbidden {
 		found.Reading = readingOf(scale, err)

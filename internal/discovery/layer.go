@@ -127,7 +127,7 @@ func (l *Layer) Confirm(ctx context.Context, namespace string, ref settings.Ref)
 	if err != nil {
 		return group.Reading{Err: err}
 	}
-	scale, err := l.readScale(ctx, k, namespace, ref.Name)
+	scale, err := l.readScale(ctx, k, namespace, ref.Name, newest)
 	reading := readingOf(scale, err)
 	l.mu.Lock()
 	defer l.mu.Unlock()

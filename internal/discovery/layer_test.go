@@ -37,6 +37,30 @@ func TestAWatchedReferenceCostsOneRequestPerChangeAndNoneAtRest(t *testing.T) {
 	})
 }
 
+func TestOnlyAReadThatAWatchEventCausesMayComeFromTheAPIServersCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer()
+		layer := s.follow(t)
+		require.Empty(t, s.notOlderThan)
+		readsNewest := func(cause string, act func()) {
+			s.change(time.Minute, func() { s.notify(fleetsPath, "MODIFIED") })
+			require.Equal(t, strconv.Itoa(s.version), s.notOlderThan)
+			act()
+			require.Empty(t, s.notOlderThan, cause)
+		}
+		readsNewest("before a downscale", func() { layer.Confirm(t.Context(), "prod", fleetRef) })
+		readsNewest("after a deletion", func() { s.change(time.Minute, func() { s.notify(fleetsPath, "DELETED") }) })
+		readsNewest("after a relist", func() { s.change(time.Minute, func() { s.expire(fleetsPath) }) })
+		readsNewest("after a read from a cache that does not catch up", func() {
+			s.change(0, func() {
+				s.failures[scalePath] = http.StatusGatewayTimeout
+				s.notify(fleetsPath, "MODIFIED")
+			})
+			s.change(time.Minute, func() { clear(s.failures) })
+		})
+	})
+}
+
 func TestReferencesAtRestHaveNoGoroutinesAndLeaveNothingBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/kube"
@@ -129,9 +130,7 @@ const never = 24 * time.Hour
 func (wk *worker) refresh() {
 	wk.mu.Lock()
 	r := wk.r
-	due := r.stale || r.crdChanged || time.Since(wk.readAt) >= wk.pollInterval() ||
-		(r.eventVersion != "" && (wk.scale == nil || kube.Newer(r.eventVersion, wk.scale.ResourceVersion))) ||
-		(r.listedVersion != "" && (wk.scale == nil || r.listedVersion != wk.scale.ResourceVersion))
+	options, due := wk.nextRead()
 	crdChanged, desired := r.crdChanged, r.desired
 	r.stale, r.crdChanged, r.eventVersion, r.listedVersion, r.again = false, false, "", "", false
 	wk.mu.Unlock()
@@ -140,7 +139,7 @@ func (wk *worker) refresh() {
 		wk.status = statusWriter{}
 	}
 	if due && wk.ctx.Err() == nil {
-		wk.read(wk.ctx, crdChanged)
+		wk.read(wk.ctx, crdChanged, options)
 	}
 	if wk.ctx.Err() != nil {
 		wk.unwatch()
@@ -155,6 +154,23 @@ func (wk *worker) refresh() {
 	} else {
 		wk.endTurn(never)
 		wk.queueWrite()
+	}
+}
+
+// nextRead reports whether the reference has to be read now, and how. The caller must hold the Layer's mutex.
+func (wk *worker) nextRead() (options metav1.GetOptions, due bool) {
+	switch r := wk.r; {
+	case r.stale || r.crdChanged || time.Since(wk.readAt) >= wk.pollInterval():
+		return newest, true
+	case wk.scale == nil:
+		return newest, r.eventVersion != "" || r.listedVersion != ""
+	case r.listedVersion != "" && r.listedVersion != wk.scale.ResourceVersion:
+		return newest, true
+	case kube.Later(r.eventVersion, wk.scale.ResourceVersion):
+		// The API server answers from its cache, with that version or a later one, and so spares etcd the request.
+		return metav1.GetOptions{ResourceVersion: r.eventVersion}, true
+	default:
+		return newest, r.eventVersion != "" && kube.Newer(r.eventVersion, wk.scale.ResourceVersion)
 	}
 }
 
@@ -246,7 +262,7 @@ func (wk *worker) pollInterval() time.Duration {
 	return wk.Interval
 }
 
-func (wk *worker) read(ctx context.Context, crdChanged bool) {
+func (wk *worker) read(ctx context.Context, crdChanged bool, options metav1.GetOptions) {
 	defer func() { wk.readAt = time.Now() }()
 	if wk.watch == nil || crdChanged || errors.Is(wk.err, errAbsent) {
 		wk.resolve(ctx)
@@ -255,7 +271,7 @@ func (wk *worker) read(ctx context.Context, crdChanged bool) {
 		}
 	}
 	found := wk.err == nil
-	wk.scale, wk.err = wk.readScale(ctx, wk.kind, wk.r.namespace, wk.r.ref.Name)
+	wk.scale, wk.err = wk.readScale(ctx, wk.kind, wk.r.namespace, wk.r.ref.Name, options)
 	if errors.Is(wk.err, errAbsent) {
 		// A kind that was removed, or moved to another version, answers like an absent object.
 		if found {

@@ -177,7 +177,7 @@ func (s *Scalable) readScale(ctx context.Context, meta *metav1.PartialObjectMeta
 	case s.layer.Permissions.Missing(ctx, permission):
 		return nil, forbidden
 	}
-	found, err := s.layer.getScale(ctx, k, meta.Namespace, meta.Name)
+	found, err := s.layer.getScale(ctx, k, meta.Namespace, meta.Name, newest)
 	switch {
 	case apierrors.IsForbidden(err):
 		s.layer.Permissions.RecordDenied(permission, "the workloads of that kind keep their replicas")

@@ -28,12 +28,17 @@ const requestTimeout = 20 * time.Second
 
 var errAbsent = errors.New("does not exist")
 
+// newest asks for an object as etcd has it now.
+var newest = metav1.GetOptions{}
+
 // getScale requests an object's /scale. It borrows the discovery client's REST client, which is bound to no API group.
-func (l *Layer) getScale(ctx context.Context, k kind, namespace, name string) (*autoscalingv1.Scale, error) {
+func (l *Layer) getScale(
+	ctx context.Context, k kind, namespace, name string, options metav1.GetOptions,
+) (*autoscalingv1.Scale, error) {
 	api, path := l.Discovery.RESTClient(), dynamic.LegacyAPIPathResolverFunc
 	// Only an update would need a resolver for the kind of the Scale.
 	scales := scale.New(api, k, path, nil).Scales(k.scope(namespace))
-	found, err := scales.Get(ctx, k.resource.GroupResource(), name, metav1.GetOptions{})
+	found, err := scales.Get(ctx, k.resource.GroupResource(), name, options)
 	if err == nil || !strings.Contains(err.Error(), "not convertible to autoscaling Scale") {
 		return found, err
 	}
@@ -48,7 +53,9 @@ func (l *Layer) getScale(ctx context.Context, k kind, namespace, name string) (*
 }
 
 // readScale reads an object's /scale. Its errors name the annotation that points to the object.
-func (l *Layer) readScale(ctx context.Context, k kind, namespace, name string) (*autoscalingv1.Scale, error) {
+func (l *Layer) readScale(
+	ctx context.Context, k kind, namespace, name string, options metav1.GetOptions,
+) (*autoscalingv1.Scale, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	setting := fmt.Sprintf("annotation %s: %q", settings.KeyMirrorName, display.Truncate(name))
@@ -57,7 +64,7 @@ func (l *Layer) readScale(ctx context.Context, k kind, namespace, name string) (
 	if l.Permissions.Missing(ctx, permission) {
 		return nil, forbidden
 	}
-	found, err := l.getScale(ctx, k, namespace, name)
+	found, err := l.getScale(ctx, k, namespace, name, options)
 	switch _, mistyped := errors.AsType[*json.UnmarshalTypeError](err); {
 	case apierrors.IsForbidden(err):
 		l.Permissions.RecordDenied(permission, "the StatefulSets that mirror it keep their replicas")

@@ -52,6 +52,7 @@ type server struct {
 	scaleBody    string         // replaces the answer to /scale
 	failures     map[string]int // an HTTP status by path
 	requests     map[string]int // by path
+	notOlderThan string         // the resourceVersion that the last request for /scale asked for
 	watches      map[string]*io.PipeWriter
 	changes      int // calls of Options.Changed
 }
@@ -123,6 +124,9 @@ func (s *server) RoundTrip(request *http.Request) (*http.Response, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.requests[request.URL.Path]++
+	if request.URL.Path == scalePath {
+		s.notOlderThan = request.URL.Query().Get("resourceVersion")
+	}
 	code, body := s.answer(request)
 	recorder := httptest.NewRecorder()
 	recorder.Header().Set("Content-Type", "application/json")

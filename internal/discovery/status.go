@@ -112,7 +112,7 @@ func (wk *worker) tryWrite(ctx context.Context, replicas int) (time.Duration, er
 	switch {
 	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
 		version := wk.scale.ResourceVersion
-		wk.read(ctx, false)
+		wk.read(ctx, false, newest)
 		if wk.scale != nil && wk.scale.ResourceVersion == version {
 			return 0, fmt.Errorf("%w: %w", errTransient, err)
 		}
@@ -142,7 +142,7 @@ func (wk *worker) confirm(
 		wk.scale.Status.Replicas = int32(replicas) //nolint:gosec // it is a StatefulSet's count
 		return never, nil
 	}
-	wk.read(ctx, false)
+	wk.read(ctx, false, newest)
 	switch {
 	case wk.scale == nil:
 	case int(wk.scale.Status.Replicas) == replicas:

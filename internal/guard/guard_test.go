@@ -123,8 +123,13 @@ func (o *operator) sync(key group.Key) ledger.Ledger {
 // restartPod asks for a restart, which needs no budget, and returns the refusal.
 func (o *operator) restartPod(key group.Key, name string) string {
 	o.t.Helper()
+	return o.restartPodIn(guard.Transaction{Key: key}, name)
+}
+
+func (o *operator) restartPodIn(tx guard.Transaction, name string) string {
+	o.t.Helper()
 	var refusal *reason.Reason
-	_, _, err := o.Disrupt(o.t.Context(), guard.Transaction{Key: key},
+	_, _, err := o.Disrupt(o.t.Context(), tx,
 		func(snap *group.Snapshot, now time.Time) (wave []group.Disruption, _ error) {
 			_, pod := snap.Find(name)
 			wave, refusal = rollout.Request(snap, []*workload.Pod{pod}, now)

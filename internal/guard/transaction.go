@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
-	"echelon.dev/echelon/internal/ledgersync"
 )
 
 // Transaction is one decision on a group.
@@ -26,6 +24,9 @@ type Transaction struct {
 	// Tracked makes the snapshot include the zone tracker.
 	Tracked bool
 
+	// ExpectsWrite says that Decide is likely to change the ledger. The first attempt then starts from the copy that this
+	// process has, since a compare-and-swap proves as much as a read would.
+	ExpectsWrite bool
 	// alreadyStored may point to a flag that Decide sets if the stored ledgers hold all that it needs.
 	alreadyStored *bool
 	// ended is told the outcome of each attempt, while that still holds the locks. Optional.
@@ -50,7 +51,8 @@ func (g *Guard) Transact(ctx context.Context, tx Transaction) (*group.Snapshot, 
 func (g *Guard) transact(ctx context.Context, tx Transaction) (snap *group.Snapshot, err error) {
 	ids, former := ledgerIDs(g.cached(tx.Key)), formerLedgers{}
 	err = g.retry(ctx, func() (err error) {
-		snap, err = g.attempt(ctx, tx, ids, former)
+		snap, err = g.try(ctx, attempt{Transaction: tx, ids: ids, former: former})
+		tx.ExpectsWrite = false
 		if snap != nil {
 			ids = ledgerIDs(snap)
 		}
@@ -62,107 +64,13 @@ func (g *Guard) transact(ctx context.Context, tx Transaction) (snap *group.Snaps
 	return snap, err
 }
 
-func (g *Guard) retry(ctx context.Context, attempt func() error) error {
+func (g *Guard) retry(ctx context.Context, try func() error) error {
 	const attempts = 12
 	for n := 1; ; n++ {
-		if err := attempt(); !errors.Is(err, ledgerstore.ErrConflict) || n == attempts {
+		if err := try(); !errors.Is(err, ledgerstore.ErrConflict) || n == attempts {
 			return err
 		}
 		g.pacer().Pause(ctx, time.Duration(n*n)*2*time.Millisecond)
-	}
-}
-
-var errFormerUnread = errors.New("the ledger of a zone's former group has yet to be read")
-
-func (g *Guard) attempt(
-	ctx context.Context, tx Transaction, ids []ledgerstore.ID, former formerLedgers,
-) (*group.Snapshot, error) {
-	unlock, err := g.pacer().Acquire(ctx, ids)
-	if err != nil {
-		return nil, err
-	}
-	held := &heldLocks{unlock}
-	defer held.unlock()
-	snap, err := g.attemptLocked(ctx, tx, ids, former, held)
-	if tx.ended != nil {
-		tx.ended(err)
-	}
-	return snap, err
-}
-
-func (g *Guard) attemptLocked(
-	ctx context.Context, tx Transaction, ids []ledgerstore.ID, former formerLedgers, held *heldLocks,
-) (*group.Snapshot, error) {
-	if tx.Precheck != nil {
-		if err := tx.Precheck(); err != nil {
-			return nil, err
-		}
-	}
-	copies, err := g.read(ctx, ids)
-	if err != nil {
-		return nil, err
-	}
-	readAt := time.Now()
-	g.ledgersReadAt.Store(tx.Key, readAt)
-	snap, err := g.Cluster.Live(ctx, tx.Key, copies[len(copies)-1].Members...)
-	if err != nil {
-		return nil, err
-	}
-	snap.Arrived = time.Now()
-	if !slices.Equal(ids, ledgerIDs(snap)) {
-		return snap, ledgerstore.ErrConflict
-	}
-	if tx.Tracked {
-		if err := g.readTracker(ctx, snap); err != nil {
-			return nil, err
-		}
-	} else if g.Tracker != nil {
-		snap.Tracker = g.Tracker.Peek(snap.Namespace)
-	}
-	g.attachLedgers(snap, copies)
-	ledgersync.DropPredecessor(snap, readAt)
-	if len(former.unread(snap)) > 0 {
-		return snap, errFormerUnread
-	}
-	if len(snap.MissingRecords()) > 0 {
-		// The recovered records get a write of their own, because the decision may store nothing.
-		// The next attempt then lists the zones that this write adds.
-		ledgersync.Recover(snap, former, time.Now())
-		if !tx.DryRun {
-			return snap, cmp.Or(g.store(ctx, snap, copies, held), ledgerstore.ErrConflict)
-		}
-	}
-	g.observeLiveness(snap)
-	ledgersync.Prune(snap, readAt)
-	if g.Refused(tx.Key) {
-		g.noteZonesWithoutIntent(snap, copies[len(copies)-1].Version())
-	}
-	undecided := snap
-	snap, err = g.decide(ctx, tx, undecided)
-	if clusters := snap.Unvouched(time.Now()); err == nil && !tx.DryRun && len(clusters) > 0 {
-		asked := askToVouch(undecided, clusters, time.Now())
-		return undecided, cmp.Or(g.store(ctx, undecided, copies, held), error(asked))
-	}
-	if refusal := g.writes.of(tx.Key).refusal; err == nil && tx.DryRun && refusal != nil {
-		return snap, refusal
-	}
-	if err != nil || tx.DryRun || snap.LedgerErr != nil || (tx.alreadyStored != nil && *tx.alreadyStored) {
-		return snap, err
-	}
-	return snap, g.store(ctx, snap, copies, held)
-}
-
-// decide repeats the decision until the pods that it needs to stay up are verified to be up.
-func (g *Guard) decide(ctx context.Context, tx Transaction, snap *group.Snapshot) (*group.Snapshot, error) {
-	for {
-		decided := new(*snap)
-		if err := tx.Decide(decided, time.Now()); err != nil {
-			return decided, err
-		}
-		if verified, err := g.liveness().Verify(ctx, decided); verified || err != nil {
-			return decided, err
-		}
-		g.observeLiveness(snap)
 	}
 }
 

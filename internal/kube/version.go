@@ -8,3 +8,9 @@ func Newer(a, b string) bool {
 	order, err := resourceversion.CompareResourceVersion(a, b)
 	return order > 0 || (err != nil && a != b)
 }
+
+// Later is like Newer, but is false for versions that have no order.
+func Later(a, b string) bool {
+	order, _ := resourceversion.CompareResourceVersion(a, b)
+	return order > 0
+}
