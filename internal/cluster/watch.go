@@ -109,8 +109,8 @@ func (c *Cluster) watchWorkloads(ctx context.Context, scope string, synced func(
 	}.Run(ctx, c.Permissions)
 }
 
-// watchedPod is a pod from the watch. For a pod that cannot be in any zone it holds only the name, because the first
-// list can have very many of those.
+// watchedPod is a pod from the watch. For a pod that cannot be in any zone it holds only the name, because a list that
+// is streamed can have very many of those, and is held until it is complete.
 type watchedPod struct {
 	namespace, name string
 	owned           *workload.Pod
@@ -130,7 +130,6 @@ func (c *Cluster) mayBeInZone(pod metav1.Object) bool {
 }
 
 func (c *Cluster) watchPods(ctx context.Context, scope string, synced func(), broken func(error)) {
-	remove := func(watched watchedPod) { c.RemovePod(&workload.Pod{Namespace: watched.namespace, Name: watched.name}) }
 	selector := workload.PodLabel
 	if len(c.OtherKinds) > 0 {
 		selector = ""
@@ -140,20 +139,15 @@ func (c *Cluster) watchPods(ctx context.Context, scope string, synced func(), br
 		Permission:  kube.Permission{Verbs: "list watch", Resource: "pods", Namespace: scope},
 		Consequence: withoutPermission,
 		Trim:        c.trimPod,
-		Put: func(watched watchedPod) {
-			if watched.owned != nil {
-				c.PutPod(watched.owned)
-			} else {
-				remove(watched)
-			}
+		Unwanted:    func(watched watchedPod) bool { return watched.owned == nil },
+		Put:         func(watched watchedPod) { c.PutPod(watched.owned) },
+		Remove: func(watched watchedPod) {
+			c.RemovePod(&workload.Pod{Namespace: watched.namespace, Name: watched.name})
 		},
-		Remove: remove,
 		Replace: func(all []watchedPod) {
-			var owned []*workload.Pod
-			for _, watched := range all {
-				if watched.owned != nil {
-					owned = append(owned, watched.owned)
-				}
+			owned := make([]*workload.Pod, len(all))
+			for i, watched := range all {
+				owned[i] = watched.owned
 			}
 			c.ReplacePods(scope, owned)
 			synced()

@@ -50,9 +50,7 @@ type Layer struct {
 	closed     bool // no worker takes another turn
 	watches    map[watchID]*kindWatch
 	crdChanged chan struct{} // closed and replaced when a CRD changes
-	// lastChanged is the reference whose count changed most recently, and lastChangedAt is when.
-	lastChanged   *reference
-	lastChangedAt time.Time
+	scaling    scaling
 }
 
 type referenceID struct {
@@ -146,6 +144,9 @@ func (l *Layer) WriteBack(namespace string, ref settings.Ref, replicas int, want
 	r := l.references[referenceID{namespace, ref.Canonical()}]
 	status := desiredStatus{replicas, wanted}
 	if r != nil && r.desired != status {
+		if r.desired.wanted && wanted {
+			l.scaling.note(r)
+		}
 		r.desired = status
 		r.wake()
 	}
@@ -165,7 +166,7 @@ func (l *Layer) publish(r *reference, reading group.Reading) {
 	before, groups := r.reading, slices.Clone(r.groups)
 	r.reading = reading
 	if before.Known && reading.Known && before.Replicas != reading.Replicas {
-		l.lastChanged, l.lastChangedAt = r, time.Now()
+		l.scaling.note(r)
 	}
 	l.mu.Unlock()
 	// Errors are compared by their text, since each read makes new ones.

@@ -109,6 +109,30 @@ func TestAChangedCountDoesNotWaitForTheStatusWritesOfOtherReferences(t *testing.
 	})
 }
 
+func TestAStatusWriteWaitsForTheZonesOfOtherReferencesButNotForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer()
+		layer, other := s.follow(t), fleetRef
+		other.Name = "us"
+		layer.Follow(groupKey, []settings.Ref{fleetRef, other})
+		layer.WriteBack("prod", fleetRef, 0, true)
+		layer.WriteBack("prod", other, 0, true)
+		layer.WriteBack("prod", other, 1, true)
+		layer.WriteBack("prod", fleetRef, 3, true)
+		began := time.Now()
+		for count := 2; time.Since(began) <= maxDeferral+debounce; count++ {
+			synctest.Wait()
+			if time.Since(began) < maxDeferral {
+				require.Zero(t, s.requests[statusPath])
+			}
+			layer.WriteBack("prod", other, count, true)
+			time.Sleep(debounce / 2)
+		}
+		synctest.Wait()
+		require.Equal(t, 3, s.status)
+	})
+}
+
 func TestARelistFindsAChangeThatTheWatchMissed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer()

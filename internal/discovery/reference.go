@@ -222,27 +222,6 @@ func (wk *worker) endTurn(retry time.Duration) {
 	}
 }
 
-// When many references change at once, the writes to their zones should go first. So a status write is put off until
-// no other reference has changed for debounce, but for no longer than maxDeferral. That does no harm, since an HPA
-// reads the status only every 15 s.
-const (
-	debounce    = 250 * time.Millisecond
-	maxDeferral = 3 * time.Second
-)
-
-func (wk *worker) deferStatusWrite() bool {
-	wk.mu.Lock()
-	defer wk.mu.Unlock()
-	if wk.deferredSince.IsZero() {
-		wk.deferredSince = time.Now()
-	}
-	if wk.lastChanged != wk.r && time.Since(wk.lastChangedAt) < debounce && time.Since(wk.deferredSince) < maxDeferral {
-		return true
-	}
-	wk.deferredSince = time.Time{}
-	return false
-}
-
 func (wk *worker) publishReading() {
 	reading := readingOf(wk.scale, wk.err)
 	reading.WriteBackErr = wk.status.err

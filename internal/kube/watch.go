@@ -81,6 +81,8 @@ type Watch[O runtime.Object, T any] struct {
 	Put     func(T)
 	Remove  func(T)
 	Replace func([]T) // gets a complete list: at first, and whenever the watch has to start again
+	// Unwanted leaves a value out of a complete list, and makes its Put a Remove. Optional.
+	Unwanted func(T) bool
 	// Broken is called when events may be missed until the next Replace. Optional.
 	Broken func(error)
 }
@@ -127,8 +129,8 @@ func Sleep(ctx context.Context, d time.Duration, signal <-chan struct{}) {
 // server answers a list at resourceVersion 0 in one piece whatever the limit.
 func (w Watch[O, T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	all := &metainternalversion.List{}
-	for options := (metav1.ListOptions{}); ; {
-		options.Limit = pageSize(len(all.Items))
+	for options, listed := (metav1.ListOptions{}), 0; ; listed += int(options.Limit) {
+		options.Limit = pageSize(listed)
 		page, err := w.Source.List(ctx, options)
 		if err != nil {
 			return nil, err
@@ -138,7 +140,9 @@ func (w Watch[O, T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 			return nil, err
 		}
 		err = meta.EachListItem(page, func(item runtime.Object) error {
-			all.Items = append(all.Items, w.trim(item))
+			if next := w.trim(item); w.wants(next.value) {
+				all.Items = append(all.Items, next)
+			}
 			return nil
 		})
 		if err != nil {
@@ -159,6 +163,8 @@ func (w Watch[O, T]) trim(object any) trimmed[T] {
 	return trimmed[T]{w.Trim(object.(O))} //nolint:forcetypeassert // the Source delivers O
 }
 
+func (w Watch[O, T]) wants(value T) bool { return w.Unwanted == nil || !w.Unwanted(value) }
+
 // trimmed carries a value through the reflector, which wants API objects.
 type trimmed[T any] struct{ value T }
 
@@ -169,7 +175,11 @@ func (t trimmed[T]) DeepCopyObject() runtime.Object { return t }
 type sink[O runtime.Object, T any] struct{ w Watch[O, T] }
 
 func (s sink[O, T]) Add(object any) error {
-	s.w.Put(s.w.trim(object).value)
+	if value := s.w.trim(object).value; s.w.wants(value) {
+		s.w.Put(value)
+	} else {
+		s.w.Remove(value)
+	}
 	return nil
 }
 
@@ -183,9 +193,11 @@ func (s sink[O, T]) Delete(object any) error {
 func (sink[O, T]) Resync() error { return nil }
 
 func (s sink[O, T]) Replace(objects []any, _ string) error {
-	values := make([]T, len(objects))
-	for i, object := range objects {
-		values[i] = s.w.trim(object).value
+	var values []T
+	for _, object := range objects {
+		if value := s.w.trim(object).value; s.w.wants(value) {
+			values = append(values, value)
+		}
 	}
 	s.w.Replace(values)
 	return nil

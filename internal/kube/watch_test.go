@@ -182,6 +182,20 @@ func TestAWatchPassesOnTheListAndThenEachEventInOrder(t *testing.T) {
 	})
 }
 
+func TestAnUnwantedValueIsLeftOutOfAListAndRemovedOnAnEvent(t *testing.T) {
+	onBothServers(t, func(t *testing.T, srv *podServer) {
+		t.Helper()
+		f := follow(t, srv, func(w *kube.Watch[*corev1.Pod, string]) {
+			w.Unwanted = func(name string) bool { return name == "a" }
+		})
+		srv.change(func() {
+			srv.watcher.Modify(pod("a", "11"))
+			srv.watcher.Modify(pod("b", "12"))
+		})
+		require.Equal(t, []string{"replace b", "remove a", "put b"}, f.calls.take())
+	})
+}
+
 func TestAStreamedListNeedsNoOtherRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		srv := &podServer{streams: true, names: []string{"a"}}

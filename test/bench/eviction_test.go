@@ -25,8 +25,8 @@ func BenchmarkRefusedEviction(b *testing.B) {
 	floor := median(99, func(i int) time.Duration {
 		return timed(func() { require.NoError(b, n.Evict(zones[1].Pod(i), metav1.DryRunAll)) })
 	})
-	startGuarding(n)
-	time.Sleep(5 * time.Second) // every pod gets its ready-time
+	operator := startGuarding(n)
+	awaitRest(b, operator) // Every pod gets its ready-time.
 	compare(b, median(99, func(i int) time.Duration {
 		return timed(func() { require.True(b, apierrors.IsTooManyRequests(n.Evict(zones[1].Pod(i)))) })
 	}), floor)

@@ -20,7 +20,7 @@ type floorProgram struct {
 	names io.WriteCloser
 }
 
-// startFloor returns once the program has listed the namespace's pods.
+// startFloor returns once the program has listed the namespace's objects. It ends with the benchmark at the latest.
 func startFloor(b *testing.B, n *bed.Namespace) *floorProgram {
 	b.Helper()
 	binary := filepath.Join(n.Dir, "floor")

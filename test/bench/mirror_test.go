@@ -71,45 +71,73 @@ func (f *fleet) awaitObserved() {
 	time.Sleep(3 * time.Second)
 }
 
-func (f *fleet) latency(from int, byHand bool) time.Duration {
+func (f *fleet) latency(from int) time.Duration {
 	return median(15, func(i int) time.Duration {
 		time.Sleep(400 * time.Millisecond)
-		return f.scale(1, from+i, byHand)
+		return f.scale(1, from+i, false)
 	})
 }
 
-func BenchmarkReferenceToThreeZones(b *testing.B) {
+// contest is the same groups in three namespaces. The operator scales the zones of one, the floor program those of
+// another, and the benchmark's own client those of the third.
+type contest struct {
+	byOperator, byProgram, byHand *fleet
+	operator                      *bed.Operator
+}
+
+func newContest(b *testing.B, groups int) *contest {
+	b.Helper()
 	n := fresh(b)
-	mirrored, plain := newFleet(n, "mirrored", 1, true), newFleet(n, "plain", 1, false)
-	operator := start(n)
-	compare(b, mirrored.latency(2, false), plain.latency(102, true))
-	profile(b, operator, map[string]string{"read-scale": "GET.*scale", "write-zone": "PATCH.*statefulsets"})
+	c := &contest{
+		byOperator: newFleet(n, "g", groups, true),
+		byProgram:  newFleet(n.Plane.Namespace(b), "g", groups, true),
+		byHand:     newFleet(n.Plane.Namespace(b), "g", groups, true),
+		operator:   start(n),
+	}
+	startFloor(b, c.byProgram.n)
+	c.byOperator.awaitStatus(1)
+	c.byHand.awaitObserved()
+	awaitRest(b, c.operator)
+	return c
+}
+
+// run reports the medians of so many rounds. The three take turns, so that a slow minute of the machine slows them all.
+func (c *contest) run(b *testing.B, rounds int, rest func(*fleet)) {
+	b.Helper()
+	took := map[*fleet][]time.Duration{}
+	for round := range rounds {
+		for _, f := range []*fleet{c.byHand, c.byProgram, c.byOperator} {
+			took[f] = append(took[f], f.scale(len(f.refs), 2+round, f == c.byHand))
+			rest(f)
+		}
+	}
+	middle := func(f *fleet) time.Duration { return median(rounds, func(i int) time.Duration { return took[f][i] }) }
+	compare(b, middle(c.byOperator), middle(c.byHand))
+	b.ReportMetric(middle(c.byProgram).Seconds()/middle(c.byHand).Seconds(), "program-x-floor")
+}
+
+func BenchmarkReferenceToThreeZones(b *testing.B) {
+	c := newContest(b, 1)
+	c.run(b, 61, func(*fleet) { time.Sleep(400 * time.Millisecond) })
+	profile(b, c.operator, map[string]string{"read-scale": "GET.*scale", "write-zone": "PATCH.*statefulsets"})
 }
 
 func BenchmarkGroupsAtOnce(b *testing.B) {
 	for _, groups := range []int{100, 1000} {
 		b.Run(strconv.Itoa(groups), func(b *testing.B) {
-			f := newFleet(fresh(b), "g", groups, true)
-			runs := max(1, 300/groups)
-			floor := median(runs, func(i int) time.Duration {
+			c, rounds := newContest(b, groups), max(1, 900/groups)
+			cpu := cpuSeconds(c.operator)
+			c.run(b, rounds, func(f *fleet) {
 				f.awaitObserved()
-				return f.scale(groups, 1+runs-i, true)
+				if f == c.byOperator {
+					awaitRest(b, c.operator)
+				}
 			})
-			operator := start(f.n)
-			f.awaitStatus(2)
-			f.awaitObserved()
-			awaitRest(b, operator)
+			b.ReportMetric((cpuSeconds(c.operator)-cpu)*1000/float64(rounds*groups), "cpu-ms/group")
+			c.byOperator.awaitStatus(1 + rounds)
 			// What one change costs must not depend on how many other groups there are.
-			b.ReportMetric(f.latency(10, false).Seconds()*1000, "one-group-ms")
-
-			cpu := cpuSeconds(operator)
-			compare(b, median(runs, func(i int) time.Duration {
-				defer f.awaitObserved()
-				defer f.awaitStatus(3 + i)
-				return f.scale(groups, 3+i, false)
-			}), floor)
-			b.ReportMetric((cpuSeconds(operator)-cpu)*1000/float64(runs*groups), "cpu-ms/group")
-			reportPeak(b, operator)
+			b.ReportMetric(c.byOperator.latency(100).Seconds()*1000, "one-group-ms")
+			reportPeak(b, c.operator)
 		})
 	}
 }

@@ -75,7 +75,7 @@ func BenchmarkEveryNamespace(b *testing.B) {
 			sample.Settled()
 			one := newFleet(home, "one", 1, true)
 			operator := start(home)
-			alone := one.latency(2, false)
+			alone := one.latency(2)
 			operator.Kill()
 			listing := median(3, func(int) time.Duration { return listAll(b, home.Plane) })
 
@@ -86,7 +86,7 @@ func BenchmarkEveryNamespace(b *testing.B) {
 			awaitRest(b, operator)
 			b.ReportMetric(time.Since(began).Seconds(), "first-rest-s")
 			b.ReportMetric(requestsWithin(operator, time.Minute), "idle-requests/min")
-			compare(b, one.latency(20, false), alone)
+			compare(b, one.latency(20), alone)
 			status, _ := operator.Get("/status.json")
 			require.Equal(b, http.StatusOK, status)
 			reportPeak(b, operator)

@@ -1,8 +1,9 @@
-// Command floor is the benchmarks' floor for memory and CPU time: a program on client-go that decides nothing and keeps
-// nothing. It watches the pods of a namespace, annotates each one that turns Ready, and deletes those that its standard
-// input names. It prints a line once it has listed them.
+// Command floor is the least that an operator has to be: it links Echelon's libraries, and makes the requests that a
+// job cannot do without. It decides nothing, checks nothing and keeps nothing.
 //
-// Its arguments are a kubeconfig and the namespace.
+// It watches the StatefulSets, pods and ReplicaTemplates of a namespace, and prints a line once it has listed them. It
+// mirrors each template that changes, annotates each pod that turns Ready, and deletes the pods that its standard input
+// names. Its arguments are a kubeconfig and the namespace.
 package main
 
 import (
@@ -11,55 +12,66 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
+	"sync"
 
-	corev1 "k8s.io/api/core/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/scale"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"echelon.dev/echelon/internal/kube"
 )
 
 func main() {
+	linkLibraries()
 	config, err := clientcmd.BuildConfigFromFlags("", os.Args[1])
-	runtime.Must(err)
+	utilruntime.Must(err)
 	config.QPS, config.DisableCompression = -1, true
-	ctx, pods := context.Background(), coreclient.NewForConfigOrDie(config).Pods(os.Args[2])
+	ctx, namespace := context.Background(), os.Args[2]
+	pods := coreclient.NewForConfigOrDie(config).Pods(namespace)
+	sets := appsclient.NewForConfigOrDie(config).StatefulSets(namespace)
+	references := metadata.NewForConfigOrDie(config).Resource(templates).Namespace(namespace)
+	api := discovery.NewDiscoveryClientForConfigOrDie(config).RESTClient()
+	scales := scale.New(api, onlyTemplates{}, dynamic.LegacyAPIPathResolverFunc, nil).Scales(namespace)
 
-	turnedReady := make(chan string, 10000)
-	go kube.Watch[*corev1.Pod, string]{
-		Source: kube.From(pods, ""),
-		Trim:   nameIfUnmarked,
-		Put: func(name string) {
-			if name != "" {
-				turnedReady <- name
-			}
-		},
-		Remove:  func(string) {},
-		Replace: func([]string) { fmt.Println("listed") },
-	}.Run(ctx, kube.NewPermissions(nil, slog.Default()))
-	go func() {
-		for name := range turnedReady {
-			patch := []byte(`{"metadata": {"annotations": {"floor": "ready"}}}`)
-			if _, err := pods.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
-				slog.Warn("a pod was not annotated", "err", err)
-			}
-		}
-	}()
+	var listing sync.WaitGroup
+	listing.Add(3)
+	go annotateReadyPods(ctx, pods, listing.Done)
+	go follow(ctx, kube.From(sets, ""), listing.Done, func(*appsv1.StatefulSet) {})
+	go follow(ctx, kube.From(references, ""), listing.Done, func(changed *metav1.PartialObjectMetadata) {
+		go mirror(ctx, changed, scales, sets)
+	})
+	listing.Wait()
+	fmt.Println("listed")
 	for names := bufio.NewScanner(os.Stdin); names.Scan(); {
-		runtime.Must(pods.Delete(ctx, names.Text(), metav1.DeleteOptions{}))
+		utilruntime.Must(pods.Delete(ctx, names.Text(), metav1.DeleteOptions{}))
 	}
 }
 
-func nameIfUnmarked(pod *corev1.Pod) string {
-	ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-	if ready && pod.DeletionTimestamp == nil && pod.Annotations["floor"] == "" {
-		return pod.Name
-	}
-	return ""
+// follow passes on the objects that are added or changed after the first list, until the context ends.
+func follow[O runtime.Object](ctx context.Context, source kube.Source, listed func(), changed func(O)) {
+	listed, isListed := sync.OnceFunc(listed), false
+	kube.Watch[O, O]{
+		Source: source,
+		Trim: func(object O) (kept O) {
+			if isListed {
+				return object
+			}
+			return kept
+		},
+		Unwanted: func(O) bool { return !isListed },
+		Put:      changed,
+		Remove:   func(O) {},
+		Replace: func([]O) {
+			isListed = true
+			listed()
+		},
+	}.Run(ctx, kube.NewPermissions(nil, slog.Default()))
 }
