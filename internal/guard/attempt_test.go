@@ -10,7 +10,6 @@ import (
 
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/guard"
-	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgerstore"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -39,16 +38,35 @@ func (o *operator) rollPod(name string) string {
 	return o.restartPodIn(guard.Transaction{Key: db, ExpectsWrite: true}, name)
 }
 
-func TestAWaveNeedsNoReadOfALedgerThatHasNotChanged(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		o := newOperator(t, []gt.ZoneBuilder{a, b})
-		counted := &countedLedgers{Ledgers: o.Ledgers}
-		o.Ledgers = counted
-		require.Empty(t, o.rollPod("a-0"))
-		require.Equal(t, []string{"delete a-0"}, o.calls)
-		require.Len(t, o.cluster.Ledger(t, db).Claims, 1)
-		require.Zero(t, counted.reads)
-	})
+func TestAWaveSkipsTheReadOnlyOfASingleLedgerThatItKnows(t *testing.T) {
+	for name, test := range map[string]struct {
+		other     gt.ZoneBuilder
+		restarted bool
+		reads     int
+	}{
+		"a known ledger":                   {b, false, 0},
+		"after a restart":                  {b, true, 1},
+		"under a budget that spans groups": {b.InGroup("other"), false, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				o := newOperator(t, []gt.ZoneBuilder{a, test.other})
+				o.cluster.AddBudget()
+				o.sync(db)
+				if test.restarted {
+					o.restart()
+				}
+				counted := &countedLedgers{Ledgers: o.Ledgers}
+				o.Ledgers = counted
+				writes := o.cluster.Writes()
+				require.Empty(t, o.rollPod("a-0"))
+				require.Equal(t, []string{"delete a-0"}, o.calls)
+				require.Len(t, o.cluster.Ledger(t, db).Claims, 1)
+				require.Equal(t, test.reads, counted.reads)
+				require.Equal(t, max(1, test.reads), o.cluster.Writes()-writes, "each ledger is written once")
+			})
+		})
+	}
 }
 
 func TestAWaveCountsTheClaimThatAnotherReplicaHasStored(t *testing.T) {
@@ -71,20 +89,27 @@ func TestAWaveCountsTheClaimThatAnotherReplicaHasStored(t *testing.T) {
 }
 
 func TestADecisionThatWritesNothingIsMadeAgainOnTheStoredLedger(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		o := newOperator(t, []gt.ZoneBuilder{a, b})
-		o.withAnotherReplica(func() { require.Empty(t, o.restartPod(db, "b-0")) })
-		for _, outcome := range []error{nil, gt.ErrBroken} {
-			claims := 0
-			_, err := o.Transact(t.Context(), guard.Transaction{Key: db, ExpectsWrite: true,
-				Decide: func(snap *group.Snapshot, _ time.Time) error {
-					claims = len(snap.Ledger.Claims)
-					return outcome
-				},
+	for name, end := range map[string]func(*operator) error{
+		"it changes nothing": func(*operator) error { return nil },
+		"it refuses":         func(*operator) error { return gt.ErrBroken },
+		"the group is forgotten meanwhile": func(o *operator) error {
+			o.Forget(db)
+			return nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				o := newOperator(t, []gt.ZoneBuilder{a, b})
+				o.withAnotherReplica(func() { require.Empty(t, o.restartPod(db, "b-0")) })
+				var claims []int
+				decide := func(snap *group.Snapshot, _ time.Time) error {
+					claims = append(claims, len(snap.Ledger.Claims))
+					return end(o)
+				}
+				_, err := o.Transact(t.Context(), guard.Transaction{Key: db, ExpectsWrite: true, Decide: decide})
+				require.ErrorIs(t, err, end(o))
+				require.Equal(t, []int{0, 1}, claims)
 			})
-			require.ErrorIs(t, err, outcome)
-			require.Equal(t, len(o.cluster.Ledger(t, db).Claims), claims)
-			o.withAnotherReplica(func() { o.edit(db, gt.Claimed(ledger.Restart, "b-1", 0)) })
-		}
-	})
+		})
+	}
 }

@@ -228,7 +228,11 @@ func TestTheChartsNotesNameCommandsForTheServedNamespaces(t *testing.T) {
 		`namespaces: ["*"]`:           "--all-namespaces",
 	} {
 		_, notes, _ := strings.Cut(n.Helm(values, "install", "echelon", bed.Chart(), "--dry-run=client"), "NOTES:")
-		require.Contains(t, notes, "kubectl echelon lint "+scope+"\n")
+		account := ""
+		if strings.Contains(values, "logs") { // lint does not find the operator in that namespace.
+			account = " --service-account " + n.Name + ":echelon"
+		}
+		require.Contains(t, notes, "kubectl echelon lint "+scope+account+"\n")
 		require.Contains(t, notes, "kubectl echelon status "+scope+"\n")
 	}
 }

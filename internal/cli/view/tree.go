@@ -100,8 +100,11 @@ func (out *printer) remarks(z status.Zone) string {
 	if z.ShrinksAt.After(out.now) {
 		remarks = append(remarks, "in "+formatElapsed(out.now, z.ShrinksAt)+" or later")
 	}
-	if z.Paused {
-		remarks = append(remarks, "paused")
+	switch {
+	case z.Paused && len(remarks) > 0:
+		return strings.Join(remarks, " ") + ", rollout paused" // A paused zone still scales.
+	case z.Paused:
+		return "paused"
 	}
 	return strings.Join(remarks, " ")
 }

@@ -99,6 +99,11 @@ func TestStatus(t *testing.T) {
 	}
 }
 
+func TestAPausedZoneThatScalesDoesNotReadAsAPausedScaling(t *testing.T) {
+	report := reportOf(st.Assess(group.Reading{Known: true, Replicas: 5}, gt.Zone("a", 2).Mirroring("db").Paused()))
+	require.Contains(t, render(t, report, Style{Width: 120}), "2 → 5, rollout paused\n")
+}
+
 func TestControlCharactersAreEscaped(t *testing.T) {
 	const hostile = "\x1b]0;x\a\r\n\u009b\u202e"
 	report := reportOf(status.Group{Namespace: hostile, Name: hostile, Cause: hostile, Budgets: []string{hostile},
