@@ -22,6 +22,9 @@ type attempt struct {
 	held   *heldLocks
 }
 
+// own names the group's own ledger.
+func (a attempt) own() ledgerstore.ID { return a.ids[len(a.ids)-1] }
+
 func (g *Guard) try(ctx context.Context, a attempt) (*group.Snapshot, error) {
 	unlock, err := g.pacer().Acquire(ctx, a.ids)
 	if err != nil {
@@ -42,7 +45,7 @@ func (g *Guard) tryLocked(ctx context.Context, a attempt) (*group.Snapshot, erro
 			return nil, err
 		}
 	}
-	known, _ := g.Ledgers.Peek(a.ids[0])
+	known, _ := g.Ledgers.Peek(a.own())
 	if a.ExpectsWrite && len(a.ids) == 1 && known.Durable() && !g.Refused(a.Key) {
 		return g.tryUnread(ctx, a, known)
 	}
@@ -59,7 +62,7 @@ func (g *Guard) tryLocked(ctx context.Context, a attempt) (*group.Snapshot, erro
 func (g *Guard) tryUnread(ctx context.Context, a attempt, known ledgerstore.Copy) (*group.Snapshot, error) {
 	began := time.Now()
 	snap, err := g.tryOn(ctx, a, []ledgerstore.Copy{known})
-	switch stored, _ := g.Ledgers.Peek(a.ids[0]); {
+	switch stored, _ := g.Ledgers.Peek(a.own()); {
 	case stored.Durable() && stored.Version() != known.Version():
 		g.ledgersReadAt.Store(a.Key, began)
 		return snap, err

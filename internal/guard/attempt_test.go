@@ -89,13 +89,13 @@ func TestAWaveCountsTheClaimThatAnotherReplicaHasStored(t *testing.T) {
 }
 
 func TestADecisionThatWritesNothingIsMadeAgainOnTheStoredLedger(t *testing.T) {
-	for name, end := range map[string]func(*operator) error{
-		"it changes nothing": func(*operator) error { return nil },
-		"it refuses":         func(*operator) error { return gt.ErrBroken },
-		"the group is forgotten meanwhile": func(o *operator) error {
-			o.Forget(db)
-			return nil
-		},
+	for name, test := range map[string]struct {
+		refusal error
+		forgets bool
+	}{
+		"it changes nothing":               {},
+		"it refuses":                       {refusal: gt.ErrBroken},
+		"the group is forgotten meanwhile": {forgets: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -104,10 +104,13 @@ func TestADecisionThatWritesNothingIsMadeAgainOnTheStoredLedger(t *testing.T) {
 				var claims []int
 				decide := func(snap *group.Snapshot, _ time.Time) error {
 					claims = append(claims, len(snap.Ledger.Claims))
-					return end(o)
+					if test.forgets {
+						o.Forget(db)
+					}
+					return test.refusal
 				}
 				_, err := o.Transact(t.Context(), guard.Transaction{Key: db, ExpectsWrite: true, Decide: decide})
-				require.ErrorIs(t, err, end(o))
+				require.ErrorIs(t, err, test.refusal)
 				require.Equal(t, []int{0, 1}, claims)
 			})
 		})

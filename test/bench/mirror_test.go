@@ -19,14 +19,12 @@ type fleet struct {
 	zones []bed.Zones
 }
 
-func newFleet(n *bed.Namespace, prefix string, groups int, mirrored bool) *fleet {
+func newFleet(n *bed.Namespace, prefix string, groups int) *fleet {
 	f := &fleet{n: n}
 	for i := range groups {
-		name, options := fmt.Sprint(prefix, i), []bed.Option{podless}
+		name := fmt.Sprint(prefix, i)
 		f.refs = append(f.refs, n.Template(name, 1))
-		if mirrored {
-			options = append(options, bed.Mirror(f.refs[i]))
-		}
+		options := []bed.Option{podless, bed.Mirror(f.refs[i])}
 		f.zones = append(f.zones, bed.Zones{
 			n.Zone(name, "a", 1, options...),
 			n.Zone(name, "b", 1, options...),
@@ -89,9 +87,9 @@ func newContest(b *testing.B, groups int) *contest {
 	b.Helper()
 	n := fresh(b)
 	c := &contest{
-		byOperator: newFleet(n, "g", groups, true),
-		byProgram:  newFleet(n.Plane.Namespace(b), "g", groups, true),
-		byHand:     newFleet(n.Plane.Namespace(b), "g", groups, true),
+		byOperator: newFleet(n, "g", groups),
+		byProgram:  newFleet(n.Namespace(b), "g", groups),
+		byHand:     newFleet(n.Namespace(b), "g", groups),
 		operator:   start(n),
 	}
 	startFloor(b, c.byProgram.n)

@@ -73,7 +73,7 @@ func BenchmarkEveryNamespace(b *testing.B) {
 				previous[max(0, len(previous)-3):].Settled() // The StatefulSet controller must not fall behind.
 			}
 			sample.Settled()
-			one := newFleet(home, "one", 1, true)
+			one := newFleet(home, "one", 1)
 			operator := start(home)
 			alone := one.latency(2)
 			operator.Kill()

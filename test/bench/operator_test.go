@@ -36,7 +36,7 @@ func BenchmarkEventsOfZonesThatTakeTurns(b *testing.B) {
 // BenchmarkTakeOver times a change that is made just as the elected replica is told to stop.
 func BenchmarkTakeOver(b *testing.B) {
 	n := fresh(b)
-	f := newFleet(n, "db", 1, true)
+	f := newFleet(n, "db", 1)
 	elected := start(n, "-leader-elect")
 	took := make([]time.Duration, 15)
 	for i := range took {
