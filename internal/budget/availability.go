@@ -19,6 +19,8 @@ type Availability struct {
 	snap  *group.Snapshot
 	now   time.Time
 	cause ledger.Cause
+	// awaitsResizes means that a pod counts as down during a resize through which it goes on serving.
+	awaitsResizes bool
 
 	claims map[types.UID]ledger.Claim
 	// targets holds the count that each zone is going down to. Only a downscale looks at it.
@@ -36,7 +38,7 @@ type Availability struct {
 // the caller may want to finish or withdraw them, and calls MarkDown for those that it keeps.
 func AvailabilityOf(snap *group.Snapshot, cause ledger.Cause, now time.Time) *Availability {
 	a := &Availability{
-		snap: snap, now: now, cause: cause,
+		snap: snap, now: now, cause: cause, awaitsResizes: cause == ledger.Restart,
 		claims:          map[types.UID]ledger.Claim{},
 		decommissioning: map[string]bool{},
 		catchUps:        map[string]types.UID{},
@@ -201,7 +203,7 @@ func (a *Availability) inspectPod(z *group.Zone, pod *workload.Pod) (Outage, boo
 // awaitsResize reports whether a rollout has to wait for a pod that goes on serving while it is resized. That keeps
 // such a change to one zone and one batch at a time. Evictions and downscales do not wait for it.
 func (a *Availability) awaitsResize(z *group.Zone, pod *workload.Pod) bool {
-	return a.cause == ledger.Restart && z.IsUpdating(pod) && pod.Update.UnderWay() && pod.Update.GivenUp(a.now) == ""
+	return a.awaitsResizes && z.IsUpdating(pod) && pod.Update.UnderWay() && pod.Update.GivenUp(a.now) == ""
 }
 
 // Zone counts a zone's pods that are down or missing.

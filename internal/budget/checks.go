@@ -27,7 +27,8 @@ type Questions struct {
 	now   time.Time
 	// since is the earliest time at which a call may have been made for its answer to count.
 	since time.Time
-	// availability does not count the pods of the wave that is being asked about.
+	// availability does not count the pods of the wave that is being asked about, nor one that serves during a resize.
+	// An eviction relies on such a pod, so it has a say.
 	availability *Availability
 	// state changes whenever a pod of the group comes, goes or restarts.
 	state string
@@ -46,9 +47,11 @@ func NewQuestions(snap *group.Snapshot, calls *podcall.Scheduler, keepFor time.D
 			_, _ = fmt.Fprintln(state, podcall.IncarnationOf(pod), pod.Restarts, pod.Terminating)
 		}
 	}
+	availability := AvailabilityOf(snap, ledger.Restart, now)
+	availability.awaitsResizes = false
 	return &Questions{
 		snap: snap, calls: calls, now: now, since: now.Add(-slowest - keepFor),
-		availability: AvailabilityOf(snap, ledger.Restart, now), state: strconv.FormatUint(state.Sum64(), 16),
+		availability: availability, state: strconv.FormatUint(state.Sum64(), 16),
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/ledgersync"
+	"echelon.dev/echelon/internal/podcall"
 	"echelon.dev/echelon/internal/rollout"
 	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/workload"
@@ -147,6 +148,23 @@ func TestOnlyAnUpdateThatDisruptsHoldsUpAnEviction(t *testing.T) {
 			snap := gt.Given{inPlace(a), b, gt.ZoneBudget(1), tc.update}.Snapshot()
 			z, pod := snap.Find("b-0")
 			require.Equal(t, tc.want, gt.Brief(budget.Evict(snap, z, pod, gt.Now).Refusal))
+		})
+	}
+}
+
+func TestAPeerThatServesDuringItsUpdateHasASayInAnEviction(t *testing.T) {
+	for name, tc := range map[string]struct {
+		update gt.Part
+		asked  bool
+	}{
+		"a resize":  {updating("a-1"), true},
+		"a restart": {updating("a-1", restarting), false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			snap := gt.Given{inPlace(a), gt.RolloutGroup(gt.Checks(gt.SafeByPeers)), tc.update}.Snapshot()
+			questions := budget.NewQuestions(snap, podcall.NewScheduler(nil, gt.Now), 0, gt.Now)
+			z, peer := snap.Find("a-1")
+			require.Equal(t, tc.asked, questions.IsWitness(snap.Rules().SafeToStop, z, peer))
 		})
 	}
 }

@@ -63,7 +63,7 @@ const zoneHistories = 2000
 var suites = map[family]suite{
 	zoneFamily:    {zoneHistories, 80, expected(), guarded},
 	groupFamily:   {500, 80, expectedOfGroups, guardedInGroups},
-	inPlaceFamily: {150, 300, expectedInPlace, guardedInPlace},
+	inPlaceFamily: {400, 300, expectedInPlace, guardedInPlace},
 	kindsFamily:   {120, 300, expectedOfKinds, guardedInKinds},
 	volumeFamily:  {120, 300, expectedOfVolumes, guardedInVolumes},
 	clusterFamily: {100, 300, expectedOfClusters, guardedInClusters},
