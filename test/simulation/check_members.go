@@ -29,7 +29,9 @@ func (w *world) checkAnswers(d decision, victim *slot) {
 	fresh := d.began.Add(-checkAnswerAge[d.cause])
 	// A pod that is not known to have caught up goes first, and on a failed release its own answers do not count.
 	lags := w.caughtUp != "" && failedCaughtUp(w.ledgersSince(d.began), victim)
-	excused := lags && victim.pod.settledRevision() != victim.zone.set.template
+	excused := lags && victim.zone.specs.ever(d.began, func(spec specState) bool {
+		return spec.template != victim.pod.settledRevision()
+	})
 	if w.safeToStop == peers || (w.safeToStop == itself && !excused) {
 		w.checkSaidSafe(d, victim, fresh)
 	}
