@@ -226,6 +226,8 @@ type Cleanup struct {
 	Workload types.UID `json:"set"`
 	// Size is the count that the zone was last seen with.
 	Size int `json:"size"`
+	// Ordinals are those that the zone was last seen with. Older and Done count its pods from the lowest of them.
+	Ordinals workload.Ordinals `json:"ordinals,omitzero"`
 	// Older is how many pods are to be called, and Done how many of them have answered.
 	Older int `json:"older,omitempty"`
 	Done  int `json:"done,omitempty"`

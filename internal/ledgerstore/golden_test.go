@@ -41,15 +41,19 @@ func TestFormat1IsReadWithoutLoss(t *testing.T) {
 }
 
 // No field of a released file is ever changed or removed. The newest file fills every field.
+func TestFormat1WithTheOrdinalsOfACleanupIsReadWithoutLoss(t *testing.T) {
+	l, _ := golden(t, "ledger-v1-cleanup.json")
+	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "the newest file has to fill every field")
+}
+
 func TestFormat1WithSeveralClustersIsReadWithoutLoss(t *testing.T) {
 	l, _ := golden(t, "ledger-v1-clusters.json")
-	require.Empty(t, unset(reflect.ValueOf(l), "Ledger"), "the newest file has to fill every field")
 	require.True(t, l.Questions[0].Open())
 }
 
 // A field that holds a name and that Seen leaves out would make one cluster take another's pod for its own.
 func TestEveryNameInALedgerIsSeenWithItsCluster(t *testing.T) {
-	stored, _ := golden(t, "ledger-v1-clusters.json")
+	stored, _ := golden(t, "ledger-v1-cleanup.json")
 	seen := stored.Seen(workload.Viewpoint{From: "south", To: "west"})
 	require.Equal(t, stored, seen.Seen(workload.Viewpoint{From: "west", To: "south"}))
 	require.Equal(t, stored.DisplayOf["west"], seen.Display)
@@ -131,7 +135,7 @@ func unset(v reflect.Value, path string) (paths []string) {
 }
 
 func TestEveryFieldOfAZonesEntryTakesPartInItsComparison(t *testing.T) {
-	l, _ := golden(t, "ledger-v1-clusters.json")
+	l, _ := golden(t, "ledger-v1-cleanup.json")
 	full := l.Members[0]
 	require.True(t, full.Equal(l.Members[0]))
 	for _, field := range reflect.VisibleFields(reflect.TypeOf(full)) {

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -13,26 +14,30 @@ import (
 
 // observeSize starts a zone's cleanup, from its first pod again, whenever the zone has grown.
 func observeSize(cleanup ledger.Cleanup, z *group.Zone) ledger.Cleanup {
+	next, before := ledger.Cleanup{Workload: z.UID, Size: z.Replicas, Ordinals: z.Ordinals}, ordinalsOf(cleanup, z)
 	switch {
 	case z.AfterUpscaleURL == "" && z.ProblemWith(settings.KeyAfterUpscaleURL) == nil:
 		return ledger.Cleanup{}
 	case cleanup.Workload == "":
-		return ledger.Cleanup{Workload: z.UID, Size: z.Replicas}
+		return next
 	case z.Replicas > cleanup.Size:
-		return ledger.Cleanup{Workload: z.UID, Size: z.Replicas, Older: cleanup.Size}
+		next.Older = z.Recount(before, cleanup.Size)
+	default:
+		next.Older, next.Done = z.Recount(before, cleanup.Older), z.Recount(before, cleanup.Done)
+		next.Running = cleanup.Running
 	}
-	if z.Reserved != "" {
-		// Done is a position, and the pods that have left may have been below it. A pod is rather called twice than never.
-		cleanup.Done = max(0, cleanup.Done-(cleanup.Size-z.Replicas))
-	}
-	cleanup.Workload, cleanup.Size, cleanup.Older = z.UID, z.Replicas, min(cleanup.Older, z.Replicas)
-	return resetIfFinished(cleanup)
+	return resetIfFinished(next)
+}
+
+// ordinalsOf returns the ordinals whose pods a cleanup counts. The first release did not store them.
+func ordinalsOf(cleanup ledger.Cleanup, z *group.Zone) workload.Ordinals {
+	return cmp.Or(cleanup.Ordinals, z.Ordinals)
 }
 
 // resetIfFinished drops the progress of a cleanup that has no pod left to call.
 func resetIfFinished(cleanup ledger.Cleanup) ledger.Cleanup {
 	if !cleanup.Unfinished() {
-		return ledger.Cleanup{Workload: cleanup.Workload, Size: cleanup.Size}
+		return ledger.Cleanup{Workload: cleanup.Workload, Size: cleanup.Size, Ordinals: cleanup.Ordinals}
 	}
 	return cleanup
 }
@@ -73,7 +78,7 @@ func (plan *Plan) addCleanups(snap *group.Snapshot, targets map[string]Target) {
 			plan.Reasons = append(plan.Reasons, reason.New(reason.CleaningUp, z.Name, workload.Object(z.Name),
 				"the cleanup after the upscale of %s %s", z.Name, cause))
 		}
-		switch ordinal := z.At(cleanup.Done); {
+		switch ordinal := ordinalsOf(cleanup, z).At(cleanup.Done); {
 		case i == running:
 			answer := plan.Calls.AskPod(settings.KeyAfterUpscaleURL, z, ordinal, z.AfterUpscaleURL)
 			if answer.Succeeded {

@@ -100,18 +100,54 @@ func TestOlderPodsCleanUpOneAtATimeOnceTheNewOnesAreReady(t *testing.T) {
 	o.expect(time.Hour)
 }
 
-func TestNoPodMissesItsCleanupWhenALowerOneIsRetired(t *testing.T) {
-	grown := withCleanup("a").Resized(4).Reserving("")
-	o := cleaningUp(t, withCleanup("a").Resized(3).Reserving(""), grown)
-	zone := o.in.Snapshot.Zones[0].Name
-	call, waits := "after-upscale-url "+zone, zone+": CleaningUp pod/a-1"
-	o.Replies[call+"-1"] = podcall.ErrNotYet
-	o.expect(0, call+"-0", call+"-1", waits)
+func TestNoPodMissesItsCleanupWhenTheOrdinalsMove(t *testing.T) {
+	z := withCleanup("a")
+	reserving := func(replicas int, reserved settings.OrdinalSet) gt.ZoneBuilder {
+		return z.Resized(replicas).Reserving(reserved)
+	}
+	for name, tc := range map[string]struct {
+		small, grown, moved gt.ZoneBuilder
+		// The first pod has cleaned up when the ordinals move.
+		first, second string
+		want          []string
+	}{
+		"a lower pod is retired": {
+			reserving(3, ""), reserving(4, ""), reserving(4, "").Resized(3).Reserving("0"), "0", "1", []string{"1", "2"}},
+		"a lower ordinal is released": {
+			reserving(3, "0"), reserving(4, "0"), reserving(4, ""), "1", "2", []string{"2", "3"}},
+		"the zone grows by a lower ordinal": {
+			reserving(2, "0"), reserving(3, "0"), reserving(4, ""), "1", "2", []string{"0", "1", "2", "3"}},
+		"the start is raised": {
+			z, z.Resized(3).Pod(2), z.Resized(3).Pod(2).From(1), "0", "1", []string{"1"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := cleaningUp(t, tc.small, tc.grown)
+			zone := o.in.Snapshot.Zones[0].Name
+			call := "after-upscale-url " + zone + "-"
+			o.Replies[call+tc.second] = podcall.ErrNotYet
+			o.expect(0, call+tc.first, call+tc.second, zone+": CleaningUp pod/a-"+tc.second)
 
-	o.replace(grown.Resized(3).Reserving("0"))
-	o.restart()
-	require.NoError(t, mirror.Observe(o.in.Snapshot, nil, o.in.Now).Record(o.in.Snapshot, o.in.Now))
-	o.expect(0, call+"-1", waits)
+			o.replace(tc.moved)
+			o.restart()
+			clear(o.Replies)
+			require.NoError(t, mirror.Observe(o.in.Snapshot, nil, o.in.Now).Record(o.in.Snapshot, o.in.Now))
+			var calls []string
+			for _, ordinal := range tc.want {
+				calls = append(calls, call+ordinal)
+			}
+			o.expect(0, calls...)
+		})
+	}
+}
+
+func TestACleanupThatWasStoredWithoutItsOrdinalsGoesOn(t *testing.T) {
+	o := newOperator(t, gt.Given{withCleanup("a").Resized(3).Pod(2).From(5)}, group.Reading{})
+	snap := o.in.Snapshot
+	snap.Ledger.Edit("a", func(rec *ledger.Record) {
+		rec.Cleanup = ledger.Cleanup{Workload: snap.Zones[0].UID, Size: 3, Older: 2, Done: 1, Running: true}
+	})
+	require.NoError(t, mirror.Observe(snap, nil, o.in.Now).Record(snap, o.in.Now))
+	o.expect(0, "after-upscale-url a-6")
 }
 
 func TestWhichPodsCleanUp(t *testing.T) {

@@ -54,6 +54,14 @@ func (o Ordinals) CountKeeping(ordinal int) int { return o.Position(ordinal) + 1
 // Counterpart returns the ordinal that has the same position here as the given one has in another workload.
 func (o Ordinals) Counterpart(other Ordinals, ordinal int) int { return o.At(other.Position(ordinal)) }
 
+// Recount returns how many of these pods are at or below the last of an earlier state's first count pods.
+func (o Ordinals) Recount(earlier Ordinals, count int) int {
+	if count == 0 {
+		return 0
+	}
+	return min(max(0, o.Position(earlier.At(count-1)+1)), o.Replicas)
+}
+
 // Resized returns the ordinals after a write of spec.replicas.
 func (o Ordinals) Resized(replicas int) Ordinals { return o.Moved(replicas, Move{}) }
 

@@ -23,9 +23,9 @@ func stale(precondition string, version int) bool {
 	return precondition != "" && precondition != strconv.Itoa(version)
 }
 
-// deletePod serves a restart.
+// deletePod serves a restart. The API server checks the precondition before it calls a validating webhook, and after.
 func (w *world) deletePod(s *slot, uid *types.UID, d decision, reply func(error)) {
-	if !w.guardDeletes || s.pod == nil || s.pod.terminating {
+	if !w.guardDeletes || s.pod == nil || s.pod.terminating || w.isAnother(s.pod, uid) {
 		reply(w.storeDeletion(s, uid, d))
 		return
 	}
@@ -37,11 +37,15 @@ func (w *world) deletePod(s *slot, uid *types.UID, d decision, reply func(error)
 	})
 }
 
+func (w *world) isAnother(p *pod, uid *types.UID) bool {
+	return uid != nil && *uid != p.uid && w.without != UIDPrecondition
+}
+
 func (w *world) storeDeletion(s *slot, uid *types.UID, d decision) error {
 	switch {
 	case s.pod == nil:
 		return errNotFound
-	case uid != nil && *uid != s.pod.uid && w.without != UIDPrecondition:
+	case w.isAnother(s.pod, uid):
 		w.count(d.by.name, "fails a UID precondition on", s.name)
 		return errConflict
 	}

@@ -89,7 +89,7 @@ func (w *world) checkLeader(d decision, victim *slot) {
 		return
 	}
 	for _, z := range w.zones {
-		if !z.maybe(d.began, func(spec specState, pods podStates) bool {
+		if !z.wasAway(d.began) && !z.maybe(d.began, func(spec specState, pods podStates) bool {
 			if z == victim.zone {
 				pods[victim.ordinal].revision = spec.update
 			}

@@ -104,8 +104,10 @@ func (w *world) checkOwner(r *scaleRequest) {
 
 // checkCleanup runs when a pod is asked to clean up.
 func (w *world) checkCleanup(s *slot) {
-	if !s.zone.specs.ever(time.Time{}, func(spec specState) bool { return spec.at(spec.replicas-1) > s.ordinal }) {
-		w.violate(CleanedUp, "%s is asked to clean up, and no pod was ever added above it", s.name)
+	addedAbove := s.zone.specs.ever(time.Time{}, func(spec specState) bool { return spec.at(spec.replicas-1) > s.ordinal })
+	addedBelow := s.zone.slotsWhere(func(other *slot) bool { return other.ordinal < s.ordinal && other.wasReleased() })
+	if !addedAbove && len(addedBelow) == 0 {
+		w.violate(CleanedUp, "%s is asked to clean up, and no pod was ever added beside it", s.name)
 	}
 	lower := s.zone.slotsWhere(func(other *slot) bool { return other.ordinal < s.ordinal && !other.wasReserved() })
 	if len(lower) > 0 && !lower[len(lower)-1].cleaned {
@@ -115,6 +117,11 @@ func (w *world) checkCleanup(s *slot) {
 
 func (s *slot) wasReserved() bool {
 	return s.zone.specs.ever(time.Time{}, func(spec specState) bool { return spec.reserved.has(s.ordinal) })
+}
+
+// wasReleased reports whether the slot has been both reserved and asked for.
+func (s *slot) wasReleased() bool {
+	return s.wasReserved() && s.zone.specs.ever(time.Time{}, func(spec specState) bool { return spec.has(s.ordinal) })
 }
 
 // uncleaned requires a zone that is larger than it began to have had a cleanup.
