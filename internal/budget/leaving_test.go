@@ -60,7 +60,9 @@ func TestWhichPodsThatAreDownHoldUpADownscale(t *testing.T) {
 			gt.Given{zone, unready.Following("a").Annotate(settings.KeyForce, "3")}, waits},
 
 		"no pod does if the write removes none that is Ready": {gt.Given{zone.Pod(2, gt.Crashing), b.Pods(gt.NotReady)}, ""},
-		"a pod outside spec.replicas does not":                {gt.Given{zone, unready.Resized(2)}, ""},
+		"a pod does if the write removes a Ready one that has yet to be adopted": {
+			gt.Given{zone, unready, gt.Unadopted("a-2")}, waits},
+		"a pod outside spec.replicas does not": {gt.Given{zone, unready.Resized(2)}, ""},
 		"a terminating pod does, as it may be flushing": {
 			gt.Given{zone, shrunk.Pod(2, gt.Overdue(5*time.Minute-time.Second))}, waits},
 		"a terminating pod that is overdue does not": {gt.Given{zone, shrunk.Pod(2, gt.Overdue(5*time.Minute))}, ""},

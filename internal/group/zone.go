@@ -59,12 +59,22 @@ func (z *Zone) AnyPod(ordinal int) *workload.Pod {
 	return cmp.Or(z.Unowned.With(ordinal), z.Pod(ordinal))
 }
 
-// PodsRemovedBy returns the wanted pods that a write of next removes.
-func (z *Zone) PodsRemovedBy(next workload.Ordinals) (pods []*workload.Pod) {
-	for _, part := range z.RemovedBy(next) {
-		pods = append(pods, z.Pods.In(part)...)
+// PodsRemovedBy returns the wanted pods that a write of next removes, whoever owns them. A pod serves even if its
+// StatefulSet has yet to adopt it.
+func (z *Zone) PodsRemovedBy(next workload.Ordinals) []*workload.Pod {
+	return slices.Concat(z.OwnPodsOutside(next), z.wantedOutside(z.Unowned, next))
+}
+
+// OwnPodsOutside returns the wanted pods that the workload owns, and that are not among those ordinals.
+func (z *Zone) OwnPodsOutside(ordinals workload.Ordinals) []*workload.Pod {
+	return z.wantedOutside(z.Pods, ordinals)
+}
+
+func (z *Zone) wantedOutside(pods workload.Pods, ordinals workload.Ordinals) (outside []*workload.Pod) {
+	for _, part := range z.RemovedBy(ordinals) {
+		outside = append(outside, pods.In(part)...)
 	}
-	return pods
+	return outside
 }
 
 // EveryOrdinal returns the ordinals that spec.replicas asks for and those of any other pods, in ascending order.

@@ -80,7 +80,7 @@ func (g *Guard) prepare(ctx context.Context, p *permit) error {
 		return err
 	}
 	// The pods that are down go first. They are the likeliest to fail, and the others are then not prepared in vain.
-	up := func(ordinal int) bool { return p.live.Pod(ordinal) != nil && p.live.Pod(ordinal).Up() }
+	up := func(ordinal int) bool { return p.live.AnyPod(ordinal) != nil && p.live.AnyPod(ordinal).Up() }
 	down := slices.DeleteFunc(slices.Clone(p.leaving), up)
 	rest := slices.DeleteFunc(slices.Clone(p.leaving), func(ordinal int) bool { return !up(ordinal) })
 	if err := g.preparePods(ctx, p, down); err != nil {

@@ -195,7 +195,7 @@ func holdsUpStep(z *group.Zone, pod *workload.Pod, next, staying workload.Ordina
 	}
 	// Under OrderedReady, Kubernetes removes no pod while a lower one is down. If that one is to leave too, only a
 	// further step ends the wait.
-	leaving := z.PodsRemovedBy(staying)
+	leaving := z.OwnPodsOutside(staying)
 	blocked := len(leaving) < z.Replicas-staying.Replicas ||
 		slices.ContainsFunc(leaving, func(lower *workload.Pod) bool { return !lower.Ready })
 	return !z.Ordered || !blocked || pod.Terminating || next.Replicas > z.Replicas

@@ -39,7 +39,7 @@ func (plan *Plan) addTargets(in Input, targets map[string]Target) {
 	for _, z := range snap.Numbered().Zones {
 		count := finalCount(z, targets)
 		staying := z.Staying(count)
-		leaving := z.PodsRemovedBy(staying)
+		leaving := z.OwnPodsOutside(staying)
 		missing := len(leaving) < z.Replicas-staying.Replicas
 		anyDown := missing || slices.ContainsFunc(leaving, func(pod *workload.Pod) bool { return !pod.Ready })
 		if anyDown && count < z.Replicas { // The pods that are to be retired show in the zone's annotation.

@@ -98,7 +98,7 @@ func (pl *planner) skipLastCopies() {
 		}
 		zones[i] = new(*z)
 		// The target of a zone in another cluster is unknown here. Its only copies hold up that zone alone.
-		for _, pod := range z.PodsRemovedBy(z.Staying(target)) {
+		for _, pod := range z.OwnPodsOutside(z.Staying(target)) {
 			if z.NeedsUpdate(pod) && availability.LastCopy(z, pod) && (shrinks || availability.OnlyCopy(z, pod)) {
 				zones[i].Skipped = append(zones[i].Skipped, pod.Ordinal)
 			}
@@ -125,7 +125,7 @@ func (pl *planner) batchSize(z *group.Zone) int {
 
 // countUpdated counts the pods outside the rollout partition that have the new revision.
 func countUpdated(z *group.Zone) (n int) {
-	for _, pod := range z.PodsRemovedBy(z.InRolloutPartition()) {
+	for _, pod := range z.OwnPodsOutside(z.InRolloutPartition()) {
 		if !z.Outdated(pod) {
 			n++
 		}

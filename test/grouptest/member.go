@@ -102,3 +102,13 @@ func Names(zones []*group.Zone) (names []string) {
 	}
 	return names
 }
+
+// Unadopted makes a pod an orphan that its StatefulSet has yet to adopt.
+func Unadopted(name string) Part {
+	return Edit(func(snap *group.Snapshot) {
+		z, pod := snap.Find(name)
+		pod.Owner, pod.Orphan = "", true
+		z.Pods = slices.DeleteFunc(z.Pods, func(other *workload.Pod) bool { return other == pod })
+		z.Unowned = append(z.Unowned, pod)
+	})
+}
