@@ -29,6 +29,7 @@ type Cluster interface {
 	Relists() int
 	TrackAbsentZones(absent []*group.Zone)
 	Mirroring(scope string, ref settings.Ref) []*workload.Workload
+	GetWorkload(ctx context.Context, namespace, name string) (*workload.Workload, error)
 
 	SetOrdinals(ctx context.Context, planned *workload.Workload, next workload.Ordinals, dryRun bool) error
 	WriteLastDownscale(ctx context.Context, w *workload.Workload, at time.Time) error

@@ -1,6 +1,7 @@
 package controller_test
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
@@ -8,8 +9,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/types"
 
+	"echelon.dev/echelon/internal/controller"
 	"echelon.dev/echelon/internal/mirror"
+	"echelon.dev/echelon/internal/workload"
 	ct "echelon.dev/echelon/test/clustertest"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -49,4 +53,36 @@ func TestAWishReachesItsAnnotationAfterTheWriteThatBroughtIt(t *testing.T) {
 		require.Contains(t, w.history(), "desire 5 of a")
 		require.Zero(t, w.Ledger(t, ct.Key(gt.Group)).Zones["a"].Wish)
 	})
+}
+
+// aheadOfCache is a cluster whose API server has a workload that the cache lacks.
+type aheadOfCache struct {
+	controller.Cluster
+	stored *workload.Workload
+}
+
+func (c aheadOfCache) GetWorkload(context.Context, string, string) (*workload.Workload, error) {
+	return c.stored, nil
+}
+
+func TestAWishIsDroppedOnlyIfTheAPIServerHasAnotherStatefulSet(t *testing.T) {
+	for stored, published := range map[types.UID]bool{"wished for": true, "a later one": false} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, gt.Zone("a", 3).Pod(2, gt.Starting))
+			w.PutRolloutGroup(gt.RolloutGroupOf(gt.Group, gt.Quorum))
+			withUID := func(uid types.UID) *workload.Workload {
+				recreated := *w.Snapshot(ct.Key(gt.Group)).Zones[0].Workload
+				recreated.UID = uid
+				return &recreated
+			}
+			w.controller.Cluster = aheadOfCache{w.controller.Cluster, withUID(stored)}
+			w.start(t)
+			_, err := w.controller.Guard.Amend(t.Context(), ct.Key(gt.Group), mirror.RecordWish(withUID("wished for"), 5))
+			require.NoError(t, err)
+
+			gt.Advance(2 * time.Second)
+			require.Equal(t, published, slices.Contains(w.history(), "desire 5 of a"), stored)
+			require.Zero(t, w.Ledger(t, ct.Key(gt.Group)).Zones["a"].Wish)
+		})
+	}
 }

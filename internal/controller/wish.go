@@ -8,6 +8,7 @@ import (
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/mirror"
 	"echelon.dev/echelon/internal/settings"
+	"echelon.dev/echelon/internal/workload"
 )
 
 // wishDelay lets the write to /scale that brought a wish finish first. A change of the annotation would make it fail
@@ -46,11 +47,21 @@ func (rec *reconciliation) publishWish(ctx context.Context, z *group.Zone, wish 
 		rec.Queue.Add(rec.snap.Key)
 		return nil
 	}
-	if wish.Workload == z.UID && z.OwnBudget {
-		if err := rec.Cluster.WriteDesired(ctx, z.Workload, wish.Replicas); err != nil {
-			return err
-		}
+	if err := rec.writeDesired(ctx, z.Workload, wish); err != nil {
+		return err
 	}
 	_, err := rec.Guard.Amend(ctx, rec.snap.Key, mirror.DropWish(z, wish))
 	return err
+}
+
+// writeDesired writes nothing if the workload that the wish was made for is gone. The cache cannot tell that, since it
+// may be the one that is behind.
+func (rec *reconciliation) writeDesired(ctx context.Context, w *workload.Workload, wish ledger.Wish) (err error) {
+	if wish.Workload != w.UID {
+		w, err = rec.Cluster.GetWorkload(ctx, w.Namespace, w.Name)
+	}
+	if err != nil || w == nil || wish.Workload != w.UID || !w.OwnBudget {
+		return err
+	}
+	return rec.Cluster.WriteDesired(ctx, w, wish.Replicas)
 }
