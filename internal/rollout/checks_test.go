@@ -125,6 +125,19 @@ func TestAFixReplacesSeveralPodsThatNeverCaughtUpOneByOne(t *testing.T) {
 	require.Equal(t, "a-1", o.in.Snapshot.Ledger.Claims[0].Pod)
 }
 
+func TestPodsThatOnceFailedToCatchUpAreAskedAgainBeforeOneIsReplaced(t *testing.T) {
+	fixed := a.Revisions(gt.Old, "v3").Pod(1, gt.Updated, gt.ReadyFor(0)).Pod(2, gt.Updated, gt.ReadyFor(0))
+	o := newOperator(t, gt.Given{fixed, checked(gt.CaughtUp, gt.SafeByPeers), gt.AllCaughtUp("a-1", "a-2")})
+	o.Replies = gt.Replies{"caughtUp a-1": gt.ErrBroken, "caughtUp a-2": gt.ErrBroken}
+	o.reconcile()
+
+	o.restart()
+	o.in.Now = gt.In(time.Hour)
+	o.Replies = gt.Replies{"safeToStop a-0": podcall.ErrNotYet, "safeToStop a-2": podcall.ErrNotYet}
+	require.Subset(t, o.reconcile(), []string{"caughtUp a-1", "caughtUp a-2", "safeToStop a-2"})
+	require.Empty(t, o.in.Snapshot.Ledger.Claims)
+}
+
 func follows(o *operator, pods ...string) {
 	for _, pod := range pods {
 		o.Replies["isLeader "+pod] = podcall.ErrNotLeader

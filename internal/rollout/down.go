@@ -205,7 +205,7 @@ func (pl *planner) replaceFailedRelease(toRoll, down []*group.Zone) {
 			due := pod.Transition.Add(quorumWait)
 			pl.Calls.WakeAt(due)
 			claimed := slices.ContainsFunc(snap.Ledger.Claims, func(c ledger.Claim) bool { return c.UID == pod.UID })
-			if !claimed && !pl.Now.Before(due) {
+			if !claimed && !pl.Now.Before(due) && pl.stillLags(z, pod) {
 				lagging++
 			}
 		}
@@ -227,6 +227,13 @@ func (pl *planner) replaceFailedRelease(toRoll, down []*group.Zone) {
 			}
 		}
 	}
+}
+
+// stillLags reports whether this process has seen the pod fail the check caughtUp. The failure in the ledger may be of
+// any age.
+func (pl *planner) stillLags(z *group.Zone, pod *workload.Pod) bool {
+	wait := pl.questions().CaughtUp(z, pod)
+	return wait != nil && !wait.Asking
 }
 
 // removeLeftovers deletes the pods that a downscale has removed from spec.replicas, that are not Ready, and that
