@@ -31,6 +31,17 @@ type NodeDrain struct {
 	Since time.Time
 	// Interval is the time between its last two attempts.
 	Interval time.Duration
+	// HeldByChecks is for how long only the checks of a RolloutGroup have refused it.
+	HeldByChecks time.Duration
+}
+
+// checkPatience is how long a rollout leaves room for an eviction that only the checks refuse. They may do so for as
+// long as a pod is broken that the rollout would replace.
+const checkPatience = 5 * time.Minute
+
+// IsByChecks reports whether the checks of a RolloutGroup refused an eviction that the budget has room for.
+func IsByChecks(refusal *reason.Reason) bool {
+	return slices.Contains([]reason.Code{reason.BeforeRestart, reason.SteppingDown, reason.CheckFailed}, refusal.Code)
 }
 
 // NoteDrain records that the eviction of a pod keeps being refused, and reserves the next disruption for it if a
@@ -44,7 +55,7 @@ func NoteDrain(snap *group.Snapshot, drain NodeDrain, now time.Time) {
 	if snap.Ledger.Drain.Until.Sub(now) <= room {
 		snap.Ledger.Drain = ledger.NodeDrain{Pod: drain.Pod, Since: drain.Since, Until: now.Add(2 * room)}
 	}
-	if _, futile := futileEviction(snap, pod); futile {
+	if _, futile := futileEviction(snap, pod); futile || drain.HeldByChecks >= checkPatience {
 		return
 	}
 	if pod != nil && waitsForRoom(Evict(snap, z, pod, now).Refusal, now) {

@@ -92,3 +92,12 @@ func TestADrainsReservationOutlastsItsNextAttempt(t *testing.T) {
 	budget.NoteDrain(snap, budget.NodeDrain{Pod: "a-0", Since: gt.Ago(time.Minute)}, gt.Now)
 	require.Zero(t, snap.Ledger.Reservation, "a rollout does not wait for a futile eviction")
 }
+
+func TestADrainThatTheChecksKeepRefusingDoesNotHoldARolloutForEver(t *testing.T) {
+	for held, want := range map[time.Duration]string{5*time.Minute - time.Second: "a-0", 5 * time.Minute: ""} {
+		snap := gt.Given{a, b.Released()}.Snapshot()
+		budget.NoteDrain(snap, budget.NodeDrain{Pod: "a-0", Since: gt.Ago(time.Hour), HeldByChecks: held}, gt.Now)
+		require.Equal(t, want, snap.Ledger.Reservation.Pod, "after %s", held)
+		require.Equal(t, "a-0", snap.Ledger.Drain.Pod, "the status still shows the drain")
+	}
+}

@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"maps"
 	"sync"
 	"time"
@@ -9,6 +10,7 @@ import (
 
 	"echelon.dev/echelon/internal/budget"
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/workload"
 )
 
@@ -21,7 +23,11 @@ type drainDetector struct {
 	swept   time.Time
 }
 
-type drain struct{ since, last time.Time }
+type drain struct {
+	since, last time.Time
+	// byChecksSince is the first of the latest attempts, which only the checks have refused. It is zero if there is none.
+	byChecksSince time.Time
+}
 
 // minDrainDuration is how long a pod must have been refused to count as being drained. It is just under the 5 s after
 // which kubectl drain retries.
@@ -32,7 +38,9 @@ const maxRetryInterval = 6 * time.Minute
 
 // refused records a denied eviction. It returns the drain that it is part of, and whether that is due to be
 // noted in the group's ledger.
-func (d *drainDetector) refused(key group.Key, pod *workload.Pod, now time.Time) (_ budget.NodeDrain, due bool) {
+func (d *drainDetector) refused(
+	key group.Key, pod *workload.Pod, refusal *reason.Reason, now time.Time,
+) (_ budget.NodeDrain, due bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	expired := func(last time.Time) bool { return now.Sub(last) > maxRetryInterval }
@@ -46,12 +54,18 @@ func (d *drainDetector) refused(key group.Key, pod *workload.Pod, now time.Time)
 	}
 	before := d.waiting[pod.UID] // A later pod of the same name is not part of this drain.
 	if expired(before.last) {
-		before = drain{now, now}
+		before = drain{since: now, last: now}
 	}
-	d.waiting[pod.UID] = drain{before.since, now}
+	next := drain{since: before.since, last: now}
+	found := budget.NodeDrain{Pod: pod.Name, Since: before.since, Interval: now.Sub(before.last)}
+	if budget.IsByChecks(refusal) {
+		next.byChecksSince = cmp.Or(before.byChecksSince, now)
+		found.HeldByChecks = now.Sub(next.byChecksSince)
+	}
+	d.waiting[pod.UID] = next
 	due = now.Sub(before.since) >= minDrainDuration && now.Sub(d.noted[key]) >= time.Second
 	if due {
 		d.noted[key] = now
 	}
-	return budget.NodeDrain{Pod: pod.Name, Since: before.since, Interval: now.Sub(before.last)}, due
+	return found, due
 }

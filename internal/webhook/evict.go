@@ -83,7 +83,7 @@ func (h *Webhooks) evict(ctx context.Context, namespace, name string, dry bool) 
 	}
 	verdict := h.Guard.Evict(ctx, group.KeyOf(w), name, dry)
 	if verdict.Refusal != nil && !dry {
-		if drain, due := h.drains.refused(group.KeyOf(w), pod, time.Now()); due {
+		if drain, due := h.drains.refused(group.KeyOf(w), pod, verdict.Refusal, time.Now()); due {
 			if err := h.Guard.NoteDrain(ctx, group.KeyOf(w), drain); err != nil {
 				h.Log.Debug("a blocked drain could not be noted in the ledger", "namespace", namespace, "pod", name, "err", err)
 			}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"echelon.dev/echelon/internal/group"
+	"echelon.dev/echelon/internal/reason"
 	"echelon.dev/echelon/internal/workload"
 	gt "echelon.dev/echelon/test/grouptest"
 )
@@ -112,12 +113,30 @@ func TestOnlyAnEvictionThatIsRetriedCountsAsADrain(t *testing.T) {
 		{"a-0", 731, 731, 0, false},     // The earlier drain had given up.
 	} {
 		pod := &workload.Pod{Name: strings.TrimSuffix(tc.pod, " again"), UID: types.UID(tc.pod)}
-		drain, due := d.refused(group.Key{Name: "db"}, pod, gt.In(tc.at*time.Second))
+		drain, due := d.refused(group.Key{Name: "db"}, pod, &reason.Reason{}, gt.In(tc.at*time.Second))
 		require.Equal(t, gt.In(tc.since*time.Second), drain.Since, tc)
 		require.Equal(t, tc.interval*time.Second, drain.Interval, tc)
 		require.Equal(t, tc.due, due, tc)
 	}
 	require.Len(t, d.waiting, 1, "pods that are no longer asked for are forgotten")
+}
+
+func TestADrainIsHeldByChecksSinceTheBudgetLastRefusedIt(t *testing.T) {
+	var d drainDetector
+	for minute, tc := range []struct {
+		code reason.Code
+		want time.Duration
+	}{
+		{reason.BeforeRestart, 0},
+		{reason.SteppingDown, time.Minute},
+		{reason.CheckFailed, 2 * time.Minute},
+		{reason.OtherZoneDown, 0},
+		{reason.BeforeRestart, 0},
+	} {
+		now := gt.In(time.Duration(minute) * time.Minute)
+		drain, _ := d.refused(group.Key{Name: "db"}, &workload.Pod{UID: "a-0"}, &reason.Reason{Code: tc.code}, now)
+		require.Equal(t, tc.want, drain.HeldByChecks, "minute %d", minute)
+	}
 }
 
 // jobs is a cluster in which every pod that the cache lacks is a Job's.
