@@ -19,7 +19,11 @@ import (
 	"echelon.dev/echelon/internal/webhook"
 )
 
-const webhookTimeout = 10 * time.Second
+const (
+	webhookTimeout = 10 * time.Second
+	// reviewTimeout is when the operator gives a review up, so that its answer still arrives.
+	reviewTimeout = webhookTimeout * 9 / 10
+)
 
 var errWebhook = apierrors.NewInternalError(errors.New("failed calling webhook"))
 
@@ -141,7 +145,7 @@ func (w *world) review(r *review, sent time.Time, next func(error)) {
 			return
 		}
 		go func() {
-			ctx, cancel := context.WithTimeout(ctx, webhookTimeout*9/10)
+			ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 			defer cancel()
 			response := proc.routes[r.hook](ctx, r.request)
 			w.post(message{proc, r.hook, r.request.Name, func() {

@@ -88,6 +88,9 @@ func (w *world) checkResize(r *scaleRequest) {
 	} else if r.reviewed.IsZero() {
 		d.began = w.now
 	}
+	if r.to > z.set.replicas && r.by == nil && r.admitted.Sub(r.reviewed) >= reviewTimeout {
+		return // The operator could not read the StatefulSet, and holds no increase back for that.
+	}
 	if r.to > z.set.replicas {
 		d.cause, d.made = upscale, cmp.Or(r.admitted, r.sent)
 		w.checkGrowth(d, z.slots[z.set.replicas:r.to])
@@ -131,7 +134,8 @@ func (w *world) checkGrowth(d decision, joining []*slot) {
 			next.name, w.formatTime(d.began), w.describeDown(down...))
 	}
 	for _, s := range down {
-		if s.wanted() && s.outage.cause == upscale {
+		// A lower pod can be down from its upscale only if pods joined together, while there was no majority.
+		if s.ordinal == s.zone.set.replicas-1 && s.outage.cause == upscale {
 			w.violate(OneVoter, "%s joins before %s has caught up", next.name, s.name)
 		}
 	}

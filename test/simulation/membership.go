@@ -262,8 +262,13 @@ func (w *world) beginAnew(z *zone) {
 		z.prove(z.set.template)
 	}
 	l, _, _ := ledgerstore.Decode(w.configMaps[ledgerstore.OfGroup(z.key()).Name].data)
-	z.beganUnhealthy = z.beganUnhealthy ||
-		(z.set.template.unhealthy() && (forgotten || l.Zones[z.id()].Release.Workload == ""))
+	// The operator takes a group whose StatefulSets are all new for another, if it never sees the pods of the old ones.
+	listed := func(other *zone) bool {
+		member, _ := l.Member(other.id())
+		return other.group == z.group && !other.set.gone && member.UID == other.set.uid
+	}
+	unrecorded := l.Zones[z.id()].Release.Workload == "" || !slices.ContainsFunc(w.zones, listed)
+	z.beganUnhealthy = z.beganUnhealthy || (z.set.template.unhealthy() && (forgotten || unrecorded))
 }
 
 // adoptable is the count that takes in each of the zone's pods that has no owner and is not terminating.
