@@ -31,11 +31,6 @@ func syncMembers(snap *group.Snapshot, readAt time.Time) {
 	for _, z := range snap.Zones {
 		listPresent(snap, z, false)
 	}
-	for _, z := range snap.Outside {
-		if m, listed := snap.Ledger.Member(z.Name); z.Absence == "" && (!listed || m.Outside) {
-			listPresent(snap, z, true)
-		}
-	}
 	for _, z := range ownAbsent(snap) {
 		listAbsent(snap, z, readAt)
 	}
@@ -44,7 +39,25 @@ func syncMembers(snap *group.Snapshot, readAt time.Time) {
 			ForgetZone(snap, z.Name)
 		}
 	}
+	releaseForgotten(snap, readAt)
+	listOutside(snap)
 	pruneMembers(snap, readAt)
+}
+
+// listOutside lists the zones of other groups under the same budget. A zone that has left this group keeps its entry as
+// a member for as long as anything depends on that.
+func listOutside(snap *group.Snapshot) {
+	for _, z := range snap.Outside {
+		m, listed := snap.Ledger.Member(z.Name)
+		released := !m.Outside && m.Forgotten && group.ZoneNamed(snap.ForgottenZones, z.Name) == nil
+		if z.Absence != "" || (listed && !m.Outside && !released) {
+			continue
+		}
+		if released {
+			snap.Ledger.DropWorkOn(z.Name)
+		}
+		listPresent(snap, z, true)
+	}
 }
 
 // abandoned reports whether none of the listed zones has a StatefulSet in the group or a pod left.
@@ -173,8 +186,8 @@ func ForgetZone(snap *group.Snapshot, name string) bool {
 	return true
 }
 
-// pruneMembers removes the entries that nothing depends on any more.
-func pruneMembers(snap *group.Snapshot, readAt time.Time) {
+// releaseForgotten takes the forgotten zones out of the snapshot that nothing depends on any more.
+func releaseForgotten(snap *group.Snapshot, readAt time.Time) {
 	snap.ForgottenZones = slices.DeleteFunc(slices.Clone(snap.ForgottenZones), func(z *group.Zone) bool {
 		m, _ := snap.Ledger.Member(z.Name)
 		awaited := z.Absence == ledger.Relabelled && !handedOver(snap, z, m, readAt) &&
@@ -182,6 +195,10 @@ func pruneMembers(snap *group.Snapshot, readAt time.Time) {
 			// An open intent may yet turn out to have started a pause between zones.
 		return !z.IsRemote() && !awaited && len(snap.Ledger.Zones[z.Name].Intents) == 0 && !readAt.Before(waitsEndAt(snap, z))
 	})
+}
+
+// pruneMembers removes the entries of the zones that the snapshot no longer has.
+func pruneMembers(snap *group.Snapshot, readAt time.Time) {
 	zones := snap.Listed()
 	unused := func(m ledger.Member) bool {
 		undecided := !m.IsLocal() || (m.Outside && snap.BudgetsErr != nil)

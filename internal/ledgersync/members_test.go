@@ -189,6 +189,18 @@ func TestTheOldGroupKeepsARelabelledZonesWorkUntilTheNewOneHasIt(t *testing.T) {
 	}
 }
 
+func TestAZoneThatMovedToAnotherGroupUnderTheBudgetIsListedAsItsZone(t *testing.T) {
+	snap := pruned(a, foreign, gt.ZoneBudget(1))
+	want, _ := snap.Ledger.Member("x")
+	moved := want
+	moved.Outside, moved.Forgotten, moved.Absence, moved.AbsentSince = false, true, ledger.Relabelled, gt.Ago(time.Hour)
+	snap.Ledger.PutMember(moved)
+
+	ledgersync.Prune(snap, gt.Now)
+	got, _ := snap.Ledger.Member("x")
+	require.Equal(t, want, got, "or the group would not notice if it is deleted")
+}
+
 func TestAZoneOfAnotherGroupStaysListedWhileBudgetsAreUnknown(t *testing.T) {
 	known := pruned(a, foreign, gt.ZoneBudget(1)).Ledger
 	inherited := gt.Ledger(func(l *ledger.Ledger) { *l = known })
