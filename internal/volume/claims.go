@@ -99,7 +99,7 @@ func (c claim) restartHelps() bool {
 
 // nodeDeadline is when the node of the claim's pod has had its time.
 func (c claim) nodeDeadline() time.Time {
-	if c.restartHelps() {
+	if c.restartHelps() && c.pod.Ran {
 		return c.AwaitsNodeSince.Add(RestartAfter)
 	}
 	return timing.Latest(c.pod.Created, c.pod.AcceptedAt).Add(RestartAfter)

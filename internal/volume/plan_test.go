@@ -189,6 +189,9 @@ func TestAFileSystemThatHasYetToGrow(t *testing.T) {
 		"then the pod restarts": {gt.Given{a}, claims{expanding("a-0", pendingFor(volume.RestartAfter))}, restarts},
 		"the pod that had the claim restarts, whatever the driver's clock says": {
 			gt.Given{a.Pod(0, gt.Aged(time.Minute))}, claims{expanding("a-0", pendingFor(time.Hour), mounted)}, restarts},
+		"a new pod that has the claim gets five minutes to mount it": {
+			gt.Given{a.Pod(0, gt.Pending, gt.Aged(time.Minute))}, claims{expanding("a-0", pendingFor(time.Hour), mounted)},
+			waits},
 		"its replacement does not restart": {
 			gt.Given{a.Pod(0, gt.Replaced, gt.Aged(time.Minute))}, claims{expanding("a-0", pendingFor(time.Hour), mounted)},
 			lines{growing + "a-0"}},

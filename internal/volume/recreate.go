@@ -8,6 +8,7 @@ import (
 	"echelon.dev/echelon/internal/group"
 	"echelon.dev/echelon/internal/ledger"
 	"echelon.dev/echelon/internal/reason"
+	"echelon.dev/echelon/internal/settings"
 	"echelon.dev/echelon/internal/timing"
 	"echelon.dev/echelon/internal/workload"
 )
@@ -73,6 +74,8 @@ func (pl *planner) obstacle(z *group.Zone) string {
 		return "it has pods on an old revision"
 	case len(snap.Ledger.Claims) > 0 || len(snap.Ledger.Zones[z.Name].Intents) > 0:
 		return "a pod of the group is being taken down"
+	case !snap.Ledger.Zones[z.Name].Wish.At.IsZero():
+		return "a count that was written to its /scale is on its way to the annotation " + settings.KeyDesired
 	}
 	if known := pl.ownedSince(z).Add(ownersKnownAfter); pl.Now.Before(known) {
 		pl.wakeAt(known)

@@ -40,6 +40,10 @@ func TestWhenAZoneIsRecreated(t *testing.T) {
 		"not before every zone has grown": {gt.Given{z, b}, claims{grown("a-0"), expanding("b-0")}, lines{growing + "b-0"}},
 		"not while another zone is away":  {gt.Given{z, b.Pods(gt.Orphaned).Deleted(0)}, ready, waits},
 
+		"not before a count that was asked for is in its annotation": {gt.Given{z, gt.Recorded("a", func(rec *ledger.Record) {
+			rec.Wish = ledger.Wish{Replicas: 2, At: gt.Now}
+		})}, ready, waits},
+
 		"not just after a pod was created":    {gt.Given{z.Pod(1, gt.Aged(time.Second))}, ready, waits},
 		"not just after it adopted its pods":  {gt.Given{z.CreatedAgo(time.Second)}, ready, waits},
 		"not just after a claim got an owner": {gt.Given{z}, claims{grown("a-0", gt.OwnedFor(time.Second))}, waits},
