@@ -1,31 +1,41 @@
 package discovery
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
-// When many references change at once, the writes to their zones should go first. So a status write is put off until
-// no other reference or its zones have changed for debounce, but for no longer than maxDeferral. That does no harm,
-// since an HPA reads the status only every 15 s.
+// When many references change at once, the writes to their zones should go first. So a status write is put off while a
+// crowd of other references, or their zones, have changed within debounce, but for no longer than maxDeferral. That
+// does no harm, since an HPA reads the status only every 15 s. A few references that flap are no crowd.
 const (
+	crowd       = 4
 	debounce    = 250 * time.Millisecond
 	maxDeferral = 3 * time.Second
 )
 
-// scaling remembers when the counts of references, or of their zones, have changed. The Layer's mutex guards it.
-type scaling struct {
-	last *reference
-	// lastAt is when last has changed, and otherAt when any other reference has.
-	lastAt, otherAt time.Time
+// scaling holds the last few references whose counts, or those of their zones, have changed. The latest comes first.
+// The Layer's mutex guards it.
+type scaling []scaled
+
+type scaled struct {
+	r  *reference
+	at time.Time
 }
 
 func (s *scaling) note(r *reference) {
-	s.last, s.lastAt, s.otherAt = r, time.Now(), s.lastApartFrom(r)
+	others := slices.DeleteFunc(*s, func(earlier scaled) bool { return earlier.r == r })
+	*s = slices.Insert(others[:min(len(others), crowd)], 0, scaled{r, time.Now()})
 }
 
-func (s *scaling) lastApartFrom(r *reference) time.Time {
-	if r == s.last {
-		return s.otherAt
+func (s *scaling) isCrowdedApartFrom(r *reference) bool {
+	others := 0
+	for _, change := range *s {
+		if change.r != r && time.Since(change.at) < debounce {
+			others++
+		}
 	}
-	return s.lastAt
+	return others >= crowd
 }
 
 func (wk *worker) deferStatusWrite() bool {
@@ -34,7 +44,7 @@ func (wk *worker) deferStatusWrite() bool {
 	if wk.deferredSince.IsZero() {
 		wk.deferredSince = time.Now()
 	}
-	if time.Since(wk.scaling.lastApartFrom(wk.r)) < debounce && time.Since(wk.deferredSince) < maxDeferral {
+	if wk.scaling.isCrowdedApartFrom(wk.r) && time.Since(wk.deferredSince) < maxDeferral {
 		return true
 	}
 	wk.deferredSince = time.Time{}

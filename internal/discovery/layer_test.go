@@ -1,8 +1,10 @@
 package discovery
 
 import (
+	"fmt"
 	"net/http"
 	"runtime"
+	"slices"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -109,28 +111,35 @@ func TestAChangedCountDoesNotWaitForTheStatusWritesOfOtherReferences(t *testing.
 	})
 }
 
-func TestAStatusWriteWaitsForTheZonesOfOtherReferencesButNotForEver(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newServer()
-		layer, other := s.follow(t), fleetRef
-		other.Name = "us"
-		layer.Follow(groupKey, []settings.Ref{fleetRef, other})
-		layer.WriteBack("prod", fleetRef, 0, true)
-		layer.WriteBack("prod", other, 0, true)
-		layer.WriteBack("prod", other, 1, true)
-		layer.WriteBack("prod", fleetRef, 3, true)
-		began := time.Now()
-		for count := 2; time.Since(began) <= maxDeferral+debounce; count++ {
-			synctest.Wait()
-			if time.Since(began) < maxDeferral {
-				require.Zero(t, s.requests[statusPath])
+func TestAStatusWriteWaitsForTheZonesOfManyOtherReferencesButNotForEver(t *testing.T) {
+	for flapping, want := range map[int]time.Duration{crowd - 1: 0, crowd: maxDeferral} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newServer()
+			layer, others := s.follow(t), slices.Repeat([]settings.Ref{fleetRef}, flapping)
+			for i := range others {
+				others[i].Name = fmt.Sprint("other-", i)
 			}
-			layer.WriteBack("prod", other, count, true)
-			time.Sleep(debounce / 2)
-		}
-		synctest.Wait()
-		require.Equal(t, 3, s.status)
-	})
+			layer.Follow(groupKey, append(others, fleetRef))
+			flap := func(count int) {
+				for _, other := range others {
+					layer.WriteBack("prod", other, count, true)
+				}
+			}
+			layer.WriteBack("prod", fleetRef, 0, true)
+			flap(0)
+			flap(1)
+			layer.WriteBack("prod", fleetRef, 3, true)
+			began := time.Now()
+			for count := 2; time.Since(began) < 2*maxDeferral; count++ {
+				if synctest.Wait(); s.status == 3 {
+					break
+				}
+				flap(count)
+				time.Sleep(debounce / 2)
+			}
+			require.WithinRange(t, time.Now(), began.Add(want), began.Add(want+debounce), "%d others flap", flapping)
+		})
+	}
 }
 
 func TestARelistFindsAChangeThatTheWatchMissed(t *testing.T) {
