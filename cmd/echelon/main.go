@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"echelon.dev/echelon/internal/config"
+	"echelon.dev/echelon/internal/kube"
 	"echelon.dev/echelon/internal/operator"
 	"echelon.dev/echelon/internal/version"
 )
@@ -39,7 +40,7 @@ func run() int {
 	log := newLogger(c.LogFormat, c.LogLevel)
 	slog.SetDefault(log)
 	// client-go logs every retry, so only its errors are let through.
-	klog.SetSlogLogger(newLogger(c.LogFormat, slog.LevelError))
+	klog.SetSlogLogger(slog.New(kube.WithoutCancellations{Handler: newLogger(c.LogFormat, slog.LevelError).Handler()}))
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()

@@ -191,7 +191,7 @@ var codeInfos = map[Code]codeInfo{
 	AwaitingOrder:        {provisional | stalls, "", checkOperator},
 	RolloutPaused:        {0, "", "Run kubectl echelon resume on the zone."},
 	GivingWay:            {0, retryLater, justWait},
-	DrainWaiting:         {0, "", "Bring the named pod back; the drain then goes on by itself."},
+	DrainWaiting:         {0, "", "Nothing if the pod in its way is starting. Otherwise bring that pod back."},
 	ObjectChanged:        {0, "read it and try again", justWait},
 	OutsideWindow:        {gate, "", waitOrPromote},
 	Soaking:              {gate, "", waitOrPromote},
