@@ -131,7 +131,8 @@ func TestAStatusWriteWaitsForTheZonesOfManyOtherReferencesButNotForEver(t *testi
 			layer.WriteBack("prod", fleetRef, 3, true)
 			began := time.Now()
 			for count := 2; time.Since(began) < 2*maxDeferral; count++ {
-				if synctest.Wait(); s.status == 3 {
+				synctest.Wait()
+				if s.status == 3 {
 					break
 				}
 				flap(count)
