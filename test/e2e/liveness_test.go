@@ -144,9 +144,8 @@ func TestVerifyPeersFalseOnOneZoneTurnsTheGroupsProbesOff(t *testing.T) {
 
 func TestProbesFindADeadNodeWithoutThePermissionOnLeases(t *testing.T) {
 	n := namespace(t)
-	account := "--serviceaccount=" + n.Name + ":stock"
 	n.Apply(stockRole)
-	n.Kubectl("create", "rolebinding", "stock", "--role=stock", account)
+	bindRole(n, "stock", "stock")
 	grantAccount(n, "stock", "list,watch zoneawarepoddisruptionbudgets", "create events")
 	zones, nodes := probedGroup(n, 1)
 	operator, observer, dead := n.Run(bed.Launch{Account: "stock"}).AwaitReady(), zones.Observe(), nodes[2]
@@ -164,7 +163,7 @@ func TestProbesFindADeadNodeWithoutThePermissionOnLeases(t *testing.T) {
 
 	leases := plane.NamedNamespace(t, corev1.NamespaceNodeLease)
 	leases.Kubectl("create", "role", n.Name, "--verb=get,list,watch", "--resource=leases")
-	leases.Kubectl("create", "rolebinding", n.Name, "--role="+n.Name, account)
+	leases.Kubectl("create", "rolebinding", n.Name, "--role="+n.Name, "--serviceaccount="+n.Name+":stock")
 	zones.AwaitEvent(reason.NodeSilent, dead.Name)
 	require.Empty(t, observer.Damage().Order)
 

@@ -55,7 +55,7 @@ func TestUndoTakesBackAFailedRolloutInEveryZone(t *testing.T) {
 	as := "--as=system:serviceaccount:" + n.Name + ":partial"
 	grantAccount(n, "partial", "get,list pods,statefulsets,configmaps,controllerrevisions")
 	n.Kubectl("create", "role", "one", "--verb=patch", "--resource=statefulsets", "--resource-name="+zones[0].Name)
-	n.Kubectl("create", "rolebinding", "one", "--role=one", "--serviceaccount="+n.Name+":partial")
+	bindRole(n, "partial", "one")
 	require.Contains(t, plugin(n, cli.ExitError, "undo", "db", as), "nothing was changed: StatefulSet db-zone-b")
 	require.Equal(t, 3, strings.Count(plugin(n, cli.ExitYes, "undo", "db", "--dry-run"), "(dry run)"))
 	require.Equal(t, during, templateImages(zones))

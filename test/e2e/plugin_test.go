@@ -85,10 +85,6 @@ func TestAViewerSeesWhatTheirPermissionsAllow(t *testing.T) {
 	require.Contains(t, plugin(n, cli.ExitError, "status", as), "listing StatefulSets: statefulsets.apps is forbidden")
 
 	grantAccount(n, "viewer", "get,list,delete pods,statefulsets")
-	bed.Await(t, "the grant is in force", func() bool {
-		_, err := n.TryKubectl("", "auth", "can-i", "list", "statefulsets", as)
-		return err == nil
-	})
 	text := plugin(n, cli.ExitYes, "status", as)
 	for _, part := range []string{
 		"You lack get on replicatemplates/scale",

@@ -69,11 +69,8 @@ const stockRole = `
 
 func TestMissingPermissionsAreReportedOnceAndUsedOnceGranted(t *testing.T) {
 	n := namespace(t)
-	grant := func(role string) {
-		n.Kubectl("create", "rolebinding", role, "--role="+role, "--serviceaccount="+n.Name+":stock")
-	}
 	n.Apply(stockRole)
-	grant("stock")
+	bindRole(n, "stock", "stock")
 	ref := n.Template("db", 1)
 	zones := n.Group("db", 1, bed.Mirror(ref))
 	operator := n.Run(bed.Launch{Account: "stock", Flags: []string{"-reconcile.interval=200ms"}}).AwaitReady()
@@ -89,8 +86,8 @@ func TestMissingPermissionsAreReportedOnceAndUsedOnceGranted(t *testing.T) {
 
 	n.Kubectl("create", "role", "budgets", "--verb=list,watch", "--resource=zoneawarepoddisruptionbudgets")
 	n.Kubectl("create", "role", "events", "--verb=create", "--resource=events")
-	grant("budgets")
-	grant("events")
+	bindRole(n, "stock", "budgets")
+	bindRole(n, "stock", "events")
 	bed.Await(t, "the rollout runs on an in-memory ledger", zones.On("app:v2"))
 	// Events are dropped until the operator has noticed the grant, so keep causing new ones.
 	replicas := 2

@@ -100,16 +100,6 @@ func groupSeries(n *bed.Namespace, metric, name, rest string) string {
 	return "echelon_" + metric + "{" + strings.Join(labels, ",") + "}"
 }
 
-// grantAccount gives a ServiceAccount permissions, each written as verbs and resources with a space between.
-func grantAccount(n *bed.Namespace, account string, permissions ...string) {
-	for _, permission := range permissions {
-		verbs, resources, _ := strings.Cut(permission, " ")
-		role := account + "-" + strings.NewReplacer(",", "-", "/", "-", " ", "-").Replace(permission)
-		n.Kubectl("create", "role", role, "--verb="+verbs, "--resource="+resources)
-		n.Kubectl("create", "rolebinding", role, "--role="+role, "--serviceaccount="+n.Name+":"+account)
-	}
-}
-
 func TestStatusDiagnosesRollouts(t *testing.T) {
 	n := namespace(t)
 	image, paused, down := n.Group("image", 2), n.Group("paused", 1), n.Group("down", 1)

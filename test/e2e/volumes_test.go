@@ -162,7 +162,7 @@ func TestVolumesGrowOnceTheirPermissionsAreGranted(t *testing.T) {
 	n := namespace(t)
 	driver := n.Driver()
 	n.Apply(stockRole)
-	n.Kubectl("create", "rolebinding", "stock", "--role=stock", "--serviceaccount="+n.Name+":stock")
+	bindRole(n, "stock", "stock")
 	grantAccount(n, "stock", "list,watch zoneawarepoddisruptionbudgets", "create,patch events",
 		"get,create,update configmaps")
 	z := bed.Zones{n.Zone("db", "a", 1, driver.Template("data", bed.Online), func(s *appsv1.StatefulSet) {
