@@ -69,10 +69,7 @@ func author(n *bed.Namespace, lacking string) (user string) {
 	_, err := n.Kube.RbacV1().Roles(n.Name).Create(n.T.Context(), role, metav1.CreateOptions{})
 	require.NoError(n.T, err)
 	n.Kubectl("create", "rolebinding", user, "--role="+user, "--user="+user)
-	bed.Await(n.T, user+" has the role", func() bool {
-		_, err := n.RolloutGroup("").As(user).API.List(n.T.Context(), metav1.ListOptions{})
-		return err == nil
-	})
+	awaitRole(n, user, user)
 	return user
 }
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/auth/rbac/validation"
 
 	bed "echelon.dev/echelon/test/testbed"
 )
@@ -21,37 +21,33 @@ func grantAccount(n *bed.Namespace, account string, permissions ...string) {
 	}
 }
 
-// bindRole gives a ServiceAccount a Role, and returns once that is in force. The API server authorizes from a cache,
-// so it can refuse a request that comes right after the binding.
+// bindRole gives a ServiceAccount a Role, and returns once that is in force.
 func bindRole(n *bed.Namespace, account, name string) {
 	n.Kubectl("create", "rolebinding", name, "--role="+name, "--serviceaccount="+n.Name+":"+account)
+	awaitRole(n, "system:serviceaccount:"+n.Name+":"+account, name)
+}
+
+// awaitRole waits until a user may do all that a Role allows. The API server authorizes from a cache, so it can refuse
+// a request that comes right after the binding.
+func awaitRole(n *bed.Namespace, user, name string) {
 	role, err := n.Kube.RbacV1().Roles(n.Name).Get(n.T.Context(), name, metav1.GetOptions{})
 	require.NoError(n.T, err)
 	for _, rule := range role.Rules {
-		for _, request := range requestsAllowedBy(rule, n.Name) {
+		for _, single := range validation.BreakdownRule(rule) {
+			resource, subresource, _ := strings.Cut(single.Resources[0], "/")
 			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-				User: "system:serviceaccount:" + n.Name + ":" + account, ResourceAttributes: &request,
+				User: user,
+				ResourceAttributes: &authorizationv1.ResourceAttributes{
+					Namespace: n.Name, Verb: single.Verbs[0], Group: single.APIGroups[0],
+					Resource: resource, Subresource: subresource,
+					Name: strings.Join(single.ResourceNames, ""), // There is one name or none.
+				},
 			}}
-			bed.Await(n.T, account+" has the Role "+name, func() bool {
+			bed.Await(n.T, user+" has the Role "+name, func() bool {
 				answer, err := n.Kube.AuthorizationV1().SubjectAccessReviews().
 					Create(n.T.Context(), review, metav1.CreateOptions{})
 				return err == nil && answer.Status.Allowed
 			})
 		}
 	}
-}
-
-// requestsAllowedBy returns a request for each verb and resource of a rule, on its first API group and name.
-func requestsAllowedBy(rule rbacv1.PolicyRule, namespace string) (requests []authorizationv1.ResourceAttributes) {
-	request := authorizationv1.ResourceAttributes{Namespace: namespace, Group: rule.APIGroups[0]}
-	if len(rule.ResourceNames) > 0 {
-		request.Name = rule.ResourceNames[0]
-	}
-	for _, resource := range rule.Resources {
-		request.Resource, request.Subresource, _ = strings.Cut(resource, "/")
-		for _, request.Verb = range rule.Verbs {
-			requests = append(requests, request)
-		}
-	}
-	return requests
 }
